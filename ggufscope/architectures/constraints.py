@@ -1,0 +1,112 @@
+"""Relations between keys that many architectures share."""
+
+from ggufscope.architectures import keys as k
+from ggufscope.architectures.formula import Formula
+from ggufscope.architectures.spec import MAX_EXPERTS, MAX_LAYERS, Constraint, Key, Topic
+
+_INFINITY = float("inf")
+
+
+def positive(key: Key, topic: Topic = Topic.VALUES, *, advisory: bool = False) -> Constraint:
+    return Constraint(topic, key > 0, f"{key.name} must be positive", advisory)
+
+
+def finite(key: Key) -> Formula:
+    return (key > -_INFINITY) & (key < _INFINITY)
+
+
+def scale(key: Key) -> Constraint:
+    """A factor that reaches the activations."""
+    return Constraint(Topic.VALUES, finite(key), f"{key.name} must be finite")
+
+
+def epsilon(key: Key) -> tuple[Constraint, ...]:
+    return (
+        Constraint(Topic.VALUES, key >= 0, f"{key.name} must be a number that is not negative"),
+        Constraint(
+            Topic.VALUES,
+            (key > 0) & (key <= 0.01),
+            f"{key.name} is normally between 1e-12 and 1e-5",
+            advisory=True,
+        ),
+    )
+
+
+_GROUPED = k.EXPERT_GROUPS > 1
+COMMON_CONSTRAINTS = (
+    positive(k.BLOCKS),
+    Constraint(Topic.VALUES, k.BLOCKS <= MAX_LAYERS, f"llama.cpp allows {MAX_LAYERS} blocks"),
+    positive(k.WIDTH),
+    positive(k.CONTEXT, advisory=True),
+    Constraint(
+        Topic.EXPERTS,
+        k.EXPERTS_USED <= k.EXPERTS,
+        "a token cannot use more experts than there are",
+    ),
+    Constraint(
+        Topic.EXPERTS,
+        k.EXPERTS.equals(0) | (k.EXPERTS_USED > 0),
+        "a model with experts must use at least one",
+    ),
+    Constraint(
+        Topic.EXPERTS,
+        k.EXPERTS <= MAX_EXPERTS,
+        f"only recent builds of llama.cpp allow more than {MAX_EXPERTS} experts",
+        advisory=True,
+    ),
+    Constraint(
+        Topic.EXPERTS,
+        k.EXPERT_GROUPS.equals(0) | (k.EXPERT_GROUPS < k.EXPERTS),
+        "there must be fewer expert groups than experts",
+    ),
+    Constraint(
+        Topic.EXPERTS,
+        ~_GROUPED | k.EXPERT_GROUPS.divides(k.EXPERTS),
+        "the experts must divide evenly into groups",
+    ),
+    Constraint(
+        Topic.EXPERTS,
+        ~_GROUPED | ((k.EXPERT_GROUPS_USED > 0) & (k.EXPERT_GROUPS_USED < k.EXPERT_GROUPS)),
+        "a token must use some of the expert groups, and not all",
+    ),
+)
+"""What holds for every architecture."""
+
+HEADS = (
+    positive(k.HEADS, Topic.HEADS),
+    positive(k.KV_HEADS, Topic.HEADS),
+    Constraint(
+        Topic.HEADS,
+        k.KV_HEADS.divides(k.HEADS),
+        "the head count must be a multiple of the key/value head count",
+    ),
+)
+EQUAL_HEAD_SIZES = Constraint(
+    Topic.HEADS, k.KEY_LENGTH.equals(k.VALUE_LENGTH), "key and value heads must have one size"
+)
+HEADS_FILL_WIDTH = Constraint(
+    Topic.HEADS,
+    (k.HEADS * k.KEY_LENGTH).equals(k.WIDTH),
+    "the heads together must be as wide as the embedding",
+)
+PARTIAL_ROTATION = (
+    Constraint(Topic.ROTARY, k.ROPE_DIMS <= k.KEY_LENGTH, "RoPE cannot be wider than a head"),
+    Constraint(
+        Topic.ROTARY, (k.ROPE_DIMS % 2).equals(0), "RoPE turns pairs, so its width must be even"
+    ),
+    positive(k.ROPE_DIMS, Topic.ROTARY, advisory=True),
+)
+FULL_ROTATION = (
+    Constraint(Topic.ROTARY, k.ROPE_DIMS.equals(k.KEY_LENGTH), "RoPE must span the whole head"),
+    *PARTIAL_ROTATION,
+)
+HAS_EXPERTS = positive(k.EXPERTS, Topic.EXPERTS)
+PREDICTION_FITS = Constraint(
+    Topic.VALUES,
+    k.PREDICTION_BLOCKS < k.BLOCKS,
+    "block_count includes the multi-token prediction blocks, so it must be larger",
+)
+
+ATTENDS = (*COMMON_CONSTRAINTS, *HEADS, EQUAL_HEAD_SIZES)
+DECODER = (*ATTENDS, *epsilon(k.RMS_EPSILON))
+"""What holds for a transformer with RMS norms."""

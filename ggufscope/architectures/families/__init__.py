@@ -1,0 +1,1 @@
+"""One module for each family of architectures; each lists its specs in SPECS."""

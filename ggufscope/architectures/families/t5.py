@@ -1,0 +1,68 @@
+"""T5, whole or as the encoder alone."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import (
+    ALWAYS,
+    LAYER,
+)
+from ggufscope.architectures.spec import Cache, Constraint, Key, Position, Spec, Stack, Topic
+
+
+def _attention(prefix: str) -> p.Tensors:
+    return p.group(
+        p.norm(f"{prefix}_norm"),
+        p.matrix(f"{prefix}_q", k.WIDTH, p.KEY_WIDTH),
+        p.matrix(f"{prefix}_k", k.WIDTH, p.KEY_WIDTH),
+        p.matrix(f"{prefix}_v", k.WIDTH, p.VALUE_WIDTH),
+        p.matrix(f"{prefix}_o", p.VALUE_WIDTH, k.WIDTH),
+    )
+
+
+_BUCKETS = p.table("attn_rel_b", k.HEADS, k.BUCKETS)
+_BLOCK = p.group(
+    _attention("attn"),
+    # A block without its own position bias uses that of block 0.
+    p.when(LAYER.equals(0), _BUCKETS),
+    p.when(LAYER > 0, p.optional(_BUCKETS)),
+    p.norm("ffn_norm"),
+    p.optional(p.matrix("ffn_gate", k.WIDTH, k.FEED_FORWARD)),
+    p.matrix("ffn_up", k.WIDTH, k.FEED_FORWARD),
+    p.matrix("ffn_down", k.FEED_FORWARD, k.WIDTH),
+)
+# Old checkpoints carry this tensor in one block, and nothing uses it.
+_LEFTOVER = p.skipped_when(ALWAYS, p.optional(p.table("cross_attn_rel_b", k.HEADS, k.BUCKETS)))
+
+T5ENCODER = Spec(
+    name="t5encoder",
+    keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.BUCKETS),
+    tensors=p.group(p.EMBEDDING, p.norm("enc.output_norm"), p.idle(p.OUTPUT)),
+    stacks=(Stack("enc.blk", k.BLOCKS, _BLOCK),),
+    constraints=(
+        *c.DECODER,
+        Constraint(
+            Topic.HEADS, k.KV_HEADS.equals(k.HEADS), "T5 has a key/value head for each head"
+        ),
+    ),
+    position=Position.BUCKETS,
+    cache=Cache.NONE,
+)
+
+T5 = replace(
+    T5ENCODER,
+    name="t5",
+    keys=(*T5ENCODER.keys, k.DECODER_BLOCKS, Key("decoder_start_token_id")),
+    tensors=p.group(
+        p.EMBEDDING, p.norm("enc.output_norm"), p.norm("dec.output_norm"), p.optional(p.OUTPUT)
+    ),
+    stacks=(
+        *T5ENCODER.stacks,
+        Stack("dec.blk", k.DECODER_BLOCKS, p.group(_BLOCK, _attention("cross_attn"), _LEFTOVER)),
+    ),
+    cache=Cache.ENCODER_DECODER,
+)
+
+SPECS = T5, T5ENCODER

@@ -1,0 +1,107 @@
+"""The hyperparameter keys that llama.cpp reads, with its types and defaults."""
+
+from gguf import GGUFValueType
+
+from ggufscope.architectures.formula import choose
+from ggufscope.architectures.spec import Form, Key
+
+_F32, _BOOL, _STRING = GGUFValueType.FLOAT32, GGUFValueType.BOOL, GGUFValueType.STRING
+
+CONTEXT = Key("context_length", required=True)
+WIDTH = Key("embedding_length", required=True)
+BLOCKS = Key("block_count", required=True)
+OUTPUT_WIDTH = Key("embedding_length_out", default=0)
+FEED_FORWARD = Key("feed_forward_length", default=0, form=Form.PER_LAYER)
+POOLING = Key("pooling_type", default=0)
+VOCAB_SIZE = Key("vocab_size")
+PREDICTION_BLOCKS = Key("nextn_predict_layers", default=0)
+DECODER_BLOCKS = Key("decoder_block_count", default=BLOCKS)
+TOKEN_TYPES = Key("tokenizer.ggml.token_type_count", default=0, prefixed=False)
+
+HEADS = Key("attention.head_count", default=0, form=Form.PER_LAYER)
+KV_HEADS = Key("attention.head_count_kv", default=HEADS, form=Form.PER_LAYER)
+_HEAD_SIZE = choose(HEADS > 0, WIDTH // HEADS, 0)
+KEY_LENGTH = Key("attention.key_length", default=_HEAD_SIZE, read_when=HEADS > 0)
+VALUE_LENGTH = Key("attention.value_length", default=_HEAD_SIZE, read_when=HEADS > 0)
+KEY_LENGTH_SWA = Key("attention.key_length_swa", default=KEY_LENGTH)
+VALUE_LENGTH_SWA = Key("attention.value_length_swa", default=VALUE_LENGTH)
+CAUSAL = Key("attention.causal", _BOOL, default=True)
+RMS_EPSILON = Key("attention.layer_norm_rms_epsilon", _F32, required=True)
+EPSILON = Key("attention.layer_norm_epsilon", _F32, required=True)
+WINDOW = Key("attention.sliding_window", default=0)
+WINDOW_PERIOD = Key("attention.sliding_window_pattern", form=Form.PERIOD)
+BUCKETS = Key("attention.relative_buckets_count", required=True)
+QUERY_RANK = Key("attention.q_lora_rank", default=0)
+KV_RANK = Key("attention.kv_lora_rank", default=0)
+KEY_LENGTH_MLA = Key("attention.key_length_mla", default=0)
+VALUE_LENGTH_MLA = Key("attention.value_length_mla", default=0)
+
+EXPERTS = Key("expert_count", default=0)
+EXPERTS_USED = Key("expert_used_count", default=0)
+EXPERT_GROUPS = Key("expert_group_count", default=0)
+EXPERT_GROUPS_USED = Key("expert_group_used_count", default=0)
+EXPERT_WIDTH = Key("expert_feed_forward_length", default=0)
+SHARED_EXPERT_WIDTH = Key("expert_shared_feed_forward_length", default=0)
+SHARED_EXPERTS = Key("expert_shared_count", default=0)
+DENSE_BLOCKS = Key("leading_dense_block_count", default=0)
+
+ROPE_DIMS = Key("rope.dimension_count", default=KEY_LENGTH, read_when=HEADS > 0)
+ROPE_DIMS_SWA = Key("rope.dimension_count_swa", default=ROPE_DIMS)
+ROPE_SECTIONS = Key("rope.dimension_sections", GGUFValueType.INT32, default=0, form=Form.SECTIONS)
+ROPE_BASE = Key("rope.freq_base", _F32, default=10000.0)
+ROPE_BASE_SWA = Key("rope.freq_base_swa", _F32, default=ROPE_BASE)
+ROPE_SCALING = Key("rope.scaling.type", _STRING, default="linear")
+ROPE_SCALE_LINEAR = Key("rope.scale_linear", _F32, default=0.0)
+ROPE_FACTOR = Key("rope.scaling.factor", _F32, default=ROPE_SCALE_LINEAR)
+ROPE_ATTN_FACTOR = Key("rope.scaling.attn_factor", _F32, default=1.0)
+ROPE_ORIGINAL_CONTEXT = Key("rope.scaling.original_context_length", default=CONTEXT)
+ROPE_FINETUNED = Key("rope.scaling.finetuned", _BOOL, default=False)
+ROPE_LOG_MULTIPLIER = Key("rope.scaling.yarn_log_multiplier", _F32, default=0.0)
+
+SSM_KERNEL = Key("ssm.conv_kernel", required=True)
+SSM_INNER = Key("ssm.inner_size", required=True)
+SSM_STATE = Key("ssm.state_size", required=True)
+SSM_RANK = Key("ssm.time_step_rank", required=True)
+SSM_GROUPS = Key("ssm.group_count", default=0)
+ATTENTION_INTERVAL = Key("full_attention_interval", default=4)
+
+COMMON_KEYS = (
+    CONTEXT,
+    WIDTH,
+    BLOCKS,
+    OUTPUT_WIDTH,
+    FEED_FORWARD,
+    POOLING,
+    HEADS,
+    KV_HEADS,
+    KEY_LENGTH,
+    VALUE_LENGTH,
+    KEY_LENGTH_SWA,
+    VALUE_LENGTH_SWA,
+    CAUSAL,
+    EXPERTS,
+    EXPERTS_USED,
+    EXPERT_GROUPS,
+    EXPERT_GROUPS_USED,
+    ROPE_DIMS,
+    ROPE_DIMS_SWA,
+    ROPE_BASE,
+    ROPE_SCALING,
+    ROPE_SCALE_LINEAR,
+    ROPE_FACTOR,
+    ROPE_ATTN_FACTOR,
+    ROPE_ORIGINAL_CONTEXT,
+    ROPE_FINETUNED,
+    Key("rope.scaling.alpha", _F32, default=0.0),
+)
+"""What llama.cpp reads for every architecture."""
+
+
+def real(name: str, default: float = 0.0) -> Key:
+    """An optional f32 key."""
+    return Key(name, _F32, default=default)
+
+
+def flag(name: str) -> Key:
+    """An optional key that is false unless set."""
+    return Key(name, _BOOL, default=False)

@@ -1,0 +1,183 @@
+"""Tensors and groups of tensors that many architectures share."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ggufscope.architectures import keys as k
+from ggufscope.architectures.formula import (
+    LABELS,
+    LAYER,
+    NEVER,
+    VOCABULARY,
+    Formula,
+    Has,
+    Operand,
+    formula,
+)
+from ggufscope.architectures.spec import Stack, Tensor, Use
+
+Tensors = tuple[Tensor, ...]
+Part = Tensor | Tensors
+
+
+def group(*parts: Part) -> Tensors:
+    """Flatten tensors and groups of tensors into one group."""
+    return tuple(t for part in parts for t in ((part,) if isinstance(part, Tensor) else part))
+
+
+def blocks(*parts: Part) -> tuple[Stack, ...]:
+    """The usual single stack, `blk.N.*`."""
+    return (Stack("blk", k.BLOCKS, group(*parts)),)
+
+
+def optional(*parts: Part) -> Tensors:
+    return tuple(replace(tensor, required=False) for tensor in group(*parts))
+
+
+def when(condition: Formula, *parts: Part) -> Tensors:
+    """Tensors that belong in the file only if `condition` holds."""
+    return tuple(replace(tensor, when=condition & tensor.when) for tensor in group(*parts))
+
+
+def computed_when(condition: Formula, *parts: Part) -> Tensors:
+    """Tensors that are always loaded, and take part in inference only if `condition` holds."""
+    return tuple(replace(t, computed=condition & t.computed) for t in group(*parts))
+
+
+def idle(*parts: Part) -> Tensors:
+    """Optional tensors that llama.cpp loads and never computes with."""
+    return computed_when(NEVER, optional(*parts))
+
+
+def skipped_when(condition: Formula, *parts: Part) -> Tensors:
+    """Tensors that llama.cpp only counts if `condition` holds."""
+    return tuple(replace(t, inspected=~condition) for t in computed_when(~condition, *parts))
+
+
+def _dims(dims: Iterable[Operand]) -> tuple[Formula, ...]:
+    return tuple(map(formula, dims))
+
+
+def matrix(role: str, *dims: Operand) -> Tensor:
+    return Tensor(f"{role}.weight", _dims(dims), Use.MATRIX)
+
+
+def table(role: str, *dims: Operand) -> Tensor:
+    return Tensor(f"{role}.weight", _dims(dims), Use.TABLE)
+
+
+def values(name: str, *dims: Operand) -> Tensor:
+    return Tensor(name, _dims(dims), Use.VALUES)
+
+
+def norm(role: str, size: Formula = k.WIDTH) -> Tensor:
+    return values(f"{role}.weight", size)
+
+
+def bias(role: str, *dims: Operand) -> Tensor:
+    return values(f"{role}.bias", *dims)
+
+
+def layer_norm(role: str) -> Tensors:
+    return norm(role), bias(role, k.WIDTH)
+
+
+def linear(role: str, inputs: Operand, outputs: Operand, *stacked: Formula) -> Tensors:
+    """A block's matrix, with the optional scales that NVFP4 conversions put beside it."""
+    count = stacked or (1,)
+    return group(
+        matrix(role, inputs, outputs, *stacked),
+        when(
+            Has(f"{role}.weight"),
+            optional(values(f"{role}.scale", *count)),
+            idle(values(f"{role}.input_scale", *count)),
+        ),
+    )
+
+
+EMBEDDING = table("token_embd", k.WIDTH, VOCABULARY)
+OUTPUT = group(
+    matrix("output", k.WIDTH, VOCABULARY),
+    idle(values("output.scale", 1), values("output.input_scale", 1)),
+)
+TIED_ENDS = group(EMBEDDING, norm("output_norm"), optional(OUTPUT))
+"""Without `output.weight`, llama.cpp multiplies by the embedding."""
+UNTIED_ENDS = group(EMBEDDING, norm("output_norm"), OUTPUT)
+
+RANKS = k.POOLING.equals(4)
+RANKING_HEAD = computed_when(RANKS, optional(matrix("cls.output", k.WIDTH, LABELS)))
+
+LONG_ROPE_FACTORS = optional(
+    values("rope_factors_long.weight", k.ROPE_DIMS // 2),
+    values("rope_factors_short.weight", k.ROPE_DIMS // 2),
+)
+ROPE_FACTORS = group(
+    when(k.ROPE_SCALING.equals("longrope"), LONG_ROPE_FACTORS),
+    when(
+        ~k.ROPE_SCALING.equals("longrope"),
+        optional(values("rope_freqs.weight", k.ROPE_DIMS // 2)),
+    ),
+)
+
+QUERY_WIDTH = k.HEADS * k.KEY_LENGTH
+KEY_WIDTH = k.KV_HEADS * k.KEY_LENGTH
+VALUE_WIDTH = k.KV_HEADS * k.VALUE_LENGTH
+
+
+def projections(query: Formula, key: Formula = KEY_WIDTH, value: Formula = VALUE_WIDTH) -> Tensors:
+    """Q, K and V as three matrices or as one, each with an optional bias."""
+    fused = Has("attn_qkv.weight")
+    total = query + key + value
+    return group(
+        when(fused, linear("attn_qkv", k.WIDTH, total), optional(bias("attn_qkv", total))),
+        *(
+            when(~fused, linear(role, k.WIDTH, size), optional(bias(role, size)))
+            for role, size in (("attn_q", query), ("attn_k", key), ("attn_v", value))
+        ),
+    )
+
+
+ATTENTION = group(projections(QUERY_WIDTH), linear("attn_output", QUERY_WIDTH, k.WIDTH))
+"""Attention whose heads may have any size."""
+SQUARE_ATTENTION = group(projections(k.WIDTH), linear("attn_output", k.WIDTH, k.WIDTH))
+"""Attention whose heads together are as wide as the model."""
+HEAD_NORMS = group(norm("attn_q_norm", k.KEY_LENGTH), norm("attn_k_norm", k.KEY_LENGTH))
+
+
+def gated(width: Formula, suffix: str = "", *stacked: Formula) -> Tensors:
+    """A gated feed-forward network."""
+    return group(
+        linear(f"ffn_gate{suffix}", k.WIDTH, width, *stacked),
+        linear(f"ffn_up{suffix}", k.WIDTH, width, *stacked),
+        linear(f"ffn_down{suffix}", width, k.WIDTH, *stacked),
+    )
+
+
+GATED_FFN = gated(k.FEED_FORWARD)
+FUSED_FFN = group(
+    linear("ffn_up", k.WIDTH, 2 * k.FEED_FORWARD), linear("ffn_down", k.FEED_FORWARD, k.WIDTH)
+)
+"""A gated network that keeps the gate in the first half of `ffn_up`."""
+ROUTER = matrix("ffn_gate_inp", k.WIDTH, k.EXPERTS)
+
+
+def experts(width: Formula) -> Tensors:
+    return group(ROUTER, gated(width, "_exps", k.EXPERTS))
+
+
+PREDICTS = LAYER >= k.BLOCKS - k.PREDICTION_BLOCKS
+PREDICTION_HEAD = when(
+    PREDICTS,
+    linear("nextn.eh_proj", 2 * k.WIDTH, k.WIDTH),
+    norm("nextn.enorm"),
+    norm("nextn.hnorm"),
+    optional(
+        table("nextn.embed_tokens", k.WIDTH, VOCABULARY),
+        linear("nextn.shared_head_head", k.WIDTH, VOCABULARY),
+        norm("nextn.shared_head_norm"),
+    ),
+)
+
+_PERIOD = k.WINDOW_PERIOD
+SLIDES = (k.WINDOW > 0) & (_PERIOD.equals(0) | ~_PERIOD.divides(LAYER + 1))
+"""Every block slides, except the last of each period."""
