@@ -2,7 +2,7 @@
 
 from ggufscope.architectures import keys as k
 from ggufscope.architectures.formula import Formula
-from ggufscope.architectures.spec import MAX_EXPERTS, MAX_LAYERS, Constraint, Key, Topic
+from ggufscope.architectures.spec import MAX_EXPERTS, Constraint, Key, Topic
 
 _INFINITY = float("inf")
 
@@ -35,7 +35,6 @@ def epsilon(key: Key) -> tuple[Constraint, ...]:
 _GROUPED = k.EXPERT_GROUPS > 1
 COMMON_CONSTRAINTS = (
     positive(k.BLOCKS),
-    Constraint(Topic.VALUES, k.BLOCKS <= MAX_LAYERS, f"llama.cpp allows {MAX_LAYERS} blocks"),
     positive(k.WIDTH),
     positive(k.CONTEXT, advisory=True),
     Constraint(

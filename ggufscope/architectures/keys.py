@@ -3,19 +3,19 @@
 from gguf import GGUFValueType
 
 from ggufscope.architectures.formula import choose
-from ggufscope.architectures.spec import Form, Key
+from ggufscope.architectures.spec import MAX_LAYERS, Form, Key
 
 _F32, _BOOL, _STRING = GGUFValueType.FLOAT32, GGUFValueType.BOOL, GGUFValueType.STRING
 
 CONTEXT = Key("context_length", required=True)
 WIDTH = Key("embedding_length", required=True)
-BLOCKS = Key("block_count", required=True)
+BLOCKS = Key("block_count", required=True, maximum=MAX_LAYERS)
 OUTPUT_WIDTH = Key("embedding_length_out", default=0)
 FEED_FORWARD = Key("feed_forward_length", default=0, form=Form.PER_LAYER)
 POOLING = Key("pooling_type", default=0)
 VOCAB_SIZE = Key("vocab_size")
 PREDICTION_BLOCKS = Key("nextn_predict_layers", default=0)
-DECODER_BLOCKS = Key("decoder_block_count", default=BLOCKS)
+DECODER_BLOCKS = Key("decoder_block_count", default=BLOCKS, maximum=MAX_LAYERS)
 TOKEN_TYPES = Key("tokenizer.ggml.token_type_count", default=0, prefixed=False)
 
 HEADS = Key("attention.head_count", default=0, form=Form.PER_LAYER)

@@ -42,6 +42,8 @@ class Key(Variable):
     form: Form = Form.SCALAR
     read_when: Formula = ALWAYS
     prefixed: bool = True
+    maximum: int | None = None
+    enforced: bool = True  # otherwise llama.cpp loads the file however wrong the key is
 
     def full_name(self, architecture: str) -> str:
         return f"{architecture}.{self.name}" if self.prefixed else self.name

@@ -24,7 +24,8 @@ QWEN2 = Spec(
 QWEN2VL = replace(
     QWEN2,
     name="qwen2vl",
-    keys=(*_KEYS, k.ROPE_SECTIONS.needed()),
+    # The build that we follow forgets to read the epsilon here, and earlier builds need it.
+    keys=(*k.COMMON_KEYS, replace(k.RMS_EPSILON, enforced=False), k.ROPE_SECTIONS.needed()),
     tensors=p.group(p.TIED_ENDS, p.idle(p.bias("output", VOCABULARY))),
     position=Position.MROPE,
 )
