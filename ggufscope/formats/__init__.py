@@ -1,0 +1,1 @@
+"""Bytes become typed records."""

@@ -1,0 +1,77 @@
+"""What a file is, when it is not a GGUF that can be read."""
+
+import re
+
+from ggufscope.errors import FormatError, NotGGUFError
+from ggufscope.formats.prefix import join_remedy
+from ggufscope.sources.base import Source
+from ggufscope.text import byte_size, decode, shorten
+
+MAGIC = b"GGUF"
+_CONVERT = "Convert the model with llama.cpp's convert_hf_to_gguf.py."
+_RECONVERT = "Convert the original model again with a current llama.cpp."
+_UNPACK = "Unpack it first."
+_LEGACY = {b"tjgg": "GGJT", b"fmgg": "GGMF", b"algg": "GGLA", b"lmgg": "GGML"}
+_SAMPLE_BYTES = 1024
+
+# The first pattern that matches the start of the file names it.
+_SIGNATURES = (
+    (rb"\Z", "an empty file", "The download or conversion wrote nothing: run it again."),
+    (
+        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|\?xml)",
+        "a web page",
+        "Download the file itself: on Hugging Face, use the /resolve/ link, not /blob/.",
+    ),
+    (rb"(?s).{5}\0\0\0\{\s*[\"}]", "a safetensors file", _CONVERT),
+    (rb"(?s)PK\x03\x04.*data\.pkl", "a PyTorch zip checkpoint", _CONVERT),
+    (
+        rb"PK\x03\x04",
+        "a zip archive, such as a PyTorch checkpoint",
+        "Unpack it, or if it is a checkpoint, convert it with llama.cpp's convert_hf_to_gguf.py.",
+    ),
+    (rb"\x80[\x02-\x05]", "a pickle, such as a PyTorch checkpoint", _CONVERT),
+    (rb"\x1f\x8b", "a gzip archive", _UNPACK),
+    (rb"\x28\xb5\x2f\xfd", "a Zstandard archive", _UNPACK),
+    (rb"\0{16}", "a file that starts with zeros", "The download did not finish: run it again."),
+)
+
+
+def require_gguf(source: Source, start: bytes) -> None:
+    """Raise unless these first bytes of the source open a GGUF of a version that can be read."""
+    if not start or not MAGIC.startswith(start[:4]):
+        what, remedy = _identify(start[:_SAMPLE_BYTES])
+        raise NotGGUFError(
+            f"not a GGUF file: it is {what}",
+            source=source.name,
+            remedy=join_remedy(source.filename) or remedy,
+        )
+    if len(start) < 8:
+        return
+    version = min(int.from_bytes(start[4:8], "little"), int.from_bytes(start[4:8], "big"))
+    if version == 1:
+        message = "this is GGUF v1, which neither the gguf package nor llama.cpp loads any more"
+        raise FormatError(message, source=source.name, offset=4, remedy=_RECONVERT)
+    if version not in (2, 3):
+        raise FormatError(
+            f"GGUF version {version} is not known; versions 2 and 3 are",
+            source=source.name,
+            offset=4,
+            remedy="Download the file again or, if the version is new, upgrade ggufscope.",
+        )
+
+
+def _identify(start: bytes) -> tuple[str, str]:
+    if start.startswith(b"version https://git-lfs"):
+        size = re.search(rb"^size (\d{1,20})", start, re.MULTILINE)
+        promise = f" to {int(size[1]):,} bytes ({byte_size(int(size[1]))})" if size else ""
+        return f"a Git LFS pointer{promise}", "Run `git lfs pull` to fetch the real file."
+    if legacy := _LEGACY.get(start[:4]):
+        version = "" if legacy == "GGML" else f" v{int.from_bytes(start[4:8], 'little')}"
+        return f"a legacy {legacy}{version} file, from before GGUF", _RECONVERT
+    for pattern, what, remedy in _SIGNATURES:
+        if re.match(pattern, start):
+            return what, remedy
+    if not re.search(rb"[\x00-\x08\x0e-\x1f]", start):
+        line = shorten(decode(start).strip().partition("\n")[0].strip())
+        return f'text that starts "{line}"', "Check the path; a failed download can leave this."
+    return f"data that starts with the bytes {start[:4].hex(' ')}", "Check the path."

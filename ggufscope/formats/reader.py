@@ -1,0 +1,237 @@
+"""Reads a GGUF header through the gguf package. No other module touches `GGUFReader`.
+
+    | "GGUF" | u32 version | u64 tensors | u64 keys | keys ... | tensors ... | padding | data |
+    key:    | string name | u32 type | value |
+    array:  | u32 item type | u64 count | items ... |
+    tensor: | string name | u32 rank | u64 dims ... | u32 type | u64 offset |
+
+Upstream's parse loop runs as it is. The overrides feed it bytes from any source, check each
+length before using it, keep an array as one span, and record what upstream would raise on.
+"""
+
+import math
+from bisect import bisect_right
+from typing import Any, Literal
+
+import numpy as np
+from gguf import GGUFEndian, GGUFReader, GGUFValueType, ReaderField
+from numpy.typing import DTypeLike, NDArray
+
+from ggufscope.formats import limits
+from ggufscope.formats.ggml_types import tensor_type
+from ggufscope.formats.header import Array, Field, Header, Tensor, Value
+from ggufscope.formats.identify import require_gguf
+from ggufscope.formats.prefix import Prefix
+from ggufscope.formats.strings import (
+    LENGTH,
+    LENGTH_BYTES,
+    RUN,
+    ByteOrder,
+    StringArray,
+    run_pattern,
+)
+from ggufscope.sources.base import Source
+from ggufscope.text import decode, shorten
+
+ALIGNMENT_KEY = "general.alignment"
+_SMALLEST_KEY = 13
+_SMALLEST_TENSOR = 24
+_ARRAY_PREAMBLE = 12
+# Below this many strings, compiling the pattern costs more than it saves.
+_PATTERN_PAYS_FROM = 8192
+
+_Types = tuple[GGUFValueType, ...]
+
+
+def read_header(source: Source) -> Header:
+    """The header of one file. Raises FormatError, with the byte offset, if it cannot be read."""
+    prefix = Prefix(source)
+    require_gguf(source, bytes(prefix.data[:4096]))
+    return _Reader(prefix).header()
+
+
+def valid_alignment(field: Field) -> int | None:
+    """The field's value, if it is an alignment that ggml accepts."""
+    value = field.value
+    if field.type is GGUFValueType.UINT32 and isinstance(value, int) and value.bit_count() == 1:
+        return value
+    return None
+
+
+class _Reader(GGUFReader):
+    def __init__(self, prefix: Prefix) -> None:
+        self._prefix = prefix
+        self._fields: list[Field] = []
+        self._tensors: list[Tensor] = []
+        self._tensor_names: list[str] = []
+        self._name = ""
+        self._value: Value = 0
+        self._nested_arrays = 0
+        self._end = 0
+        # The constructor insists on mapping some file, but reads only through `_get`. Giving it
+        # this one leaves the model unmapped: it may be a URL or a pipe, or shrink as we read.
+        super().__init__(__file__)
+
+    def header(self) -> Header:
+        return Header(
+            version=int(self._get(4, np.uint32)[0]),
+            byte_order=self._order,
+            fields=tuple(self._fields),
+            tensors=tuple(self._tensors),
+            alignment=self.alignment,
+            end=self._end,
+            data_offset=self.data_offset,
+        )
+
+    @property
+    def _order(self) -> ByteOrder:
+        return "big" if self.endianess is GGUFEndian.BIG else "little"
+
+    def _get(
+        self,
+        offset: int,
+        dtype: DTypeLike,
+        count: int = 1,
+        override_order: Literal["I", "S", "<"] | None = None,
+    ) -> NDArray[Any]:
+        item = np.dtype(dtype).newbyteorder(override_order or self.byte_order)
+        return np.frombuffer(self._prefix.take(offset, item.itemsize * int(count)), item)
+
+    def _get_str(self, offset: int) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
+        """A key's or tensor's name. Upstream gets zeros, since it raises on invalid UTF-8."""
+        length = self._get(offset, np.uint64)
+        size = int(length[0])
+        self._within(size, limits.MAX_NAME_BYTES, "bytes of name", offset)
+        self._name = decode(self._prefix.take(offset + LENGTH_BYTES, size))
+        return length, np.zeros(size, np.uint8)
+
+    def _build_fields(self, offs: int, count: int) -> int:
+        count = int(count)
+        self._prefix.reading = "the list of keys"
+        self._within(count, limits.MAX_KEYS, "keys", 16)
+        self._prefix.require(offs, count * _SMALLEST_KEY)
+        for index in range(count):
+            self._prefix.reading = f"key {index + 1} of {count}"
+            offs = super()._build_fields(offs, 1)
+        return offs
+
+    def _get_field_parts(
+        self, orig_offs: int, raw_type: int
+    ) -> tuple[int, list[NDArray[Any]], list[int], list[GGUFValueType]]:
+        self._prefix.reading = f"the value of {shorten(self._name)}"
+        value_type = self._value_type(orig_offs - 4)
+        types: _Types = (value_type,)
+        if value_type is GGUFValueType.ARRAY:
+            self._value, types, end = self._array(orig_offs, depth=1)
+        elif value_type is GGUFValueType.STRING:
+            size = int(self._get(orig_offs, np.uint64)[0])
+            self._value = decode(self._prefix.take(orig_offs + LENGTH_BYTES, size))
+            end = orig_offs + LENGTH_BYTES + size
+        else:
+            number = self._get(orig_offs, self.gguf_scalar_to_np[value_type])
+            self._value, end = number.item(), orig_offs + number.nbytes
+        return end - orig_offs, [], [], list(types)
+
+    def _push_field(self, field: ReaderField, skip_sum: bool = False) -> int:
+        if not skip_sum:  # one of the three numbers in the preamble
+            return super()._push_field(field)
+        record = Field(self._name, tuple(field.types), self._value, field.offset)
+        self._fields.append(record)
+        if record.key == ALIGNMENT_KEY:
+            self.alignment = valid_alignment(record) or self.alignment
+        return 0
+
+    def _build_tensor_info(self, offs: int, count: int) -> tuple[int, list[ReaderField]]:
+        count = int(count)
+        self._prefix.reading = "the tensor table"
+        self._within(count, limits.MAX_TENSORS, "tensors", 8)
+        self._prefix.require(offs, count * _SMALLEST_TENSOR)
+        self._end, entries = super()._build_tensor_info(offs, count)
+        return self._end, entries
+
+    def _get_tensor_info_field(self, orig_offs: int) -> ReaderField:
+        self._prefix.reading = f"entry {len(self._tensor_names) + 1} of the tensor table"
+        entry = super()._get_tensor_info_field(orig_offs)
+        self._within(len(entry.parts[3]), limits.MAX_DIMS, "dimensions", orig_offs)
+        self._tensor_names.append(self._name)
+        return entry
+
+    def _build_tensors(self, start_offs: int, fields: list[ReaderField]) -> None:
+        starts = [start_offs + entry.parts[5].item() for entry in fields]
+        boundaries = sorted(starts)
+        for name, entry, start in zip(self._tensor_names, fields, starts, strict=True):
+            dims = tuple(entry.parts[3].tolist())
+            kind = tensor_type(entry.parts[4].item())
+            if kind.known:
+                size = math.prod(dims) * kind.block_bytes // kind.block_size
+            elif (following := bisect_right(boundaries, start)) < len(boundaries):
+                size = boundaries[following] - start
+            else:
+                size = max(0, (self._prefix.source.size or 0) - start)
+            self._tensors.append(
+                Tensor(name, dims, kind.name, kind.id, size, not kind.known, start, entry.offset)
+            )
+
+    def _value_type(self, offset: int) -> GGUFValueType:
+        number = int(self._get(offset, np.uint32)[0])
+        try:
+            return GGUFValueType(number)
+        except ValueError:
+            message = f"{self._prefix.reading} has the unknown value type {number}"
+            raise self._prefix.error(message, offset) from None
+
+    def _array(self, offset: int, depth: int) -> tuple[Array, _Types, int]:
+        """An array's items, its types, and the offset after it."""
+        item_type = self._value_type(offset)
+        count = int(self._get(offset + 4, np.uint64)[0])
+        start = offset + _ARRAY_PREAMBLE
+        types = (GGUFValueType.ARRAY, item_type)
+        if item_type is GGUFValueType.STRING:
+            strings, end = self._strings(start, count)
+            return strings, types, end
+        if item_type is GGUFValueType.ARRAY:
+            return self._nested(start, count, depth + 1)
+        native = self.gguf_scalar_to_np[item_type]
+        numbers = self._get(start, native, count).astype(native, copy=False)
+        return numbers, types, start + numbers.nbytes
+
+    def _nested(self, offset: int, count: int, depth: int) -> tuple[Array, _Types, int]:
+        self._nested_arrays += count
+        self._within(depth, limits.MAX_ARRAY_DEPTH, "levels of nesting", offset)
+        self._within(self._nested_arrays, limits.MAX_NESTED_ARRAYS, "nested arrays", offset)
+        arrays: list[Array] = []
+        first_types: _Types = (GGUFValueType.ARRAY,)
+        for index in range(count):
+            array, types, offset = self._array(offset, depth)
+            arrays.append(array)
+            if index == 0:
+                first_types = types
+        return arrays, (GGUFValueType.ARRAY, *first_types), offset
+
+    def _strings(self, start: int, count: int) -> tuple[StringArray, int]:
+        prefix, data = self._prefix, self._prefix.data
+        self._within(count, limits.MAX_STRINGS, "strings", start - LENGTH_BYTES)
+        prefix.require(start, count * LENGTH_BYTES)
+        length_at = LENGTH[self._order].unpack_from
+        quick = count >= _PATTERN_PAYS_FROM and self._order == "little"
+        match_run = run_pattern().match if quick else None
+        runs, offset = [], start
+        for left in range(count, 0, -RUN):
+            runs.append(offset - start)
+            if match_run and left >= RUN and (run := match_run(data, offset)):
+                offset = run.end()
+                continue
+            for _ in range(min(left, RUN)):
+                if offset + LENGTH_BYTES > len(data):
+                    prefix.require(offset, LENGTH_BYTES)
+                size = LENGTH_BYTES + length_at(data, offset)[0]
+                if offset + size > len(data):
+                    prefix.require(offset, size)
+                offset += size
+        span = bytes(memoryview(data)[start:offset])
+        return StringArray(span, count, runs, self._order), offset
+
+    def _within(self, count: int, limit: int, what: str, offset: int) -> None:
+        if count > limit:
+            message = f"{self._prefix.reading} claims {count:,} {what}; the limit is {limit:,}"
+            raise self._prefix.error(message, offset)

@@ -1,0 +1,1 @@
+"""What a file says: its shards, tensor names, hyperparameters and tokenizer."""

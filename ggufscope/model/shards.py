@@ -1,0 +1,129 @@
+"""From any one file of a split model to the whole set."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from gguf import Keys
+
+from ggufscope.errors import FormatError, MissingSourceError
+from ggufscope.formats.header import Header
+from ggufscope.formats.limits import MAX_SHARDS
+from ggufscope.formats.reader import read_header
+from ggufscope.model.problems import Problem
+from ggufscope.sources.base import Source
+from ggufscope.text import listing
+
+SHARD_NAME = re.compile(r"(?s)(?P<stem>.*)-(?P<number>[0-9]{5})-of-(?P<count>[0-9]{5})\.gguf")
+_SIDE_BY_SIDE = 8
+_SAME_RUN = "Use the files of one llama-gguf-split run, under the names that it gave them."
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    """One file of a model. A model that is not split has one."""
+
+    number: int
+    """From 0."""
+    source: Source
+    header: Header
+
+
+@dataclass(slots=True)
+class ShardSet:
+    shards: list[Shard]
+    """Those that were read, in order."""
+    count: int = 1
+    missing: list[str] = field(default_factory=list)
+    """File names of those that were not."""
+    problems: list[Problem] = field(default_factory=list)
+
+
+def shard_name(stem: str, number: int, count: int) -> str:
+    return f"{stem}-{number + 1:05}-of-{count:05}.gguf"
+
+
+def read_shards(source: Source) -> ShardSet:
+    header = read_header(source)
+    count = _integer(header, Keys.Split.LLM_KV_SPLIT_COUNT)
+    if count is None or count <= 1:
+        return ShardSet([Shard(0, source, header)])
+    name = SHARD_NAME.fullmatch(source.filename)
+    if not name or not 1 <= int(name["number"]) <= int(name["count"]) <= MAX_SHARDS:
+        return _lone_shard(source, header, count)
+
+    given = Shard(int(name["number"]) - 1, source, header)
+    found = ShardSet([], int(name["count"]))
+    names = [shard_name(name["stem"], number, found.count) for number in range(found.count)]
+    absent = []
+    for filename, outcome in zip(names, _read_all(given, names), strict=True):
+        if isinstance(outcome, Shard):
+            found.shards.append(outcome)
+            continue
+        found.missing.append(filename)
+        if isinstance(outcome, FormatError):
+            message = f"shard {filename} cannot be read: {outcome.cause}"
+            found.problems.append(Problem("missing-shard", message, outcome.remedy))
+        else:
+            absent.append(filename)
+    if absent:
+        message = f"missing {len(absent)} of {found.count} shards: {listing(absent)}"
+        remedy = "Put every shard in the same folder."
+        found.problems.append(Problem("missing-shard", message, remedy))
+    found.problems += _mismatches(found)
+    return found
+
+
+def _lone_shard(source: Source, header: Header, count: int) -> ShardSet:
+    number = _integer(header, Keys.Split.LLM_KV_SPLIT_NO) or 0
+    if count > MAX_SHARDS:
+        message = f"split.count claims {count:,} shards; the limit is {MAX_SHARDS:,}"
+        problem = Problem("shard-mismatch", message, _SAME_RUN)
+    else:
+        problem = Problem(
+            "missing-shard",
+            f"this is shard {number + 1} of {count}, and its name does not lead to the others",
+            f"Keep the shards together, with names like {shard_name('NAME', number, count)}.",
+        )
+    return ShardSet([Shard(number, source, header)], count, problems=[problem])
+
+
+def _read_all(given: Shard, names: list[str]) -> list[Shard | MissingSourceError | FormatError]:
+    def read(number: int) -> Shard | MissingSourceError | FormatError:
+        if number == given.number:
+            return given
+        try:
+            source = given.source.sibling(names[number])
+            return Shard(number, source, read_header(source))
+        except (MissingSourceError, FormatError) as error:
+            return error
+
+    if not given.source.remote:
+        return [read(number) for number in range(len(names))]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
+        return list(pool.map(read, range(len(names))))
+
+
+def _mismatches(found: ShardSet) -> Iterator[Problem]:
+    """What llama.cpp verifies: each shard's number, and the first shard's two totals."""
+    first = found.shards[0]
+    expected = [(shard, Keys.Split.LLM_KV_SPLIT_NO, shard.number) for shard in found.shards]
+    expected.append((first, Keys.Split.LLM_KV_SPLIT_COUNT, found.count))
+    if not found.missing:
+        total = sum(len(shard.header.tensors) for shard in found.shards)
+        expected.append((first, Keys.Split.LLM_KV_SPLIT_TENSORS_COUNT, total))
+    cases = [
+        f"{key} in {shard.source.filename} is {'absent' if value is None else value}, "
+        f"expected {wanted}"
+        for shard, key, wanted in expected
+        if (value := _integer(shard.header, key)) != wanted
+    ]
+    if cases:
+        yield Problem("shard-mismatch", listing(cases, 3), _SAME_RUN)
+
+
+def _integer(header: Header, key: str) -> int | None:
+    stored = header.field(key)
+    return stored.value if stored and isinstance(stored.value, int) else None

@@ -1,0 +1,56 @@
+"""What every source of bytes provides."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from ggufscope.errors import SourceError
+
+
+class Source(ABC):
+    """One file, wherever it is. Reads may come from several threads."""
+
+    name: str
+    """What to call it in messages and JSON: as the user typed it, less any secret."""
+    filename: str
+    """The last part of the name, with no folder."""
+    size: int | None
+    """Its length in bytes, or None where that cannot be known, as for a pipe."""
+    path: Path | None = None
+    """Where it lies, if on this machine."""
+    remote: bool = False
+    """Whether each read is a request, so that few large reads beat many small ones."""
+    sequential: bool = False
+    """Whether it can only be read forwards, once."""
+
+    @abstractmethod
+    def read_up_to(self, offset: int, size: int) -> bytes:
+        """`size` bytes from `offset`, or fewer if the file ends first."""
+
+    @abstractmethod
+    def sibling(self, filename: str) -> "Source":
+        """The file of that name beside this one.
+
+        If there is none, this or the first read raises MissingSourceError.
+        """
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        """Exactly `size` bytes from `offset`."""
+        data = self.read_up_to(offset, size)
+        self._require(offset, size, len(data))
+        return data
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        """Fill a buffer of bytes from `offset`."""
+        buffer[:] = self.read_at(offset, len(buffer))
+
+    def close(self) -> None:  # noqa: B027 - a source that holds nothing open needs nothing here
+        """Release whatever is held open."""
+
+    def _require(self, offset: int, wanted: int, got: int) -> None:
+        if got < wanted:
+            raise SourceError(
+                "the file ends before its data does",
+                source=self.name,
+                offset=offset + got,
+                remedy="Download or copy it again.",
+            )

@@ -1,0 +1,75 @@
+"""A file on this machine."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
+from pathlib import Path
+
+from ggufscope.errors import MissingSourceError, SourceError
+from ggufscope.sources.base import Source
+
+
+class LocalSource(Source):
+    """Opens the file anew for each read.
+
+    That costs microseconds, lets threads read side by side without `os.pread`, and holds no
+    handle: a thousand shards fit any limit on open files, and Windows can delete the file.
+    """
+
+    path: Path
+    size: int
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(path)
+        self.path = Path(path)
+        self.filename = self.path.name
+        with self._named_errors():
+            status = self.path.stat()
+        if self.path.is_dir():
+            raise SourceError(
+                "this is a folder",
+                source=self.name,
+                remedy="Name a GGUF file in it; `ggufscope ls` lists them.",
+            )
+        self.size = status.st_size
+        self._modified = status.st_mtime_ns
+
+    def read_up_to(self, offset: int, size: int) -> bytes:
+        with self._open_at(offset) as file:
+            return file.read(max(0, min(size, self.size - offset)))
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        with self._open_at(offset) as file:
+            self._require(offset, len(buffer), file.readinto(buffer))
+
+    def sibling(self, filename: str) -> "LocalSource":
+        return LocalSource(self.path.with_name(filename))
+
+    @contextmanager
+    def _open_at(self, offset: int) -> Iterator[BufferedReader]:
+        with self._named_errors(), self.path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
+                raise SourceError(
+                    "the file changed while it was being read",
+                    source=self.name,
+                    remedy="Let whatever is writing it finish, then try again.",
+                )
+            file.seek(min(offset, self.size))
+            yield file
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (FileNotFoundError, NotADirectoryError):
+            raise MissingSourceError(
+                "no such file", source=self.name, remedy="Check the path."
+            ) from None
+        except OSError as error:
+            raise SourceError(
+                f"cannot read it: {error.strerror}",
+                source=self.name,
+                remedy="Check the path and its permissions.",
+            ) from None
