@@ -1,0 +1,127 @@
+"""Sorts tensors into groups by name. The first pattern in the table that matches wins."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from ggufscope.errors import UsageError
+from ggufscope.formats.header import Tensor
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Tensors that belong together, such as one block's."""
+
+    name: str
+    """Unique within the model: `dec.blk.0`, `base`."""
+    title: str
+    """`Decoder Block 0`"""
+    family: str
+    """The title less the layer number: `Decoder Block`."""
+    layer: int | None
+    tensors: tuple[Tensor, ...] = field(repr=False)
+
+    @property
+    def elements(self) -> int:
+        return sum(tensor.elements for tensor in self.tensors)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors)
+
+
+# In a pattern, `(…)` captures the family's name and `#` stands for the layer number. A pattern
+# must match whole parts of the name, from its start. A title of None is made from the family's
+# name: `double_blocks` becomes `Double Block`.
+PATTERNS: tuple[tuple[str, str | None], ...] = (
+    (r"(blk)\.#", "Block"),
+    (r"(enc\.blk)\.#", "Encoder Block"),
+    (r"(dec\.blk)\.#", "Decoder Block"),
+    (r"(enc)", "Encoder"),
+    (r"(dec)", "Decoder"),
+    # Projectors
+    (r"(v\.blk)\.#", "Vision Block"),
+    (r"(v\.sam\.blk)\.#", "Vision SAM Block"),
+    (r"(v\.deepstack)\.#", "Vision DeepStack"),
+    (r"(a\.blk)\.#", "Audio Block"),
+    (r"(v)", "Vision"),
+    (r"(a)(?=\.)", "Audio"),
+    (r"(mm)", "Projector"),
+    (r"(resampler)", "Resampler"),
+    (r"(adapter)", "Adapter"),
+    # Audio decoders and control vectors
+    (r"(posnet)\.#", "PosNet Block"),
+    (r"(convnext)\.#", "ConvNeXt Block"),
+    (r"(direction)\.#", "Direction"),
+    # Hugging Face names
+    (r"((?:model\.)?layers|(?:transformer\.)?h)\.#", "Layer"),
+    # Any other stack: diffusion models, Hugging Face encoders, and whatever comes next
+    (r"(.+?)\.#", None),
+)
+BASE = "base"
+
+_TABLE = [
+    (re.compile(pattern.replace("#", "([0-9]{1,9})") + r"(?:\.|\Z)", re.DOTALL), title)
+    for pattern, title in PATTERNS
+]
+
+
+@dataclass(frozen=True, slots=True)
+class _Family:
+    name: str
+    title: str
+    kind: str
+
+
+def compile_pattern(pattern: str, what: str) -> re.Pattern[str]:
+    """A user's regular expression. `what` names it in the error."""
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise UsageError(
+            f"{what}: {pattern} is not a regular expression: {error}",
+            remedy="Put a backslash before any special character that is meant literally.",
+        ) from None
+
+
+def group_tensors(
+    tensors: Iterable[Tensor], patterns: Iterable[tuple[str, str]] | Mapping[str, str] = ()
+) -> tuple[Group, ...]:
+    """Families in order of first appearance, and their layers in numeric order.
+
+    `patterns` pairs titles with regular expressions, which are tried before the table.
+    """
+    pairs = patterns.items() if isinstance(patterns, Mapping) else patterns
+    own = [(title, compile_pattern(pattern, f"group {title}")) for title, pattern in pairs]
+    families: dict[_Family, dict[int | None, list[Tensor]]] = {}
+    for tensor in tensors:
+        family, layer = _place(tensor.name, own)
+        families.setdefault(family, {}).setdefault(layer, []).append(tensor)
+
+    groups: dict[str, Group] = {}
+    for family, layers in families.items():
+        for layer in sorted(layers, key=lambda number: number or 0):
+            name, title = family.name, family.title
+            if layer is not None:
+                name, title = f"{name}.{layer}", f"{title} {layer}"
+            while name in groups:  # a user's title may be one of the table's names
+                name += "_"
+            groups[name] = Group(name, title, family.title, layer, tuple(layers[layer]))
+    return tuple(groups.values())
+
+
+def _place(name: str, own: list[tuple[str, re.Pattern[str]]]) -> tuple[_Family, int | None]:
+    for own_title, pattern in own:
+        if pattern.search(name):
+            return _Family(own_title, own_title, "own"), None
+    for pattern, title in _TABLE:
+        if match := pattern.match(name):
+            stacked = pattern.groups == 2
+            family = _Family(match[1], title or _title(match[1]), "stack" if stacked else "rest")
+            return family, int(match[2]) if stacked else None
+    return _Family(BASE, "Base", "rest"), None
+
+
+def _title(stack: str) -> str:
+    words = re.sub(r"[._]+", " ", stack).title().strip() or stack
+    return re.sub(r"\b(Block|Layer)s$", r"\1", words)

@@ -1,0 +1,125 @@
+"""A model in a few lines: what it is, how large, and how it is stored."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gguf import Keys
+
+from ggufscope.formats.ggml_types import file_type_label
+from ggufscope.formats.header import Tensor, plain
+from ggufscope.model.model import Kind, Model
+from ggufscope.model.tokenizer import Tokenizer, read_tokenizer
+
+SHORT_ARRAY = 512
+"""Arrays up to this long are shown whole: it covers one value per layer of any model."""
+
+# The keys that a summary shows, with their labels. `*` stands for the architecture.
+MAIN_KEYS = {
+    "*.context_length": "Context length",
+    "*.block_count": "Blocks",
+    "*.decoder_block_count": "Decoder blocks",
+    "*.embedding_length": "Embedding width",
+    "*.feed_forward_length": "Feed-forward width",
+    "*.attention.head_count": "Attention heads",
+    "*.attention.head_count_kv": "KV heads",
+    "*.attention.sliding_window": "Sliding window",
+    "*.expert_count": "Experts",
+    "*.expert_used_count": "Experts per token",
+    "*.rope.freq_base": "RoPE base",
+    "*.rope.scaling.type": "RoPE scaling",
+    "*.projector_type": "Projector type",
+    "*.vision.block_count": "Vision blocks",
+    "*.vision.image_size": "Image size",
+    "*.audio.block_count": "Audio blocks",
+    "*.model_hint": "For architecture",
+    "*.layer_count": "Layers",
+    "adapter.type": "Adapter type",
+    "adapter.lora.alpha": "LoRA alpha",
+    "imatrix.chunk_count": "Calibration chunks",
+    "imatrix.chunk_size": "Tokens per chunk",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """What some tensors add up to."""
+
+    tensor_count: int
+    elements: int
+    bytes: int
+    bits_per_weight: float | None
+    """None without elements."""
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """The opening of every report."""
+
+    name: str | None
+    kind: Kind
+    architecture: str | None
+    tensor_count: int
+    elements: int
+    bytes: int
+    """Of tensor data."""
+    bits_per_weight: float | None
+    file_type: str | None
+    """The label that the file gives itself, such as `Q4_K_M`."""
+    file_bytes: int | None
+    """Of the files that were read. None for a pipe."""
+    partial: bool
+    """Some shards were not read, so the totals fall short."""
+    estimated: bool
+    """Some sizes are estimates, because their type is unknown."""
+    types: dict[str, Totals]
+    """By storage type, largest first."""
+    hyperparameters: dict[str, Any]
+    """The main ones that the file stores, by key less the architecture."""
+    tokenizer: Tokenizer | None
+
+
+def totals(tensors: Sequence[Tensor]) -> Totals:
+    elements = sum(tensor.elements for tensor in tensors)
+    size = sum(tensor.nbytes for tensor in tensors)
+    return Totals(len(tensors), elements, size, 8 * size / elements if elements else None)
+
+
+def totals_by_type(tensors: Iterable[Tensor]) -> dict[str, Totals]:
+    by_type: dict[str, list[Tensor]] = defaultdict(list)
+    for tensor in tensors:
+        by_type[tensor.type].append(tensor)
+    sums = {name: totals(same) for name, same in by_type.items()}
+    return dict(sorted(sums.items(), key=lambda entry: -entry[1].bytes))
+
+
+def summarize(model: Model) -> Summary:
+    whole = totals(model.tensors)
+    file_type = model.integer(Keys.General.FILE_TYPE)
+    sizes = [shard.source.size for shard in model.shards.values()]
+    return Summary(
+        name=model.string(Keys.General.NAME),
+        kind=model.kind,
+        architecture=model.architecture,
+        tensor_count=whole.tensor_count,
+        elements=whole.elements,
+        bytes=whole.bytes,
+        bits_per_weight=whole.bits_per_weight,
+        file_type=None if file_type is None else file_type_label(file_type),
+        file_bytes=None if None in sizes else sum(size or 0 for size in sizes),
+        partial=model.partial,
+        estimated=any(tensor.size_estimated for tensor in model.tensors),
+        types=totals_by_type(model.tensors),
+        hyperparameters=_hyperparameters(model),
+        tokenizer=read_tokenizer(model),
+    )
+
+
+def _hyperparameters(model: Model) -> dict[str, Any]:
+    return {
+        key.removeprefix("*."): plain(field.value)
+        for key in MAIN_KEYS
+        if (field := model.fields.get(key.replace("*", model.architecture or "*")))
+        and (field.items is None or len(field.items) <= SHORT_ARRAY)
+    }

@@ -1,0 +1,51 @@
+"""Arguments that several commands take, and parsers for their values."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from ggufscope.errors import UsageError
+
+SourceArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="SOURCE",
+        help="A GGUF file or any one of its shards: a path, URL, hf:// or ollama:// name, "
+        "or - for standard input.",
+    ),
+]
+MatchOption = Annotated[
+    str | None,
+    typer.Option("--match", metavar="REGEX", help="Only the tensors whose names match."),
+]
+
+_INDEXES = re.compile(r"([0-9]{1,18})(?:\s*([-:])\s*([0-9]{1,18}))?")
+
+
+def parse_indexes(text: str, flag: str, count: int) -> list[int]:
+    """`1,84,9`, `0-9` (both ends included) or `0:10` (as in Python), each below `count`."""
+    indexes: list[int] = []
+    for item in text.strip().rstrip(",").split(","):
+        parts = _INDEXES.fullmatch(item.strip())
+        if not parts:
+            raise UsageError(
+                f"{flag}: '{item}' is not an index or a range",
+                remedy="Write them as 1,84,9 or 0-9.",
+            )
+        span = range(int(parts[1]), int(parts[3] or parts[1]) + (parts[2] != ":"))
+        if not span:
+            raise UsageError(f"{flag}: {item} is empty", remedy="Put the smaller number first.")
+        if span[-1] >= count:
+            remedy = f"Choose from 0 to {count - 1}." if count else "There is nothing to choose."
+            raise UsageError(f"{flag}: {item} is out of range", remedy=remedy)
+        indexes += span
+    return indexes
+
+
+def parse_pair(text: str, flag: str, form: str) -> tuple[str, str]:
+    """`NAME=VALUE`, split at the first equals sign."""
+    name, equals, value = text.partition("=")
+    if not equals or not name.strip():
+        raise UsageError(f"{flag}: '{text}' is not of the form {form}", remedy="Write it that way.")
+    return name.strip(), value

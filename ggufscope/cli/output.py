@@ -1,0 +1,93 @@
+"""The options that choose a report's format and place, and the writing of it."""
+
+import io
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from ggufscope.cli.streams import replacing, write_stdout
+from ggufscope.errors import UsageError
+from ggufscope.model.model import Model
+from ggufscope.render.document import Document
+
+_FORMAT = typer.Option("--format", help="The output format.  [default: table]")
+FormatOption = Annotated[Literal["table", "markdown", "json"] | None, _FORMAT]
+PageFormatOption = Annotated[Literal["table", "markdown", "json", "html"] | None, _FORMAT]
+MarkdownFlag = Annotated[bool, typer.Option("--markdown", help="Short for --format markdown.")]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Short for --format json.")]
+HtmlFlag = Annotated[bool, typer.Option("--html", help="Short for --format html.")]
+OutputOption = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="Write to FILE, not standard output."),
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    format: str
+    path: Path | None
+
+    @classmethod
+    def choose(cls, named: str | None, path: Path | None, **short_forms: bool) -> "Output":
+        """From `--format`, `-o` and the flags that stand for formats."""
+        asked = {name for name, given in short_forms.items() if given} | {named or ""} - {""}
+        if len(asked) > 1:
+            message = f"more than one format was asked for: {' and '.join(sorted(asked))}"
+            raise UsageError(message, remedy="Choose one.")
+        return cls(asked.pop() if asked else "table", None if path == Path("-") else path)
+
+    def report(
+        self,
+        *,
+        document: Callable[[], Document],
+        data: Callable[[], object],
+        inputs: Iterable[Path | None] = (),
+    ) -> None:
+        """Build only what the format needs: `data` for JSON, and `document` for the others."""
+        if self.format == "json":
+            from ggufscope.render.json import report_json
+
+            self.write(report_json(data()), inputs)
+        elif self.format == "markdown":
+            from ggufscope.render.markdown import markdown
+
+            self.write(markdown(document()), inputs)
+        else:
+            self._table(document(), inputs)
+
+    @property
+    def is_terminal(self) -> bool:
+        return self.path is None and sys.stdout.isatty()
+
+    def write(self, text: str | bytes, inputs: Iterable[Path | None] = ()) -> None:
+        """Files and pipes get UTF-8, whatever the console's encoding."""
+        if self.is_terminal and isinstance(text, str):
+            data = text.encode(sys.stdout.encoding, "backslashreplace")
+        else:
+            data = text.encode() if isinstance(text, str) else text
+        if self.path is None:
+            write_stdout(data)
+        else:
+            with replacing(self.path, inputs) as file:
+                file.write(data)
+
+    def _table(self, document: Document, inputs: Iterable[Path | None]) -> None:
+        from rich.console import Console
+
+        from ggufscope.render.terminal import print_document
+
+        if self.is_terminal:
+            print_document(document, Console())
+            return
+        text = io.StringIO()
+        print_document(document, Console(file=text, force_terminal=False if self.path else None))
+        self.write(text.getvalue(), inputs)
+
+
+def files_of(*models: Model) -> list[Path | None]:
+    """What `-o` must not write over."""
+    return [shard.source.path for model in models for shard in model.shards.values()]

@@ -1,0 +1,1 @@
+"""A small document model and its writers. All escaping lives here."""

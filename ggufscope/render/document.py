@@ -1,0 +1,93 @@
+"""What a report is made of. Views put any text in as it is; the writers escape it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Tone = Literal["good", "warn", "bad", "dim", "strong"]
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    text: str
+    tone: Tone | None = None
+    code: bool = False
+    link: str | None = None
+    """The anchor of a heading in the same document."""
+
+
+def code(text: str) -> Span:
+    """For names and values that come from a file."""
+    return Span(text, code=True)
+
+
+Text = str | Span | tuple[str | Span, ...]
+
+
+def spans(text: Text) -> list[Span]:
+    pieces = text if isinstance(text, tuple) else (text,)
+    return [Span(piece) if isinstance(piece, str) else piece for piece in pieces]
+
+
+def joined(pieces: Sequence[Text], separator: str = ", ") -> tuple[str | Span, ...]:
+    return tuple(span for piece in pieces for span in (Span(separator), *spans(piece)))[1:]
+
+
+def bar(fraction: float, width: int = 10) -> Span:
+    """A bar of block characters, at least a sliver for any share above zero."""
+    eighths = max(1, round(min(fraction, 1) * width * 8)) if fraction > 0 else 0
+    return Span("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip(), "dim")
+
+
+@dataclass(frozen=True, slots=True)
+class Heading:
+    text: Text
+    level: int = 2
+    anchor: str | None = None
+    """Lowercase letters, digits and underscores."""
+
+
+@dataclass(frozen=True, slots=True)
+class Paragraph:
+    text: Text
+
+
+@dataclass(frozen=True, slots=True)
+class Bullets:
+    items: Sequence[Text]
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """Labels with their values."""
+
+    rows: Sequence[tuple[str, Text]]
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    title: str
+    right: bool = False
+    """Numbers: aligned right, and never wrapped."""
+    clip: bool = False
+    """A preview: a narrow terminal cuts it short instead of wrapping it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Text]]
+    tensors: Sequence[str] = ()
+    """If each row is about one tensor, their names, so that the model map can link to them."""
+
+
+@dataclass(frozen=True, slots=True)
+class CodeBlock:
+    """Lines that keep their layout: a template, a diff, a plot."""
+
+    text: str
+    language: str = ""
+
+
+Block = Heading | Paragraph | Bullets | Facts | Table | CodeBlock
+Document = Sequence[Block]

@@ -1,0 +1,141 @@
+"""Writes a document for a terminal, or as plain text for a pipe."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
+from rich.text import Text as RichText
+
+from ggufscope.render.document import (
+    Block,
+    Bullets,
+    CodeBlock,
+    Column,
+    Document,
+    Facts,
+    Heading,
+    Paragraph,
+    Span,
+    Table,
+    Text,
+    spans,
+)
+from ggufscope.render.escape import visible, visible_lines
+
+_TONES = {
+    None: Style(),
+    "good": Style(color="green"),
+    "warn": Style(color="yellow"),
+    "bad": Style(color="red", bold=True),
+    "dim": Style(dim=True),
+    "strong": Style(bold=True),
+}
+_CODE = Style(color="cyan")
+_GAP = 2
+_NARROWEST = 12
+# In a pipe, a cell longer than this overflows instead of widening its whole column.
+_WIDEST_PADDING = 72
+
+Line = list[Segment]
+
+
+def print_document(document: Document, console: Console) -> None:
+    """Lines are fitted to the width only on a terminal: a pipe gets every line whole."""
+    layout = _Layout(console)
+    segments: list[Segment] = []
+    previous: Block | None = None
+    for block in document:
+        if previous is not None and not (isinstance(previous, Heading) and previous.level > 1):
+            segments.append(Segment.line())
+        for line in layout.lines(block):
+            while line and not line[-1].text.strip():
+                line.pop()
+            segments += (*line, Segment.line())
+        previous = block
+    console.print(Segments(segments), crop=False, end="")
+
+
+def _segments(text: Text, base: Style | None = None) -> Line:
+    return [Segment(visible(span.text), _style(span) + base) for span in spans(text)]
+
+
+def _style(span: Span) -> Style:
+    return _CODE if span.code and not span.tone else _TONES[span.tone]
+
+
+def _length(line: Line) -> int:
+    return sum(cell_len(segment.text) for segment in line)
+
+
+class _Layout:
+    """Tables are laid out here because rich's own takes seconds for thousands of rows."""
+
+    def __init__(self, console: Console) -> None:
+        self.console = console
+        self.width = console.width if console.is_terminal else None
+
+    def lines(self, block: Block) -> Iterator[Line]:
+        match block:
+            case Heading(text, level):
+                yield from self._wrap(_segments(text, Style(bold=True, underline=level == 1)))
+            case Paragraph(text):
+                yield from self._wrap(_segments(text))
+            case Bullets(items):
+                rows = [[_segments("-"), _segments(item)] for item in items]
+                yield from self._grid((Column(""), Column("")), rows, gap=1)
+            case Facts(facts):
+                rows = [[_segments(Span(label, "dim")), _segments(text)] for label, text in facts]
+                yield from self._grid((Column(""), Column("")), rows)
+            case Table(columns, cells):
+                titles = [_segments(Span(column.title, "dim")) for column in columns]
+                yield from self._grid(columns, [titles, *([*map(_segments, r)] for r in cells)])
+            case CodeBlock(text, language):
+                for line in visible_lines(text).removesuffix("\n").split("\n"):
+                    changed = (
+                        {"+": "good", "-": "bad"}.get(line[:1]) if language == "diff" else None
+                    )
+                    yield [Segment(line, _TONES[changed])]
+
+    def _wrap(self, line: Line, width: int | None = None, clip: bool = False) -> list[Line]:
+        width = width or self.width
+        if self.width is None or width is None or _length(line) <= width:
+            return [line]
+        if clip:
+            return [[*Segment.adjust_line_length(line, width - 1), Segment("…")]]
+        text = RichText.assemble(*((segment.text, segment.style or "") for segment in line))
+        pieces = text.wrap(self.console, width, overflow="fold")
+        for piece in pieces:
+            piece.rstrip()
+        return [list(piece.render(self.console)) for piece in pieces]
+
+    def _grid(
+        self, columns: Sequence[Column], rows: list[list[Line]], gap: int = _GAP
+    ) -> Iterator[Line]:
+        if not rows:
+            return
+        natural = [max(map(_length, cells)) for cells in zip(*rows, strict=True)]
+        layout = list(zip(columns, self._fit(columns, natural, gap), strict=True))
+        for row in rows:
+            cells = [self._wrap(cell, w, c.clip) for cell, (c, w) in zip(row, layout, strict=True)]
+            for pieces in zip_longest(*cells, fillvalue=[]):
+                line: Line = []
+                for piece, (column, width) in zip(pieces, layout, strict=True):
+                    spare = max(0, width - _length(piece))
+                    before = spare if column.right else 0
+                    line += (Segment(" " * before), *piece, Segment(" " * (spare - before + gap)))
+                yield line
+
+    def _fit(self, columns: Sequence[Column], natural: list[int], gap: int) -> list[int]:
+        """Narrow the previews first, then the widest columns of text."""
+        if self.width is None:
+            return [min(width, _WIDEST_PADDING) for width in natural]
+        widths = [min(width, self.width) for width in natural]
+        for _ in range(sum(widths) + gap * (len(widths) - 1) - self.width):
+            roomy = [i for i, c in enumerate(columns) if not c.right and widths[i] > _NARROWEST]
+            if not roomy:
+                break
+            widths[max(roomy, key=lambda i: (columns[i].clip, widths[i]))] -= 1
+        return widths

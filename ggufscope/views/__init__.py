@@ -1,0 +1,1 @@
+"""One module per command, turning its result into a document or into JSON."""
