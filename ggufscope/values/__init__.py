@@ -1,0 +1,1 @@
+"""Tensor data in chunks: decoding, statistics, the scan."""
