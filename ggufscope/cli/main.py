@@ -1,5 +1,6 @@
 """The `ggufscope` command."""
 
+import gc
 import io
 import pkgutil
 import sys
@@ -16,6 +17,7 @@ from ggufscope.version import __version__
 COMMANDS = tuple(module.name for module in pkgutil.iter_modules(commands.__path__))
 COULD_NOT = 2
 INTERRUPTED = 130
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 def _show_version(wanted: bool) -> None:
@@ -83,4 +85,8 @@ def _fail(message: str) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a narrow console lacks some characters
-    sys.exit(run(sys.argv[1:]))
+    # Start-up makes many objects and no garbage; searching them for cycles is a tenth of a `dump`.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)

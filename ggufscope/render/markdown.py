@@ -21,6 +21,8 @@ from ggufscope.render.escape import visible, visible_lines
 
 # Inline markup, an underscore that is not inside a word, and the start of an automatic link.
 _MARKUP = re.compile(r"[\\`*\[\]<>&$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|#(?=#*\s*$)")
+# Most cells are numbers and words, which need none of the work below.
+_PLAIN = re.compile(r"(?:\(~)?[0-9A-Za-z ,()%-]*")
 _BLOCK_START = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=[-+#=]))")
 # One long cell should not pad every other row.
 _WIDEST_PADDING = 48
@@ -54,6 +56,8 @@ def _line(text: Text) -> str:
 
 
 def _inline(text: Text) -> str:
+    if isinstance(text, str) and _PLAIN.fullmatch(text):
+        return text
     pieces = spans(text)
     # A lone tilde, as in `~4M`, cannot strike anything through.
     tildes = sum(piece.text.count("~") for piece in pieces) > 1
@@ -76,7 +80,8 @@ def _span(span: Span, escape_tildes: bool) -> str:
 
 
 def _backticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+    runs = re.findall("`+", text) if "`" in text else ()
+    return "`" * max(least, max(map(len, runs), default=0) + 1)
 
 
 def _table(columns: Sequence[Column], rows: Sequence[Sequence[Text]]) -> str:
