@@ -88,8 +88,11 @@ HEADS_FILL_WIDTH = Constraint(
     (k.HEADS * k.KEY_LENGTH).equals(k.WIDTH),
     "the heads together must be as wide as the embedding",
 )
+ROTATION_FITS = Constraint(
+    Topic.ROTARY, k.ROPE_DIMS <= k.KEY_LENGTH, "RoPE cannot be wider than a head"
+)
 PARTIAL_ROTATION = (
-    Constraint(Topic.ROTARY, k.ROPE_DIMS <= k.KEY_LENGTH, "RoPE cannot be wider than a head"),
+    ROTATION_FITS,
     Constraint(
         Topic.ROTARY, (k.ROPE_DIMS % 2).equals(0), "RoPE turns pairs, so its width must be even"
     ),

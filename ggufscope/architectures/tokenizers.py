@@ -1,0 +1,70 @@
+"""The tokenizers that llama.cpp has, and what it does with their keys (llama-vocab.cpp)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class TokenizerKind:
+    """One value of `tokenizer.ggml.model`."""
+
+    default_ids: Mapping[str, int] = field(default_factory=dict)
+    adds: tuple[str, ...] = ()  # special tokens put around each prompt unless a flag says no
+    has_tokens: bool = True
+    merges: bool = False
+    pre_tokenized: bool = False
+    scored: bool = False
+    byte_fallback: bool = False  # text outside the vocabulary is spelled with <0xNN> tokens
+    byte_tokens: bool = True  # whether tokens of type BYTE are allowed
+    charsmap: bool = False
+
+
+TOKENIZERS = {
+    "llama": TokenizerKind(
+        {"bos": 1, "eos": 2, "unknown": 0}, ("bos",), scored=True, byte_fallback=True
+    ),
+    "gpt2": TokenizerKind({"bos": 11, "eos": 11}, merges=True, pre_tokenized=True),
+    "bert": TokenizerKind(
+        {"bos": 101, "unknown": 100, "seperator": 102, "padding": 0, "mask": 103},
+        byte_tokens=False,
+    ),
+    "t5": TokenizerKind(
+        {"eos": 1, "unknown": 2, "padding": 0}, ("eos",), scored=True, charsmap=True
+    ),
+    "rwkv": TokenizerKind(),
+    "plamo2": TokenizerKind({"bos": 1, "eos": 2, "unknown": 0, "padding": 3}, scored=True),
+    "gemma4": TokenizerKind(merges=True),
+    "none": TokenizerKind(has_tokens=False),
+    "no_vocab": TokenizerKind(has_tokens=False),
+}
+
+_SPECIAL_ROLES = """
+    bos eos eot eom unknown seperator padding mask fim_pre fim_suf fim_mid fim_pad fim_rep fim_sep
+    prefix suffix middle
+"""
+SPECIAL_ROLES = tuple(_SPECIAL_ROLES.split())
+"""Each has a key `tokenizer.ggml.ROLE_token_id`. The misspelling is the format's own."""
+
+FLAGS = (
+    "add_bos_token",
+    "add_eos_token",
+    "add_sep_token",
+    "add_space_prefix",
+    "remove_extra_whitespaces",
+)
+
+_PRE_TOKENIZERS = """
+    a.x-4.0 afmoe bailingmoe bailingmoe2 bloom chameleon chatglm-bpe codeshell command-r dbrx
+    deepseek-coder deepseek-llm deepseek-r1-qwen deepseek-v3 default exaone exaone-moe exaone4
+    f2llmv2 falcon falcon-h1 falcon3 gemma4 gigachat glm4 gpt-2 gpt-4o gpt3-finnish
+    granite-docling grok-2 hunyuan hunyuan-dense jais jais-2 jina-de jina-es jina-v1-en
+    jina-v2-code jina-v2-de jina-v2-es jina-v5-nano joyai-llm kanana2 kimi-k2 kormo lfm2 llada-moe
+    llama-bpe llama-v3 llama3 llama4 megrez mellum midm-2.0 minerva-7b minimax-m2 modern-bert mpt
+    olmo phi-2 pixtral poro-chat qwen2 qwen35 refact roberta-bpe sarvam-moe seed-coder smaug-bpe
+    smollm solar-open stablelm2 starcoder superbpe tekken tiny_aya trillion viking youtu
+"""
+PRE_TOKENIZERS = frozenset(_PRE_TOKENIZERS.split())
+PRE_TOKENIZERS_WITHOUT_MERGES = frozenset({"kimi-k2"})
+
+TOKENS_NEEDED_BY_NAME = dict.fromkeys(("phi-3", "phi3"), ("<unk>", "<s>", "</s>", "<|endoftext|>"))
+"""The loader looks these tokens up, and fails without them, when `general.name` has the word."""

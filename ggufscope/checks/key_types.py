@@ -1,0 +1,110 @@
+"""The keys outside the hyperparameters that llama.cpp reads, and the types that it needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gguf import GGUFValueType as Type
+from gguf import Keys
+
+from ggufscope.architectures.tokenizers import (
+    FLAGS,
+    SPECIAL_ROLES,
+    TOKENIZERS,
+    TokenizerKind,
+)
+from ggufscope.formats.header import Field, type_name
+from ggufscope.model.model import Model
+
+_NUMBERS = tuple(kind for kind in Type if kind not in (Type.STRING, Type.ARRAY))
+
+
+@dataclass(frozen=True, slots=True)
+class Typed:
+    """A key, by its full name, and its type."""
+
+    key: str
+    type: Type
+    array: bool = False
+    required: bool = False
+    read: bool = True
+    """Whether llama.cpp looks at the key in this file."""
+    also: tuple[Type, ...] = ()
+    """Item types that are just as good."""
+    misread: tuple[Type, ...] = ()
+    """Item types that llama.cpp takes for the right one without a complaint."""
+
+    def accepts(self, field: Field, *more: Type) -> bool:
+        is_array = field.items is not None
+        return is_array == self.array and field.types[-1] in (self.type, *self.also, *more)
+
+    def fatal(self, field: Field) -> bool:
+        return self.read and not self.accepts(field, *self.misread)
+
+    def problem(self, field: Field) -> str:
+        needed = ("an array of " if self.array else "") + type_name(self.type)
+        return f"{self.key} is {field.type_text}, not {needed}"
+
+
+def tokenizer_kind(model: Model) -> TokenizerKind | None:
+    return TOKENIZERS.get(model.string(Keys.Tokenizer.MODEL) or "")
+
+
+def model_keys(model: Model) -> Iterator[Typed]:
+    """The general and tokenizer keys of a model or a vocabulary."""
+    names, kind = Keys.Tokenizer, tokenizer_kind(model)
+    yield Typed(Keys.General.ARCHITECTURE, Type.STRING, required=True)
+    yield Typed(Keys.General.NAME, Type.STRING)
+    yield Typed(Keys.General.FILE_TYPE, Type.UINT32)
+    yield Typed(names.MODEL, Type.STRING, required=True)
+    yield Typed(names.PRE, Type.STRING)
+    yield Typed(names.TOKEN_TYPE_COUNT, Type.UINT32)
+    yield Typed(names.CHAT_TEMPLATE, Type.STRING, read=False)
+    if kind and not kind.has_tokens:
+        return
+    yield Typed(names.LIST, Type.STRING, array=True, required=True)
+    yield Typed(names.SCORES, Type.FLOAT32, array=True, misread=_NUMBERS)
+    yield Typed(names.TOKEN_TYPE, Type.INT32, array=True, misread=_NUMBERS)
+    yield Typed(names.MERGES, Type.STRING, array=True, read=bool(kind and kind.merges))
+    charsmap = bool(kind and kind.charsmap)
+    yield Typed(names.PRECOMPILED_CHARSMAP, Type.UINT8, True, read=charsmap, also=(Type.INT8,))
+    for role in SPECIAL_ROLES:
+        yield Typed(f"tokenizer.ggml.{role}_token_id", Type.UINT32)
+    for flag in FLAGS:
+        yield Typed(f"tokenizer.ggml.{flag}", Type.BOOL)
+
+
+def adapter_keys(model: Model) -> Iterator[Typed]:
+    for key in (Keys.General.TYPE, Keys.General.ARCHITECTURE, Keys.Adapter.TYPE):
+        yield Typed(key, Type.STRING, required=True)
+    yield Typed(Keys.Adapter.LORA_ALPHA, Type.FLOAT32)
+    yield Typed(Keys.Adapter.ALORA_INVOCATION_TOKENS, Type.UINT32, array=True)
+
+
+def imatrix_keys(model: Model) -> Iterator[Typed]:
+    yield Typed(Keys.IMatrix.DATASETS, Type.STRING, array=True, required=True)
+    yield Typed(Keys.IMatrix.CHUNK_COUNT, Type.UINT32, required=True)
+    yield Typed(Keys.IMatrix.CHUNK_SIZE, Type.UINT32, required=True)
+
+
+def encoders(model: Model) -> list[str]:
+    """Which of `vision` and `audio` a projector says that it has."""
+    flags = {sense: model.fields.get(f"clip.has_{sense}_encoder") for sense in ("vision", "audio")}
+    return [sense for sense, flag in flags.items() if flag and flag.items is None and flag.value]
+
+
+def projector_keys(model: Model) -> Iterator[Typed]:
+    """As tools/mtmd/clip.cpp reads them for every type of projector."""
+    for flag in ("has_vision_encoder", "has_audio_encoder", "use_gelu", "use_silu"):
+        yield Typed(f"clip.{flag}", Type.BOOL)
+    for sense in encoders(model):
+        own = f"clip.{sense}.projector_type"
+        yield Typed(
+            own if own in model.fields else "clip.projector_type", Type.STRING, required=True
+        )
+        counts = ["embedding_length", "feed_forward_length", "block_count", "projection_dim"]
+        counts += ["image_size", "patch_size"] if sense == "vision" else ["num_mel_bins"]
+        for name in (*counts, "attention.head_count"):
+            yield Typed(f"clip.{sense}.{name}", Type.UINT32, required=True)
+        yield Typed(f"clip.{sense}.attention.layer_norm_epsilon", Type.FLOAT32, required=True)
+        for name in ("image_mean", "image_std") if sense == "vision" else ():
+            yield Typed(f"clip.vision.{name}", Type.FLOAT32, True, True, misread=_NUMBERS)

@@ -1,0 +1,159 @@
+"""Rules on keys: that they are there, and have the right types."""
+
+from collections.abc import Iterator
+
+from gguf import Keys
+
+from ggufscope.architectures import general, keys
+from ggufscope.architectures.spec import LLAMA_CPP_BUILD, Cache, Form
+from ggufscope.checks import key_types
+from ggufscope.checks.review import (
+    Review,
+    not_reviewed,
+    other_prefix,
+    reviewed,
+    target,
+    without_spec,
+)
+from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
+from ggufscope.checks.subject import Subject
+from ggufscope.checks.target import Target
+from ggufscope.checks.wording import MOST_LISTED, keys_in, quoted, value_text
+from ggufscope.text import listing, nearest, plural, shorten
+
+_KEYS_BY_TARGET = {
+    Target.MODEL: key_types.model_keys,
+    Target.VOCABULARY: key_types.model_keys,
+    Target.ADAPTER: key_types.adapter_keys,
+    Target.IMATRIX: key_types.imatrix_keys,
+    Target.PROJECTOR: key_types.projector_keys,
+}
+_SEVERITIES: dict[bool, Severity] = {True: "error", False: "warning"}
+
+
+@rule("architecture", "error", hint="Set general.architecture to the name that the keys use.")
+def architecture(subject: Subject) -> Iterator[Outcome]:
+    """`general.architecture` is not the prefix of the hyperparameters, which is an error, or is
+    not one that llama.cpp is known to have, which is a warning. A file for another runtime, such
+    as a diffusion model, gets a note: only its container and data are checked."""
+    model, name = subject.model, subject.model.architecture
+    if target(subject) is Target.HEADLESS:
+        yield from not_reviewed(subject)
+    elif target(subject) is Target.FOREIGN and (name is None or name in general.DIFFUSION):
+        what = f"is a {name} diffusion model" if name else "names no architecture"
+        hint = "Try it in the program that it was made for."
+        yield Hit(f"the file {what}, so it is not for llama.cpp", hint, "note")
+    elif name is None or target(subject) in (Target.IMATRIX, Target.CONTROL_VECTOR):
+        return
+    elif target(subject) is Target.MODEL and (prefix := other_prefix(model)):
+        yield Hit(f"general.architecture is {quoted(name)}, but the keys start with {prefix}.")
+    elif name not in general.KNOWN:
+        message = f"llama.cpp {LLAMA_CPP_BUILD} has no architecture {quoted(name)}"
+        hint = (
+            nearest(shorten(name), general.KNOWN) or "It needs a newer build, or another runtime."
+        )
+        yield Hit(message, hint, "warning")
+
+
+def _typed_keys(subject: Subject) -> list[key_types.Typed]:
+    listed = _KEYS_BY_TARGET.get(target(subject))
+    return list(listed(subject.model)) if listed else []
+
+
+def _hyperparameters_unchecked(subject: Subject, review: Review | None) -> Iterator[Skipped]:
+    if review is None:
+        yield from not_reviewed(subject)
+    elif review.sizes.spec is None:
+        yield Skipped(f"{without_spec(subject)}, so only the keys of every model were checked")
+
+
+@rule("missing-key", "error", hint="Convert the model again with a current converter.")
+def missing_key(subject: Subject) -> Iterator[Outcome]:
+    """A key that llama.cpp needs is absent. Models, vocabularies, adapters, projectors and
+    importance matrices each have their own required keys."""
+    review, fields = reviewed(subject), subject.model.fields
+    yield from _hyperparameters_unchecked(subject, review)
+    if review and not review.known:
+        return
+    absent = {t.key: True for t in _typed_keys(subject) if t.required and t.key not in fields}
+    for key, found in review.invalid if review else ():
+        if found.fault == "missing":
+            absent[found.key] = key.enforced
+    for fatal, severity in _SEVERITIES.items():
+        if names := [name for name, enforced in absent.items() if enforced == fatal]:
+            message = f"{plural(len(names), 'key')} missing: {listing(names, MOST_LISTED)}"
+            yield Hit(message, severity=severity)
+
+
+@rule("key-type", "error", hint="Write the key with exactly that type; llama.cpp converts none.")
+def key_type(subject: Subject) -> Iterator[Outcome]:
+    """A key has another type than llama.cpp reads it as, such as i32 for u32. That is fatal even
+    for an optional key. It is a warning where llama.cpp ignores the key, or misreads an array
+    without stopping."""
+    review, model = reviewed(subject), subject.model
+    yield from _hyperparameters_unchecked(subject, review)
+    problems = {
+        typed.problem(field): typed.fatal(field)
+        for typed in _typed_keys(subject)
+        if (field := model.fields.get(typed.key)) and not typed.accepts(field)
+    }
+    for key, found in review.invalid if review else ():
+        if review and found.fault == "type":
+            problems[found.problem] = key.enforced and review.known
+    for fatal, severity in _SEVERITIES.items():
+        if same := [problem for problem, is_fatal in problems.items() if is_fatal == fatal]:
+            yield Hit("; ".join(same), severity=severity)
+
+
+@rule("per-layer-array", "error", hint="Store one value, or an array with one for each block.")
+def per_layer_array(subject: Subject) -> Iterator[Outcome]:
+    """An array of head counts or feed-forward lengths does not have `block_count` entries, or
+    varies in an architecture that sizes every block by the first entry."""
+    if (review := reviewed(subject)) is None:
+        yield from not_reviewed(subject)
+        return
+    problems = [
+        found.problem
+        for key, found in review.invalid
+        if key.form is Form.PER_LAYER and found.fault in ("length", "range")
+    ]
+    if problems:
+        yield Hit("; ".join(problems), severity=_SEVERITIES[review.known])
+    yield from _varying_arrays(review)
+
+
+def _varying_arrays(review: Review) -> Iterator[Hit]:
+    sizes, spec = review.sizes, review.sizes.spec
+    if spec is None:
+        return
+    reported = keys_in(*(constraint.holds for constraint in review.unmet))
+    cached = [
+        layer
+        for layer in sizes.layers or ()
+        if spec.cache is not Cache.NONE
+        and not sizes.evaluate(spec.recurrent | spec.predicts, layer)
+    ]
+    for key in (keys.HEADS, keys.KV_HEADS, keys.FEED_FORWARD):
+        found = sizes[key]
+        if found.origin == "stored" and len(set(found.items)) > 1 and key not in reported:
+            # The cache is sized block by block, and then does not fit the tensors.
+            sizes_cache = sizes[keys.KV_HEADS].items is found.items
+            fatal = sizes_cache and any(found.at(layer) != found.value for layer in cached)
+            yield Hit(
+                f"{found.key} is {value_text(sizes, key)}, but llama.cpp sizes every {spec.name} "
+                "block by the first entry",
+                "Store one value; this architecture has no per-layer sizes.",
+                _SEVERITIES[fatal],
+            )
+
+
+@rule("vocabulary-only", "note", hint="If this should be a whole model, convert it again.")
+def vocabulary_only(subject: Subject) -> Iterator[Outcome]:
+    """The file has a tokenizer and no tensors, as `--vocab-only` writes it. Nothing tells such a
+    file from a model that lost every tensor, so this is a note; only the tokenizer is checked."""
+    if target(subject) is Target.VOCABULARY:
+        tokens = len(subject.model.strings(Keys.Tokenizer.LIST) or ())
+        yield Hit(
+            f"the file has {plural(tokens, 'token')} and no tensors: llama.cpp can tokenize with "
+            "it, and cannot run it"
+        )

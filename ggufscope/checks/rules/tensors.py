@@ -1,0 +1,203 @@
+"""Rules on which tensors a model has."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from ggufscope.architectures import general, keys
+from ggufscope.architectures.formula import Has
+from ggufscope.architectures.spec import LLAMA_CPP_BUILD, Cache
+from ggufscope.checks.blocks import is_hollow, stacks_of
+from ggufscope.checks.layout import Slot, blocks_present
+from ggufscope.checks.origins import Origin, likely_origin
+from ggufscope.checks.review import Review, not_reviewed, reviewed, without_spec
+from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
+from ggufscope.checks.subject import Subject
+from ggufscope.checks.wording import folded, keys_in, settings_text
+from ggufscope.model.model import Model
+from ggufscope.model.names import parse_name
+from ggufscope.text import listing, plural, ranges
+
+EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
+
+
+@rule("missing-tensor", "error", hint="Check that the checkpoint is whole, and convert it again.")
+def missing_tensor(subject: Subject) -> Iterator[Outcome]:
+    """Tensors that the architecture needs are absent. llama.cpp names only the first; this lists
+    them all."""
+    if (review := reviewed(subject)) is None:
+        yield from not_reviewed(subject)
+    elif subject.model.partial:
+        yield Skipped("some shards were not read")
+    elif review.sizes.spec is None:
+        yield Skipped(
+            f"{without_spec(subject)}, so only the embedding and whole blocks were sought"
+        )
+        yield from _missing_without_spec(review)
+    else:
+        if any(review.sizes.integer(count) is None for _, count in stacks_of(review.sizes)):
+            yield Skipped("the number of blocks is not known")
+        names = tuple(slot.name for slot in review.layout.missing)
+        if _holds_only_prediction(review):
+            names = tuple(s.name for s in review.layout.missing if not _in_trunk(s, review))
+            hint = "Load it beside the model that it drafts for."
+            yield Hit("the file holds only the multi-token prediction blocks", hint, "note")
+        if names:
+            yield Hit(f"{plural(len(names), 'tensor')} missing: {folded(names)}", tensors=names)
+
+
+def _in_trunk(slot: Slot, review: Review) -> bool:
+    assert review.sizes.spec
+    return bool(slot.prefix) and not slot.evaluate(review.sizes.spec.predicts, review.sizes)
+
+
+def _holds_only_prediction(review: Review) -> bool:
+    blocks = [slot for slot in review.layout.filled + review.layout.misshapen if slot.prefix]
+    return bool(blocks) and not any(_in_trunk(slot, review) for slot in blocks)
+
+
+def _missing_without_spec(review: Review) -> Iterator[Hit]:
+    sizes, model = review.sizes, review.sizes.model
+    if not review.known or model.architecture in general.WITHOUT_TOKEN_EMBEDDING:
+        return
+    if EMBEDDING not in model.tensors_by_name:
+        yield Hit(f"1 tensor missing: {EMBEDDING}", tensors=(EMBEDDING,))
+    present = blocks_present(model, "blk")
+    absent = [n for n in sizes.layers or () if n not in present and not is_hollow(sizes, n)]
+    predicting = sizes.integer(keys.PREDICTION_BLOCKS) or 0
+    if absent and not (predicting and absent == list(sizes.layers or ())[:-predicting]):
+        yield Hit(f"every tensor of {plural(len(absent), 'block')} missing: blk.{ranges(absent)}")
+
+
+@rule("tied-output", "note", hint="That is right if config.json has tie_word_embeddings.")
+def tied_output(subject: Subject) -> Iterator[Outcome]:
+    """There is no `output.weight`, so llama.cpp computes logits with the embedding. That is
+    normal for a model with tied weights, and gives nonsense for any other."""
+    review = reviewed(subject)
+    if review is None or review.sizes.spec is None or subject.model.partial:
+        return
+    vacant = any(slot.name == OUTPUT for slot in review.layout.vacant)
+    if vacant and review.sizes.spec.cache is not Cache.NONE:
+        yield Hit(f"there is no {OUTPUT}, so {EMBEDDING} serves as the output matrix")
+
+
+@rule("surplus-tensor", "error", hint="Drop them, or convert with llama.cpp's own converter.")
+def surplus_tensor(subject: Subject) -> Iterator[Outcome]:
+    """The file has tensors that the architecture does not, so llama.cpp refuses it with "wrong
+    number of tensors". Without a spec, a name that is merely not in the gguf package's list for
+    the architecture is a warning."""
+    if (review := reviewed(subject)) is None:
+        yield from not_reviewed(subject)
+        return
+    if not review.known:
+        yield Skipped("the architecture is not known")
+        return
+    unwanted = {slot.name: slot for slot in review.layout.unwanted}
+    by_origin: dict[Origin | None, list[str]] = defaultdict(list)
+    for name in _surplus(review):
+        slot = unwanted.get(name)
+        by_origin[_excluded(slot, review) if slot else likely_origin(name)].append(name)
+    for origin, names in by_origin.items():
+        unknown = f"not part of {subject.model.architecture} in llama.cpp {LLAMA_CPP_BUILD}"
+        yield Hit(
+            f"{plural(len(names), 'surplus tensor')}, {origin.description if origin else unknown}: "
+            + folded(names, 10),
+            origin.remedy if origin else "",
+            "error" if origin or review.sizes.spec else "warning",
+            tuple(names),
+        )
+
+
+def _surplus(review: Review) -> Iterator[str]:
+    sizes = review.sizes
+    counts = {prefix: sizes.integer(key) for prefix, key in stacks_of(sizes)}
+    roles = general.roles_of(sizes.model.architecture or "")
+    for name in sizes.model.tensors_by_name:
+        parts = parse_name(name)
+        count = counts.get(parts.stack, 0)
+        if sizes.spec:
+            if name not in review.layout.accounted and count is not None:
+                yield name
+        elif (
+            not roles & {parts.role, parts.part}
+            or likely_origin(name)
+            or (count and (parts.layer or 0) >= count)
+        ):
+            yield name
+
+
+def _excluded(slot: Slot, review: Review) -> Origin:
+    """Why a tensor that the architecture can have is not loaded from this file."""
+    condition = slot.entry.when
+    others = {v.name for v in condition.variables() if isinstance(v, Has)}
+    reasons = [settings_text(review.sizes, keys_in(condition))]
+    for other in sorted(others):
+        present = slot.prefix + other in review.sizes.model.tensors_by_name
+        reasons.append(f"{other} {'present' if present else 'absent'}")
+    given = ", ".join(filter(None, reasons))
+    return Origin(f"not loaded with {given}", "Correct the keys, or drop the tensors.")
+
+
+@rule("uneven-blocks", "warning", hint="Check that the checkpoint is whole, and convert it again.")
+def uneven_blocks(subject: Subject) -> Iterator[Outcome]:
+    """A tensor that llama.cpp can do without, such as a bias, is in some blocks and not in others;
+    the model then loads and computes something else. Without a spec, one block lacks a tensor
+    that its peers have, or has it in another shape."""
+    if (review := reviewed(subject)) is None:
+        yield from not_reviewed(subject)
+    elif subject.model.partial:
+        yield Skipped("some shards were not read")
+    elif review.sizes.spec:
+        yield from _uneven_options(review)
+    elif _has_per_layer_keys(subject.model, len(review.sizes.layers or ())):
+        yield Skipped("the blocks differ by design, and there is no spec to say how")
+    else:
+        yield from _odd_blocks(subject.model)
+
+
+def _uneven_options(review: Review) -> Iterator[Hit]:
+    def kind(slot: Slot) -> tuple[int, str]:
+        return id(slot.entry), parse_name(slot.name).stack
+
+    # Scales go with a tensor's storage type, which may well vary.
+    used = {
+        kind(slot)
+        for slot in review.layout.filled + review.layout.misshapen
+        if slot.evaluate(slot.entry.computed, review.sizes) and not slot.name.endswith("scale")
+    }
+    gaps = tuple(
+        slot.name
+        for slot in review.layout.vacant
+        if kind(slot) in used and slot.evaluate(slot.entry.computed, review.sizes)
+    )
+    if gaps:
+        yield Hit(f"absent, though other blocks have it: {folded(gaps)}", tensors=gaps)
+
+
+def _has_per_layer_keys(model: Model, blocks: int) -> bool:
+    return any(
+        field.items is not None and len(field.items) == blocks
+        for key, field in model.fields.items()
+        if key.startswith(f"{model.architecture}.")
+    )
+
+
+def _odd_blocks(model: Model) -> Iterator[Hit]:
+    blocks = blocks_present(model, "blk")
+    forms = {
+        layer: frozenset((part, t.dims) for part, t in block.items() if not part.endswith("scale"))
+        for layer, block in blocks.items()
+    }
+    counts = Counter(forms.values())
+    usual = [dict(form) for form, count in counts.most_common(4) if count > 1]
+    cases, names = [], []
+    for layer, form in forms.items():
+        own = dict(form)
+        peer = next((peer for peer in usual if own.keys() <= peer.keys()), None)
+        if counts[form] > 1 or peer is None or 2 * len(own) < len(peer):
+            continue
+        for part in sorted(part for part in peer if own.get(part) != peer[part]):
+            names.append(f"blk.{layer}.{part}")
+            found = list(own[part]) if part in own else "absent"
+            cases.append(f"{names[-1]} is {found}, and {list(peer[part])} in other blocks")
+    if cases:
+        yield Hit(listing(cases), tensors=tuple(names))

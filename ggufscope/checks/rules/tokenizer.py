@@ -1,0 +1,216 @@
+"""Rules on the tokenizer."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from gguf import Keys, TokenType
+
+from ggufscope.architectures import tokenizers
+from ggufscope.architectures.spec import LLAMA_CPP_BUILD
+from ggufscope.checks.key_types import tokenizer_kind
+from ggufscope.checks.review import not_reviewed, reviewed
+from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
+from ggufscope.checks.rules.shapes import vocabulary_rows
+from ggufscope.checks.subject import Subject
+from ggufscope.checks.vocabulary import (
+    MAX_TOKENS,
+    Vocabulary,
+    has_tokenizer,
+    no_vocabulary,
+    vocabulary_of,
+)
+from ggufscope.checks.wording import quoted
+from ggufscope.formats.strings import StringArray
+from ggufscope.text import decode, listing, nearest, plural, shorten
+
+NAMES = Keys.Tokenizer
+RECONVERT = "Convert the model again with a current converter."
+# In real byte-pair vocabularies, merges lead to all but a few percent of the normal tokens.
+_LEAST_REACHABLE = 0.75
+_BYTE_SYMBOLS = 256
+
+
+@rule("tokenizer-model", "error", hint=RECONVERT)
+def tokenizer_model(subject: Subject) -> Iterator[Outcome]:
+    """`tokenizer.ggml.model` is not one that llama.cpp is known to have, which is a warning; or
+    the file's other keys do not suit that tokenizer, so that llama.cpp aborts on it."""
+    if not has_tokenizer(subject):
+        yield from not_reviewed(subject)
+        return
+    name = subject.model.string(NAMES.MODEL)
+    if name is not None and name not in tokenizers.TOKENIZERS:
+        known = listing(list(tokenizers.TOKENIZERS), len(tokenizers.TOKENIZERS))
+        message = f"{NAMES.MODEL} is {quoted(name)}; llama.cpp {LLAMA_CPP_BUILD} has {known}"
+        yield Hit(message, "It needs a newer build, or another runtime.", "warning")
+    if (vocabulary := vocabulary_of(subject)) and vocabulary.kind:
+        if vocabulary.kind.byte_fallback:
+            yield from _byte_fallback(vocabulary)
+        if vocabulary.kind.charsmap:
+            yield from _charsmap(vocabulary)
+
+
+def _byte_fallback(vocabulary: Vocabulary) -> Iterator[Hit]:
+    ids = vocabulary.ids
+    absent = [b for b in range(256) if b"<0x%02X>" % b not in ids and bytes([b]) not in ids]
+    if absent:
+        yield Hit(
+            f'{NAMES.MODEL} is "llama", which spells unknown text with byte tokens, but '
+            f"{len(absent)} are absent ({listing([f'<0x{byte:02X}>' for byte in absent], 3)}); "
+            "llama.cpp aborts on text that needs one",
+            "Check that the vocabulary is SentencePiece with byte fallback.",
+            "error" if ord("\n") in absent else "warning",  # nearly every prompt has a line break
+        )
+
+
+def _charsmap(vocabulary: Vocabulary) -> Iterator[Hit]:
+    charsmap = vocabulary.numbers(NAMES.PRECOMPILED_CHARSMAP)
+    if charsmap is not None and charsmap.itemsize == 1 and len(charsmap):
+        table = int.from_bytes(charsmap[:4].tobytes(), vocabulary.model.header.byte_order)
+        if table + 4 >= len(charsmap):
+            yield Hit(
+                f"{NAMES.PRECOMPILED_CHARSMAP} has {plural(len(charsmap), 'byte')}, too few for "
+                f"the table of {table:,} that it starts by announcing"
+            )
+
+
+@rule("token-arrays", "error", hint=RECONVERT)
+def token_arrays(subject: Subject) -> Iterator[Outcome]:
+    """The scores or the token types do not have one sound entry for each token. Too few is an
+    error; too many, none at all, a NaN score or an unknown type is a warning."""
+    if (vocabulary := vocabulary_of(subject)) is None:
+        yield from no_vocabulary(subject)
+        return
+    count, review = len(vocabulary.tokens), reviewed(subject)
+    rows = set(vocabulary_rows(review).values()) if review else set()
+    arrays = {key: vocabulary.numbers(key) for key in (NAMES.SCORES, NAMES.TOKEN_TYPE)}
+    # An array that agrees with the embedding is right, and the token list is reported instead.
+    lengths = {
+        k: len(a) for k, a in arrays.items() if a is not None and len(a) not in rows | {count}
+    }
+    if lengths:
+        found = " and ".join(f"{key} has {length} entries" for key, length in lengths.items())
+        short = min(lengths.values()) < count
+        yield Hit(
+            f"there are {count} tokens, but {found}", severity="error" if short else "warning"
+        )
+    scored = bool(vocabulary.kind and vocabulary.kind.scored)
+    if scored and NAMES.SCORES not in subject.model.fields:
+        yield Hit(f"{NAMES.SCORES} is missing, so text is split wrongly", severity="warning")
+    if NAMES.TOKEN_TYPE not in subject.model.fields:
+        message = f"{NAMES.TOKEN_TYPE} is missing, so special tokens are taken for text"
+        yield Hit(message, severity="warning")
+    scores = arrays[NAMES.SCORES]
+    if scored and scores is not None and len(nan := np.flatnonzero(np.isnan(scores[:count]))):
+        message = f"{plural(len(nan), 'score')} NaN, first of token {vocabulary.show(nan[0])}"
+        yield Hit(f"{NAMES.SCORES} has {message}", severity="warning")
+    yield from _token_types(vocabulary)
+
+
+def _token_types(vocabulary: Vocabulary) -> Iterator[Hit]:
+    if (types := vocabulary.types) is None:
+        return
+    if len(unknown := np.flatnonzero((types < min(TokenType)) | (types > max(TokenType)))):
+        yield Hit(
+            f"{NAMES.TOKEN_TYPE} is not from 1 to 6 for {plural(len(unknown), 'token')}: "
+            f"token {vocabulary.show(unknown[0])} has {types[unknown[0]]}",
+            severity="warning",
+        )
+    allowed = vocabulary.kind is None or vocabulary.kind.byte_tokens
+    false = [
+        token_id
+        for token_id in np.flatnonzero(types == TokenType.BYTE).tolist()
+        if not (allowed and vocabulary.tokens[token_id].startswith(b"<0x"))
+    ]
+    if false and vocabulary.kind and (vocabulary.kind.scored or not allowed):
+        # llama.cpp takes the digits from the fourth character on.
+        fatal = not allowed or any(0 < len(vocabulary.tokens[n]) < 3 for n in false)
+        yield Hit(
+            f"{plural(len(false), 'token')} typed BYTE cannot be read as a byte, "
+            f"first {vocabulary.show(false[0])}",
+            severity="error" if fatal else "warning",
+        )
+
+
+@rule("duplicate-token", "error", hint="Rename one of each pair in the tokenizer; convert again.")
+def duplicate_token(subject: Subject) -> Iterator[Outcome]:
+    """Two tokens have the same bytes, on which llama.cpp aborts. Empty tokens do not count, since
+    llama.cpp renames them."""
+    if (vocabulary := vocabulary_of(subject)) is None:
+        yield from no_vocabulary(subject)
+        return
+    if len(vocabulary.ids) == len(vocabulary.tokens):
+        return
+    earlier: dict[bytes, list[int]] = defaultdict(list)
+    for token_id, token in enumerate(vocabulary.tokens):
+        if token[:1] not in (b"", b"\0") and vocabulary.ids[token] != token_id:
+            earlier[token].append(token_id)
+    cases = [
+        f"{quoted(decode(token))} (ids {listing([*ids, vocabulary.ids[token]])})"
+        for token, ids in earlier.items()
+    ]
+    if cases:
+        yield Hit(f"{plural(len(cases), 'token')} listed more than once: {listing(cases)}")
+
+
+@rule("merges", "error", hint="Convert the model again with a newer converter.")
+def merges(subject: Subject) -> Iterator[Outcome]:
+    """A byte-pair tokenizer has no merges, which is an error; or has merges that are malformed,
+    name tokens that do not exist or are too few to reach most tokens, which is a warning.
+    SentencePiece and WordPiece vocabularies need none."""
+    model, kind = subject.model, tokenizer_kind(subject.model)
+    if not has_tokenizer(subject):
+        yield from not_reviewed(subject)
+    if not has_tokenizer(subject) or kind is None or not kind.merges:
+        return
+    stored, vocabulary = model.strings(NAMES.MERGES), vocabulary_of(subject)
+    if model.string(NAMES.PRE) in tokenizers.PRE_TOKENIZERS_WITHOUT_MERGES and not stored:
+        return
+    if NAMES.MERGES not in model.fields:
+        yield Hit(f"{NAMES.MERGES} is missing, and a byte-pair (BPE) tokenizer needs it")
+    elif vocabulary is None:
+        yield from no_vocabulary(subject)
+    elif stored is None or len(stored) > MAX_TOKENS:
+        yield Skipped(f"the merges are not a list of at most {MAX_TOKENS:,} strings")
+    else:
+        yield from _unsound_merges(stored, vocabulary)
+
+
+def _unsound_merges(stored: StringArray, vocabulary: Vocabulary) -> Iterator[Hit]:
+    ids, reached, unsound = vocabulary.ids, set(), []
+    for number, merge in enumerate(stored.raw()):
+        space = merge.find(b" ", 1)
+        result = ids.get(merge[:space] + merge[space + 1 :]) if space > 0 else None
+        if result is None:
+            unsound.append(number)
+        reached.add(result)
+    if unsound:
+        yield Hit(
+            f"{len(unsound):,} of {plural(len(stored), 'merge')} do not join two pieces into a "
+            f"token, first number {unsound[0]}, {quoted(stored[unsound[0]])}",
+            severity="warning",
+        )
+    elif (types := vocabulary.types) is not None:
+        words = int(np.count_nonzero(types == TokenType.NORMAL)) - _BYTE_SYMBOLS
+        if len(reached) < int(_LEAST_REACHABLE * words) or (words > 0 and not reached):
+            message = f"the merges lead to {len(reached):,} of {words:,} tokens; some seem lost"
+            yield Hit(message, severity="warning")
+
+
+@rule("pre-tokenizer", "warning", hint=RECONVERT)
+def pre_tokenizer(subject: Subject) -> Iterator[Outcome]:
+    """A byte-pair tokenizer names no pre-tokenizer, so llama.cpp splits text by a default that
+    degrades the output; or it names one that only a newer llama.cpp can have."""
+    model, kind = subject.model, tokenizer_kind(subject.model)
+    if not has_tokenizer(subject):
+        yield from not_reviewed(subject)
+    elif kind and kind.pre_tokenized:
+        name = model.string(NAMES.PRE)
+        if NAMES.PRE not in model.fields or name == "":
+            yield Hit(f"{NAMES.PRE} is missing, so llama.cpp splits text by a default pattern")
+        elif name is not None and name not in tokenizers.PRE_TOKENIZERS:
+            near = nearest(shorten(name), sorted(tokenizers.PRE_TOKENIZERS))
+            yield Hit(
+                f"{NAMES.PRE} is {quoted(name)}, which llama.cpp {LLAMA_CPP_BUILD} does not know",
+                f"That build refuses the file; a newer one may load it. {near}".strip(),
+            )

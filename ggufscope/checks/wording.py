@@ -1,0 +1,68 @@
+"""How findings name keys and tensors."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ggufscope.architectures.formula import Formula, formula
+from ggufscope.architectures.spec import Key
+from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.names import parse_name
+from ggufscope.text import listing, ranges, shorten
+
+MOST_LISTED = 40
+"""More than any architecture has kinds of tensor, so that only a hostile file's list is cut."""
+
+
+def folded(names: Iterable[str], most: int = MOST_LISTED) -> str:
+    """`output.weight, blk.{0-29}.ffn_up.weight`"""
+    groups: dict[str, list[str]] = defaultdict(list)
+    for name in names:
+        groups[parse_name(name).pattern].append(name)
+    return listing([_one_pattern(*group) for group in groups.items()], most)
+
+
+def _one_pattern(pattern: str, names: list[str]) -> str:
+    if len(names) == 1:
+        return shorten(names[0], 80)
+    layers = shorten(ranges(parse_name(name).layer or 0 for name in names))
+    return shorten(pattern, 80).replace("*", f"{{{layers}}}", 1)
+
+
+def quoted(text: str) -> str:
+    return f'"{shorten(text)}"'
+
+
+def keys_in(*formulas: Formula) -> list[Key]:
+    """The keys that the formulas name."""
+    found = (v for size in formulas for v in size.variables() if isinstance(v, Key))
+    return list({key.name: key for key in found}.values())
+
+
+def keys_behind(sizes: Hyperparameters, *formulas: Formula) -> list[Key]:
+    """The keys that the formulas name, and those that their defaults come from."""
+    found = {}
+    for key in keys_in(*formulas):
+        found[key.name] = key
+        default = sizes.declared(key).default
+        if sizes[key].origin == "defaulted" and default is not None:
+            found |= {other.name: other for other in keys_behind(sizes, formula(default))}
+    return list(found.values())
+
+
+def value_text(sizes: Hyperparameters, key: Key) -> str:
+    found = sizes[key]
+    if len(set(found.items)) > 1:
+        return f"[{listing(found.items, 8)}]"
+    if isinstance(found.value, float):
+        return f"{found.value:g}"
+    return quoted(found.value) if isinstance(found.value, str) else str(found.value)
+
+
+def settings_text(sizes: Hyperparameters, keys: Iterable[Key]) -> str:
+    """`llama.embedding_length = 64, llama.attention.key_length = 16 (by default)`"""
+    return ", ".join(
+        f"{sizes[key].key} = {value_text(sizes, key)}"
+        + (" (by default)" if sizes[key].origin == "defaulted" else "")
+        for key in keys
+        if sizes[key].value is not None
+    )
