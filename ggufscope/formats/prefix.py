@@ -6,6 +6,7 @@ from ggufscope.sources.base import Source
 from ggufscope.text import byte_size
 
 _STEP = 2**20
+_PREAMBLE = 24
 GET_IT_AGAIN = "The file is cut short or damaged: download or convert it again."
 
 
@@ -14,7 +15,7 @@ class Prefix:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.data = bytearray(source.read_up_to(0, _STEP))
+        self.data = bytearray(source.read_ahead(0, _PREAMBLE, _STEP))
         self.reading = "the file's preamble"
         """What the parser is in the middle of, for messages."""
 
@@ -38,7 +39,8 @@ class Prefix:
             )
         # Doubling keeps the requests for a remote header few, and what is wasted below its size.
         target = min(end + _STEP + (end if self.source.remote else 0), MAX_HEADER_BYTES)
-        self.data += self.source.read_up_to(len(self.data), target - len(self.data))
+        have = len(self.data)
+        self.data += self.source.read_ahead(have, end - have, target - have)
         if end > len(self.data):
             raise self._cut(offset, size, len(self.data))
 

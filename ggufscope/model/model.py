@@ -53,12 +53,17 @@ class Model:
             for tensor in shard.header.tensors
         )
         self._shard_problems = found.problems
+        self._problems_by_size: dict[int | None, tuple[Problem, ...]] = {}
 
     @classmethod
-    def open(cls, name: str | os.PathLike[str]) -> Self:
-        source = open_source(name)
+    def open(cls, name: str | os.PathLike[str], rereadable: bool = False) -> Self:
+        """With `rereadable`, a pipe is copied to a temporary file, to be read in any order."""
+        source = open_source(name, rereadable)
         try:
-            return cls(source)
+            model = cls(source)
+            if rereadable:
+                source.finish()  # only now, so that a stream that is no model fills no disk
+            return model
         except BaseException:
             source.close()
             raise
@@ -78,8 +83,14 @@ class Model:
         """Whether some shards were not read, so that totals fall short."""
         return len(self.shards) < self.shard_count
 
-    @cached_property
+    @property
     def problems(self) -> tuple[Problem, ...]:
+        """A pipe shows that it was cut short only once it has been read to its end."""
+        if self.source.size not in self._problems_by_size:
+            self._problems_by_size[self.source.size] = self._find_problems()
+        return self._problems_by_size[self.source.size]
+
+    def _find_problems(self) -> tuple[Problem, ...]:
         found = [*self._shard_problems, *duplicate_tensors(self.tensors)]
         for shard in self.shards.values():
             found += self._located(shard, file_problems(shard.source, shard.header))

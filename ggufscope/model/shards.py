@@ -43,10 +43,15 @@ def shard_name(stem: str, number: int, count: int) -> str:
     return f"{stem}-{number + 1:05}-of-{count:05}.gguf"
 
 
+def claimed_count(header: Header) -> int:
+    """How many shards a file says its set has. A merged file keeps the key, at 0."""
+    return _integer(header, Keys.Split.LLM_KV_SPLIT_COUNT) or 1
+
+
 def read_shards(source: Source) -> ShardSet:
     header = read_header(source)
-    count = _integer(header, Keys.Split.LLM_KV_SPLIT_COUNT)
-    if count is None or count <= 1:
+    count = claimed_count(header)
+    if count <= 1:
         return ShardSet([Shard(0, source, header)])
     name = SHARD_NAME.fullmatch(source.filename)
     if not name or not 1 <= int(name["number"]) <= int(name["count"]) <= MAX_SHARDS:

@@ -1,9 +1,11 @@
 """What every source of bytes provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from ggufscope.errors import SourceError
+from ggufscope.errors import MissingSourceError, SourceError
 
 
 class Source(ABC):
@@ -33,6 +35,10 @@ class Source(ABC):
         If there is none, this or the first read raises MissingSourceError.
         """
 
+    def read_ahead(self, offset: int, least: int, most: int) -> bytes:
+        """More of the header: `least` bytes unless the file ends, and up to `most` if at hand."""
+        return self.read_up_to(offset, most)
+
     def read_at(self, offset: int, size: int) -> bytes:
         """Exactly `size` bytes from `offset`."""
         data = self.read_up_to(offset, size)
@@ -42,6 +48,9 @@ class Source(ABC):
     def read_into(self, offset: int, buffer: memoryview) -> None:
         """Fill a buffer of bytes from `offset`."""
         buffer[:] = self.read_at(offset, len(buffer))
+
+    def finish(self) -> None:  # noqa: B027 - most sources know their size from the start
+        """Read a pipe to its end, so that `size` is known."""
 
     def close(self) -> None:  # noqa: B027 - a source that holds nothing open needs nothing here
         """Release whatever is held open."""
@@ -54,3 +63,26 @@ class Source(ABC):
                 offset=offset + got,
                 remedy="Download or copy it again.",
             )
+
+
+def changed(name: str) -> SourceError:
+    return SourceError(
+        "the file changed while it was being read",
+        source=name,
+        remedy="Let whatever is writing it finish, then try again.",
+    )
+
+
+@contextmanager
+def named_errors(name: str) -> Iterator[None]:
+    """Turns what the operating system raises into errors about the source of that name."""
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        raise MissingSourceError("no such file", source=name, remedy="Check the path.") from None
+    except OSError as error:
+        raise SourceError(
+            f"cannot read it: {error.strerror or error}",
+            source=name,
+            remedy="Check the path and its permissions.",
+        ) from None

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 
-from ggufscope.errors import MissingSourceError, SourceError
-from ggufscope.sources.base import Source
+from ggufscope.errors import SourceError
+from ggufscope.sources.base import Source, changed, named_errors
 
 
 class LocalSource(Source):
@@ -20,13 +20,15 @@ class LocalSource(Source):
     path: Path
     size: int
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.name = os.fspath(path)
+    def __init__(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        self.name = name or os.fspath(path)
         self.path = Path(path)
         self.filename = self.path.name
-        with self._named_errors():
+        with named_errors(self.name):
             status = self.path.stat()
         if self.path.is_dir():
+            with named_errors(self.name):
+                os.scandir(self.path).close()  # if it cannot be listed, that is the thing to say
             raise SourceError(
                 "this is a folder",
                 source=self.name,
@@ -48,28 +50,9 @@ class LocalSource(Source):
 
     @contextmanager
     def _open_at(self, offset: int) -> Iterator[BufferedReader]:
-        with self._named_errors(), self.path.open("rb") as file:
+        with named_errors(self.name), self.path.open("rb") as file:
             status = os.fstat(file.fileno())
             if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
-                raise SourceError(
-                    "the file changed while it was being read",
-                    source=self.name,
-                    remedy="Let whatever is writing it finish, then try again.",
-                )
+                raise changed(self.name)
             file.seek(min(offset, self.size))
             yield file
-
-    @contextmanager
-    def _named_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (FileNotFoundError, NotADirectoryError):
-            raise MissingSourceError(
-                "no such file", source=self.name, remedy="Check the path."
-            ) from None
-        except OSError as error:
-            raise SourceError(
-                f"cannot read it: {error.strerror}",
-                source=self.name,
-                remedy="Check the path and its permissions.",
-            ) from None

@@ -1,0 +1,78 @@
+"""From a folder, a Hub repo or Ollama's store to the models in it, each once."""
+
+import os
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from pathlib import Path
+
+from ggufscope.errors import GGUFScopeError
+from ggufscope.formats.identify import MAGIC
+from ggufscope.formats.reader import read_header
+from ggufscope.model.shards import SHARD_NAME, claimed_count
+from ggufscope.sources.folder import is_local_folder
+from ggufscope.sources.local import LocalSource
+from ggufscope.sources.walk import identity, walk
+
+
+def find_models(name: str | os.PathLike[str]) -> Iterator[str]:
+    """Names that `Model.open` accepts. A name that is no collection gives itself."""
+    if is_local_folder(name):
+        yield from _in_folder(Path(name))
+    else:
+        yield os.fspath(name)
+
+
+def distinct_models(names: Iterable[str]) -> list[str]:
+    """The names in order, less repeats of one file and further shards of one set."""
+    return [members[0] for members in _distinct_sets(names)]
+
+
+def _in_folder(folder: Path) -> list[str]:
+    named, others = [], []
+    for path in walk(folder):
+        if path.suffix.lower() == ".gguf" or is_local_folder(path):
+            named.append(str(path))
+        elif _starts_as_gguf(path):
+            others.append(str(path))
+    # Hugging Face's cache keeps each file under a hash, with a link that has its real name.
+    taken = {identity(name) for name in named}
+    return sorted(distinct_models([*named, *(n for n in others if identity(n) not in taken)]))
+
+
+def _starts_as_gguf(path: Path) -> bool:
+    try:
+        with path.open("rb", buffering=0) as file:
+            return file.read(len(MAGIC)) == MAGIC
+    except OSError:
+        return False
+
+
+def _distinct_sets(names: Iterable[str]) -> Iterator[list[str]]:
+    by_set: dict[Hashable, list[str]] = defaultdict(list)
+    for name in names:
+        by_set[_set_key(name)].append(name)
+    seen: set[frozenset[Hashable]] = set()
+    for alike in by_set.values():
+        is_set = len(alike) == 1 or not _stands_alone(alike[0])
+        for members in [alike] if is_set else [[name] for name in alike]:
+            if (files := frozenset(map(identity, members))) not in seen:
+                seen.add(files)
+                yield members
+
+
+def _set_key(name: str) -> Hashable:
+    parts = SHARD_NAME.fullmatch(name)
+    if not parts or not 1 <= int(parts["number"]) <= int(parts["count"]):
+        return name
+    folder, stem = os.path.split(parts["stem"])
+    return identity(folder or "."), stem, parts["count"]
+
+
+def _stands_alone(name: str) -> bool:
+    """Whether a local file is only named like a shard, so that opening it reads no other."""
+    if not os.path.isfile(name):  # noqa: PTH113 - Path.is_file can raise
+        return False
+    try:
+        return claimed_count(read_header(LocalSource(name))) <= 1
+    except GGUFScopeError:
+        return False
