@@ -45,9 +45,12 @@ _Types = tuple[GGUFValueType, ...]
 
 def read_header(source: Source) -> Header:
     """The header of one file. Raises FormatError, with the byte offset, if it cannot be read."""
-    prefix = Prefix(source)
-    require_gguf(source, bytes(prefix.data[:4096]))
-    return _Reader(prefix).header()
+    try:
+        prefix = Prefix(source)
+        require_gguf(source, bytes(prefix.data[:4096]))
+        return _Reader(prefix).header()
+    finally:
+        source.end_header()
 
 
 def valid_alignment(field: Field) -> int | None:

@@ -3,14 +3,17 @@
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 from ggufscope.errors import GGUFScopeError
 from ggufscope.formats.identify import MAGIC
 from ggufscope.formats.reader import read_header
-from ggufscope.model.shards import SHARD_NAME, claimed_count
-from ggufscope.sources.folder import is_local_folder
+from ggufscope.model.shards import claimed_count
+from ggufscope.sources.folder import is_local_folder, open_hub_repo
 from ggufscope.sources.local import LocalSource
+from ggufscope.sources.names import OLLAMA, SHARD_NAME, display_name, has_gguf_suffix
+from ggufscope.sources.ollama import ollama_models
 from ggufscope.sources.walk import identity, walk
 
 
@@ -18,6 +21,11 @@ def find_models(name: str | os.PathLike[str]) -> Iterator[str]:
     """Names that `Model.open` accepts. A name that is no collection gives itself."""
     if is_local_folder(name):
         yield from _in_folder(Path(name))
+    elif name == OLLAMA:
+        yield from ollama_models()
+    elif repo := open_hub_repo(name):
+        with closing(repo):
+            yield from repo.models()
     else:
         yield os.fspath(name)
 
@@ -30,7 +38,7 @@ def distinct_models(names: Iterable[str]) -> list[str]:
 def _in_folder(folder: Path) -> list[str]:
     named, others = [], []
     for path in walk(folder):
-        if path.suffix.lower() == ".gguf" or is_local_folder(path):
+        if has_gguf_suffix(path.name) or is_local_folder(path):
             named.append(str(path))
         elif _starts_as_gguf(path):
             others.append(str(path))
@@ -61,7 +69,7 @@ def _distinct_sets(names: Iterable[str]) -> Iterator[list[str]]:
 
 
 def _set_key(name: str) -> Hashable:
-    parts = SHARD_NAME.fullmatch(name)
+    parts = SHARD_NAME.fullmatch(display_name(name))
     if not parts or not 1 <= int(parts["number"]) <= int(parts["count"]):
         return name
     folder, stem = os.path.split(parts["stem"])

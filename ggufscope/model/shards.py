@@ -1,6 +1,5 @@
 """From any one file of a split model to the whole set."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -12,9 +11,9 @@ from ggufscope.formats.limits import MAX_SHARDS
 from ggufscope.formats.reader import read_header
 from ggufscope.model.problems import Problem
 from ggufscope.sources.base import Source
+from ggufscope.sources.names import SHARD_NAME
 from ggufscope.text import listing
 
-SHARD_NAME = re.compile(r"(?s)(?P<stem>.*)-(?P<number>[0-9]{5})-of-(?P<count>[0-9]{5})\.gguf")
 _SIDE_BY_SIDE = 8
 _SAME_RUN = "Use the files of one llama-gguf-split run, under the names that it gave them."
 

@@ -36,8 +36,11 @@ class Source(ABC):
         """
 
     def read_ahead(self, offset: int, least: int, most: int) -> bytes:
-        """More of the header: `least` bytes unless the file ends, and up to `most` if at hand."""
+        """The header's next bytes: `least` unless the file ends, and about `most` if at hand."""
         return self.read_up_to(offset, most)
+
+    def end_header(self) -> None:  # noqa: B027 - most sources read a header like any other bytes
+        """Told when `read_ahead` will not be called again."""
 
     def read_at(self, offset: int, size: int) -> bytes:
         """Exactly `size` bytes from `offset`."""
@@ -63,6 +66,24 @@ class Source(ABC):
                 offset=offset + got,
                 remedy="Download or copy it again.",
             )
+
+
+class Folder(ABC):
+    """Files that belong together, wherever they are."""
+
+    name: str
+    """What to call it in messages and JSON."""
+
+    @abstractmethod
+    def filenames(self) -> list[str]:
+        """The files at its top level, sorted."""
+
+    @abstractmethod
+    def open(self, filename: str) -> Source:
+        """One of them. Raises MissingSourceError if it is not there."""
+
+    def close(self) -> None:  # noqa: B027 - a local folder holds nothing open
+        """Release whatever it and the sources that it opened hold open."""
 
 
 def changed(name: str) -> SourceError:

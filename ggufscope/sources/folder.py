@@ -1,27 +1,17 @@
 """Files that belong together, such as a checkpoint: a local folder or a Hub repo."""
 
 import os
-from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ggufscope.sources.base import Source, named_errors
+from ggufscope.sources.base import Folder, Source, named_errors
 from ggufscope.sources.local import LocalSource
+from ggufscope.sources.names import STDIN, may_be_on_hub
 
+if TYPE_CHECKING:
+    from ggufscope.sources.hub import Repo
 
-class Folder(ABC):
-    name: str
-    """What to call it in messages and JSON."""
-
-    @abstractmethod
-    def filenames(self) -> list[str]:
-        """The files at its top level, sorted."""
-
-    @abstractmethod
-    def open(self, filename: str) -> Source:
-        """One of them. If it is not there, this or the first read raises MissingSourceError."""
-
-    def close(self) -> None:  # noqa: B027 - a local folder holds nothing open
-        """Release whatever it and the sources that it opened hold open."""
+__all__ = ["Folder", "LocalFolder", "is_local_folder", "open_folder", "open_hub_repo"]
 
 
 class LocalFolder(Folder):
@@ -39,8 +29,19 @@ class LocalFolder(Folder):
 
 def open_folder(name: str | os.PathLike[str]) -> Folder | None:
     """The folder or Hub repo of that name, or None if the name is anything else."""
-    return LocalFolder(name) if is_local_folder(name) else None
+    return LocalFolder(name) if is_local_folder(name) else open_hub_repo(name)
+
+
+def open_hub_repo(name: str | os.PathLike[str]) -> "Repo | None":
+    """The repo, or the folder in a repo, of that name. None if the name is anything else."""
+    if not may_be_on_hub(name):
+        return None
+    from ggufscope.sources.hub import open_hub_folder
+    from ggufscope.sources.hub_names import parse_hub_name
+
+    place = parse_hub_name(os.fspath(name))
+    return open_hub_folder(place, os.fspath(name)) if place else None
 
 
 def is_local_folder(name: str | os.PathLike[str]) -> bool:
-    return name != "-" and os.path.isdir(name)  # noqa: PTH112 - Path.is_dir can raise
+    return name != STDIN and os.path.isdir(name)  # noqa: PTH112 - Path.is_dir can raise

@@ -12,8 +12,8 @@ from typing import cast
 
 from ggufscope.errors import MissingSourceError, SourceError, UsageError
 from ggufscope.sources.base import Source, changed, named_errors
+from ggufscope.sources.names import STDIN
 
-STDIN = "-"
 _CHUNK = 2**20
 
 
