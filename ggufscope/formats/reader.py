@@ -27,8 +27,8 @@ from ggufscope.formats.strings import (
     LENGTH_BYTES,
     RUN,
     ByteOrder,
+    RunFinder,
     StringArray,
-    run_pattern,
 )
 from ggufscope.sources.base import Source
 from ggufscope.text import decode, shorten
@@ -37,8 +37,8 @@ ALIGNMENT_KEY = "general.alignment"
 _SMALLEST_KEY = 13
 _SMALLEST_TENSOR = 24
 _ARRAY_PREAMBLE = 12
-# Below this many strings, compiling the pattern costs more than it saves.
-_PATTERN_PAYS_FROM = 8192
+# Below this many strings, searching a window costs more than it saves.
+_FINDER_PAYS_FROM = 4096
 
 _Types = tuple[GGUFValueType, ...]
 
@@ -216,15 +216,13 @@ class _Reader(GGUFReader):
         self._within(count, limits.MAX_STRINGS, "strings", start - LENGTH_BYTES)
         prefix.require(start, count * LENGTH_BYTES)
         length_at = LENGTH[self._order].unpack_from
-        quick = count >= _PATTERN_PAYS_FROM and self._order == "little"
-        match_run = run_pattern().match if quick else None
-        runs, offset = [], start
-        for left in range(count, 0, -RUN):
-            runs.append(offset - start)
-            if match_run and left >= RUN and (run := match_run(data, offset)):
-                offset = run.end()
-                continue
-            for _ in range(min(left, RUN)):
+        finder = RunFinder() if count >= _FINDER_PAYS_FROM and self._order == "little" else None
+        runs: list[int] = []
+        offset = start
+        while (left := count - RUN * len(runs)) > 0:
+            found, offset = finder.skip(data, offset, left // RUN) if finder else ([], offset)
+            runs += [run - start for run in found or [offset]]
+            for _ in range(0 if found else min(left, RUN)):
                 if offset + LENGTH_BYTES > len(data):
                     prefix.require(offset, LENGTH_BYTES)
                 size = LENGTH_BYTES + length_at(data, offset)[0]

@@ -6,11 +6,11 @@ Nothing says where such an array ends, so every string must be stepped over. Tha
 all the work of reading a header.
 """
 
-import re
 import struct
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Literal, overload
+
+import numpy as np
 
 from ggufscope.text import decode
 
@@ -21,16 +21,50 @@ RUN = 64
 LENGTH_BYTES = 8
 LENGTH = {"little": struct.Struct("<Q"), "big": struct.Struct(">Q")}
 
-# Longer tokens are rare, and each further length adds to the time to compile the pattern.
-_LONGEST_IN_PATTERN = 48
+# Small enough that the search stays in the processor's cache.
+_WINDOW = 2**19
 
 
-@cache
-def run_pattern() -> re.Pattern[bytes]:
-    """Matches one run of short little-endian strings, without a Python step for each."""
-    lengths = [*range(1, _LONGEST_IN_PATTERN + 1), 0]
-    one = b"|".join(re.escape(n.to_bytes(LENGTH_BYTES, "little")) + b".{%d}" % n for n in lengths)
-    return re.compile(b"(?>%s){%d}" % (one, RUN), re.DOTALL)
+class RunFinder:
+    """Finds runs of little-endian strings without a Python step for each.
+
+    A length from 1 to 255 starts with a byte that is not zero and then one that is, which text
+    hardly ever does. Every such place in a window is a guess, and a guess counts only if the
+    length at the one before leads exactly to it. What fails that test is left to the plain walk.
+    """
+
+    def __init__(self) -> None:
+        self._end = 0
+        self._starts = self._ends = self._breaks = np.empty(0, np.intp)
+
+    def skip(self, data: bytearray, offset: int, most: int) -> tuple[list[int], int]:
+        """The starts of up to `most` whole runs from the string at `offset`, and their end."""
+        if offset >= self._end:
+            self._search(data, offset)
+        first = int(self._starts.searchsorted(offset))
+        if first == len(self._starts) or self._starts[first] != offset:
+            return [], offset
+        last = int(self._breaks[self._breaks.searchsorted(first)])
+        stop = first + RUN * min(most, (last + 1 - first) // RUN)
+        if stop == first or self._ends[stop - 1] > len(data):
+            stop -= RUN  # the last string has not all arrived
+        if stop <= first:
+            return [], offset
+        return self._starts[first:stop:RUN].tolist(), int(self._ends[stop - 1])
+
+    def _search(self, data: bytearray, offset: int) -> None:
+        # A copy, because a bytearray cannot grow while numpy looks at it.
+        window = data[offset : offset + _WINDOW]
+        self._end = offset + len(window)
+        places = max(0, len(window) - LENGTH_BYTES + 1)
+        zero = np.frombuffer(window, np.uint8) == 0
+        starts = np.flatnonzero(zero[1 : places + 1] > zero[:places])
+        lengths = np.ndarray(places, "<u8", window, strides=1)[starts]
+        self._starts = starts + offset
+        # A length that would overflow is cut to one that is still past any header.
+        self._ends = self._starts + LENGTH_BYTES + np.minimum(lengths, 2**30).astype(np.intp)
+        broken = np.flatnonzero(self._ends[:-1] != self._starts[1:])
+        self._breaks = np.append(broken, len(starts) - 1)
 
 
 class StringArray(Sequence[str]):

@@ -1,6 +1,7 @@
 """From a folder, a Hub repo or Ollama's store to the models in it, each once."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import closing
@@ -8,8 +9,9 @@ from pathlib import Path
 
 from ggufscope.errors import GGUFScopeError
 from ggufscope.formats.identify import MAGIC
+from ggufscope.formats.limits import MAX_SHARDS
 from ggufscope.formats.reader import read_header
-from ggufscope.model.shards import claimed_count
+from ggufscope.model.shards import claimed_count, shard_name
 from ggufscope.sources.folder import is_local_folder, open_hub_repo
 from ggufscope.sources.local import LocalSource
 from ggufscope.sources.names import OLLAMA, SHARD_NAME, display_name, has_gguf_suffix
@@ -32,7 +34,17 @@ def find_models(name: str | os.PathLike[str]) -> Iterator[str]:
 
 def distinct_models(names: Iterable[str]) -> list[str]:
     """The names in order, less repeats of one file and further shards of one set."""
-    return [members[0] for members in _distinct_sets(names)]
+    by_set: dict[Hashable, list[str]] = defaultdict(list)
+    for name in names:
+        by_set[_set_key(name)].append(name)
+    models: dict[Hashable, str] = {}
+    for alike in by_set.values():
+        if len(alike) > 1 and _stands_alone(alike[0]):
+            for name in alike:
+                models.setdefault(identity(name), name)
+        else:
+            models.setdefault(_files_of(alike[0]), alike[0])
+    return list(models.values())
 
 
 def _in_folder(folder: Path) -> list[str]:
@@ -55,25 +67,26 @@ def _starts_as_gguf(path: Path) -> bool:
         return False
 
 
-def _distinct_sets(names: Iterable[str]) -> Iterator[list[str]]:
-    by_set: dict[Hashable, list[str]] = defaultdict(list)
-    for name in names:
-        by_set[_set_key(name)].append(name)
-    seen: set[frozenset[Hashable]] = set()
-    for alike in by_set.values():
-        is_set = len(alike) == 1 or not _stands_alone(alike[0])
-        for members in [alike] if is_set else [[name] for name in alike]:
-            if (files := frozenset(map(identity, members))) not in seen:
-                seen.add(files)
-                yield members
+def _shard_parts(name: str) -> re.Match[str] | None:
+    parts = SHARD_NAME.fullmatch(display_name(name))
+    return (
+        parts if parts and 1 <= int(parts["number"]) <= int(parts["count"]) <= MAX_SHARDS else None
+    )
 
 
 def _set_key(name: str) -> Hashable:
-    parts = SHARD_NAME.fullmatch(display_name(name))
-    if not parts or not 1 <= int(parts["number"]) <= int(parts["count"]):
+    if not (parts := _shard_parts(name)):
         return name
     folder, stem = os.path.split(parts["stem"])
     return identity(folder or "."), stem, parts["count"]
+
+
+def _files_of(name: str) -> Hashable:
+    """Two revisions in Hugging Face's cache are one model only if they share every shard."""
+    if not (parts := _shard_parts(name)):
+        return identity(name)
+    count = int(parts["count"])
+    return tuple(identity(shard_name(parts["stem"], number, count)) for number in range(count))
 
 
 def _stands_alone(name: str) -> bool:

@@ -14,7 +14,6 @@ from ggufscope.sources.base import Source
 from ggufscope.sources.names import SHARD_NAME
 from ggufscope.text import listing
 
-_SIDE_BY_SIDE = 8
 _SAME_RUN = "Use the files of one llama-gguf-split run, under the names that it gave them."
 
 
@@ -104,10 +103,9 @@ def _read_all(given: Shard, names: list[str]) -> list[Shard | MissingSourceError
 
     if not given.source.remote:
         return [read(number) for number in range(len(names))]
-    from concurrent.futures import ThreadPoolExecutor
+    from ggufscope.sources.threads import REMOTE_THREADS, side_by_side
 
-    with ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
-        return list(pool.map(read, range(len(names))))
+    return list(side_by_side(read, range(len(names)), REMOTE_THREADS))
 
 
 def _mismatches(found: ShardSet) -> Iterator[Problem]:

@@ -19,6 +19,10 @@ def scheme(name: str | os.PathLike[str]) -> str | None:
     return found[1].lower() if found else None
 
 
+def is_remote(name: str | os.PathLike[str]) -> bool:
+    return scheme(name) in ("http", "https", "hf")
+
+
 def may_be_on_hub(name: str | os.PathLike[str]) -> bool:
     """True for an hf:// name, and for a link to Hugging Face or to the mirror in use."""
     if scheme(name) not in ("http", "https"):
