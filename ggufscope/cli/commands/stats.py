@@ -1,0 +1,58 @@
+"""The `stats` command."""
+
+from typing import Annotated
+
+import typer
+
+from ggufscope.analysis.stats import model_statistics
+from ggufscope.cli.arguments import MatchOption, SourceArgument
+from ggufscope.cli.output import (
+    FormatOption,
+    JsonFlag,
+    MarkdownFlag,
+    Output,
+    OutputOption,
+    files_of,
+)
+from ggufscope.cli.progress import progress_bar
+from ggufscope.cli.streams import tell
+from ggufscope.model.model import Model
+from ggufscope.text import plural
+from ggufscope.views.stats import SortKey, stats_json, stats_report
+
+
+def command(
+    source: SourceArgument,
+    match: MatchOption = None,
+    sort: Annotated[
+        SortKey | None,
+        typer.Option(help="Order the tensors, largest first; for min and name, smallest first."),
+    ] = None,
+    format: FormatOption = None,
+    markdown: MarkdownFlag = False,
+    json: JsonFlag = False,
+    output: OutputOption = None,
+) -> None:
+    """Measure the values of every tensor and group, and point out odd tensors.
+
+    \b
+    Examples:
+      ggufscope stats model.gguf
+      ggufscope stats model.gguf --match ffn_down --sort absmax
+      ggufscope stats model.gguf --json | jq .total.nan
+    """
+    out = Output.choose(format, output, markdown=markdown, json=json)
+    with Model.open(source) as model, progress_bar(model.source.filename) as progress:
+        result = model_statistics(model, match, progress)
+    out.report(
+        document=lambda: stats_report(result, sort),
+        data=lambda: stats_json(result, sort),
+        inputs=files_of(model),
+    )
+    if out.is_terminal:
+        return
+    if result.skipped:
+        skipped = plural(len(result.skipped), "tensor")
+        tell("warning", f"{model.source.name}: {skipped} could not be measured; see the report.")
+    if model.partial:
+        tell("warning", f"{model.source.name}: shards are missing, and were not measured.")

@@ -1,0 +1,158 @@
+"""A tensor's values, read a part at a time."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufscope.errors import FormatError
+from ggufscope.formats.ggml_types import TensorType, tensor_type
+from ggufscope.formats.header import Tensor
+from ggufscope.formats.strings import ByteOrder
+from ggufscope.model.model import Model
+from ggufscope.sources.base import Source
+from ggufscope.values.decode import Numbers, decode, decoded_dtype, why_undecodable
+
+PIECE = 2**18
+"""Values decoded at once: few enough for a core's cache, enough to hide Python's overhead."""
+SPAN = 2**20
+"""Values read at once, as one thread's job."""
+# Each read is a request. Two F32 spans on each of six threads still come to under 100 MiB.
+_REMOTE_SPAN = 2**21
+
+
+class Values(ABC):
+    """Numbers in numpy order, addressed by flat index."""
+
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Numbers:
+        """A flat array, which the caller must not change."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> int:
+        """How many values are best read at once."""
+        return SPAN
+
+    def pieces(self, start: int, stop: int) -> Iterator[Numbers]:
+        """The same values as `read`, PIECE at a time."""
+        values = self.read(start, stop)
+        return (values[at : at + PIECE] for at in range(0, stop - start, PIECE))
+
+
+def spans(size: int, step: int) -> Iterator[tuple[int, int]]:
+    return ((start, min(start + step, size)) for start in range(0, size, step))
+
+
+@dataclass(frozen=True)
+class Stored(Values):
+    """Values as they lie in a file."""
+
+    source: Source
+    offset: int
+    shape: tuple[int, ...]
+    kind: TensorType
+    order: ByteOrder = "little"
+
+    @property
+    def span(self) -> int:
+        return _REMOTE_SPAN if self.source.remote else SPAN
+
+    def raw(self, start: int, stop: int) -> bytes:
+        """The blocks that hold these values."""
+        first, last = self._bytes(start, stop)
+        return self.source.read_at(self.offset + first, last - first)
+
+    def read(self, start: int, stop: int) -> Numbers:
+        if 0 < stop - start <= PIECE:
+            return next(self.pieces(start, stop))
+        values = np.empty(stop - start, decoded_dtype(self.kind))
+        for low, high in spans(stop - start, self.span):
+            for number, piece in enumerate(self.pieces(start + low, start + high)):
+                values[low + number * PIECE :][: len(piece)] = piece
+        return values
+
+    def pieces(self, start: int, stop: int) -> Iterator[Numbers]:
+        raw: NDArray[np.uint8] = np.frombuffer(self.raw(start, stop), np.uint8)
+        base, skipped = self._bytes(start, stop)[0], start % self.kind.block_size
+        for low, high in spans(stop - start, PIECE):
+            first, last = self._bytes(start + low, start + high)
+            values = decode(raw[first - base : last - base], self.kind, self.order)
+            yield values[skipped : skipped + high - low]
+
+    def part(self, index: int) -> "Stored":
+        """One slice of the slowest axis, such as one expert."""
+        size = math.prod(self.shape[1:])
+        offset = self.offset + self._bytes(index * size, 0)[0]
+        return replace(self, offset=offset, shape=self.shape[1:])
+
+    def _bytes(self, start: int, stop: int) -> tuple[int, int]:
+        values, size = self.kind.block_size, self.kind.block_bytes
+        return start // values * size, -(-stop // values) * size
+
+
+@dataclass(frozen=True)
+class InMemory(Values):
+    values: Numbers
+    shape: tuple[int, ...]
+
+    def read(self, start: int, stop: int) -> Numbers:
+        return self.values.reshape(-1)[start:stop]
+
+
+def why_unreadable(model: Model, tensor: Tensor) -> str | None:
+    """Why this tensor's values cannot be had, if they cannot."""
+    kind = tensor_type(tensor.type_id)
+    if reason := why_undecodable(kind, model.shard_of(tensor).header.byte_order):
+        return reason
+    if math.prod(tensor.dims[:1]) % kind.block_size:
+        return f"its rows are not whole {kind.name} blocks of {kind.block_size} values"
+    if not model.has_data(tensor):
+        return "the file ends before its data does"
+    return None
+
+
+def unreadable_tensors(model: Model) -> dict[str, str]:
+    """The reason, by name, for each tensor that a pass over the whole model must skip.
+
+    Tensors that share bytes are among them: a small file could otherwise ask for endless work.
+    """
+    reasons, reached, owner = {}, (0, 0), ""
+    for tensor in in_file_order(model):
+        if reason := why_unreadable(model, tensor):
+            reasons[tensor.name] = reason
+        elif tensor.nbytes and (tensor.shard, tensor.data_offset) < reached:
+            reasons[tensor.name] = f"its data overlaps that of {owner}"
+        elif tensor.nbytes:
+            reached, owner = (tensor.shard, tensor.data_offset + tensor.nbytes), tensor.name
+    return reasons
+
+
+def in_file_order(model: Model) -> list[Tensor]:
+    return sorted(model.tensors_by_name.values(), key=lambda t: (t.shard, t.data_offset))
+
+
+def stored(model: Model, tensor: Tensor) -> Stored:
+    """Raises FormatError if the tensor's values cannot be had."""
+    shard = model.shard_of(tensor)
+    if reason := why_unreadable(model, tensor):
+        raise FormatError(
+            f"{tensor.name}: {reason}",
+            source=shard.source.name,
+            remedy="`ggufscope check` says whether the file is damaged.",
+        )
+    kind = tensor_type(tensor.type_id)
+    return Stored(shard.source, tensor.data_offset, tensor.shape, kind, shard.header.byte_order)
+
+
+def threads_for(model: Model) -> int | None:
+    """A pipe must be read in order."""
+    return 1 if model.source.sequential else None

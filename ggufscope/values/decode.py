@@ -1,0 +1,82 @@
+"""Stored bytes become numbers: the gguf package's decoders, plain types and big-endian files."""
+
+import sys
+from functools import cache
+from typing import Any
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufscope.formats.ggml_types import TensorType
+from ggufscope.formats.strings import ByteOrder
+
+Numbers = NDArray[Any]
+
+_PLAIN = {"F32": "f4", "F64": "f8", "I8": "i1", "I16": "i2", "I32": "i4", "I64": "i8"}
+# Where a block's 16-bit fields start. The other types pack bits into wider words, and nothing
+# says how those are laid out in a big-endian file.
+_WORDS = {
+    **dict.fromkeys(("F16", "BF16", "Q4_0", "Q8_0", "IQ4_NL"), (0,)),
+    **dict.fromkeys(("Q4_1", "Q4_K", "Q5_K"), (0, 2)),
+    **dict.fromkeys(("MXFP4", "NVFP4"), ()),
+    "Q2_K": (80, 82),
+    "Q3_K": (108,),
+    "Q6_K": (208,),
+    "TQ1_0": (52,),
+    "TQ2_0": (64,),
+}
+
+
+def why_undecodable(kind: TensorType, order: ByteOrder) -> str | None:
+    if not kind.known:
+        return f"type {kind.name} cannot be decoded: it is {kind.note}"
+    if kind.name in _PLAIN or kind.name == "F16":
+        return None
+    if _decoder(kind.name) is None:
+        return f"type {kind.name} cannot be decoded: the gguf package has no decoder for it"
+    if order == "big" and kind.name not in _WORDS:
+        return f"type {kind.name} cannot be decoded in a big-endian file"
+    return None
+
+
+def decoded_dtype(kind: TensorType) -> np.dtype[Any]:
+    """float32, but for F64 and the integer types, which keep their own."""
+    return np.dtype(_PLAIN.get(kind.name, "f4"))
+
+
+def decode(raw: NDArray[np.uint8], kind: TensorType, order: ByteOrder) -> Numbers:
+    """Whole blocks, as a flat array that may share memory with `raw`."""
+    if code := _PLAIN.get(kind.name):
+        return raw.view(("<" if order == "little" else ">") + code).astype(code, copy=False)
+    blocks = raw.reshape(-1, kind.block_bytes)
+    if order != sys.byteorder:
+        blocks = _swapped(blocks, _WORDS.get(kind.name, ()))
+    if kind.name == "F16":
+        return _halves().take(blocks.view(np.uint16).reshape(-1), mode="wrap")
+    with np.errstate(all="ignore"):  # a scale may be NaN or infinite
+        values: Numbers = _decoder(kind.name).dequantize_blocks(blocks)
+    return values.reshape(-1)
+
+
+@cache
+def _decoder(name: str) -> Any:
+    """The class that `gguf.dequantize` calls, 16 rows at a time, and then copies the result of."""
+    decoder = getattr(gguf.quants, name, None)
+    if decoder is not None:
+        decoder.init_grid()
+    return decoder
+
+
+@cache
+def _halves() -> Numbers:
+    """Every F16 value. Looking one up takes about half as long as numpy's conversion."""
+    with np.errstate(all="ignore"):
+        return gguf.dequantize(np.arange(2**16, dtype=np.uint16), gguf.GGMLQuantizationType.F16)
+
+
+def _swapped(blocks: NDArray[np.uint8], words: tuple[int, ...]) -> NDArray[np.uint8]:
+    swapped = blocks.copy()
+    for at in words:
+        swapped[:, at], swapped[:, at + 1] = blocks[:, at + 1], blocks[:, at]
+    return swapped

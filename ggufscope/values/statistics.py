@@ -1,0 +1,126 @@
+"""Statistics that can be measured in pieces and merged without losing accuracy."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from ggufscope.formats.header import Tensor
+from ggufscope.model.model import Model
+from ggufscope.progress import Progress, no_progress
+from ggufscope.values.data import Values, spans, stored, threads_for
+from ggufscope.values.decode import Numbers
+from ggufscope.values.workers import ordered_map
+
+# Below this share of the mean square, the variance has lost digits to cancellation.
+_CANCELLATION = 1e-4
+# Outside these, the squares of F64 values underflow or overflow.
+_SQUARABLE = (1e-140, 1e140)
+_DOT_ROW = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Statistics:
+    """`min`, `max`, `sum`, `mean`, `std` and `rms` are over the finite values.
+
+    With no finite value, the sum is 0 and the others are None. `std` divides by the count.
+    """
+
+    count: int = 0
+    nan: int = 0
+    inf: int = 0
+    zeros: int = 0
+    min: float | None = None
+    max: float | None = None
+    sum: float = 0.0
+    std: float | None = None
+
+    @property
+    def finite(self) -> int:
+        return self.count - self.nan - self.inf
+
+    @property
+    def mean(self) -> float | None:
+        return self.sum / self.finite if self.finite else None
+
+    @property
+    def rms(self) -> float | None:
+        return None if self.std is None else math.hypot(self.sum / self.finite, self.std)
+
+
+def measure(values: Numbers) -> Statistics:
+    """Of a flat array."""
+    count, nan = values.size, 0
+    if count and not (math.isfinite(low := values.min()) & math.isfinite(high := values.max())):
+        nan = int(np.count_nonzero(np.isnan(values)))
+        values = values[np.isfinite(values)]
+        low, high = (values.min(), values.max()) if values.size else (0, 0)
+    inf = count - nan - values.size
+    if not values.size:
+        return Statistics(count, nan, inf)
+    zeros = int(np.count_nonzero(values == 0)) if low <= 0 <= high else 0
+    total, std = _moments(values.astype(np.float64), max(-float(low), float(high)))
+    return Statistics(count, nan, inf, zeros, low.item(), high.item(), total, std)
+
+
+def merge(parts: Iterable[Statistics]) -> Statistics:
+    return reduce(_merge_two, parts, Statistics())
+
+
+def tensor_statistics(model: Model, tensor: Tensor) -> Statistics:
+    """Raises FormatError if the tensor cannot be decoded."""
+    return measure_all([stored(model, tensor)], threads_for(model))[0]
+
+
+def measure_all(
+    tensors: Sequence[Values], threads: int | None = None, progress: Progress = no_progress
+) -> list[Statistics]:
+    def work(job: tuple[int, int, int]) -> tuple[int, Statistics]:
+        index, start, stop = job
+        return index, merge(map(measure, tensors[index].pieces(start, stop)))
+
+    jobs = ((n, *span) for n, data in enumerate(tensors) for span in spans(data.size, data.span))
+    found = [Statistics()] * len(tensors)
+    done, total = 0, sum(data.size for data in tensors)
+    for index, part in ordered_map(work, jobs, threads):
+        found[index] = _merge_two(found[index], part)
+        done += part.count
+        progress(done, total)
+    return found
+
+
+def dot(a: Numbers, b: Numbers) -> float:
+    """Short sums, added in float64. One long one would lose digits, and start BLAS's threads."""
+    whole = a.size - a.size % _DOT_ROW
+    rows = a[:whole].reshape(-1, 1, _DOT_ROW) @ b[:whole].reshape(-1, _DOT_ROW, 1)
+    return float(rows.sum(dtype=np.float64)) + float(a[whole:] @ b[whole:])
+
+
+def _moments(values: Numbers, peak: float) -> tuple[float, float]:
+    """The sum and the standard deviation. `values` is overwritten."""
+    scale = 1.0
+    if peak and not _SQUARABLE[0] < peak < _SQUARABLE[1]:
+        scale = peak
+        values /= scale
+    total = float(np.einsum("i->", values))
+    mean, square = total / values.size, dot(values, values) / values.size
+    variance = square - mean * mean
+    if variance < _CANCELLATION * square:
+        values -= values[0]  # exact, so that equal values give exactly 0
+        variance = float(values.var())
+    return total * scale, math.sqrt(variance) * scale
+
+
+def _merge_two(a: Statistics, b: Statistics) -> Statistics:
+    counts = (a.count + b.count, a.nan + b.nan, a.inf + b.inf, a.zeros + b.zeros)
+    if a.std is None or a.min is None or a.max is None:
+        return Statistics(*counts, b.min, b.max, b.sum, b.std)
+    if b.std is None or b.min is None or b.max is None:
+        return Statistics(*counts, a.min, a.max, a.sum, a.std)
+    # The variance of a mixture: that within each part, and that between their means.
+    root_a, root_b = (math.sqrt(part.finite / (a.finite + b.finite)) for part in (a, b))
+    apart = a.sum / a.finite - b.sum / b.finite
+    std = math.hypot(root_a * a.std, root_b * b.std, root_a * root_b * apart)
+    return Statistics(*counts, min(a.min, b.min), max(a.max, b.max), a.sum + b.sum, std)
