@@ -109,6 +109,32 @@ PREDICTION_FITS = Constraint(
     "block_count includes the multi-token prediction blocks, so it must be larger",
 )
 
+KNOWN_POOLING = Constraint(Topic.VALUES, k.POOLING <= 4, "llama.cpp knows pooling types 0 to 4")
+
+
+def slides(condition: Formula) -> tuple[Constraint, ...]:
+    """What holds for a model that has sliding-window blocks if `condition` does."""
+    return (
+        Constraint(
+            Topic.VALUES,
+            ~condition | ((k.WINDOW_PERIOD > 1) & (k.WINDOW_PERIOD <= k.BLOCKS)),
+            "llama.cpp aborts unless there are both sliding and full-attention blocks",
+        ),
+        *(
+            Constraint(topic, ~condition | own.equals(full), f"{own.name} must be {full.name}")
+            for topic, own, full in (
+                (Topic.HEADS, k.KEY_LENGTH_SWA, k.KEY_LENGTH),
+                (Topic.HEADS, k.VALUE_LENGTH_SWA, k.VALUE_LENGTH),
+            )
+        ),
+        Constraint(
+            Topic.ROTARY,
+            ~condition | ((k.ROPE_DIMS_SWA <= k.KEY_LENGTH) & (k.ROPE_DIMS_SWA % 2).equals(0)),
+            "the RoPE of sliding blocks must be even, and no wider than a head",
+        ),
+    )
+
+
 ATTENDS = (*COMMON_CONSTRAINTS, *HEADS, EQUAL_HEAD_SIZES)
 DECODER = (*ATTENDS, *epsilon(k.RMS_EPSILON))
 """What holds for a transformer with RMS norms."""

@@ -110,6 +110,8 @@ class Variable(Formula):
 class Has(Variable):
     """Whether the file holds this tensor. Inside a block, the name is relative to the block."""
 
+    stored_as: str | None = None  # and if so, in this storage type
+
 
 @dataclass(frozen=True)
 class _Operation(Formula):

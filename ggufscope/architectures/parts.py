@@ -50,8 +50,11 @@ def idle(*parts: Part) -> Tensors:
 
 
 def skipped_when(condition: Formula, *parts: Part) -> Tensors:
-    """Tensors that llama.cpp only counts if `condition` holds."""
-    return tuple(replace(t, inspected=~condition) for t in computed_when(~condition, *parts))
+    """Tensors that llama.cpp only counts if `condition` holds; it then asks for no scales."""
+    return tuple(
+        replace(t, inspected=~condition, when=~condition & t.when if t.is_scale else t.when)
+        for t in computed_when(~condition, *parts)
+    )
 
 
 def _dims(dims: Iterable[Operand]) -> tuple[Formula, ...]:
@@ -98,7 +101,10 @@ def linear(role: str, inputs: Operand, outputs: Operand, *stacked: Formula) -> T
 EMBEDDING = table("token_embd", k.WIDTH, VOCABULARY)
 OUTPUT = group(
     matrix("output", k.WIDTH, VOCABULARY),
-    idle(values("output.scale", 1), values("output.input_scale", 1)),
+    when(
+        Has("output.weight", "NVFP4") | Has("token_embd.weight", "NVFP4"),
+        idle(values("output.scale", 1), values("output.input_scale", 1)),
+    ),
 )
 TIED_ENDS = group(EMBEDDING, norm("output_norm"), optional(OUTPUT))
 """Without `output.weight`, llama.cpp multiplies by the embedding."""
@@ -168,12 +174,12 @@ def experts(width: Formula) -> Tensors:
 PREDICTS = LAYER >= k.BLOCKS - k.PREDICTION_BLOCKS
 PREDICTION_HEAD = when(
     PREDICTS,
-    linear("nextn.eh_proj", 2 * k.WIDTH, k.WIDTH),
+    matrix("nextn.eh_proj", 2 * k.WIDTH, k.WIDTH),
     norm("nextn.enorm"),
     norm("nextn.hnorm"),
     optional(
         table("nextn.embed_tokens", k.WIDTH, VOCABULARY),
-        linear("nextn.shared_head_head", k.WIDTH, VOCABULARY),
+        matrix("nextn.shared_head_head", k.WIDTH, VOCABULARY),
         norm("nextn.shared_head_norm"),
     ),
 )

@@ -80,6 +80,10 @@ class Tensor:
     computed: Formula = ALWAYS  # otherwise it is loaded and left alone, so any type will do
     inspected: Formula = ALWAYS  # otherwise it is only counted, so any shape will do too
 
+    @property
+    def is_scale(self) -> bool:
+        return self.name.endswith((".scale", ".input_scale"))
+
 
 @dataclass(frozen=True)
 class Stack:

@@ -40,7 +40,8 @@ def count_blocks(sizes: Hyperparameters) -> tuple[list[Miscount], Hyperparameter
         if declared is not None:
             if declared > present and all(is_hollow(sizes, n) for n in range(present, declared)):
                 continue
-            absent = declared - present == sizes.integer(keys.PREDICTION_BLOCKS)
+            predicts = any(".nextn." in name for name in model.tensors_by_name)
+            absent = not predicts and declared - present == sizes.integer(keys.PREDICTION_BLOCKS)
             corrections |= {keys.PREDICTION_BLOCKS.name: 0} if absent else {}
             miscounts.append(Miscount(name, prefix, declared, present, absent))
         sizes = sizes.assuming(corrections)

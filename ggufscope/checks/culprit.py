@@ -14,7 +14,7 @@ from ggufscope.model.hyperparameters import Hyperparameters
 # These bound the search, which only words a finding: the verdict is the same without it.
 _LARGEST_DIVISOR = 256
 _FAULTS_PROBED = 3
-_FULL_TRIALS = 4
+_FULL_TRIALS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +39,8 @@ def find_culprit(
     """The correction that cures the most, if it cures several things and breaks nothing."""
     binding = [constraint for constraint in constraints if not constraint.advisory]
     unmet = broken(binding, sizes)
-    kinds = list({id(slot.entry): slot for slot in reversed(layout.faults)}.values())
-    if not kinds or len(kinds) + len(unmet) < 2:
+    kinds = list({slot.kind: slot for slot in reversed(layout.faults)}.values())
+    if not any(slot.found for slot in kinds) or len(kinds) + len(unmet) < 2:
         return None
     ranked = []
     for key, value, trial in _corrections(sizes, kinds):
@@ -50,12 +50,16 @@ def find_culprit(
             ranked.append((cures, sizes[key].origin == "stored", key, value, trial, still))
     ranked.sort(key=lambda candidate: candidate[:2], reverse=True)
     before = {slot.name for slot in layout.faults}
+    best, fewest = None, len(before)
     for _, _, key, value, trial, still in ranked[:_FULL_TRIALS]:
         after = {slot.name for slot in lay_out(trial).faults}
-        if after < before:
+        if after < before and len(after) < fewest:
             slots = tuple(slot for slot in layout.faults if slot.name not in after)
-            return Culprit(key, value, sizes, slots, tuple(c for c in unmet if c not in still))
-    return None
+            best = Culprit(key, value, sizes, slots, tuple(c for c in unmet if c not in still))
+            fewest = len(after)
+        if not fewest:
+            break
+    return best
 
 
 def _corrections(
@@ -85,6 +89,7 @@ def _guesses(slot: Slot, sizes: Hyperparameters, current: int) -> Iterator[int]:
     ):
         if expected != actual:
             yield current + actual - (expected or 0)
+            yield current * actual // (expected or 1)
             for divisor in range(1, _LARGEST_DIVISOR + 1):
                 if actual % divisor == 0:
                     yield from (divisor, actual // divisor)

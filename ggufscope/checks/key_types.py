@@ -60,11 +60,17 @@ def model_keys(model: Model) -> Iterator[Typed]:
     yield Typed(names.TOKEN_TYPE_COUNT, Type.UINT32)
     yield Typed(names.CHAT_TEMPLATE, Type.STRING, read=False)
     if kind and not kind.has_tokens:
+        sized = "token_embd.weight" in model.tensors_by_name
+        yield Typed(
+            Keys.LLM.VOCAB_SIZE.format(arch=model.architecture), Type.UINT32, required=sized
+        )
         return
     yield Typed(names.LIST, Type.STRING, array=True, required=True)
     yield Typed(names.SCORES, Type.FLOAT32, array=True, misread=_NUMBERS)
     yield Typed(names.TOKEN_TYPE, Type.INT32, array=True, misread=_NUMBERS)
-    yield Typed(names.MERGES, Type.STRING, array=True, read=bool(kind and kind.merges))
+    # llama.cpp takes a lone string for a list of one merge.
+    merges = bool(kind and kind.merges) and model.string(names.MERGES) is None
+    yield Typed(names.MERGES, Type.STRING, array=True, read=merges)
     charsmap = bool(kind and kind.charsmap)
     yield Typed(names.PRECOMPILED_CHARSMAP, Type.UINT8, True, read=charsmap, also=(Type.INT8,))
     for role in SPECIAL_ROLES:

@@ -27,6 +27,11 @@ class Slot:
     def name(self) -> str:
         return self.prefix + self.entry.name
 
+    @property
+    def kind(self) -> tuple[str, int]:
+        """What the same slot in another block of the stack shares with this one."""
+        return self.prefix.rstrip(".0123456789"), id(self.entry)
+
     def evaluate(self, formula: Formula, sizes: Hyperparameters) -> bool | None:
         holds: bool | None = sizes.evaluate(formula, self.layer, self.prefix)
         return holds

@@ -92,7 +92,8 @@ class Hyperparameters:
             if isinstance(variable, Key):
                 return self[variable].value
             if isinstance(variable, Has):
-                return prefix + variable.name in self.model.tensors_by_name
+                tensor = self.model.tensors_by_name.get(prefix + variable.name)
+                return tensor is not None and variable.stored_as in (None, tensor.type)
             return layer if variable is LAYER else self._count(variable)
 
         return size.evaluate(scope)

@@ -130,6 +130,9 @@ PUBLISHED_SPELLINGS = {
         "rotary_emb_scale_base": None,
     },
 }
+FLAGS = {"qwen35": ["--no-mtp"]}  # transformers builds no multi-token prediction block
+WITH_PROJECTOR = ("qwen3vl",)
+IMAGE_PROCESSOR = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 BORROWED = {
     "bpe": ("SmolLM2-135M-Instruct", 49152),
     "wordpiece": ("all-MiniLM-L6-v2", 30522),
@@ -156,6 +159,7 @@ def write_tokenizer(kind, checkpoints, folder):
         vocab_size=TRAINED_SIZE,
         model_type="bpe",
         byte_fallback=True,
+        control_symbols=["<|endoftext|>"],  # llama.cpp looks it up in any model named phi3
         minloglevel=2,
     )
     (folder / "tokenizer.model").write_bytes(model.getvalue())
@@ -179,6 +183,8 @@ def write_checkpoint(name, checkpoints, folder):
         for parameter in model.parameters():  # norms and biases start out constant
             parameter += 0.02 * torch.randn_like(parameter)
     model.save_pretrained(folder)
+    if name in WITH_PROJECTOR:
+        (folder / "preprocessor_config.json").write_text(json.dumps(IMAGE_PROCESSOR))
     config = folder / "config.json"
     config.write_text(
         json.dumps(json.loads(config.read_text()) | PUBLISHED_SPELLINGS.get(name, {}))
@@ -199,7 +205,9 @@ def main(checkpoints, output, *names):
         folder.mkdir(parents=True, exist_ok=True)
         try:
             write_checkpoint(name, Path(checkpoints), folder)
-            convert(folder, Path(output, f"{name}.gguf"))
+            convert(folder, Path(output, f"{name}.gguf"), *FLAGS.get(name, ()))
+            if name in WITH_PROJECTOR:
+                convert(folder, Path(output, f"mmproj-{name}.gguf"), "--mmproj")
         except Exception:
             traceback.print_exc()
             failed.append(name)

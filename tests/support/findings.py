@@ -1,8 +1,12 @@
 """Runs the rules on a file, for tests."""
 
+from dataclasses import dataclass
+
 from ggufscope.checks.runner import check_model
 from ggufscope.checks.settings import Settings
 from ggufscope.model.model import Model
+from tests.support.llama import run_llama
+from tests.support.tiny import write_tiny
 
 
 def check(path, **settings):
@@ -22,3 +26,30 @@ def only_fault(path, rule, severity, *words):
     for word in words:
         assert word in found[0].message, found[0].message
     return found[0]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One fault planted in a tiny model, and the one finding that it must give."""
+
+    name: str
+    model: str
+    changes: dict
+    finding: str  # "SEVERITY RULE"
+    words: tuple = ()
+    newer: bool = False  # the reference build refuses the file, and a later one might not
+
+    def __str__(self):
+        return self.name
+
+    def assert_found(self, path):
+        severity, rule = self.finding.split()
+        only_fault(write_tiny(self.model, path, **self.changes), rule, severity, *self.words)
+
+    def assert_loader_agrees(self, path):
+        verdict = run_llama(write_tiny(self.model, path, **self.changes))
+        assert verdict.sound == (self.finding.startswith("warning") and not self.newer), verdict.log
+
+
+def case(name, model, finding, *words, newer=False, **changes):
+    return Case(name, model, changes, finding, words, newer)

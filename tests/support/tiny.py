@@ -190,7 +190,7 @@ def slots(keys, extras=()):
 
     def value(variable, layer):
         if isinstance(variable, Has):
-            return variable.name in extras or variable.name in required
+            return not variable.stored_as and (variable.name in extras or variable.name in required)
         if variable in (LAYER, LABELS):
             return layer if variable == LAYER else 1
         if variable == VOCABULARY:

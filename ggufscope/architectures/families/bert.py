@@ -47,7 +47,7 @@ BERT = Spec(
         c.HEADS_FILL_WIDTH,
         *c.epsilon(k.EPSILON),
         c.positive(k.TOKEN_TYPES),
-        Constraint(Topic.VALUES, k.POOLING <= 4, "llama.cpp knows pooling types 0 to 4"),
+        c.KNOWN_POOLING,
     ),
     position=Position.LEARNED,
     cache=Cache.NONE,
@@ -71,7 +71,13 @@ NOMIC_BERT = replace(
             p.linear("ffn_down_exps", k.FEED_FORWARD, k.WIDTH, k.EXPERTS),
         ),
     ),
-    constraints=(*BERT.constraints, *c.PARTIAL_ROTATION),
+    constraints=(
+        *BERT.constraints,
+        *c.PARTIAL_ROTATION,
+        Constraint(
+            Topic.EXPERTS, (_EXPERT_PERIOD < 2) | (k.EXPERTS > 0), "sparse blocks need experts"
+        ),
+    ),
     position=Position.NEOX,
 )
 

@@ -18,6 +18,8 @@ _UNROTATED = _HEAD_KEY - k.ROPE_DIMS
 _FUSED_EXPERTS = Has("ffn_gate_up_exps.weight")
 _WEIGHTS_SCALE = k.real("expert_weights_scale")
 _GATING = Key("expert_gating_func", default=0)
+_TEMPERATURE = k.real("attention.temperature_scale")
+_TEMPERATURE_LENGTH = Key("attention.temperature_length", default=0)
 
 _ATTENTION = p.group(
     p.when(
@@ -67,8 +69,8 @@ DEEPSEEK2 = Spec(
         _WEIGHTS_SCALE,
         _GATING,
         k.flag("expert_weights_norm"),
-        k.real("attention.temperature_scale"),
-        Key("attention.temperature_length", default=0),
+        _TEMPERATURE,
+        _TEMPERATURE_LENGTH,
     ),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
@@ -88,6 +90,11 @@ DEEPSEEK2 = Spec(
         *c.HEADS,
         *c.epsilon(k.RMS_EPSILON),
         c.scale(_WEIGHTS_SCALE),
+        Constraint(
+            Topic.VALUES,
+            _TEMPERATURE.equals(0) | (_TEMPERATURE_LENGTH > 0),
+            "a temperature scale needs a temperature length",
+        ),
         Constraint(Topic.EXPERTS, _GATING <= 3, "llama.cpp knows gating functions 0 to 3"),
         Constraint(Topic.ROTARY, _UNROTATED > 0, "RoPE must leave part of each head unrotated"),
         *c.PARTIAL_ROTATION,

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import ALWAYS
 from ggufscope.architectures.spec import Cache, Position, Spec
 
 _BLOCK = p.group(p.norm("attn_norm"), p.ATTENTION, p.norm("ffn_norm"), p.GATED_FFN)
@@ -33,7 +34,12 @@ GEMMA2 = replace(
         _FINAL_CAP,
     ),
     stacks=p.blocks(_BLOCK, _POST_NORMS),
-    constraints=(*GEMMA.constraints, c.scale(_ATTENTION_CAP), c.scale(_FINAL_CAP)),
+    constraints=(
+        *GEMMA.constraints,
+        *c.slides(ALWAYS),
+        c.scale(_ATTENTION_CAP),
+        c.scale(_FINAL_CAP),
+    ),
     cache=Cache.SLIDING,
     sliding=p.SLIDES,
 )
@@ -50,7 +56,7 @@ GEMMA3 = replace(
     ),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(_BLOCK, _POST_NORMS, p.HEAD_NORMS),
-    constraints=(*GEMMA.constraints, c.scale(_FINAL_CAP)),
+    constraints=(*GEMMA.constraints, *c.slides(k.WINDOW > 0), c.scale(_FINAL_CAP)),
     sliding_rope_scaled=False,
 )
 

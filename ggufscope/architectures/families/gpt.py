@@ -3,6 +3,7 @@
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import ALWAYS
 from ggufscope.architectures.spec import Cache, Position, Spec
 
 _QKV = k.WIDTH + 2 * p.VALUE_WIDTH
@@ -52,7 +53,7 @@ GPT_OSS = Spec(
         p.bias("ffn_up_exps", k.EXPERT_WIDTH, k.EXPERTS),
         p.bias("ffn_down_exps", k.WIDTH, k.EXPERTS),
     ),
-    constraints=(c.HAS_EXPERTS, *c.DECODER, *c.FULL_ROTATION),
+    constraints=(c.HAS_EXPERTS, *c.DECODER, *c.FULL_ROTATION, *c.slides(ALWAYS)),
     position=Position.NEOX,
     cache=Cache.SLIDING,
     sliding=p.SLIDES,

@@ -88,7 +88,7 @@ OLMO2 = Spec(
         p.GATED_FFN,
         p.norm("post_ffw_norm"),
     ),
-    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.FULL_ROTATION),
+    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.FULL_ROTATION, *c.slides(k.WINDOW > 0)),
     position=Position.NEOX,
     cache=Cache.SLIDING,
     sliding=p.SLIDES,

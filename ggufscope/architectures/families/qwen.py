@@ -11,6 +11,7 @@ from ggufscope.architectures.spec import Cache, Constraint, Key, Position, Spec,
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
 _NORMS = p.norm("attn_norm"), p.norm("ffn_norm")
 _EXPERT_WIDTH = k.EXPERT_WIDTH.otherwise(k.FEED_FORWARD // k.EXPERTS_USED)
+_DEEPSTACK = Key("n_deepstack_layers", default=0)
 
 QWEN2 = Spec(
     name="qwen2",
@@ -57,7 +58,13 @@ QWEN3 = Spec(
 QWEN3VL = replace(
     QWEN3,
     name="qwen3vl",
-    keys=(*_KEYS, k.ROPE_SECTIONS.needed(), Key("n_deepstack_layers", default=0)),
+    keys=(*_KEYS, k.ROPE_SECTIONS.needed(), _DEEPSTACK),
+    constraints=(
+        *QWEN3.constraints,
+        Constraint(
+            Topic.VALUES, _DEEPSTACK < k.BLOCKS, "image features cannot enter the last block"
+        ),
+    ),
     position=Position.IMROPE,
 )
 
@@ -122,6 +129,11 @@ QWEN35 = Spec(
         *c.PARTIAL_ROTATION,
         c.PREDICTION_FITS,
         c.positive(k.ATTENTION_INTERVAL),
+        Constraint(
+            Topic.VALUES,
+            k.ATTENTION_INTERVAL <= k.BLOCKS - k.PREDICTION_BLOCKS,
+            "llama.cpp aborts unless there is a full-attention block",
+        ),
         c.positive(k.SSM_GROUPS),
         Constraint(
             Topic.HEADS,

@@ -36,17 +36,17 @@ _BLOCK = p.group(
 # Old checkpoints carry this tensor in one block, and nothing uses it.
 _LEFTOVER = p.skipped_when(ALWAYS, p.optional(p.table("cross_attn_rel_b", k.HEADS, k.BUCKETS)))
 
+_CONSTRAINTS = (
+    *c.DECODER,
+    Constraint(Topic.HEADS, k.KV_HEADS.equals(k.HEADS), "each head needs its own key and value"),
+)
+
 T5ENCODER = Spec(
     name="t5encoder",
     keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.BUCKETS),
     tensors=p.group(p.EMBEDDING, p.norm("enc.output_norm"), p.idle(p.OUTPUT)),
     stacks=(Stack("enc.blk", k.BLOCKS, _BLOCK),),
-    constraints=(
-        *c.DECODER,
-        Constraint(
-            Topic.HEADS, k.KV_HEADS.equals(k.HEADS), "T5 has a key/value head for each head"
-        ),
-    ),
+    constraints=(*_CONSTRAINTS, c.KNOWN_POOLING),
     position=Position.BUCKETS,
     cache=Cache.NONE,
 )
@@ -61,6 +61,14 @@ T5 = replace(
     stacks=(
         *T5ENCODER.stacks,
         Stack("dec.blk", k.DECODER_BLOCKS, p.group(_BLOCK, _attention("cross_attn"), _LEFTOVER)),
+    ),
+    constraints=(
+        *_CONSTRAINTS,
+        Constraint(
+            Topic.VALUES,
+            k.DECODER_BLOCKS <= k.BLOCKS,
+            "llama.cpp cannot load a decoder that is deeper than the encoder",
+        ),
     ),
     cache=Cache.ENCODER_DECODER,
 )

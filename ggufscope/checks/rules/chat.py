@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from gguf import Keys, TokenType
 
 from ggufscope.architectures import keys
-from ggufscope.checks.review import not_reviewed, reviewed
+from ggufscope.checks.review import not_reviewed, reviewed, target
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
+from ggufscope.checks.target import Target
 from ggufscope.checks.templates import (
     MAX_TEMPLATE_CHARACTERS,
     MAX_TEMPLATES,
@@ -45,8 +46,8 @@ _ALWAYS_TOKENS = {
     "<start_of_turn>",
     "<|turn>",
 }
-# Gemma's own releases end turns with these and give another token as EOS.
-_CUSTOMARY_ENDS = ("<end_of_turn>", "<turn|>")
+# Gemma's and Phi's own releases end turns with these and give another token as EOS.
+_CUSTOMARY_ENDS = ("<end_of_turn>", "<turn|>", "<|end|>")
 _TOO_LARGE = Skipped(
     f"there are more than {MAX_TEMPLATES} chat templates, or {MAX_TEMPLATE_CHARACTERS:,} characters"
 )
@@ -145,13 +146,14 @@ def end_of_turn(subject: Subject) -> Iterator[Outcome]:
         if "eos_token" in template.names or any(text in template.literal for text in texts):
             return
     if ends:
+        generates = target(subject) is Target.MODEL
         stated = ", ".join(
             f"{role.upper()} is {vocabulary.show(n)}" for role, n in declared.items()
         )
         yield Hit(
             f"the chat template ends turns with {vocabulary.show(vocabulary.id_of(ends[0]) or 0)}, "
             f"but {stated or 'no end token is set'}",
-            severity="note" if ends[0] in _CUSTOMARY_ENDS else "warning",
+            severity="note" if ends[0] in _CUSTOMARY_ENDS or not generates else "warning",
         )
 
 

@@ -131,8 +131,8 @@ def _excluded(slot: Slot, review: Review) -> Origin:
     others = {v.name for v in condition.variables() if isinstance(v, Has)}
     reasons = [settings_text(review.sizes, keys_in(condition))]
     for other in sorted(others):
-        present = slot.prefix + other in review.sizes.model.tensors_by_name
-        reasons.append(f"{other} {'present' if present else 'absent'}")
+        found = review.sizes.model.tensors_by_name.get(slot.prefix + other)
+        reasons.append(f"{other} {f'stored as {found.type}' if found else 'absent'}")
     given = ", ".join(filter(None, reasons))
     return Origin(f"not loaded with {given}", "Correct the keys, or drop the tensors.")
 
@@ -155,19 +155,16 @@ def uneven_blocks(subject: Subject) -> Iterator[Outcome]:
 
 
 def _uneven_options(review: Review) -> Iterator[Hit]:
-    def kind(slot: Slot) -> tuple[int, str]:
-        return id(slot.entry), parse_name(slot.name).stack
-
     # Scales go with a tensor's storage type, which may well vary.
     used = {
-        kind(slot)
+        slot.kind
         for slot in review.layout.filled + review.layout.misshapen
-        if slot.evaluate(slot.entry.computed, review.sizes) and not slot.name.endswith("scale")
+        if slot.evaluate(slot.entry.computed, review.sizes) and not slot.entry.is_scale
     }
     gaps = tuple(
         slot.name
         for slot in review.layout.vacant
-        if kind(slot) in used and slot.evaluate(slot.entry.computed, review.sizes)
+        if slot.kind in used and slot.evaluate(slot.entry.computed, review.sizes)
     )
     if gaps:
         yield Hit(f"absent, though other blocks have it: {folded(gaps)}", tensors=gaps)

@@ -53,7 +53,8 @@ def tokenizer_model(subject: Subject) -> Iterator[Outcome]:
 def _byte_fallback(vocabulary: Vocabulary) -> Iterator[Hit]:
     ids = vocabulary.ids
     absent = [b for b in range(256) if b"<0x%02X>" % b not in ids and bytes([b]) not in ids]
-    if absent:
+    # Where duplicates have taken their places, those are the fault to report.
+    if len(absent) > len(vocabulary.tokens) - len(ids) or ord("\n") in absent:
         yield Hit(
             f'{NAMES.MODEL} is "llama", which spells unknown text with byte tokens, but '
             f"{len(absent)} are absent ({listing([f'<0x{byte:02X}>' for byte in absent], 3)}); "
@@ -122,7 +123,8 @@ def _token_types(vocabulary: Vocabulary) -> Iterator[Hit]:
         for token_id in np.flatnonzero(types == TokenType.BYTE).tolist()
         if not (allowed and vocabulary.tokens[token_id].startswith(b"<0x"))
     ]
-    if false and vocabulary.kind and (vocabulary.kind.scored or not allowed):
+    kind = vocabulary.kind
+    if false and kind and (kind.scored or kind.merges or not allowed):
         # llama.cpp takes the digits from the fourth character on.
         fatal = not allowed or any(0 < len(vocabulary.tokens[n]) < 3 for n in false)
         yield Hit(
