@@ -1,0 +1,95 @@
+"""The `diff` command."""
+
+from contextlib import ExitStack
+from typing import Annotated
+
+import typer
+
+from ggufscope.cli.arguments import MatchOption
+from ggufscope.cli.output import (
+    FormatOption,
+    JsonFlag,
+    MarkdownFlag,
+    Output,
+    OutputOption,
+    files_of,
+)
+from ggufscope.cli.progress import progress_bar
+from ggufscope.compare.checkpoint import open_either
+from ggufscope.compare.diff import diff
+from ggufscope.errors import UsageError
+from ggufscope.model.model import Model
+from ggufscope.sources.names import STDIN
+from ggufscope.views.diff import diff_report
+from ggufscope.views.diff_json import diff_json
+
+
+def command(
+    a: Annotated[str, typer.Argument(metavar="A", help="A GGUF model, from any source.")],
+    b: Annotated[
+        str,
+        typer.Argument(
+            metavar="B",
+            help="The reference: another GGUF, or a checkpoint as a folder, an hf:// repo "
+            "or a safetensors file.",
+        ),
+    ],
+    values: Annotated[
+        bool, typer.Option("--values", help="Compare the tensor data of two GGUFs too.")
+    ] = False,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            metavar="ERROR",
+            help="Pass a tensor up to this relative error, such as 0.05. Implies --values.",
+        ),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="REGEX", help="Leave out the keys that match. Repeatable."),
+    ] = None,
+    match: MatchOption = None,
+    full: Annotated[bool, typer.Option("--full", help="List what passes too.")] = False,
+    format: FormatOption = None,
+    markdown: MarkdownFlag = False,
+    json: JsonFlag = False,
+    output: OutputOption = None,
+) -> None:
+    """Compare a model with another, or with the checkpoint that it was converted from.
+
+    Between two GGUFs, only keys, tensor names, dims and types are compared unless --values is
+    given. Exits with 1 if the two differ, or if something could not be compared.
+
+    \b
+    Examples:
+      ggufscope diff new.gguf old.gguf --ignore '^general\\.'
+      ggufscope diff model-Q4_K_M.gguf model-F16.gguf --values
+      ggufscope diff model.gguf path/to/checkpoint
+      ggufscope diff t5.gguf hf://google-t5/t5-small
+    """
+    out = Output.choose(format, output, markdown=markdown, json=json)
+    if a == b == STDIN:
+        raise UsageError("standard input can be only one of the two", remedy="Name a file.")
+    with ExitStack() as closing:
+        model = open_either(a, closing)
+        if not isinstance(model, Model):
+            remedy = "Put the GGUF first and the checkpoint second."
+            raise UsageError("this is a checkpoint", source=model.name, remedy=remedy)
+        other = open_either(b, closing)
+        with progress_bar(model.source.filename) as progress:
+            result = diff(
+                model,
+                other,
+                values=values,
+                tolerance=tolerance,
+                ignore=ignore or (),
+                match=match,
+                progress=progress,
+            )
+    others = files_of(other) if isinstance(other, Model) else [s.path for s in other.sources]
+    out.report(
+        document=lambda: diff_report(result, full),
+        data=lambda: diff_json(result),
+        inputs=[*files_of(model), *others],
+    )
+    raise typer.Exit(0 if result.ok else 1)

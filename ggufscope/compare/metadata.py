@@ -1,0 +1,115 @@
+"""Compares two files' keys."""
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any, Literal
+
+import numpy as np
+from gguf import Keys
+
+from ggufscope.formats.header import Array, Field, Value, plain
+from ggufscope.formats.strings import StringArray
+from ggufscope.values.decode import Numbers
+
+# Enough to see the pattern; the count is always of all.
+MOST_ITEMS = 1000
+# difflib's time can grow with the cube of this. The longest chat templates have about 400 lines.
+MAX_DIFF_LINES = 1000
+_SHARDING = (
+    Keys.Split.LLM_KV_SPLIT_NO,
+    Keys.Split.LLM_KV_SPLIT_COUNT,
+    Keys.Split.LLM_KV_SPLIT_TENSORS_COUNT,
+)
+_ARRAYS = (np.ndarray, StringArray, list)
+_LONG_LINE = 100
+_BEFORE_TAG = re.compile(r"(?<=.)(?=\{%)")
+
+
+@dataclass(frozen=True, slots=True)
+class ItemChange:
+    index: int
+    a: Any
+    """None past the array's end."""
+    b: Any
+
+
+@dataclass(frozen=True, slots=True)
+class KeyDiff:
+    key: str
+    status: Literal["only-a", "only-b", "changed", "retyped"]
+    """`retyped` has the same value in another type."""
+    a: Field | None
+    b: Field | None
+    changed_items: int = 0
+    items: tuple[ItemChange, ...] = ()
+    """The first MOST_ITEMS of them."""
+    text_diff: str | None = None
+    """For a chat template, or other text of several lines."""
+
+
+def compare_keys(a: Mapping[str, Field], b: Mapping[str, Field]) -> list[KeyDiff]:
+    found = (_compare(key, a.get(key), b.get(key)) for key in {**a, **b} if key not in _SHARDING)
+    return [diff for diff in found if diff]
+
+
+def _compare(key: str, a: Field | None, b: Field | None) -> KeyDiff | None:
+    if a is None or b is None:
+        return KeyDiff(key, "only-a" if a else "only-b", a, b)
+    if _equal(a.value, b.value):
+        return None if a.types == b.types else KeyDiff(key, "retyped", a, b)
+    if a.items is not None and b.items is not None:
+        changed = _changed_indexes(a.items, b.items)
+        first = [int(index) for index in changed[:MOST_ITEMS]]
+        items = tuple(ItemChange(at, _item(a.items, at), _item(b.items, at)) for at in first)
+        return KeyDiff(key, "changed", a, b, len(changed), items)
+    if isinstance(a.value, str) and isinstance(b.value, str):
+        template = key.startswith(Keys.Tokenizer.CHAT_TEMPLATE)
+        if template or "\n" in a.value or "\n" in b.value:
+            return KeyDiff(key, "changed", a, b, text_diff=_text_diff(a.value, b.value))
+    return KeyDiff(key, "changed", a, b)
+
+
+def _equal(a: Value | None, b: Value | None) -> bool:
+    """NaN equals NaN."""
+    if isinstance(a, StringArray) and isinstance(b, StringArray):
+        return a == b
+    if isinstance(a, _ARRAYS) and isinstance(b, _ARRAYS):
+        return len(a) == len(b) and not len(_changed_indexes(a, b))
+    scalars = isinstance(a, int | float | str) and isinstance(b, int | float | str)
+    return scalars and bool(a == b or (a != a and b != b))
+
+
+def _changed_indexes(a: Array, b: Array) -> Numbers:
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        shared = min(len(a), len(b))
+        changed = np.ones(max(len(a), len(b)), bool)
+        a, b = a[:shared], b[:shared]
+        changed[:shared] = (a != b) & ((a == a) | (b == b))
+        return np.flatnonzero(changed)
+    return np.flatnonzero(np.fromiter((not _equal(*pair) for pair in zip_longest(a, b)), bool))
+
+
+def _item(items: Array, index: int) -> Any:
+    if index >= len(items):
+        return None
+    return items[index].item() if isinstance(items, np.ndarray) else plain(items[index])
+
+
+def _text_diff(a: str, b: str) -> str:
+    lines = [list(_lines(text)) for text in (a, b)]
+    if max(map(len, lines)) > MAX_DIFF_LINES:
+        pairs = enumerate(zip_longest(*lines, fillvalue=""), 1)
+        number, (old, new) = next((n, pair) for n, pair in pairs if pair[0] != pair[1])
+        return f"@@ too long to diff; the first change is in line {number} @@\n-{old}\n+{new}"
+    return "\n".join(difflib.unified_diff(lines[0], lines[1], "A", "B", n=2, lineterm=""))
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Many templates are one long line. That is broken before each tag, and the break marked."""
+    for line in text.split("\n"):
+        *parts, last = _BEFORE_TAG.split(line) if len(line) > _LONG_LINE else [line]
+        yield from (f"{part}⤶" for part in parts)
+        yield last

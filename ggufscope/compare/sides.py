@@ -1,0 +1,61 @@
+"""One side of a comparison of tensors, whether it comes from a GGUF or a checkpoint."""
+
+from dataclasses import dataclass, replace
+
+from ggufscope.architectures import keys
+from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.model import Model
+from ggufscope.model.names import parse_name
+from ggufscope.values.data import Values, stored, unreadable_tensors
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    type: str
+    shape: tuple[int, ...]
+    values: Values | None
+    reason: str = ""
+    """Why there are no values."""
+    sources: tuple[str, ...] = ()
+    """The checkpoint's tensors that it is made from."""
+    steps: tuple[str, ...] = ()
+    """What was done to them."""
+    rounding: float = 0.0
+    """The relative error that the converter's own arithmetic may add."""
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        return self.shape[::-1]
+
+    def after(self, step: str, values: Values) -> "Side":
+        return replace(self, shape=values.shape, values=values, steps=(*self.steps, step))
+
+    def unreadable(self, reason: str) -> "Side":
+        return replace(self, values=None, reason=reason)
+
+
+def sides_of(model: Model) -> dict[str, Side]:
+    reasons = unreadable_tensors(model)
+    return {
+        name: Side(t.type, t.shape, None, reasons[name])
+        if name in reasons
+        else Side(t.type, t.shape, stored(model, t))
+        for name, t in model.tensors_by_name.items()
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class Heads:
+    """Attention head counts; 0 where unknown."""
+
+    query: int
+    key: int
+
+    @classmethod
+    def of(cls, model: Model) -> "Heads":
+        parameters = Hyperparameters(model)
+        return cls(parameters.integer(keys.HEADS) or 0, parameters.integer(keys.KV_HEADS) or 0)
+
+    def count_for(self, name: str) -> int:
+        """0 for a tensor whose rows RoPE does not pair."""
+        return {"attn_q": self.query, "attn_k": self.key}.get(parse_name(name).role, 0)

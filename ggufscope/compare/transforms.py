@@ -1,0 +1,135 @@
+"""A tensor's values as they would be after a transform, worked out a part at a time."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from ggufscope.values.data import Values, spans
+from ggufscope.values.decode import Numbers
+
+# Each span of a transpose reads the whole matrix, so few large ones are best.
+_TRANSPOSED_SPAN = 2**21
+
+
+class Mapped(Values):
+    """A function of each value."""
+
+    def __init__(self, inner: Values, function: Callable[[Numbers], Numbers]) -> None:
+        self.shape, self._inner, self._function = inner.shape, inner, function
+
+    def read(self, start: int, stop: int) -> Numbers:
+        with np.errstate(all="ignore"):
+            return self._function(self._inner.read(start, stop))
+
+
+class Joined(Values):
+    """Ranges of other tensors, end to end: stacked experts, or some of a tensor's rows."""
+
+    def __init__(self, shape: tuple[int, ...], parts: Sequence[tuple[Values, int, int]]) -> None:
+        self.shape, self._parts = shape, parts
+        self._starts = [0, *accumulate(stop - start for _, start, stop in parts)]
+
+    def read(self, start: int, stop: int) -> Numbers:
+        found = []
+        while start < stop:
+            index = bisect_right(self._starts, start) - 1
+            inner, first, _ = self._parts[index]
+            end, shift = min(stop, self._starts[index + 1]), first - self._starts[index]
+            found.append(inner.read(start + shift, end + shift))
+            start = end
+        return found[0] if len(found) == 1 else np.concatenate(found)
+
+
+class Transposed(Values):
+    """The two fastest axes change places."""
+
+    def __init__(self, inner: Values) -> None:
+        *slower, rows, columns = inner.shape
+        self.shape, self.inner = (*slower, columns, rows), inner
+
+    @property
+    def span(self) -> int:
+        return _TRANSPOSED_SPAN
+
+    def read(self, start: int, stop: int) -> Numbers:
+        columns, rows = self.shape[-2:]
+        found = []
+        while start < stop:
+            base = start - start % (rows * columns)
+            end = min(stop, base + rows * columns)
+            first, last = (start - base) // rows, (end - 1 - base) // rows
+            # Within one column, only some of the rows are needed.
+            top, bottom = (start % rows, (end - 1) % rows + 1) if first == last else (0, rows)
+            block = self._columns(base + top * columns, bottom - top, first, last + 1)
+            found.append(block.T.reshape(-1)[start % rows - top :][: end - start])
+            start = end
+        return found[0] if len(found) == 1 else np.concatenate(found)
+
+    def _columns(self, start: int, rows: int, first: int, stop: int) -> Numbers:
+        length = self.inner.shape[-1]
+        bands = (
+            self.inner.read(start + top * length, start + bottom * length).reshape(-1, length)
+            for top, bottom in spans(rows, max(1, self.inner.span // length))
+        )
+        return np.concatenate([band[:, first:stop].copy() for band in bands])
+
+
+class RopePermuted(Values):
+    """Within each head, the two halves' rows are interleaved: 0, 4, 1, 5, 2, 6, 3, 7.
+
+    That takes Hugging Face's RoPE pairs to the adjacent pairs that llama.cpp rotates.
+    """
+
+    def __init__(self, inner: Values, heads: int, undo: bool = False) -> None:
+        self.shape, self._inner = inner.shape, inner
+        half = inner.shape[0] // heads // 2
+        self._row = math.prod(inner.shape[1:])
+        self._layout = (half, 2) if undo else (2, half)
+        self._head = 2 * half * self._row
+
+    @property
+    def span(self) -> int:
+        return -(-self._inner.span // self._head) * self._head
+
+    def read(self, start: int, stop: int) -> Numbers:
+        first, last = start - start % self._head, stop + -stop % self._head
+        heads = self._inner.read(first, last).reshape(-1, *self._layout, self._row)
+        return heads.swapaxes(1, 2).reshape(-1)[start - first : stop - first]
+
+
+def can_permute(values: Values, heads: int) -> bool:
+    return bool(values.shape and values.size) and heads > 0 and values.shape[0] % (2 * heads) == 0
+
+
+def transposed(values: Values) -> Values:
+    return values.inner if isinstance(values, Transposed) else Transposed(values)
+
+
+def rows_of(values: Values, start: int, stop: int) -> Values:
+    """Along the slowest axis."""
+    row = math.prod(values.shape[1:])
+    return Joined((stop - start, *values.shape[1:]), [(values, start * row, stop * row)])
+
+
+def stacked(parts: Sequence[Values]) -> Values:
+    """On a new slowest axis. The parts have one shape."""
+    return Joined((len(parts), *parts[0].shape), [(part, 0, part.size) for part in parts])
+
+
+def half_of_each(values: Values, second: bool) -> Values:
+    """The first or second half of the rows of each expert."""
+    experts, rows, length = values.shape
+    half = rows // 2 * length
+    starts = ((2 * expert + second) * half for expert in range(experts))
+    return Joined((experts, rows // 2, length), [(values, at, at + half) for at in starts])
+
+
+def side_by_side(first: Values, second: Values) -> Values:
+    """For each expert, the rows of one and then those of the other. The two have one shape."""
+    experts, rows, length = first.shape
+    size = rows * length
+    parts = [(part, n * size, (n + 1) * size) for n in range(experts) for part in (first, second)]
+    return Joined((experts, 2 * rows, length), parts)
