@@ -8,18 +8,34 @@ from typing import TYPE_CHECKING
 from ggufscope.version import __version__
 
 __all__ = [
+    "CheckResult",
+    "Finding",
     "GGUFScopeError",
     "Group",
     "ModelFile",
     "Problem",
+    "Skip",
     "Summary",
     "Tensor",
     "__version__",
+    "check",
     "open",
 ]
 
 if TYPE_CHECKING:
-    from ggufscope.api import GGUFScopeError, Group, ModelFile, Problem, Summary, Tensor, open
+    from ggufscope.api import (
+        CheckResult,
+        Finding,
+        GGUFScopeError,
+        Group,
+        ModelFile,
+        Problem,
+        Skip,
+        Summary,
+        Tensor,
+        check,
+        open,
+    )
 else:
     # Loaded on first use, so that a command imports only what it needs.
     def __getattr__(name: str) -> object:

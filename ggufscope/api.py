@@ -1,18 +1,35 @@
-"""The library. `ggufscope/__init__.py` exports these names, and they are its whole promise."""
+"""The library's functions and model class. `ggufscope/__init__.py` says which names are public."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self
 
 from ggufscope.analysis.grouping import Group, group_tensors
 from ggufscope.analysis.summary import Summary, summarize
+from ggufscope.checks.config import expectations
+from ggufscope.checks.results import CheckResult, Finding, Skip
+from ggufscope.checks.settings import Settings, split_names
+from ggufscope.checks.sources import check_source
 from ggufscope.errors import GGUFScopeError
 from ggufscope.formats.header import Field, Tensor, plain
 from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
+from ggufscope.sizes import parse_size
 
-__all__ = ["GGUFScopeError", "Group", "ModelFile", "Problem", "Summary", "Tensor", "open"]
+__all__ = [
+    "CheckResult",
+    "Finding",
+    "GGUFScopeError",
+    "Group",
+    "ModelFile",
+    "Problem",
+    "Skip",
+    "Summary",
+    "Tensor",
+    "check",
+    "open",
+]
 
 
 class _Metadata(Mapping[str, Any]):
@@ -72,6 +89,31 @@ class ModelFile:
 
     def __repr__(self) -> str:
         return f"<ModelFile {self._model.source.name!r}, {len(self.tensors)} tensors>"
+
+
+def check(
+    source: str | os.PathLike[str],
+    *,
+    strict: bool = False,
+    data: bool | None = None,
+    select: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    expect: Mapping[str, object] | None = None,
+    max_size: int | str | None = None,
+) -> CheckResult:
+    """Check one model, as `ggufscope check --no-config` does with the flags of the same names.
+
+    A damaged file is a finding. Raises GGUFScopeError if the file cannot be had at all.
+    """
+    settings = Settings(
+        strict=strict,
+        data=data,
+        select=split_names(select),
+        ignore=split_names(ignore),
+        expect=expectations(expect or {}),
+        max_size=None if max_size is None else parse_size(str(max_size), "max_size"),
+    )
+    return check_source(source, settings).result
 
 
 def open(source: str | os.PathLike[str], *, groups: Mapping[str, str] | None = None) -> ModelFile:

@@ -1,4 +1,4 @@
-"""Sizes as people type them."""
+"""Sizes and pairs as people type them."""
 
 import re
 from fractions import Fraction
@@ -18,3 +18,11 @@ def parse_size(text: str, what: str) -> int:
         )
     power = "kmgt".index(parts[2].lower()) + 1 if parts[2] else 0
     return int(Fraction(parts[1]) * (1024 if parts[3] else 1000) ** power)
+
+
+def parse_pair(text: str, flag: str, form: str) -> tuple[str, str]:
+    """`NAME=VALUE`, split at the first equals sign."""
+    name, equals, value = text.partition("=")
+    if not equals or not name.strip():
+        raise UsageError(f"{flag}: '{text}' is not of the form {form}", remedy="Write it that way.")
+    return name.strip(), value

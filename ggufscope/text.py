@@ -45,9 +45,9 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def listing(items: Sequence[object], most: int = 5) -> str:
+def listing(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
     """`a, b, c and 9 more`"""
-    shown = ", ".join(map(str, islice(items, most)))
+    shown = separator.join(map(str, islice(items, most)))
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ggufscope.analysis.grouping import Group
+from ggufscope.formats.header import Tensor
 from ggufscope.model.names import parse_name
+from ggufscope.text import ranges
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +19,15 @@ class Fold:
     @property
     def layers(self) -> list[int]:
         return [group.layer for group in self.groups if group.layer is not None]
+
+    @property
+    def title(self) -> str:
+        first = self.groups[0]
+        return first.title if len(self.groups) == 1 else f"{first.family}s {ranges(self.layers)}"
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for group in self.groups for tensor in group.tensors]
 
     def varying_types(self) -> dict[str, dict[str, list[int]]]:
         """For each tensor whose type is not the same in every layer: the layers, by type."""

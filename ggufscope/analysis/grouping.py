@@ -125,3 +125,9 @@ def _place(name: str, own: list[tuple[str, re.Pattern[str]]]) -> tuple[_Family, 
 def _title(stack: str) -> str:
     words = re.sub(r"[._]+", " ", stack).title().strip() or stack
     return re.sub(r"\b(Block|Layer)s$", r"\1", words)
+
+
+def stack_title(stack: str) -> str:
+    """`Encoder Blocks` for `enc.blk`."""
+    family, layer = _place(f"{stack}.0", [])
+    return f"{family.title}s" if layer is not None else stack

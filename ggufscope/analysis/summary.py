@@ -9,11 +9,9 @@ from gguf import Keys
 
 from ggufscope.formats.ggml_types import file_type_label
 from ggufscope.formats.header import Tensor, plain
+from ggufscope.formats.preview import SHORT_ARRAY
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.tokenizer import Tokenizer, read_tokenizer
-
-SHORT_ARRAY = 512
-"""Arrays up to this long are shown whole: it covers one value per layer of any model."""
 
 # The keys that a summary shows, with their labels. `*` stands for the architecture.
 MAIN_KEYS = {
@@ -94,10 +92,15 @@ def totals_by_type(tensors: Iterable[Tensor]) -> dict[str, Totals]:
     return dict(sorted(sums.items(), key=lambda entry: -entry[1].bytes))
 
 
+def file_bytes(model: Model) -> int | None:
+    """The length of the files that were read, or None for a pipe."""
+    sizes = [shard.source.size for shard in model.shards.values()]
+    return None if None in sizes else sum(size or 0 for size in sizes)
+
+
 def summarize(model: Model) -> Summary:
     whole = totals(model.tensors)
     file_type = model.integer(Keys.General.FILE_TYPE)
-    sizes = [shard.source.size for shard in model.shards.values()]
     return Summary(
         name=model.string(Keys.General.NAME),
         kind=model.kind,
@@ -107,7 +110,7 @@ def summarize(model: Model) -> Summary:
         bytes=whole.bytes,
         bits_per_weight=whole.bits_per_weight,
         file_type=None if file_type is None else file_type_label(file_type),
-        file_bytes=None if None in sizes else sum(size or 0 for size in sizes),
+        file_bytes=file_bytes(model),
         partial=model.partial,
         estimated=any(tensor.size_estimated for tensor in model.tensors),
         types=totals_by_type(model.tensors),

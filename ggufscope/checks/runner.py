@@ -65,7 +65,10 @@ def verdict(
     skipped: Iterable[Skip],
     passed: Iterable[str] = (),
 ) -> CheckResult:
-    failing = ("error", "warning") if settings.strict else ("error",)
     ordered = sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
-    ok = not any(finding.severity in failing for finding in ordered)
+    ok = not any(fails(finding, settings.strict) for finding in ordered)
     return CheckResult(source, ok, tuple(ordered), tuple(skipped), tuple(passed))
+
+
+def fails(finding: Finding, strict: bool) -> bool:
+    return finding.severity == "error" or (strict and finding.severity == "warning")

@@ -41,11 +41,3 @@ def parse_indexes(text: str, flag: str, count: int) -> list[int]:
             raise UsageError(f"{flag}: {item} is out of range", remedy=remedy)
         indexes += span
     return indexes
-
-
-def parse_pair(text: str, flag: str, form: str) -> tuple[str, str]:
-    """`NAME=VALUE`, split at the first equals sign."""
-    name, equals, value = text.partition("=")
-    if not equals or not name.strip():
-        raise UsageError(f"{flag}: '{text}' is not of the form {form}", remedy="Write it that way.")
-    return name.strip(), value

@@ -12,7 +12,7 @@ import typer
 from ggufscope.cli.streams import replacing, write_stdout
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
-from ggufscope.render.document import Document
+from ggufscope.render.document import Document, Page
 
 _FORMAT = typer.Option("--format", help="The output format.  [default: table]")
 FormatOption = Annotated[Literal["table", "markdown", "json"] | None, _FORMAT]
@@ -20,6 +20,7 @@ PageFormatOption = Annotated[Literal["table", "markdown", "json", "html"] | None
 MarkdownFlag = Annotated[bool, typer.Option("--markdown", help="Short for --format markdown.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Short for --format json.")]
 HtmlFlag = Annotated[bool, typer.Option("--html", help="Short for --format html.")]
+MapFlag = Annotated[bool, typer.Option("--map", help="Draw the model map: layers against roles.")]
 OutputOption = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="FILE", help="Write to FILE, not standard output."),
@@ -45,9 +46,10 @@ class Output:
         *,
         document: Callable[[], Document],
         data: Callable[[], object],
+        page: Callable[[], Page] | None = None,
         inputs: Iterable[Path | None] = (),
     ) -> None:
-        """Build only what the format needs: `data` for JSON, and `document` for the others."""
+        """Build only what the format needs: `data` for JSON, `page` for HTML, else `document`."""
         if self.format == "json":
             from ggufscope.render.json import report_json
 
@@ -56,6 +58,10 @@ class Output:
             from ggufscope.render.markdown import markdown
 
             self.write(markdown(document()), inputs)
+        elif self.format == "html":
+            from ggufscope.render.html import html
+
+            self.write(html((page or document)()), inputs)
         else:
             self._table(document(), inputs)
 

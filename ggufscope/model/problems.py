@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from gguf import GGUFValueType
 
 from ggufscope.formats.ggml_types import Standing, tensor_type
-from ggufscope.formats.header import Field, Header, Tensor, plain
+from ggufscope.formats.header import Field, Header, Tensor
 from ggufscope.formats.prefix import join_remedy
+from ggufscope.formats.preview import value_text
 from ggufscope.formats.reader import ALIGNMENT_KEY, valid_alignment
 from ggufscope.sources.base import Source
 from ggufscope.text import listing, plural, shorten
@@ -91,7 +92,7 @@ def _duplicate_keys(fields: Iterable[Field]) -> Iterator[Problem]:
 
 
 def _glimpse(field: Field) -> str:
-    return shorten(repr(plain(field.value))) if field.items is None else field.type_text
+    return value_text(field) if field.items is None else field.type_text
 
 
 def _unloadable_values(header: Header) -> Iterator[Problem]:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ggufscope.render.pictures import Chart, ModelMap
+
 Tone = Literal["good", "warn", "bad", "dim", "strong"]
 
 
@@ -61,7 +63,7 @@ class Bullets:
 class Facts:
     """Labels with their values."""
 
-    rows: Sequence[tuple[str, Text]]
+    rows: Sequence[tuple[Text, Text]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,5 +91,7 @@ class CodeBlock:
     language: str = ""
 
 
-Block = Heading | Paragraph | Bullets | Facts | Table | CodeBlock
+Block = Heading | Paragraph | Bullets | Facts | Table | CodeBlock | ModelMap
 Document = Sequence[Block]
+Page = Sequence[Block | Chart]
+"""A document for HTML."""

@@ -18,6 +18,7 @@ from ggufscope.render.document import (
     spans,
 )
 from ggufscope.render.escape import visible, visible_lines
+from ggufscope.render.pictures import ModelMap, map_lines
 
 # Inline markup, an underscore that is not inside a word, and the start of an automatic link.
 _MARKUP = re.compile(r"[\\`*\[\]<>&$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|#(?=#*\s*$)")
@@ -49,6 +50,9 @@ def _block(block: Block) -> str:
             fence = _backticks(text, least=3)
             body = visible_lines(text).removesuffix("\n")
             return f"{fence}{language}\n{body}\n{fence}"
+        case ModelMap():
+            lines = ("".join(text for text, _ in line).rstrip() for line in map_lines(block, None))
+            return _block(CodeBlock("\n".join(lines), "text"))
 
 
 def _line(text: Text) -> str:

@@ -24,6 +24,7 @@ from ggufscope.render.document import (
     spans,
 )
 from ggufscope.render.escape import visible, visible_lines
+from ggufscope.render.pictures import ModelMap, map_lines
 
 _TONES = {
     None: Style(),
@@ -53,6 +54,8 @@ def print_document(document: Document, console: Console) -> None:
         for line in layout.lines(block):
             while line and not line[-1].text.strip():
                 line.pop()
+            if line and not console.is_terminal and not isinstance(block, CodeBlock):
+                line[-1] = Segment(line[-1].text.rstrip(" "))
             segments += (*line, Segment.line())
         previous = block
     console.print(Segments(segments), crop=False, end="")
@@ -60,6 +63,10 @@ def print_document(document: Document, console: Console) -> None:
 
 def _segments(text: Text, base: Style | None = None) -> Line:
     return [Segment(visible(span.text), _style(span) + base) for span in spans(text)]
+
+
+def _label(text: Text) -> Text:
+    return Span(text, "dim") if isinstance(text, str) else text
 
 
 def _style(span: Span) -> Style:
@@ -87,7 +94,7 @@ class _Layout:
                 rows = [[_segments("-"), _segments(item)] for item in items]
                 yield from self._grid((Column(""), Column("")), rows, gap=1)
             case Facts(facts):
-                rows = [[_segments(Span(label, "dim")), _segments(text)] for label, text in facts]
+                rows = [[_segments(_label(label)), _segments(text)] for label, text in facts]
                 yield from self._grid((Column(""), Column("")), rows)
             case Table(columns, cells):
                 titles = [_segments(Span(column.title, "dim")) for column in columns]
@@ -98,6 +105,12 @@ class _Layout:
                         {"+": "good", "-": "bad"}.get(line[:1]) if language == "diff" else None
                     )
                     yield [Segment(line, _TONES[changed])]
+            case ModelMap():
+                for runs in map_lines(block, self.width):
+                    yield [
+                        Segment(text, Style(color="#000000", bgcolor=mark.colour) if mark else None)
+                        for text, mark in runs
+                    ]
 
     def _wrap(self, line: Line, width: int | None = None, clip: bool = False) -> list[Line]:
         width = width or self.width

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from ggufscope.analysis.dump import Dump
-from ggufscope.analysis.summary import SHORT_ARRAY, totals
+from ggufscope.analysis.summary import totals
 from ggufscope.formats.header import Field, Tensor
+from ggufscope.formats.preview import SHORT_ARRAY
 
 _Entry = dict[str, Any]
 

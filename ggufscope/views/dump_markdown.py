@@ -8,6 +8,7 @@ from ggufscope.analysis.grouping import Group
 from ggufscope.analysis.roles import describe
 from ggufscope.analysis.summary import totals
 from ggufscope.formats.header import Field, Tensor
+from ggufscope.formats.preview import value_text
 from ggufscope.model.tokenizer import chat_templates
 from ggufscope.render.document import (
     Block,
@@ -23,7 +24,7 @@ from ggufscope.render.document import (
     code,
 )
 from ggufscope.text import dims_text, rounded_count
-from ggufscope.views.cells import DIMS_NOTE, bits, percent, value_text
+from ggufscope.views.cells import DIMS_NOTE, bits, percent
 from ggufscope.views.summary import summary_blocks
 
 # GitHub gives these headings anchors of their own.

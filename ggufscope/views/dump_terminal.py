@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ggufscope.analysis.dump import Dump
 from ggufscope.analysis.folding import Fold, fold
 from ggufscope.analysis.summary import totals, totals_by_type
+from ggufscope.formats.preview import value_text
 from ggufscope.render.document import (
     Block,
     Column,
@@ -19,7 +20,7 @@ from ggufscope.render.document import (
     code,
 )
 from ggufscope.text import byte_size, dims_text, ranges, short_count
-from ggufscope.views.cells import DIMS_NOTE, percent, value_text
+from ggufscope.views.cells import DIMS_NOTE, percent, size_text
 from ggufscope.views.summary import summary_blocks
 
 
@@ -46,20 +47,15 @@ def _metadata(result: Dump, full: bool) -> Table:
     return Table((Column("Key"), Column("Type"), Column("Value", clip=not full)), rows)
 
 
-def _title(alike: Fold) -> str:
-    first = alike.groups[0]
-    return first.title if len(alike.groups) == 1 else f"{first.family}s {ranges(alike.layers)}"
-
-
 def _groups(folds: list[Fold], all_elements: int) -> Table:
     rows: list[tuple[Text, ...]] = []
     for alike in folds:
-        tensors = [tensor for group in alike.groups for tensor in group.tensors]
+        tensors = alike.tensors
         sums, count = totals(tensors), len(alike.groups)
         each = short_count(sums.elements // count)
         rows.append(
             (
-                _title(alike),
+                alike.title,
                 f"{count} × {each}" if count > 1 else each,
                 byte_size(sums.bytes),
                 percent(sums.elements, all_elements),
@@ -74,7 +70,7 @@ def _groups(folds: list[Fold], all_elements: int) -> Table:
 def _type_differences(folds: list[Fold]) -> Iterator[Block]:
     for alike in folds:
         if varying := alike.varying_types():
-            yield Heading(f"Types that vary in {_title(alike)}", level=3)
+            yield Heading(f"Types that vary in {alike.title}", level=3)
             yield Facts([(part, _layers_by_type(layers)) for part, layers in varying.items()])
 
 
@@ -92,7 +88,7 @@ def _tensors(result: Dump) -> Table:
             tensor.type,
             dims_text(tensor.dims),
             short_count(tensor.elements),
-            ("~" if tensor.size_estimated else "") + byte_size(tensor.nbytes),
+            size_text(tensor),
         )
         for group in result.groups
         for tensor in group.tensors

@@ -6,8 +6,8 @@ import numpy as np
 from gguf import GGUFValueType
 
 from ggufscope.formats.header import Field, Value
+from ggufscope.formats.preview import number_text
 from ggufscope.render.json import json_text
-from ggufscope.views.cells import number_text
 
 
 def pick(field: Field, indexes: list[int] | None) -> Any:

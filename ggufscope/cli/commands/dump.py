@@ -6,19 +6,23 @@ from typing import Annotated
 import typer
 
 from ggufscope.analysis.dump import dump
-from ggufscope.cli.arguments import MatchOption, SourceArgument, parse_pair
+from ggufscope.cli.arguments import MatchOption, SourceArgument
 from ggufscope.cli.output import (
-    FormatOption,
+    HtmlFlag,
     JsonFlag,
+    MapFlag,
     MarkdownFlag,
     Output,
     OutputOption,
+    PageFormatOption,
     files_of,
 )
 from ggufscope.cli.streams import tell
 from ggufscope.model.model import Model
 from ggufscope.render.document import Document
+from ggufscope.sizes import parse_pair
 from ggufscope.text import plural
+from ggufscope.views.dump_html import html_report, type_map
 from ggufscope.views.dump_json import dump_json
 from ggufscope.views.dump_markdown import markdown_report
 from ggufscope.views.dump_terminal import terminal_report
@@ -48,9 +52,11 @@ def command(
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Say what was read, on standard error.")
     ] = False,
-    format: FormatOption = None,
+    map: MapFlag = False,
+    format: PageFormatOption = None,
     markdown: MarkdownFlag = False,
     json: JsonFlag = False,
+    html: HtmlFlag = False,
     output: OutputOption = None,
 ) -> None:
     """Show a model's summary, metadata and tensor groups.
@@ -60,10 +66,11 @@ def command(
       ggufscope dump model.gguf
       ggufscope dump model.gguf --markdown --summary >> README.md
       ggufscope dump model.gguf --json | jq .summary.bits_per_weight
+      ggufscope dump model.gguf --html -o report.html
       ggufscope dump model.gguf --match 'ffn_.*_exps'
       ggufscope dump model.gguf --group 'Norms=_norm'
     """
-    out = Output.choose(format, output, markdown=markdown, json=json)
+    out = Output.choose(format, output, markdown=markdown, json=json, html=html)
     patterns = [parse_pair(text, "--group", "TITLE=REGEX") for text in group or ()]
     started = time.perf_counter()
     with Model.open(source) as model:
@@ -78,12 +85,15 @@ def command(
 
     def document() -> Document:
         if out.format == "markdown":
-            return markdown_report(result, short=summary, tensors=not no_tensors)
-        return terminal_report(result, short=summary, tensors=not no_tensors, full=full)
+            blocks = markdown_report(result, short=summary, tensors=not no_tensors)
+        else:
+            blocks = terminal_report(result, short=summary, tensors=not no_tensors, full=full)
+        return [*blocks, *type_map(result)] if map else blocks
 
     out.report(
         document=document,
         data=lambda: dump_json(result, short=summary, tensors=not no_tensors, arrays=json_array),
+        page=lambda: html_report(result, short=summary, tensors=not no_tensors),
         inputs=files_of(model),
     )
     if model.problems and not out.is_terminal:

@@ -1,0 +1,109 @@
+"""Settings from `ggufscope.toml`, or from `[tool.ggufscope]` in `pyproject.toml`."""
+
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ggufscope.checks.runner import chosen_rules
+from ggufscope.checks.settings import Settings, parse_expectation, split_names
+from ggufscope.errors import UsageError
+from ggufscope.sizes import parse_size
+from ggufscope.text import nearest
+
+_OWN, _SHARED = "ggufscope.toml", "pyproject.toml"
+# Each setting's types, and how to write one.
+_SETTINGS: dict[str, tuple[tuple[type, ...], str]] = {
+    "strict": ((bool,), "true"),
+    "data": ((bool,), "false"),
+    "select": ((list, str), '["non-finite"]'),
+    "ignore": ((list, str), '["chat-template"]'),
+    "expect": ((dict, list), '{ "general.architecture" = "llama" }'),
+    "max-size": ((str, int), '"4GiB"'),
+}
+
+
+def find_config(folder: Path) -> Path | None:
+    """The nearest file with settings, in this folder or above it."""
+    for parent in (folder, *folder.parents):
+        if (parent / _OWN).is_file():
+            return parent / _OWN
+        if (parent / _SHARED).is_file() and _tool_table(_read(parent / _SHARED)) is not None:
+            return parent / _SHARED
+    return None
+
+
+def read_config(path: Path) -> Settings:
+    document = _read(path)
+    table = _tool_table(document)
+    if path.name != _SHARED and table is not None:
+        table = {key: value for key, value in document.items() if key != "tool"} | table
+    try:
+        if path.name == _SHARED and table is None:
+            raise UsageError("it has no [tool.ggufscope] table", remedy="Add one.")
+        return _settings(document if table is None else table)
+    except UsageError as error:
+        error.source = str(path)
+        raise
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        cause, remedy = f"cannot read it: {error.strerror}", "Check the path."
+    except UnicodeDecodeError:
+        cause, remedy = "it is not UTF-8 text", "Save it as UTF-8."
+    except (ValueError, RecursionError) as error:
+        cause, remedy = f"it is not valid TOML: {error}", "Correct it, or pass --no-config."
+    raise UsageError(cause, source=str(path), remedy=remedy)
+
+
+def _tool_table(document: dict[str, Any]) -> dict[str, Any] | None:
+    tool = document.get("tool")
+    table = tool.get("ggufscope") if isinstance(tool, dict) else None
+    return table if isinstance(table, dict) else None
+
+
+def _settings(table: Mapping[str, Any]) -> Settings:
+    values = {name.replace("_", "-"): value for name, value in table.items()}
+    for name, value in values.items():
+        if name not in _SETTINGS:
+            remedy = nearest(name, _SETTINGS) or f"The settings are {', '.join(_SETTINGS)}."
+            raise UsageError(f"no setting is named {name}", remedy=remedy)
+        types, example = _SETTINGS[name]
+        items = value if isinstance(value, list) else ()
+        if type(value) not in types or not all(isinstance(item, str) for item in items):
+            message = f"{name} cannot be {_text(value, quoted=True)}"
+            raise UsageError(message, remedy=f"Write it like {name} = {example}.")
+    expect, size = values.get("expect", {}), values.get("max-size")
+    settings = Settings(
+        strict=values.get("strict", False),
+        data=values.get("data"),
+        select=split_names(values.get("select", ())),
+        ignore=split_names(values.get("ignore", ())),
+        expect=expectations(expect)
+        if type(expect) is dict
+        else dict(map(parse_expectation, expect)),
+        max_size=None if size is None else parse_size(str(size), "max-size"),
+    )
+    chosen_rules(settings)
+    return settings
+
+
+def expectations(table: Mapping[str, object]) -> dict[str, str]:
+    """Expected values as the text that `--expect` takes. TOML nests a key with unquoted dots."""
+    return dict(_flatten(table, ""))
+
+
+def _flatten(table: Mapping[str, object], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, _text(value)
+
+
+def _text(value: object, quoted: bool = False) -> str:
+    return value if isinstance(value, str) and not quoted else json.dumps(value, default=str)

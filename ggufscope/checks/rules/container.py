@@ -1,0 +1,213 @@
+"""Rules on the file itself: what ggml's reader rejects, and sets of shards."""
+
+from collections.abc import Iterator
+
+from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
+from ggufscope.checks.subject import Subject
+from ggufscope.checks.target import Target, target_of
+from ggufscope.formats.ggml_types import Standing, tensor_type
+from ggufscope.formats.header import Header
+from ggufscope.model.problems import RECONVERT
+from ggufscope.model.shards import Shard
+from ggufscope.text import encode, listing, plural, shorten
+
+GGML_MAX_NAME = 64
+GGML_MAX_DIMS = 4
+_INT64_MAX = 2**63 - 1
+_AGAIN = "Download or convert the file again."
+_SAME_RUN = "Use all the files of one llama-gguf-split run, in one folder."
+_NO_SIZE = "the length of a pipe is not known unless its data is scanned"
+# With any of these, where each tensor should start is not known.
+_UNKNOWN_LAYOUT = {"unknown-type", "partial-block", "tensor-overlap", "invalid-alignment"}
+
+
+def _problems(subject: Subject, code: str) -> Iterator[Hit]:
+    """What reading has found already."""
+    for problem in subject.model.problems:
+        if problem.code == code:
+            yield Hit(problem.message, problem.remedy, tensors=problem.tensors)
+
+
+def _shards(subject: Subject) -> Iterator[tuple[Shard, str]]:
+    """Each shard, with the words that locate a message in it."""
+    for shard in subject.model.shards.values():
+        yield shard, f"{shard.source.filename}: " if subject.model.shard_count > 1 else ""
+
+
+def _layout_unknown(subject: Subject) -> list[Skipped]:
+    causes = sorted(_UNKNOWN_LAYOUT & {problem.code for problem in subject.model.problems})
+    return [Skipped(f"the layout of the data is in doubt: see {causes[0]}")] if causes else []
+
+
+def _padded(size: int, header: Header) -> int:
+    return size + -size % header.alignment
+
+
+def _for_llama_cpp(subject: Subject, cases: list[str], names: list[str]) -> Iterator[Hit]:
+    """ggml's limits do not bind the runtimes of diffusion models."""
+    if not cases:
+        return
+    if target_of(subject.model) is Target.FOREIGN:
+        hint = "Nothing to do, unless llama.cpp is to read this file."
+        yield Hit(listing(cases, 3, "; "), hint, "note", tuple(names))
+    else:
+        yield Hit(listing(cases, 3, "; "), tensors=tuple(names))
+
+
+@rule("unreadable", "error", hint=_AGAIN)
+def unreadable(subject: Subject) -> Iterator[Hit]:
+    """The file is not a GGUF, or its header is cut short, damaged, past a limit or of an unknown
+    version. No other rule can run then, so this is reported even if it was not selected."""
+    return iter(())  # a subject has been read; `checks.sources` reports the files that were not
+
+
+@rule("truncated", "error", hint=_AGAIN)
+def truncated(subject: Subject) -> Iterator[Outcome]:
+    """The file ends before its tensor data does."""
+    if subject.model.source.size is None:
+        yield Skipped(_NO_SIZE)
+    yield from _problems(subject, "truncated")
+
+
+@rule("missing-shard", "error", hint=_SAME_RUN)
+def missing_shard(subject: Subject) -> Iterator[Hit]:
+    """A file of a split model is absent or unreadable, or cannot be found because of its name."""
+    return _problems(subject, "missing-shard")
+
+
+@rule("shard-mismatch", "error", hint=_SAME_RUN)
+def shard_mismatch(subject: Subject) -> Iterator[Hit]:
+    """The `split.*` keys disagree with the file names, or with the tensors in the set."""
+    return _problems(subject, "shard-mismatch")
+
+
+@rule("big-endian", "warning", hint="For other hosts, convert it with gguf-convert-endian.")
+def big_endian(subject: Subject) -> Iterator[Hit]:
+    """The file is big-endian. llama.cpp loads only files in its host's byte order."""
+    return _problems(subject, "big-endian")
+
+
+@rule("duplicate-key", "error", hint=RECONVERT)
+def duplicate_key(subject: Subject) -> Iterator[Hit]:
+    """A key is stored more than once."""
+    return _problems(subject, "duplicate-key")
+
+
+@rule("empty-key", "error", hint=RECONVERT)
+def empty_key(subject: Subject) -> Iterator[Hit]:
+    """A key has no name."""
+    for shard, where in _shards(subject):
+        if field := shard.header.field(""):
+            yield Hit(f"{where}the key at byte {field.offset:,} has an empty name")
+
+
+@rule("nested-array", "error", hint="Store it as a flat array, or drop the key.")
+def nested_array(subject: Subject) -> Iterator[Hit]:
+    """A value is an array of arrays. The format allows that, but ggml's reader does not."""
+    return _problems(subject, "nested-array")
+
+
+@rule("invalid-alignment", "error", hint=RECONVERT)
+def invalid_alignment(subject: Subject) -> Iterator[Hit]:
+    """`general.alignment` is not a u32 power of two."""
+    return _problems(subject, "invalid-alignment")
+
+
+@rule("duplicate-tensor", "error", hint=RECONVERT)
+def duplicate_tensor(subject: Subject) -> Iterator[Hit]:
+    """Two tensors have the same name, in one file or across shards."""
+    return _problems(subject, "duplicate-tensor")
+
+
+@rule("tensor-name", "error", hint="Give the tensor a shorter name when converting.")
+def tensor_name(subject: Subject) -> Iterator[Hit]:
+    """A tensor's name takes 64 bytes or more. Only a note in a file for another runtime."""
+    names = [t.name for t in subject.model.tensors if len(encode(t.name)) >= GGML_MAX_NAME]
+    cases = [
+        f"the name {shorten(name, 80)} takes {len(encode(name))} bytes, "
+        f"and ggml allows {GGML_MAX_NAME - 1}"
+        for name in names
+    ]
+    return _for_llama_cpp(subject, cases, names)
+
+
+@rule("tensor-dims", "error", hint="Reshape the tensor when converting.")
+def tensor_dims(subject: Subject) -> Iterator[Hit]:
+    """A tensor has more than 4 dimensions, or more elements than ggml can count. Only a note in
+    a file for another runtime."""
+    cases, names = [], []
+    for tensor in subject.model.tensors:
+        if len(tensor.dims) > GGML_MAX_DIMS:
+            fault = f"{len(tensor.dims)} dimensions, and ggml allows {GGML_MAX_DIMS}"
+        elif max((tensor.elements, *tensor.dims)) > _INT64_MAX:
+            fault = "sizes that overflow a 64-bit count"
+        else:
+            continue
+        cases.append(f"{shorten(tensor.name, 80)} has {fault}")
+        names.append(tensor.name)
+    return _for_llama_cpp(subject, cases, names)
+
+
+@rule("unknown-type", "error", hint="Quantize the model again with a current llama.cpp.")
+def unknown_type(subject: Subject) -> Iterator[Hit]:
+    """A tensor's storage type is retired, belongs to a fork, or is not known at all. A type that
+    is only newer than the gguf package is a warning."""
+    for hit in _problems(subject, "unknown-type"):
+        kind = tensor_type(subject.model.tensor(hit.tensors[0]).type_id)
+        severity: Severity | None = "warning" if kind.standing is Standing.NEWER else None
+        yield Hit(hit.message, hit.hint, severity, hit.tensors)
+
+
+@rule("partial-block", "error", hint="Store it in a type whose block size divides the row length.")
+def partial_block(subject: Subject) -> Iterator[Hit]:
+    """A quantized tensor's rows are not a whole number of blocks."""
+    return _problems(subject, "partial-block")
+
+
+@rule("tensor-overlap", "error", hint=RECONVERT)
+def tensor_overlap(subject: Subject) -> Iterator[Hit]:
+    """Two tensors share bytes."""
+    return _problems(subject, "tensor-overlap")
+
+
+@rule("tensor-offset", "error", hint=RECONVERT)
+def tensor_offset(subject: Subject) -> Iterator[Outcome]:
+    """A tensor's data does not start where the previous tensor's ends, after padding. ggml allows
+    no gap, no misalignment, and no order but that of the tensor table."""
+    if skipped := _layout_unknown(subject):
+        yield from skipped
+        return
+    for shard, where in _shards(subject):
+        cases, names, expected = [], [], shard.header.data_offset
+        for tensor in shard.header.tensors:
+            if step := tensor.data_offset - expected:
+                fault = f"after a gap of {plural(step, 'byte')}" if step > 0 else "out of order"
+                cases.append(
+                    f"{tensor.name} starts at byte {tensor.data_offset:,}, {fault}; "
+                    f"expected {expected:,}"
+                )
+                names.append(tensor.name)
+            expected = tensor.data_offset + _padded(tensor.nbytes, shard.header)
+        if cases:
+            yield Hit(where + listing(cases, 3, "; "), tensors=tuple(names))
+
+
+@rule(
+    "trailing-bytes",
+    "warning",
+    hint="Compare the file's checksum; a resumed download or joined files can leave these.",
+)
+def trailing_bytes(subject: Subject) -> Iterator[Outcome]:
+    """The file goes on after its last tensor. llama.cpp ignores the rest."""
+    if skipped := _layout_unknown(subject):
+        yield from skipped
+        return
+    for shard, where in _shards(subject):
+        header, size = shard.header, shard.source.size
+        ends = (tensor.data_offset + _padded(tensor.nbytes, header) for tensor in header.tensors)
+        end = max(ends, default=header.data_offset)
+        if size is None:
+            yield Skipped(_NO_SIZE)
+        elif size > end:
+            extra = plural(size - end, "byte")
+            yield Hit(f"{where}the data ends at byte {end:,}, and the file has {extra} more")

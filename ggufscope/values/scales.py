@@ -1,0 +1,89 @@
+"""Where each storage type keeps its floating-point numbers, to look at them without decoding.
+
+Only these can be NaN or infinite: the rest of a quantized block is integer codes. For example:
+
+    Q8_0  | f16 d | 32 × i8 |
+    Q4_K  | f16 d | f16 dmin | 12 bytes of scales | 128 bytes of codes |
+    Q6_K  | 192 bytes of codes | 16 × i8 scales | f16 d |
+
+The offsets are those of ggml-common.h, and the tests hold them against `gguf.dequantize`.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufscope.formats.ggml_types import TensorType
+from ggufscope.formats.strings import ByteOrder
+
+
+@dataclass(frozen=True, slots=True)
+class Encoding:
+    """A floating-point format, as bit patterns."""
+
+    width: int
+    magnitude: int
+    """The mask that drops the sign."""
+    non_finite: int
+    """The smallest magnitude that is not finite."""
+    nan: int
+    """The smallest that is NaN."""
+
+
+_F16 = Encoding(2, 0x7FFF, 0x7C00, 0x7C01)
+_BF16 = Encoding(2, 0x7FFF, 0x7F80, 0x7F81)
+_F32 = Encoding(4, 2**31 - 1, 0xFF << 23, (0xFF << 23) + 1)
+_F64 = Encoding(8, 2**63 - 1, 0x7FF << 52, (0x7FF << 52) + 1)
+_E8M0 = Encoding(1, 0xFF, 0xFF, 0xFF)
+
+
+@dataclass(frozen=True, slots=True)
+class Scales:
+    """The floats of one block: `count` of them side by side, from byte `offset`."""
+
+    encoding: Encoding
+    offset: int = 0
+    count: int = 1
+    in_nibbles: bool = False
+    """One f16, spread over the top nibbles of the `count` words, least significant first."""
+
+    def bits(self, data: NDArray[np.uint8], kind: TensorType, order: ByteOrder) -> NDArray[Any]:
+        """Their bit patterns in whole blocks of data, a row for each block."""
+        word = np.dtype(f"u{self.encoding.width}").newbyteorder(order)
+        # Taking a block's floats as one wider word halves the strided reads.
+        packed = np.ndarray(
+            len(data) // kind.block_bytes,
+            f"u{self.encoding.width * self.count}",
+            data,
+            self.offset,
+            kind.block_bytes,
+        )
+        words = np.ascontiguousarray(packed).view(word).reshape(-1, self.count)
+        if self.in_nibbles:
+            low, second, third, high = words.T >> 12
+            words = (low | second << 4 | third << 8 | high << 12).reshape(-1, 1)
+        return words.astype(word.newbyteorder("="), copy=False)
+
+
+_LAYOUTS = {
+    "F16": Scales(_F16),
+    "BF16": Scales(_BF16),
+    "F32 Q8_K": Scales(_F32),
+    "F64": Scales(_F64),
+    "Q1_0 Q4_0 Q5_0 Q8_0 IQ4_NL IQ4_XS": Scales(_F16),
+    "IQ1_S IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S": Scales(_F16),
+    "Q4_1 Q5_1 Q8_1 Q4_K Q5_K": Scales(_F16, count=2),
+    "Q2_K": Scales(_F16, 80, count=2),
+    "Q3_K": Scales(_F16, 108),
+    "Q6_K": Scales(_F16, 208),
+    "TQ1_0": Scales(_F16, 52),
+    "TQ2_0": Scales(_F16, 64),
+    "IQ1_M": Scales(_F16, 48, count=4, in_nibbles=True),
+    "MXFP4": Scales(_E8M0),
+    # ggml decodes every bit pattern of these to a finite number.
+    "I8 I16 I32 I64 NVFP4": None,
+}
+SCALES = {name: scales for names, scales in _LAYOUTS.items() for name in names.split()}
+"""By type name. A type that is absent cannot be scanned."""
