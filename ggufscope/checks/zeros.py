@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
-from ggufscope.values.scan import Scan
+from ggufscope.values.scan import WORD, Scan
 
 # File systems and downloaders lose data in pages.
 _PAGE = 4096
@@ -44,7 +44,8 @@ class Piece(NamedTuple):
     @property
     def rows(self) -> range:
         """Those that are zero throughout."""
-        return range(-(-self.run.start // self.row_bytes), self.run.stop // self.row_bytes)
+        start, stop = self.run.start - (WORD - 1), self.run.stop + WORD - 1
+        return range(max(0, -(-start // self.row_bytes)), stop // self.row_bytes)
 
     @property
     def whole(self) -> bool:
@@ -52,8 +53,9 @@ class Piece(NamedTuple):
 
     @property
     def row_aligned(self) -> bool:
-        before, after = -self.run.start % self.row_bytes, self.run.stop % self.row_bytes
-        return bool(self.rows) and max(before, after) <= _SLACK
+        slack = max(WORD, min(_SLACK, self.row_bytes // 16))
+        edges = (self.run.start, self.run.stop)
+        return bool(self.rows) and all(_near(edge, self.row_bytes, slack) for edge in edges)
 
     @property
     def in_file(self) -> range:
@@ -69,6 +71,11 @@ class Zeros:
     """Weights that are zero throughout, outside any stretch."""
     rows: list[Piece]
     """Long runs of whole rows."""
+
+
+def _near(position: int, unit: int, slack: int) -> bool:
+    """Whether a position is within `slack` of a multiple of `unit`."""
+    return (position + slack) % unit <= 2 * slack
 
 
 def needs_values(tensor: Tensor) -> bool:
@@ -130,7 +137,7 @@ def _is_damage(model: Model, pieces: list[Piece]) -> bool:
     [piece] = pieces
     shard, place = model.shard_of(piece.tensor), piece.in_file
     to_the_end = place.stop + shard.header.alignment > (shard.source.size or 0)
-    on_pages = all((edge + _SLACK) % _PAGE <= 2 * _SLACK for edge in (place.start, place.stop))
+    on_pages = all(_near(edge, _PAGE, _SLACK) for edge in (place.start, place.stop))
     if piece.row_aligned:
         return to_the_end and parse_name(piece.tensor.name).role not in _BY_TOKEN
     return size >= _LONG_STRETCH or on_pages or to_the_end

@@ -21,7 +21,7 @@ from ggufscope.values.workers import ordered_map
 _CHUNK_BYTES = 2**20
 _REMOTE_CHUNK_BYTES = 8 * 2**20
 _JOB_BYTES = 32 * 2**20
-_WORD = 8
+WORD = 8
 SHORTEST_ZERO_RUN = 2048
 """Shorter runs are recorded only at the ends of a tensor. Runs are found to the nearest word."""
 
@@ -104,7 +104,7 @@ def _scannable(model: Model) -> tuple[list[Tensor], dict[str, list[str]]]:
 
 
 def _jobs(tensor: Tensor, remote: bool) -> Iterator[_Job]:
-    unit = _WORD * tensor_type(tensor.type_id).block_bytes
+    unit = WORD * tensor_type(tensor.type_id).block_bytes
     chunk = (_REMOTE_CHUNK_BYTES if remote else _CHUNK_BYTES) // unit * unit
     step = chunk if remote else _JOB_BYTES // chunk * chunk
     for start in range(0, tensor.nbytes, step):
@@ -115,11 +115,11 @@ def _scan_job(model: Model, job: _Job) -> Scan:
     tensor, span = job
     shard = model.shard_of(tensor)
     kind, scales = tensor_type(tensor.type_id), SCALES[tensor.type]
-    words = np.empty(-(-min(span.step, span.stop - span.start) // _WORD), np.uint64)
+    words = np.empty(-(-min(span.step, span.stop - span.start) // WORD), np.uint64)
     whole = Scan(tensor)
     for start in span:
         size = min(span.step, span.stop - start)
-        used = words[: -(-size // _WORD)]
+        used = words[: -(-size // WORD)]
         used[-1] = 0  # the data may end inside the last word
         data = used.view(np.uint8)[:size]
         shard.source.read_into(tensor.data_offset + start, data.data)
@@ -149,10 +149,10 @@ def _inspect(part: Scan, bits: NDArray[Any], encoding: Encoding, first_block: in
 
 def _zero_runs(words: NDArray[np.uint64], start: int, size: int) -> list[range]:
     """A run long enough to matter covers one of the words probed, so most chunks stop there."""
-    shortest = SHORTEST_ZERO_RUN // _WORD
+    shortest = SHORTEST_ZERO_RUN // WORD
     if words[-1] and words[::shortest].all():
         return []
     edges = np.flatnonzero(np.diff(words == 0, prepend=False, append=False)).reshape(-1, 2)
     first, last = edges.T
     kept = edges[(last - first >= shortest) | (first == 0) | (last == len(words))]
-    return [range(start + a * _WORD, start + min(b * _WORD, size)) for a, b in kept.tolist()]
+    return [range(start + a * WORD, start + min(b * WORD, size)) for a, b in kept.tolist()]
