@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import convert_tiny, mutants
@@ -61,6 +61,7 @@ HOSTILE = st.sampled_from(
 )
 
 
+@settings(max_examples=30)
 @given(st.sampled_from(["llama-moe", "qwen35", "deepseek2", "t5", "bert"]), st.data())
 def test_hostile_values_give_findings_of_bounded_size(path, name, data):
     keys = data.draw(

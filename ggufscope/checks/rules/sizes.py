@@ -36,7 +36,7 @@ def _miscount(count: Miscount, review: Review) -> Hit:
     hint = ""
     if count.prediction_absent:
         absent = plural(count.declared - count.present, "multi-token prediction (MTP) block")
-        message += f"; what is absent is the {absent} of {keys.PREDICTION_BLOCKS.name}"
+        message += f"; it lacks the {absent} that {keys.PREDICTION_BLOCKS.name} declares"
         hint = (
             f"Set {count.key} to {count.present} and {keys.PREDICTION_BLOCKS.name} to 0, "
             "or convert from a checkpoint that has the MTP weights."

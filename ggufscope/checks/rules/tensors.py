@@ -9,9 +9,10 @@ from ggufscope.architectures.spec import LLAMA_CPP_BUILD, Cache
 from ggufscope.checks.blocks import is_hollow, stacks_of
 from ggufscope.checks.layout import Slot, blocks_present
 from ggufscope.checks.origins import Origin, likely_origin
-from ggufscope.checks.review import Review, not_reviewed, reviewed, without_spec
+from ggufscope.checks.review import Review, not_reviewed, reviewed, target, without_spec
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
+from ggufscope.checks.target import Target
 from ggufscope.checks.wording import folded, keys_in, settings_text
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
@@ -24,7 +25,9 @@ EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 def missing_tensor(subject: Subject) -> Iterator[Outcome]:
     """Tensors that the architecture needs are absent. llama.cpp names only the first; this lists
     them all."""
-    if (review := reviewed(subject)) is None:
+    if target(subject) is Target.VOCABULARY:
+        yield Skipped("the file has no tensors, and was taken for a vocabulary")
+    elif (review := reviewed(subject)) is None:
         yield from not_reviewed(subject)
     elif subject.model.partial:
         yield Skipped("some shards were not read")
@@ -36,13 +39,24 @@ def missing_tensor(subject: Subject) -> Iterator[Outcome]:
     else:
         if any(review.sizes.integer(count) is None for _, count in stacks_of(review.sizes)):
             yield Skipped("the number of blocks is not known")
-        names = tuple(slot.name for slot in review.layout.missing)
+        missing = review.layout.missing
         if _holds_only_prediction(review):
-            names = tuple(s.name for s in review.layout.missing if not _in_trunk(s, review))
+            missing = [slot for slot in missing if not _in_trunk(slot, review)]
             hint = "Load it beside the model that it drafts for."
             yield Hit("the file holds only the multi-token prediction blocks", hint, "note")
-        if names:
+        if names := _as_in_other_blocks(missing, review):
             yield Hit(f"{plural(len(names), 'tensor')} missing: {folded(names)}", tensors=names)
+
+
+def _as_in_other_blocks(missing: list[Slot], review: Review) -> tuple[str, ...]:
+    """The names, with a fused tensor in place of its parts if other blocks have it fused."""
+    entries = {id(slot.entry): slot.entry for slot in review.layout.filled}.values()
+    fused = {Has(entry.name) for entry in entries if Has(entry.name) in entry.when.variables()}
+    names = (
+        slot.prefix + next((v for v in slot.entry.when.variables() if v in fused), slot.entry).name
+        for slot in missing
+    )
+    return tuple(dict.fromkeys(names))
 
 
 def _in_trunk(slot: Slot, review: Review) -> bool:
@@ -95,6 +109,8 @@ def surplus_tensor(subject: Subject) -> Iterator[Outcome]:
     by_origin: dict[Origin | None, list[str]] = defaultdict(list)
     for name in _surplus(review):
         slot = unwanted.get(name)
+        if slot and subject.model.partial:
+            continue  # whether it belongs may depend on a tensor in a shard that was not read
         by_origin[_excluded(slot, review) if slot else likely_origin(name)].append(name)
     for origin, names in by_origin.items():
         unknown = f"not part of {subject.model.architecture} in llama.cpp {LLAMA_CPP_BUILD}"

@@ -136,19 +136,23 @@ def _token_types(vocabulary: Vocabulary) -> Iterator[Hit]:
 
 @rule("duplicate-token", "error", hint="Rename one of each pair in the tokenizer; convert again.")
 def duplicate_token(subject: Subject) -> Iterator[Outcome]:
-    """Two tokens have the same bytes, on which llama.cpp aborts. Empty tokens do not count, since
-    llama.cpp renames them."""
+    """Two tokens have the same bytes, on which llama.cpp aborts. It reads a token only up to a
+    NUL byte. Empty tokens do not count, since llama.cpp renames them."""
     if (vocabulary := vocabulary_of(subject)) is None:
         yield from no_vocabulary(subject)
         return
-    if len(vocabulary.ids) == len(vocabulary.tokens):
+    tokens, last = vocabulary.tokens, vocabulary.ids
+    if any(0 in token for token in tokens):
+        tokens = [token.partition(b"\0")[0] for token in tokens]
+        last = {token: token_id for token_id, token in enumerate(tokens)}
+    if len(last) == len(tokens):
         return
     earlier: dict[bytes, list[int]] = defaultdict(list)
-    for token_id, token in enumerate(vocabulary.tokens):
-        if token[:1] not in (b"", b"\0") and vocabulary.ids[token] != token_id:
+    for token_id, token in enumerate(tokens):
+        if token and last[token] != token_id:
             earlier[token].append(token_id)
     cases = [
-        f"{quoted(decode(token))} (ids {listing([*ids, vocabulary.ids[token]])})"
+        f"{quoted(decode(token))} (ids {listing([*ids, last[token]])})"
         for token, ids in earlier.items()
     ]
     if cases:

@@ -27,6 +27,14 @@ ONE_MORE_TOKEN = {
 }
 CASES = [
     case(
+        "fused",
+        "phi3",
+        "error missing-tensor",
+        "1 tensor",
+        "blk.1.attn_qkv.weight",
+        tensors={"blk.1.attn_qkv.weight": None},
+    ),
+    case(
         "one",
         "llama",
         "error missing-tensor",

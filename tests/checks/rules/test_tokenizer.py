@@ -36,6 +36,13 @@ def with_marker(token_type):
 
 
 CASES = [
+    case(
+        "same up to a NUL",
+        "llama",
+        "error duplicate-token",
+        "0, 1",
+        keys=replaced(SPM, "tokens", 0, "<s>\0a"),
+    ),
     case("no merges", "llama-3", "error merges", "missing", keys=keys(merges=None)),
     case("stray merge", "llama-3", "warning merges", '"x y"', keys=keys(merges=["a b", "x y"])),
     case("no pre-tokenizer", "llama-3", "warning pre-tokenizer", "missing", keys=keys(pre=None)),
