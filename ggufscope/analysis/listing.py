@@ -9,7 +9,7 @@ from pathlib import Path
 from gguf import Keys
 
 from ggufscope.analysis.summary import totals, totals_by_type
-from ggufscope.errors import FormatError, GGUFScopeError, NotGGUFError
+from ggufscope.errors import FormatError, GGUFScopeError
 from ggufscope.formats.ggml_types import file_type_label
 from ggufscope.model.discovery import distinct_models, find_models
 from ggufscope.model.model import Kind, Model
@@ -122,8 +122,7 @@ def _row(model: Model) -> Row:
 
 
 def _damaged_row(name: str, error: GGUFScopeError) -> Row:
-    code = "not-gguf" if isinstance(error, NotGGUFError) else "unreadable"
-    return Row(display_name(name), problems=(Fault(code, error.cause, error.remedy),))
+    return Row(display_name(name), problems=(Fault("unreadable", error.cause, error.remedy),))
 
 
 def _ollama_names(

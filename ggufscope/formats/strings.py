@@ -22,15 +22,15 @@ LENGTH_BYTES = 8
 LENGTH = {"little": struct.Struct("<Q"), "big": struct.Struct(">Q")}
 
 # Small enough that the search stays in the processor's cache.
-_WINDOW = 2**19
+_WINDOW = 2**18
 
 
 class RunFinder:
     """Finds runs of little-endian strings without a Python step for each.
 
-    A length from 1 to 255 starts with a byte that is not zero and then one that is, which text
-    hardly ever does. Every such place in a window is a guess, and a guess counts only if the
-    length at the one before leads exactly to it. What fails that test is left to the plain walk.
+    A length below 256 is one byte and then seven zeros, which text hardly ever holds. Every such
+    place in a window is a guess, and a guess counts only if the length at the one before leads
+    exactly to it. What fails that test is left to the plain walk.
     """
 
     def __init__(self) -> None:
@@ -53,16 +53,15 @@ class RunFinder:
         return self._starts[first:stop:RUN].tolist(), int(self._ends[stop - 1])
 
     def _search(self, data: bytearray, offset: int) -> None:
-        # A copy, because a bytearray cannot grow while numpy looks at it.
-        window = data[offset : offset + _WINDOW]
+        # No view of the data may outlive this call: a bytearray cannot grow while one exists.
+        window = np.frombuffer(data, np.uint8)[offset : offset + _WINDOW]
         self._end = offset + len(window)
-        places = max(0, len(window) - LENGTH_BYTES + 1)
-        zero = np.frombuffer(window, np.uint8) == 0
-        starts = np.flatnonzero(zero[1 : places + 1] > zero[:places])
-        lengths = np.ndarray(places, "<u8", window, strides=1)[starts]
+        zeros = window[1:] == 0
+        for step in (1, 2, 3):  # where 2 zeros in a row start, then 4, then 7
+            zeros = zeros[:-step] & zeros[step:]
+        starts = np.flatnonzero(zeros)
         self._starts = starts + offset
-        # A length that would overflow is cut to one that is still past any header.
-        self._ends = self._starts + LENGTH_BYTES + np.minimum(lengths, 2**30).astype(np.intp)
+        self._ends = self._starts + LENGTH_BYTES + window.take(starts)
         broken = np.flatnonzero(self._ends[:-1] != self._starts[1:])
         self._breaks = np.append(broken, len(starts) - 1)
 

@@ -99,12 +99,14 @@ class Session:
     def _send(self, url: httpx2.URL, headers: Mapping[str, str], name: str) -> httpx2.Response:
         if self._closed.is_set():
             raise SourceError("it has been closed", source=name, remedy="Open it again.")
+        if url.scheme not in ("http", "https") or not url.host:
+            raise bad_address(name)
         try:
             request = self._client.build_request(
                 "GET", url, headers={**headers, **self.credentials(url)}
             )
             return self._client.send(request, stream=True)
-        except (httpx2.UnsupportedProtocol, httpx2.InvalidURL, ValueError, OverflowError):
+        except (httpx2.InvalidURL, ValueError, OverflowError):
             raise bad_address(name) from None
 
 

@@ -107,10 +107,13 @@ class SpooledSource(_Stream):
             self._copy = TemporaryFile(prefix="ggufscope-")  # noqa: SIM115 - held until `close`
 
     def read_up_to(self, offset: int, size: int) -> bytes:
+        return self.read_ahead(offset, size, size)
+
+    def read_ahead(self, offset: int, least: int, most: int) -> bytes:
         with self._lock, self._disk_errors():
-            self._copy_until(offset + size)
+            self._copy_until(offset + least)
             self._copy.seek(min(offset, self._copied))
-            return self._copy.read(max(0, min(size, self._copied - offset)))
+            return self._copy.read(max(0, min(most, self._copied - offset)))
 
     def finish(self) -> None:
         with self._lock, self._disk_errors():

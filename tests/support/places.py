@@ -1,0 +1,121 @@
+"""Fixtures for the places that a model can be in. A conftest imports those that it needs."""
+
+import hashlib
+import json
+import os
+import sys
+import threading
+from contextlib import contextmanager, suppress
+
+import pytest
+from huggingface_hub import constants
+
+from ggufscope.sources import retries
+from tests.support.hub import Hub
+from tests.support.server import Server
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr(retries, "PAUSES", tuple(pause / 50 for pause in retries.PAUSES))
+    with Server() as started:
+        yield started
+
+
+@pytest.fixture
+def hub(server, monkeypatch, tmp_path):
+    """The imitation, with `server` as its storage, and none of the user's own settings."""
+    home = tmp_path / "hf-home"
+    with Hub(server) as started:
+        for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("HF_ENDPOINT", started.url)
+        monkeypatch.setenv("HF_HOME", str(home))
+        # huggingface_hub reads these from the environment when it is imported.
+        settings = {
+            "ENDPOINT": started.url,
+            "HF_HUB_CACHE": str(home / "hub"),
+            "HF_TOKEN_PATH": str(home / "token"),
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": False,
+            "HF_HUB_DISABLE_TELEMETRY": True,
+        }
+        for name, value in settings.items():
+            monkeypatch.setattr(constants, name, value)
+        yield started
+
+
+class OllamaStore:
+    def __init__(self, folder):
+        self.folder = folder
+        for part in ("blobs", "manifests"):
+            (folder / part).mkdir(parents=True)
+
+    def manifest(self, place):
+        return self.folder.joinpath("manifests", *place.split("/"))
+
+    def add(self, place="registry.ollama.ai/library/tiny/latest", **layers):
+        """Layers are bytes by role. Gives the paths of their blobs, by role."""
+        entries, blobs = [], {}
+        for role, data in (layers | {"template": b"{{ .Prompt }}"}).items():
+            digest = hashlib.sha256(data).hexdigest()
+            blobs[role] = self.folder / "blobs" / f"sha256-{digest}"
+            blobs[role].write_bytes(data)
+            media = f"application/vnd.ollama.image.{role}"
+            entries.append({"mediaType": media, "digest": f"sha256:{digest}", "size": len(data)})
+        self.manifest(place).parent.mkdir(parents=True, exist_ok=True)
+        self.manifest(place).write_text(json.dumps({"schemaVersion": 2, "layers": entries}))
+        return blobs
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "ollama"))
+    return OllamaStore(tmp_path / "ollama")
+
+
+@contextmanager
+def piped(data, hold_open=False):
+    """Standard input is a real pipe that carries `data`, and with `hold_open` does not end."""
+    read_end, write_end = os.pipe()
+    done = threading.Event()
+
+    def write():
+        with suppress(OSError), os.fdopen(write_end, "wb") as pipe:
+            pipe.write(data)
+            pipe.flush()
+            done.wait(20 if hold_open else 0)
+
+    writer = threading.Thread(target=write, daemon=True)
+    writer.start()
+    with os.fdopen(read_end) as stdin, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "stdin", stdin)
+        try:
+            yield writer
+        finally:
+            done.set()
+
+
+def cache_snapshot(cache, repo, commit, files):
+    """Lay files out as huggingface_hub's cache does. Gives the snapshot's folder."""
+    root = cache / f"models--{repo.replace('/', '--')}"
+    for part in ("refs", "blobs"):
+        (root / part).mkdir(parents=True, exist_ok=True)
+    (root / "refs/main").write_text(commit)
+    for name, data in files.items():
+        blob, link = (
+            root / "blobs" / hashlib.sha256(data).hexdigest(),
+            root / "snapshots" / commit / name,
+        )
+        blob.write_bytes(data)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        symlink(link, os.path.relpath(blob, link.parent))
+    return root / "snapshots" / commit
+
+
+def symlink(link, target):
+    try:
+        link.symlink_to(target)
+    except OSError:
+        pytest.skip("this user may not make symbolic links")
