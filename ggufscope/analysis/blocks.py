@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ggufscope.architectures import keys
 from ggufscope.architectures.formula import Formula, Variable
+from ggufscope.architectures.keys import BLOCKS
 from ggufscope.architectures.spec import Key
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Model
@@ -35,9 +35,9 @@ def why_not_a_model(model: Model) -> str | None:
 class Blocks:
     """A model's blocks. Every method raises Unknowable if a key that it needs is invalid."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.keys = Hyperparameters(model)
+    def __init__(self, keys: Hyperparameters) -> None:
+        self.model = keys.model
+        self.keys = keys
 
     def value(self, formula: Formula, layer: int = 0) -> Any:
         """A per-layer key stands for its value in that block."""
@@ -54,8 +54,8 @@ class Blocks:
         raise Unknowable(next(self._problems(formula), zero))
 
     def where(self, condition: Formula) -> tuple[int, ...]:
-        if not (count := self.value(keys.BLOCKS)):
-            raise Unknowable(f"{self.keys[keys.BLOCKS].key} is 0")
+        if not (count := self.value(BLOCKS)):
+            raise Unknowable(f"{self.keys[BLOCKS].key} is 0")
         return tuple(layer for layer in range(count) if self.value(condition, layer))
 
     def _problems(self, formula: Formula) -> Iterator[str]:

@@ -18,6 +18,7 @@ from ggufscope.analysis.blocks import (
 from ggufscope.architectures import keys as k
 from ggufscope.architectures.caches import Layout, layout_for
 from ggufscope.architectures.formula import choose
+from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Model
 from ggufscope.text import ranges, shorten
 
@@ -109,7 +110,7 @@ def plan_cache(model: Model, cache_type: CacheType, sequences: int) -> CachePlan
         raise Unknowable(f"the cache layout of architecture {name} is not known")
     if not layout.cached:
         return CachePlan({}, sequences, ("This model reads its input whole, and keeps no cache.",))
-    blocks = Blocks(model)
+    blocks = Blocks(Hyperparameters(model))
     slots: dict[Slot, list[int]] = defaultdict(list)
     for layer in blocks.where(layout.attends & ~layout.predicts & ~layout.borrows):
         if slot := _attention(blocks, layout, layer, cache_type):

@@ -8,6 +8,7 @@ from ggufscope.analysis.kv_cache import MICRO_BATCH, CachePart, CachePlan, Cache
 from ggufscope.analysis.summary import totals
 from ggufscope.architectures import keys as k
 from ggufscope.errors import UsageError
+from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
 from ggufscope.model.problems import Problem
@@ -71,7 +72,7 @@ def estimate_memory(
     budget: int | None = None,
 ) -> Memory:
     """`context` defaults to the longest that fits in `budget`, or else to the trained one."""
-    blocks = Blocks(model)
+    blocks = Blocks(Hyperparameters(model))
     weights = totals(model.tensors)
     trained = blocks.keys.integer(k.CONTEXT) or None
     plan, fit, declined = None, None, None

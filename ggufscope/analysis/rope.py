@@ -14,10 +14,10 @@ from ggufscope.analysis.rotation import SECTIONED, Fault, Floats, Rotation
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import positions as p
 from ggufscope.architectures.caches import Layout, layout_for
-from ggufscope.architectures.formula import ALWAYS
 from ggufscope.architectures.positions import Encoding, encoding_for
 from ggufscope.architectures.spec import Key, Position
 from ggufscope.errors import UsageError
+from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
 from ggufscope.text import shorten
@@ -35,10 +35,6 @@ _GGML_ORDER = (
 )
 _NO_FILE = "no file"
 _VECTOR = "the length of --rotate"
-# The keys that every architecture shares say all that can be said of an unknown one.
-_COMMON = Encoding(
-    Position.NEOX, with_sections=Position.MROPE, single_factors=ALWAYS, paired_factors=ALWAYS
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +95,7 @@ def explain_flags(context: int | None, overrides: Overrides, channels: int | Non
 
 
 def explain_model(model: Model, context: int | None, overrides: Overrides) -> Rope:
-    blocks = Blocks(model)
+    blocks = Blocks(Hyperparameters(model))
     report = Rope(
         source=model.source.name,
         architecture=model.architecture,
@@ -113,19 +109,14 @@ def explain_model(model: Model, context: int | None, overrides: Overrides) -> Ro
     if encoding is None or layout is None:
         return _unknown(report, blocks, overrides)
     try:
-        rotating = rotating_layers(blocks, encoding, layout)
+        keys = RopeKeys(blocks, encoding)
+        rotating = keys.rotating_layers(layout)
         if not rotating:
             kind, explanation = _without_rope(blocks, encoding, layout)
             return replace(report, kind=kind, explanation=explanation)
-        return _rotary(report, RopeKeys(blocks, encoding), layout, rotating, overrides)
+        return _rotary(report, keys, layout, rotating, overrides)
     except Unknowable as reason:
         return replace(report, explanation=f"llama.cpp will not run this file: {reason}.")
-
-
-def rotating_layers(blocks: Blocks, encoding: Encoding, layout: Layout) -> tuple[int, ...]:
-    if encoding.position not in p.ROTARY:
-        return ()
-    return blocks.where(layout.attends & ~layout.predicts & encoding.rotates & (k.KV_HEADS > 0))
 
 
 def _rotary(
@@ -188,7 +179,7 @@ def _ignored(keys: RopeKeys) -> tuple[str, ...]:
 
 
 def _unknown(report: Rope, blocks: Blocks, overrides: Overrides) -> Rope:
-    keys = RopeKeys(blocks, _COMMON)
+    keys = RopeKeys(blocks, p.COMMON)
     stranger = f"Architecture {shorten(report.architecture or '')} is not known to ggufscope"
     if not keys.unread():
         explanation = f"{stranger} and the file has no RoPE keys, so its encoding cannot be told."

@@ -11,6 +11,7 @@ from ggufscope.analysis.blocks import Blocks, Unknowable, padded
 from ggufscope.analysis.rotation import SECTIONED
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import positions as p
+from ggufscope.architectures.caches import Layout
 from ggufscope.architectures.positions import Encoding, Scaling
 from ggufscope.architectures.spec import Key
 from ggufscope.model.hyperparameters import SECTION_COUNT
@@ -52,7 +53,14 @@ class RopeKeys:
     def __init__(self, blocks: Blocks, encoding: Encoding) -> None:
         self.blocks = blocks
         self.encoding = encoding
+        self.sections_key = k.ROPE_SECTIONS if encoding.with_sections else k.ROPE_SECTIONS.needed()
         self._read: set[str] = set()
+
+    def rotating_layers(self, layout: Layout) -> tuple[int, ...]:
+        if self.encoding.position not in p.ROTARY:
+            return ()
+        attends = layout.attends & ~layout.predicts & (k.KV_HEADS > 0)
+        return self.blocks.where(attends & self.encoding.rotates)
 
     def full(self, context: int | None) -> Arguments:
         """For the full-attention blocks. `freq_factors` is the name of a tensor, or None."""
@@ -141,7 +149,7 @@ class RopeKeys:
         return self._sections()
 
     def _sections(self) -> Argument:
-        key = k.ROPE_SECTIONS if self.encoding.with_sections else k.ROPE_SECTIONS.needed()
+        key = self.sections_key
         found = self.blocks.keys[key]
         field = self.blocks.model.fields.get(found.key)
         if field and isinstance(field.value, np.ndarray) and found.fault == "length":
@@ -164,7 +172,8 @@ class RopeKeys:
         return found if found.value else default(self.blocks.value(k.CONTEXT), k.CONTEXT.name)
 
     def freq_base(self) -> Argument:
-        base, alpha = self.key(k.ROPE_BASE), self.key(self.encoding.key(p.ALPHA)).value
+        base = self.key(k.ROPE_BASE)
+        alpha = self.key(p.ALPHA).value if p.ALPHA in self.encoding.extra_keys else 0
         if not alpha > 0 or (head := self.blocks.value(k.KEY_LENGTH)) <= 2:
             return base
         raised = single(base.value * alpha ** (head / (head - 2)))

@@ -14,6 +14,7 @@ from ggufscope.architectures.spec import Cache, Key, Position, Spec
 FACTORS = "rope_freqs.weight"
 LONG_FACTORS = "rope_factors_long.weight"
 SHORT_FACTORS = "rope_factors_short.weight"
+FACTOR_TENSORS = (FACTORS, LONG_FACTORS, SHORT_FACTORS)
 SCALING_TYPES = ("none", "linear", "yarn", "longrope")
 ROTARY = (Position.NORMAL, Position.NEOX, Position.MROPE, Position.IMROPE)
 
@@ -63,6 +64,11 @@ class Encoding:
         """One of the rarely read keys, as this architecture reads it or passes over it."""
         return next((own for own in self.extra_keys if own.name == key.name), key.only_when(NEVER))
 
+
+COMMON = Encoding(
+    Position.NEOX, with_sections=Position.MROPE, single_factors=ALWAYS, paired_factors=ALWAYS
+)
+"""How to read the keys of an unknown architecture. The pairing is only a stand-in."""
 
 _NORMAL, _NEOX = Encoding(Position.NORMAL), Encoding(Position.NEOX)
 _NONE = Encoding(Position.NONE)

@@ -28,12 +28,14 @@ _KEYS = {
     "leading_dense_block_count": 1,
     "interleave_moe_layer_step": 2,
     "attention.relative_buckets_count": 8,
-    **dict.fromkeys(("xielu.alpha_n", "xielu.alpha_p", "xielu.beta", "xielu.eps"), 1.0),
+    "attention.clamp_kqv": 8.0,
 }
+_UNPREFIXED = {"tokenizer.ggml.model": "no_vocab", "tokenizer.ggml.token_type_count": 2}
+_UNPREFIXED |= {f"xielu.{name}": 1.0 for name in ("alpha_n", "alpha_p", "beta", "eps")}
 _EXPERTS = {"expert_count": 2, "expert_used_count": 1}
 _SQUARE = {"attention.head_count_kv": 4}
 _WINDOW = {"attention.sliding_window": 300}
-_FLAGS = _WINDOW | {"attention.sliding_window_pattern": np.arange(BLOCKS) % 3 != 1}
+_FLAGS = _WINDOW | {"attention.sliding_window_pattern": np.arange(BLOCKS) % 3 != 2}
 _SECTIONS = {"rope.dimension_sections": [6, 5, 5, 0]}
 _SSM = {"ssm.conv_kernel": 4, "ssm.inner_size": 256, "ssm.state_size": 64}
 _SSM |= {"ssm.time_step_rank": 4, "ssm.group_count": 2}
@@ -60,8 +62,8 @@ _NEEDS = [
         "ernie4_5-moe hunyuan-moe gpt-oss lfm2moe smallthinker llada-moe grovemoe minimax-m2 rnd1 "
         "mimo2 step35 nemotron_h_moe nomic-bert-moe",
     ),
-    (_SQUARE, "qwen olmoe t5 t5encoder deepseek2-ocr jais2 cogvlm"),
-    (_WINDOW, "gemma3n gemma-embedding cohere2 exaone-moe gpt-oss"),
+    (_SQUARE, "qwen olmoe t5 t5encoder deepseek2-ocr jais2 cogvlm dots1 jina-bert-v2"),
+    (_WINDOW, "afmoe gemma3n gemma-embedding cohere2 exaone-moe gpt-oss"),
     (_FLAGS, "mimo2 step35"),
     (_GEMMA4, "gemma4"),
     ({"block_count": 30}, "gemma3n"),
@@ -71,7 +73,10 @@ _NEEDS = [
     (_NEMOTRON, "nemotron_h nemotron_h_moe"),
     ({"shortconv.l_cache": 3}, "lfm2 lfm2moe"),
     (_RWKV | {"token_shift_count": 2}, "rwkv6 rwkv7"),
-    (_RWKV, "rwkv6qwen2 arwkv7"),
+    (_RWKV | {"token_shift_count": 1}, "rwkv6qwen2 arwkv7"),
+    ({"ssm.group_count": 0, "attention.key_length": 32, "attention.value_length": 32}, "plamo2"),
+    ({"vocab_size": 8200}, "chameleon"),
+    ({"rope.freq_base": 10000.0}, "deepseek2-ocr"),
     (_UNABSORBED, "minicpm3 plm"),
     (_MLA, "deepseek2 mistral4 glm-dsa kimi-linear"),
     (_INDEXER, "glm-dsa"),
@@ -88,5 +93,4 @@ def write_skeleton(architecture, path, changes=None):
     for more, names in _NEEDS:
         keys |= more if architecture in names.split() else {}
     named = {f"{architecture}.{n}": v for n, v in (keys | (changes or {})).items() if v is not None}
-    general = {"general.architecture": architecture, "tokenizer.ggml.model": "no_vocab"}
-    return Tiny(general | {"tokenizer.ggml.token_type_count": 2} | named).write(path)
+    return Tiny({"general.architecture": architecture} | _UNPREFIXED | named).write(path)

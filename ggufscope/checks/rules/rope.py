@@ -1,0 +1,289 @@
+"""Rules on RoPE: its base, scaling, sections and frequency factors."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from ggufscope.analysis.blocks import Blocks, Unknowable
+from ggufscope.analysis.rope_arguments import RopeKeys, yarn_gain
+from ggufscope.analysis.rope_factors import read_factors
+from ggufscope.analysis.rotation import SECTIONED
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import positions as p
+from ggufscope.architectures.caches import layout_for
+from ggufscope.architectures.spec import Key, Topic
+from ggufscope.checks.review import not_reviewed, reviewed
+from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
+from ggufscope.checks.subject import Subject
+from ggufscope.checks.wording import quoted
+from ggufscope.formats.header import Tensor
+from ggufscope.text import dims_text, plural
+
+_COMPARE = "Compare it with rope_scaling in the source model's config.json."
+_SEE_REPORT = "`ggufscope rope` shows what llama.cpp will do."
+
+
+def _keys(subject: Subject) -> RopeKeys | None:
+    """With the faults that other rules report already corrected."""
+    if (review := reviewed(subject)) is None:
+        return None
+    encoding = p.encoding_for(subject.model.architecture) or p.COMMON
+    return RopeKeys(Blocks(review.sizes.assuming({})), encoding)
+
+
+def _each(subject: Subject, *tests: Callable[[RopeKeys], Iterator[Hit]]) -> Iterator[Outcome]:
+    """Runs the tests if the model rotates, and says what an invalid key kept from being checked."""
+    if (keys := subject.shared(_keys)) is None:
+        yield from not_reviewed(subject)
+        return
+    layout = layout_for(subject.model.architecture)
+    for test in tests:
+        try:
+            if layout is None:  # another runtime may give these keys another meaning
+                yield from (replace(hit, severity=hit.severity or "warning") for hit in test(keys))
+            elif keys.rotating_layers(layout):
+                yield from test(keys)
+        except Unknowable as reason:
+            yield Skipped(str(reason))
+
+
+def _name(keys: RopeKeys, key: Key) -> str:
+    return keys.blocks.keys[key].key
+
+
+def _has(keys: RopeKeys, *tensors: str) -> bool:
+    return any(name in keys.blocks.model.tensors_by_name for name in tensors)
+
+
+@rule("rope-base", "error", hint="Set it to rope_theta of the source model's config.json.")
+def rope_base(subject: Subject) -> Iterator[Outcome]:
+    """The base of the RoPE frequencies is not a positive number, which makes the model's output
+    NaN. A base of 1 or less is a warning. Without the key llama.cpp uses 10000, which is a note,
+    or a warning if the file sets up scaling."""
+    yield from _each(subject, _bases)
+
+
+def _bases(keys: RopeKeys) -> Iterator[Hit]:
+    layout, encoding = layout_for(keys.blocks.model.architecture), keys.encoding
+    if encoding.fixed:
+        return
+    slides = layout and keys.blocks.where(layout.sliding)
+    apart = slides and encoding.sliding_scaling is not p.Scaling.SAME
+    for key in (k.ROPE_BASE, encoding.sliding_base) if apart else (k.ROPE_BASE,):
+        base = keys.key(key)
+        if base.origin == "stored" and not 0 < base.value < math.inf:
+            yield Hit(f"{_name(keys, key)} is {base.value:g}, not a positive finite number")
+        elif base.origin == "stored" and base.value <= 1:
+            message = f"{_name(keys, key)} is {base.value:g}; real models have 100 or more"
+            yield Hit(message, severity="warning")
+    if layout and (base := keys.key(k.ROPE_BASE)).origin == "defaulted":
+        scaled = keys.factor().value not in (0, 1) or _has(keys, p.FACTORS)
+        yield Hit(
+            f"{_name(keys, k.ROPE_BASE)} is absent, so llama.cpp uses {base.value:g}",
+            "That is right only if the source model's rope_theta is the same.",
+            "warning" if scaled else "note",
+        )
+
+
+@rule("rope-scaling", "error", hint=f"{_COMPARE} {_SEE_REPORT}")
+def rope_scaling(subject: Subject) -> Iterator[Outcome]:
+    """`rope.scaling.type` is one that llama.cpp aborts on, or a scaling factor is negative or not
+    finite. A set of keys that do not go together is a warning that names the default which
+    applies: YaRN without its factor or original context, for one. A YaRN key that llama.cpp does
+    not read for this architecture is a note."""
+    keys = subject.shared(_keys)
+    kind = keys.blocks.keys[k.ROPE_SCALING] if keys else None
+    # llama.cpp looks the type up for every architecture, even one without RoPE.
+    if kind and isinstance(kind.value, str) and kind.value not in p.SCALING_TYPES:
+        known = p.encoding_for(subject.model.architecture)
+        yield Hit(
+            f"{kind.key} is {quoted(kind.value)}, not one of {', '.join(p.SCALING_TYPES)}",
+            "Convert again. Llama 3's scaling needs no type: it is stored as rope_freqs.weight.",
+            None if known else "warning",
+        )
+    else:
+        yield from _each(subject, _factor, _attn_factor, _original_context, _yarn_keys)
+
+
+def _factor(keys: RopeKeys) -> Iterator[Hit]:
+    kind, factor = keys.scaling_type(), keys.factor()
+    name = f"{keys.blocks.model.architecture}.{factor.source}"
+    stated = f"{_name(keys, k.ROPE_SCALING)} is {kind.value}"
+    if factor.value in (0, 1):
+        if kind.value == "yarn":
+            found = f"{factor.value:g}" if factor.origin == "stored" else "absent"
+            message = f"{stated}, but {_name(keys, k.ROPE_FACTOR)} is {found}, so nothing is scaled"
+            yield Hit(message, severity="warning")
+    elif kind.value == "none":
+        message = f"{stated}, so llama.cpp ignores {name} = {factor.value:g}"
+        yield Hit(message, severity="warning")
+    elif not 0 < factor.value < math.inf:
+        yield Hit(f"{name} is {factor.value:g}, not a positive finite number")
+    elif factor.value < 1:
+        message = f"{name} is {factor.value:g}, which shortens the context: it may be inverted"
+        yield Hit(message, severity="warning")
+    elif kind.origin == "defaulted" and keys.key(k.ROPE_ORIGINAL_CONTEXT).origin == "stored":
+        yield Hit(
+            f"{name} and an original context suggest YaRN, but {_name(keys, k.ROPE_SCALING)} is "
+            "absent, so llama.cpp scales linearly",
+            severity="warning",
+        )
+    older = keys.key(k.ROPE_SCALE_LINEAR)
+    if older.origin == "stored" and factor.source != older.source and older.value != factor.value:
+        yield Hit(
+            f"{_name(keys, k.ROPE_SCALE_LINEAR)} is {older.value:g}, but llama.cpp uses "
+            f"{name} = {factor.value:g}",
+            severity="warning",
+        )
+
+
+def _attn_factor(keys: RopeKeys) -> Iterator[Hit]:
+    value, name = keys.key(k.ROPE_ATTN_FACTOR).value, _name(keys, k.ROPE_ATTN_FACTOR)
+    if not 0 < value < math.inf:
+        severity: Severity | None = "warning" if math.isfinite(value) else None
+        yield Hit(f"{name} is {value:g}, not a positive finite number", severity=severity)
+    if not math.isfinite(multiplier := keys.log_multiplier()):
+        yield Hit(f"{_name(keys, k.ROPE_LOG_MULTIPLIER)} is {multiplier:g}, not a finite number")
+
+
+def _original_context(keys: RopeKeys) -> Iterator[Hit]:
+    kind, original = keys.scaling_type().value, keys.key(k.ROPE_ORIGINAL_CONTEXT)
+    name, trained = _name(keys, k.ROPE_ORIGINAL_CONTEXT), keys.blocks.value(k.CONTEXT)
+    longrope = _has(keys, p.LONG_FACTORS) and keys.blocks.value(keys.encoding.paired_factors)
+    if kind != "yarn" and not longrope:
+        return
+    if original.origin != "stored" or (kind == "yarn" and not original.value):
+        found = "0" if original.origin == "stored" else "absent"
+        effect = "YaRN's ramp is placed by" if kind == "yarn" else "the long factors start beyond"
+        yield Hit(
+            f"{name} is {found}, so {effect} {_name(keys, k.CONTEXT)} = {trained:,}",
+            severity="warning",
+        )
+    elif original.value > trained:
+        message = f"{name} is {original.value:,}, more than {_name(keys, k.CONTEXT)} = {trained:,}"
+        yield Hit(message, severity="note")
+
+
+def _yarn_keys(keys: RopeKeys) -> Iterator[Hit]:
+    ext_factor = keys.ext_factor().value
+    fast, slow = (keys.key(keys.encoding.key(key)).value for key in (p.BETA_FAST, p.BETA_SLOW))
+    if ext_factor and not 0 < slow < fast < math.inf:
+        names = f"{_name(keys, p.BETA_FAST)} is {fast:g} and {_name(keys, p.BETA_SLOW)} {slow:g}"
+        yield Hit(f"{names}; both must be positive, and the first larger", severity="warning")
+    in_use = {p.EXT_FACTOR: ext_factor, p.BETA_FAST: fast, p.BETA_SLOW: slow}
+    in_use[p.YARN_ATTN_FACTOR] = yarn_gain(keys.freq_scale().value) if ext_factor else 1.0
+    for key, used in in_use.items():
+        field = keys.blocks.model.fields.get(_name(keys, key))
+        if field is None or not isinstance(field.value, float):
+            continue
+        stored = f"{field.key} is {field.value:g}"
+        ignored = keys.blocks.keys[keys.encoding.key(key)].origin == "defaulted"
+        instead = f"llama.cpp ignores it for this architecture and uses {used:g}"
+        if key is p.EXT_FACTOR and field.value > 1:
+            message = f"{stored}, but it is a share from 0 to 1, not the scaling factor"
+            yield Hit(message + f"; {instead}" * ignored, severity="warning")
+        elif ignored and keys.encoding is not p.COMMON and _differs(field.value, used):
+            yield Hit(f"{stored}, but {instead}", severity="note")
+
+
+def _differs(stored: float, used: float) -> bool:
+    """A negative value stands for unset, and configs round the others."""
+    return stored >= 0 and math.isfinite(used) and not math.isclose(stored, used, rel_tol=1e-3)
+
+
+@rule("rope-sections", "error", hint="Set it to mrope_section of config.json, with a 0 added.")
+def rope_sections(subject: Subject) -> Iterator[Outcome]:
+    """`rope.dimension_sections`, which shares an M-RoPE model's pairs among the position axes,
+    does not have 4 entries, or has values that ggml aborts on. Sections that do not total half
+    of the rotary dims are a warning: ggml repeats or cuts them, which misplaces images."""
+    yield from _each(subject, _sections)
+
+
+def _sections(keys: RopeKeys) -> Iterator[Hit]:
+    encoding, model = keys.encoding, keys.blocks.model
+    if encoding.position not in SECTIONED and not encoding.with_sections:
+        return
+    found = keys.blocks.keys[keys.sections_key]
+    if found.fault == "length":
+        if (items := model.fields[found.key].items) is not None and len(items) == 3:
+            hint = "For llama.cpp, add a fourth entry of 0, or use a file converted for it."
+            yield Hit(f"{found.problem}: the file looks made for Ollama, not llama.cpp", hint)
+        else:
+            yield Hit(found.problem)
+    elif found.fault and keys.blocks.keys.spec is None:  # with a spec, the rules on keys say so
+        yield Hit(found.problem)
+    elif (sections := keys.sections().value) is not None:
+        stored, dims = f"{found.key} is {list(sections)}", keys.n_dims().value
+        total, head = sum(sections), keys.blocks.value(k.KEY_LENGTH)
+        if min(sections) < 0 or not any(sections[:3]):
+            yield Hit(f"{stored}: none may be negative, nor the first three all 0")
+        elif total != dims // 2 and not _dims_reported(keys):
+            message = f"{stored}, which totals {total:,}, not {dims // 2:,}"
+            message += f" (half of the {dims:,} rotary dims)"
+            yield Hit(message, severity=None if total > head else "warning")
+
+
+def _dims_reported(keys: RopeKeys) -> bool:
+    """Whether another rule blames the rotary dims, so that nothing can be measured by them."""
+    sizes, dims = keys.blocks.keys, keys.n_dims().value
+    if not 0 < dims <= keys.blocks.value(k.KEY_LENGTH) or dims % 2:
+        return True
+    relations = sizes.spec.constraints if sizes.spec else ()
+    return any(c.topic is Topic.ROTARY and sizes.evaluate(c.holds) is False for c in relations)
+
+
+@rule("rope-factors", "error", hint="Convert the model again with a current converter.")
+def rope_factors(subject: Subject) -> Iterator[Outcome]:
+    """A tensor of RoPE frequency factors holds a value that is not positive, or is not one value
+    for each pair. LongRoPE that lacks its long or its short factors is a warning: llama.cpp runs
+    without them, and the output degrades."""
+    yield from _each(subject, _factor_pair, _factor_lengths)
+    if subject.shared(_keys) is None:
+        return
+    model = subject.model
+    present = (model.tensors_by_name.get(name) for name in p.FACTOR_TENSORS)
+    for tensor in sorted(filter(None, present), key=lambda t: (t.shard, t.data_offset)):
+        if reason := subject.settings.why_no_data(model.source):
+            yield Skipped(reason)
+            continue
+        try:
+            yield from _factor_values(tensor, read_factors(model, tensor))
+        except Unknowable as unread:
+            yield Skipped(str(unread))
+
+
+def _factor_values(tensor: Tensor, values: tuple[float, ...]) -> Iterator[Hit]:
+    # NaN and infinity are left to the rule that looks for them in every tensor.
+    if bad := [pair for pair, value in enumerate(values) if -math.inf < value <= 0]:
+        yield Hit(
+            f"{tensor.name} has {plural(len(bad), 'value')} of 0 or less, first "
+            f"{values[bad[0]]:g} for pair {bad[0]}; frequencies are divided by them",
+            tensors=(tensor.name,),
+        )
+
+
+def _factor_pair(keys: RopeKeys) -> Iterator[Hit]:
+    if keys.blocks.model.partial:
+        raise Unknowable("some shards were not read")
+    pair = (p.LONG_FACTORS, p.SHORT_FACTORS)
+    absent = tuple(name for name in pair if not _has(keys, name))
+    if len(absent) == 1:
+        [present] = set(pair) - set(absent)
+        message = f"{present} is present without {absent[0]}; LongRoPE needs both"
+        yield Hit(message, severity="warning", tensors=absent)
+    elif absent and keys.blocks.keys[k.ROPE_SCALING].value == "longrope":
+        message = f"{_name(keys, k.ROPE_SCALING)} is longrope, but {' and '.join(pair)} are absent"
+        yield Hit(message, severity="warning", tensors=absent)
+
+
+def _factor_lengths(keys: RopeKeys) -> Iterator[Hit]:
+    if keys.blocks.keys.spec:  # the rules on shapes and types cover its tensors
+        return
+    for name in p.FACTOR_TENSORS:
+        if tensor := keys.blocks.model.tensors_by_name.get(name):
+            dims = keys.blocks.value(k.ROPE_DIMS)
+            if tensor.dims[:1] != (dims // 2,) or tensor.elements != dims // 2:
+                expected = f"[{dims // 2}] (half of the {dims:,} rotary dims)"
+                yield Hit(f"{name} is {dims_text(tensor.dims)}, not {expected}", tensors=(name,))
+            elif tensor.type != "F32":
+                yield Hit(f"{name} is {tensor.type}, and ggml takes only F32", tensors=(name,))
