@@ -24,6 +24,9 @@ from ggufscope.render.escape import visible, visible_lines
 from ggufscope.render.pictures import Cell, Chart, Mark, ModelMap, Panel
 from ggufscope.version import __version__
 
+# A part of a bar has room for its symbol from this share of the longest bar.
+_LABELLED = 0.05
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _DIFF_TONES = {"+": "good", "-": "bad"}
 
 
@@ -34,7 +37,7 @@ def html(page: Page) -> str:
     title = next((block.text for block in page if isinstance(block, Heading)), "ggufscope")
     script, style = _asset("page.js"), _asset("page.css")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"  # noqa: E501
+    policy = f"{_POLICY}; script-src 'sha256-{digest}'"
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -175,15 +178,18 @@ def _panel(panel: Panel, anchors: dict[str, str]) -> str:
     )
 
 
+def _part(mark: Mark, share: float) -> str:
+    return (
+        f'<span style="width:{share:.2%};background:{mark.colour}" title="{_text(mark.label)}">'
+        f"{_text(mark.symbol) if share > _LABELLED else ''}</span>"
+    )
+
+
 def _chart(chart: Chart) -> str:
     longest = max((sum(size for _, size in bar.parts) for bar in chart.bars), default=0) or 1
     rows = []
     for bar in chart.bars:
-        parts = "".join(
-            f'<span style="width:{100 * (size / longest):.2f}%;background:{mark.colour}" '
-            f'title="{_text(mark.label)}">{_text(mark.symbol)}</span>'
-            for mark, size in bar.parts
-        )
+        parts = "".join(_part(mark, size / longest) for mark, size in bar.parts)
         rows.append(
             f'<span>{_text(bar.label)}</span><span class="bar">{parts}</span>'
             f'<span class="number">{_text(bar.figure)}</span>\n'

@@ -27,12 +27,11 @@ def check_json(results: Sequence[CheckResult], config: str | None) -> dict[str, 
     return {"ok": all(result.ok for result in results), "config": config, "models": results}
 
 
-def model_blocks(result: CheckResult, *, wide: bool) -> Iterator[Block]:
-    """`wide` lays findings out as a table, for Markdown and HTML."""
+def model_blocks(result: CheckResult, format: str) -> Iterator[Block]:
     word = Span("passed", "good") if result.ok else Span("FAILED", "bad")
     yield Heading((code(result.source), ": ", word, f" ({tally(result)})"))
     if result.findings:
-        yield _table(result) if wide else _facts(result)
+        yield _table(result) if format == "markdown" else _facts(result)
     if result.skipped:
         yield Heading("Not checked", level=3)
         yield Bullets([f"{reason} ({names})" for reason, names in skips_by_reason(result).items()])

@@ -24,7 +24,7 @@ def check_page(checked: Sequence[Checked], config: str | None) -> Page:
     page: list[Block] = [Heading("ggufscope check", level=1)]
     page += closing_blocks([one.result for one in checked], config)
     for one in checked:
-        page += [*model_blocks(one.result, wide=True), *finding_map(one), *_tensors(one)]
+        page += [*model_blocks(one.result, "html"), *finding_map(one), *_tensors(one)]
     return page
 
 

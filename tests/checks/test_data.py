@@ -85,9 +85,8 @@ def test_a_zero_expert_is_a_warning(path):
     ("start", "stop"), [(50_001, None), (-5000, None), (80_000, 90_000), (16384, 24576)]
 )
 def test_an_interrupted_download_is_one_finding(path, start, stop):
-    model = llama()
-    model.keys["general.name"] = "x" * 30  # so that rows do not start on pages
-    zero_bytes(model.write(path), start, stop)
+    assert ggufscope.open(llama().write(path)).tensors[0].data_offset % 128  # rows are not pages
+    zero_bytes(path, start, stop)
     [finding] = ggufscope.check(path).findings
     assert (finding.rule, finding.severity) == ("zero-filled", "error")
 

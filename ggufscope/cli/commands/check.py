@@ -142,7 +142,7 @@ def _report(
     def document() -> Document:
         blocks: list[Block] = []
         for one in checked:
-            blocks += model_blocks(one.result, wide=out.format == "markdown")
+            blocks += model_blocks(one.result, out.format)
             blocks += finding_map(one) if with_map else ()
         return blocks + closing_blocks(results, config_name)
 
