@@ -11,6 +11,7 @@ length before using it, keep an array as one span, and record what upstream woul
 
 import math
 from bisect import bisect_right
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -86,7 +87,7 @@ class _Reader(GGUFReader):
             data_offset=self.data_offset,
         )
 
-    @property
+    @cached_property
     def _order(self) -> ByteOrder:
         return "big" if self.endianess is GGUFEndian.BIG else "little"
 
@@ -102,11 +103,14 @@ class _Reader(GGUFReader):
 
     def _get_str(self, offset: int) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
         """A key's or tensor's name. Upstream gets zeros, since it raises on invalid UTF-8."""
-        length = self._get(offset, np.uint64)
-        size = int(length[0])
-        self._within(size, limits.MAX_NAME_BYTES, "bytes of name", offset)
+        size = self._name_size(offset)
         self._name = decode(self._prefix.take(offset + LENGTH_BYTES, size))
-        return length, np.zeros(size, np.uint8)
+        return np.array([size], np.uint64), np.zeros(size, np.uint8)
+
+    def _name_size(self, offset: int) -> int:
+        size = int.from_bytes(self._prefix.take(offset, LENGTH_BYTES), self._order)
+        self._within(size, limits.MAX_NAME_BYTES, "bytes of name", offset)
+        return size
 
     def _build_fields(self, offs: int, count: int) -> int:
         count = int(count)
@@ -154,8 +158,10 @@ class _Reader(GGUFReader):
 
     def _get_tensor_info_field(self, orig_offs: int) -> ReaderField:
         self._prefix.reading = f"entry {len(self._tensor_names) + 1} of the tensor table"
+        rank_at = orig_offs + LENGTH_BYTES + self._name_size(orig_offs)
+        rank = int.from_bytes(self._prefix.take(rank_at, 4), self._order)
+        self._within(rank, limits.MAX_DIMS, "dimensions", orig_offs)
         entry = super()._get_tensor_info_field(orig_offs)
-        self._within(len(entry.parts[3]), limits.MAX_DIMS, "dimensions", orig_offs)
         self._tensor_names.append(self._name)
         return entry
 

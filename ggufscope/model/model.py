@@ -36,6 +36,8 @@ class Model:
 
     def __init__(self, source: Source) -> None:
         found = read_shards(source)
+        if not source.sequential:
+            source.finish()  # a spooled pipe: only now, so that what is no model fills no disk
         self.source = source
         """The file that was named, which may be any shard."""
         self.shards = {shard.number: shard for shard in found.shards}
@@ -60,10 +62,7 @@ class Model:
         """With `rereadable`, a pipe is copied to a temporary file, to be read in any order."""
         source = open_source(name, rereadable)
         try:
-            model = cls(source)
-            if rereadable:
-                source.finish()  # only now, so that a stream that is no model fills no disk
-            return model
+            return cls(source)
         except BaseException:
             source.close()
             raise
