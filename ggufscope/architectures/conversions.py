@@ -14,6 +14,12 @@ class Conversion:
     renames: tuple[tuple[str, str], ...] = (
         (r"language_model\.|text_model\.", ""),
         (r"e_score_correction_bias$", "e_score_correction.bias"),
+        (r"\.experts\.down_proj$", r"\g<0>.weight"),
+        # The gguf package maps this name for only some of the architectures that have it.
+        (
+            r"^(?:model\.)?layers\.(\d+)\.mlp\.experts\.gate_up_proj(\.weight)?$",
+            r"blk.\1.ffn_gate_up_exps.weight",
+        ),
     )
     dropped: tuple[tuple[str, str], ...] = (
         (r"\.(rotary_emb\.inv_freq|att(entio)?n\.(masked_)?bias)$", "a buffer, not a weight"),

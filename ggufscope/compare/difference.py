@@ -83,12 +83,12 @@ def measure_pair(
 
 
 def measure_pairs(
-    pairs: Sequence[tuple[Values, Values]], progress: Progress = no_progress
+    pairs: Sequence[tuple[Values, Values]], shortcut: bool, progress: Progress = no_progress
 ) -> list[Difference]:
-    """Pairs that are stored as the same bytes are not decoded, and give only a count."""
+    """With `shortcut`, pairs stored as the same bytes are not decoded, and give only a count."""
     found = [Difference()] * len(pairs)
     done, total = 0, sum(a.size for a, _ in pairs)
-    unequal = {index for index, pair in enumerate(pairs) if not _stored_alike(*pair)}
+    unequal = {index for index, pair in enumerate(pairs) if not (shortcut and _stored_alike(*pair))}
 
     def jobs(decoding: bool) -> Iterator[tuple[int, int, int]]:
         for index, (a, b) in enumerate(pairs):

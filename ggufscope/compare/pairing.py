@@ -19,7 +19,6 @@ from ggufscope.model.names import parse_name
 from ggufscope.values.data import InMemory, Stored, Values
 
 _EXPERT = re.compile(r"(?<=\.experts)\.([0-9]{1,9})(?=\.)")
-_FUSED_EXPERTS = re.compile(r"\.experts\.(gate_up|down)_proj$")
 _GATE_UP = "ffn_gate_up_exps"
 _EMBEDDING, _OUTPUT = "token_embd.weight", "output.weight"
 # The converter works these out in float32.
@@ -71,7 +70,7 @@ class _Pairer:
         """Under the names that the gguf package knows, with experts stacked."""
         found, experts = [], defaultdict[str, dict[int, Side]](dict)
         for original, (source, entry) in checkpoint.tensors.items():
-            name = _FUSED_EXPERTS.sub(r"\g<0>.weight", original)
+            name = original
             for pattern, replacement in self.conversion.renames:
                 name = re.sub(pattern, replacement, name)
             if why := next((w for p, w in self.conversion.dropped if re.search(p, name)), None):

@@ -68,7 +68,9 @@ def compare_tensors(
             for name, diff in found.items()
             if diff.status != "reshaped" and diff.a and diff.a.values and diff.b and diff.b.values
         }
-        for name, measured in zip(pairs, measure_pairs([*pairs.values()], progress), strict=True):
+        # A checkpoint is always decoded, since NaN that it brought with it is worth knowing of.
+        results = measure_pairs([*pairs.values()], not rules.conversion, progress)
+        for name, measured in zip(pairs, results, strict=True):
             found[name] = _by_values(found[name], a[name], b[name], measured, rules)
     found = {diff.name: diff for diff in sorted(found.values(), key=_severity, reverse=True)}
     if rules.values:

@@ -6,11 +6,14 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
+
 # Each thread holds a chunk and its temporaries, and numpy's calls hold the interpreter lock often
 # enough that more threads than this gain nothing.
 MOST_THREADS = 6
 # Jobs in flight for each thread: one running and one ready.
 _DEPTH = 2
+_SCRATCH_BYTES = 2**24
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -30,6 +33,9 @@ def ordered_map(
     An exception, Ctrl-C or dropping the iterator waits only for the jobs that have started.
     """
     threads = threads or thread_count()
+    # glibc gives large freed blocks back to the system, so that each job's temporaries would be
+    # faulted in anew, at a quarter of the run time. Freeing one block raises that threshold.
+    np.empty(_SCRATCH_BYTES, np.uint8)
     if threads == 1:
         yield from map(function, jobs)
         return

@@ -1,7 +1,7 @@
 """The error that each storage type leaves in real weights, beside the bound that `diff` allows.
 
 Needs GGUFSCOPE_MODELS and GGUFSCOPE_LLAMA_CPP. Every matrix of every F16 model is quantized by
-ggml itself, with and without importance weights. Of each, the first VALUES are used.
+ggml itself, with and without importance weights. Of each, ROWS runs of ROW values are used.
 """
 
 import os
@@ -11,24 +11,24 @@ import gguf
 import numpy as np
 
 from ggufscope.compare.tolerances import BOUNDS
-from tests.support.ggml import Ggml
+from tests.support.quantizers import Ggml
 
-VALUES = 2**15
+ROWS = 32
 ROW = 256
 
 
 def samples(models):
     for path in sorted(Path(models, "gguf").glob("*-F16.gguf")):
         for tensor in gguf.GGUFReader(path).tensors:
-            if tensor.data.ndim == 2 and tensor.n_elements >= VALUES:
-                yield tensor.data.reshape(-1)[:VALUES].astype(np.float32).reshape(-1, ROW)
+            if tensor.data.ndim == 2 and tensor.n_elements >= ROWS * ROW:
+                rows = tensor.data.reshape(-1, ROW)
+                yield rows[:: len(rows) // ROWS][:ROWS].astype(np.float32)
 
 
 def errors(ggml, values, kind, importance):
-    for weights in (np.ones_like(importance), importance, None):
-        if weights is not None or not ggml.needs_importance(kind):
-            restored = gguf.dequantize(ggml.quantize(values, kind, weights), kind)
-            yield np.linalg.norm(restored - values) / np.linalg.norm(values)
+    for weights in (importance, np.ones_like(importance) if ggml.needs_importance(kind) else None):
+        restored = gguf.dequantize(ggml.quantize(values, kind, weights), kind)
+        yield np.linalg.norm(restored - values) / np.linalg.norm(values)
 
 
 def main():

@@ -21,7 +21,7 @@ from ggufscope.values.decode import decode, why_undecodable
 from ggufscope.values.workers import MOST_THREADS, thread_count
 from tests.benchmarks.measure import run_once, seconds_of, show
 from tests.support.builder import Blob, File, Quant, hole
-from tests.support.ggml import Ggml
+from tests.support.quantizers import Ggml
 
 # Where the F16 scales lie in a block, and a size that gives weights of about 0.03.
 SCALES = {Quant.Q4_K: {0: 1e-4, 2: 8e-4}, Quant.Q6_K: {208: 2e-5}}

@@ -1,0 +1,159 @@
+"""The converter's transforms: on hand-converted pairs, and on the real converter's output."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+
+from ggufscope.architectures.conversions import CONVERSIONS
+from tests.support import convert_tiny
+from tests.support.builder import Quant, strings, u32
+from tests.support.checkpoints import Pair, decoder
+from tests.support.running import cli
+
+
+@pytest.mark.parametrize(
+    "architecture", ["llama", "qwen2", "qwen3", "qwen3moe", "gemma", "gemma2", "gemma3", "phi3"]
+)
+def test_a_sound_decoder_passes(tmp_path, architecture):
+    assert decoder(architecture).failures(tmp_path) == {}
+
+
+@pytest.mark.parametrize("kind", ["F32", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0", "MXFP4"])
+def test_each_storage_type_passes(tmp_path, kind):
+    pair = decoder()
+    pair.type = Quant[kind]
+    assert pair.failures(tmp_path) == {}
+
+
+def test_gpt2_matrices_are_transposed_and_its_masks_dropped(tmp_path):
+    pair = Pair("gpt2")
+    pair.add("wte.weight", "token_embd.weight", (40, 32))
+    pair.converted["output.weight"] = pair.converted["token_embd.weight"]
+    pair.add("h.0.attn.c_attn.weight", "blk.0.attn_qkv.weight", (32, 96), np.transpose)
+    pair.add("h.0.attn.c_attn.bias", "blk.0.attn_qkv.bias", (96,))
+    square = pair.add("h.0.attn.c_proj.weight", "blk.0.attn_output.weight", (32, 32), np.transpose)
+    pair.add("h.0.attn.bias", None, (1, 1, 4, 4))
+    assert pair.failures(tmp_path) == {}
+    assert list(pair.diff(tmp_path, "--json").json["dropped"]) == ["h.0.attn.bias"]
+    pair.converted["blk.0.attn_output.weight"] = square
+    assert pair.failures(tmp_path)["blk.0.attn_output.weight"]["cause"] == "transposed"
+
+
+def test_bert_and_roberta(tmp_path):
+    pair = Pair("bert", {"model_type": "roberta", "pad_token_id": 1, "max_position_embeddings": 10})
+    pair.keys["context_length"] = u32(8)
+    positions = "roberta.embeddings.position_embeddings.weight"
+    pair.add(positions, "position_embd.weight", (10, 32), lambda values: values[2:])
+    pair.add("bert.embeddings.LayerNorm.gamma", "token_embd_norm.weight", (32,))
+    pair.add("embeddings.token_type_embeddings.weight", "token_types.weight", (1, 32), np.squeeze)
+    pair.add("bert.pooler.dense.weight", None, (32, 32))
+    pair.add("cls.predictions.bias", None, (40,))
+    assert pair.failures(tmp_path) == {}
+
+
+def test_t5_keeps_one_of_its_tied_embeddings(tmp_path):
+    pair = Pair("t5")
+    shared = pair.add("shared.weight", "token_embd.weight", (40, 32))
+    pair.source |= {"encoder.embed_tokens.weight": shared, "lm_head.weight": shared}
+    gate = "encoder.block.0.layer.1.DenseReluDense.wi_0.weight"
+    pair.add(gate, "enc.blk.0.ffn_gate.weight", (64, 32))
+    assert pair.failures(tmp_path) == {}
+    pair.source["lm_head.weight"] = shared * 2
+    assert pair.failures(tmp_path)["output.weight"]["status"] == "only-b"
+
+
+def test_gemma3_is_trimmed_to_its_tokenizer_and_its_vision_tower_dropped(tmp_path):
+    pair = decoder("gemma3")
+    pair.source = {f"language_model.{name}": values for name, values in pair.source.items()}
+    pair.config = {"text_config": pair.config}
+    pair.add("vision_tower.vision_model.post_layernorm.weight", None, (8,))
+    pair.keys["tokenizer.ggml.tokens"] = strings(map(str, range(36)))
+    pair.converted["token_embd.weight"] = pair.converted["token_embd.weight"][:36]
+    assert pair.failures(tmp_path) == {}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "source"),
+    [("llama", "block_sparse_moe.experts.{}.w3"), ("qwen2moe", "mlp.experts.{}.up_proj")],
+)
+def test_experts_are_stacked_in_numeric_order(tmp_path, architecture, source):
+    pair, name = decoder(architecture), "blk.0.ffn_up_exps.weight"
+    sources = [f"model.layers.0.{source.format(n)}.weight" for n in range(11)]
+    pair.converted[name] = np.stack([pair.add(each, None, (4, 32)) for each in sources])
+    assert pair.failures(tmp_path) == {}
+    pair.converted[name] = np.stack([pair.source[each] for each in sorted(sources)])
+    assert list(pair.failures(tmp_path)) == [name]
+    del pair.source[sources[4]]
+    pair.converted[name] = pair.converted[name][:10]
+    assert "incomplete" in pair.failures(tmp_path)[name]["reason"]
+
+
+def test_gate_and_up_may_be_fused_on_either_side(tmp_path):
+    pair = decoder("qwen3moe")
+    fused = pair.add("model.layers.0.mlp.experts.gate_up_proj", None, (3, 8, 32))
+    pair.converted["blk.0.ffn_gate_exps.weight"] = fused[:, :4]
+    pair.converted["blk.0.ffn_up_exps.weight"] = fused[:, 4:]
+    pair.converted["blk.1.ffn_gate_up_exps.weight"] = fused
+    for n, expert in enumerate(fused):
+        pair.source[f"model.layers.1.mlp.experts.{n}.gate_proj.weight"] = expert[:4]
+        pair.source[f"model.layers.1.mlp.experts.{n}.up_proj.weight"] = expert[4:]
+    assert pair.failures(tmp_path) == {}
+
+
+def test_tensors_with_no_counterpart_are_listed(tmp_path):
+    pair = decoder()
+    del pair.converted["blk.1.ffn_up.weight"], pair.source["model.norm.weight"]
+    pair.add("model.mystery.weight", None, (4,))
+    assert {name: found["status"] for name, found in pair.failures(tmp_path).items()} == {
+        "blk.1.ffn_up.weight": "only-b",
+        "model.mystery.weight": "only-b",
+        "output_norm.weight": "only-a",
+    }
+    assert "model.layers.1.mlp.up_proj.weight" in pair.diff(tmp_path).out
+
+
+def test_an_architecture_whose_transforms_are_unknown_is_not_judged(tmp_path):
+    pair = decoder("stablelm")
+    pair.converted["output_norm.weight"] += 1
+    [found] = pair.failures(tmp_path).values()
+    assert (found["status"], found["cause"]) == ("unverified", "off-by-one")
+    assert "transforms for stablelm are not known" in pair.diff(tmp_path).out
+    pair.architecture = "novel"
+    assert "architecture is novel" in pair.diff(tmp_path).refusal
+
+
+@pytest.mark.models
+def test_every_real_model_passes_against_its_checkpoint(models):
+    pairs = [
+        (path, folder)
+        for folder in (models / "hf").iterdir()
+        for path in (models / "gguf").rglob(f"{folder.name}*.gguf")
+        if "-of-" not in path.name or "-00001-" in path.name
+    ]
+    assert len(pairs) >= 8
+    assert [path.name for path, folder in pairs if cli("diff", path, folder).code] == []
+
+
+@pytest.mark.models
+@pytest.mark.hub
+def test_a_checkpoint_on_the_hub(models):
+    report = cli(
+        "diff", models / "gguf/t5-small-Q8_0.gguf", "hf://google-t5/t5-small", "--json"
+    ).json
+    assert report["ok"] and len(report["tensors"]) == 132 and report["config"]
+
+
+@pytest.mark.models
+@pytest.mark.converter
+def test_the_real_converter_agrees_for_every_known_architecture(models, tmp_path):
+    names = [*CONVERSIONS, "llama-3", "llama-moe", "phi3-longrope"]
+    python = Path(os.environ["GGUFSCOPE_CONVERTER"], "bin", "python")
+    subprocess.run([python, convert_tiny.__file__, models / "hf", tmp_path, *names], check=True)
+    for name in names:
+        report = cli("diff", tmp_path / f"{name}.gguf", tmp_path / name, "--json").json
+        assert report["ok"] and report["config"] and not report["notes"], name
+        assert len(report["tensors"]) == len(gguf.GGUFReader(tmp_path / f"{name}.gguf").tensors)
