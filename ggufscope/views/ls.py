@@ -16,6 +16,8 @@ from ggufscope.render.document import (
     Table,
     Text,
     code,
+    joined,
+    spans,
 )
 from ggufscope.sources.names import OLLAMA, display_name, has_gguf_suffix, scheme
 from ggufscope.text import byte_size, listing, short_count, shorten
@@ -33,10 +35,13 @@ _COLUMNS = (
     ("Context", "Context", True),
     ("Size", "Size", True),
 )
+_UNITS = {"Params": " params", "Bits": " bits", "Context": " context"}
 
 
-def ls_document(rows: Sequence[Row], sources: Sequence[str], *, brief: bool) -> Document:
-    """With `brief`, titles are short enough for a terminal."""
+def ls_document(
+    rows: Sequence[Row], sources: Sequence[str], *, brief: bool, width: int | None = None
+) -> Document:
+    """With `brief`, titles are short. `width` is that of the terminal, if there is one."""
     if not rows:
         return [Paragraph("No GGUF models were found.")]
     labels = [_label(row.source, sources) for row in rows]
@@ -50,10 +55,34 @@ def ls_document(rows: Sequence[Row], sources: Sequence[str], *, brief: bool) -> 
         for label, row in zip(labels, rows, strict=True)
         for fault in row.problems
     ]
-    blocks: list[Block] = [Table(columns, cells)]
+    table = Table(columns, cells)
+    blocks: list[Block] = _stacked(table) if width and _is_cramped(table, width) else [table]
     if any(row.partial or row.estimated for row in rows):
         blocks.append(Paragraph("A figure with ? is an estimate, or leaves out missing shards."))
     return [*blocks, Heading("Problems"), Bullets(problems)] if problems else blocks
+
+
+def _is_cramped(table: Table, width: int) -> bool:
+    """Whether some name would be folded over more than two lines."""
+    lines = [[column.title for column in table.columns], *table.rows]
+    names, *facts = (
+        max(sum(len(span.text) for span in spans(cell)) for cell in cells)
+        for cells in zip(*lines, strict=True)
+    )
+    return names > 2 * (width - sum(fact + len("  ") for fact in facts))
+
+
+def _stacked(table: Table) -> list[Block]:
+    """Each name on a line of its own, above its facts."""
+    blocks: list[Block] = []
+    for name, *facts in table.rows:
+        known = [
+            (*spans(fact), Span(_UNITS.get(column.title, ""), "dim"))
+            for column, fact in zip(table.columns[1:], facts, strict=True)
+            if fact != _UNKNOWN
+        ]
+        blocks += [Heading(name), Paragraph(joined(known, "  ") or _UNKNOWN)]
+    return blocks
 
 
 def _label(source: str, sources: Sequence[str]) -> str:
@@ -62,7 +91,7 @@ def _label(source: str, sources: Sequence[str]) -> str:
     if len(sources) > 1 or root == OLLAMA:
         return source
     prefix = f"{root.rstrip('/')}/" if scheme(root) else f"{Path(root)}{os.sep}"
-    return source.removeprefix(prefix)
+    return source.removeprefix(prefix) or source
 
 
 def _remarks(row: Row) -> list[Span]:

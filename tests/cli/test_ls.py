@@ -1,3 +1,5 @@
+import re
+
 import gguf
 import pytest
 from markdown_it import MarkdownIt
@@ -35,6 +37,16 @@ def test_the_table_has_a_line_for_each_model(folder):
     assert " ".join(second.split()).startswith(
         "split/m-00001-of-00003.gguf (3 shards) model llama 25.9K mostly F32 32.00 128"
     )
+
+
+def test_a_narrow_terminal_gives_long_names_a_line_of_their_own(folder, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    (folder / "a.gguf").rename(folder / f"{'long' * 15}.gguf")
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", cli("ls", folder, terminal=True).out).splitlines()
+    assert lines[:2] == [
+        f"{'long' * 15}.gguf",
+        "model  llama  1.0M params  Q8_0  8.50 bits  4,096 context  1.06 MiB",
+    ]
 
 
 def test_shards_add_up_to_what_the_stock_reader_finds(folder):

@@ -1,5 +1,6 @@
 """The `ls` command."""
 
+import shutil
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Annotated
@@ -42,9 +43,11 @@ def command(
     names = sources or ["."]
     with progress_bar("Reading headers") as progress:
         found = list_models(names, progress)
+    brief = out.format == "table"
+    width = shutil.get_terminal_size().columns if brief and out.is_terminal else None
     if found.rows or not found.failures:
         out.report(
-            document=lambda: ls_document(found.rows, names, brief=out.format == "table"),
+            document=lambda: ls_document(found.rows, names, brief=brief, width=width),
             data=lambda: {"models": found.rows},
             inputs=found.files,
         )
