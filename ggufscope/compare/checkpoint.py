@@ -16,7 +16,7 @@ from ggufscope.values.workers import ordered_map
 
 _CONFIG = "config.json"
 _INDEX = "model.safetensors.index.json"
-_PICKLE_NAME = re.compile(r"\.(bin|pt|pth|ckpt|pkl)$")
+_PICKLE_NAME = re.compile(r"model.*\.bin$|\.(pt|pth|ckpt|pkl)$")
 _PICKLE_START = re.compile(rb"PK\x03\x04|\x80[\x02-\x05]")
 
 
@@ -60,10 +60,10 @@ def _from_folder(folder: Folder, closing: ExitStack) -> Checkpoint | None:
         every = [name for name in names if name.endswith(".safetensors")]
         parts = [name for name in every if name.startswith("model")] or every
     if not parts:
-        if any(name.endswith(".gguf") for name in names) and _CONFIG not in names:
-            return None
         if any(map(_PICKLE_NAME.search, names)):
             raise _pickle_refusal(folder.name)
+        if any(name.endswith(".gguf") for name in names):
+            return None
         remedy = "Name a GGUF file, a safetensors file or a Hugging Face checkpoint's folder."
         raise UsageError("it holds no safetensors files", source=folder.name, remedy=remedy)
     _add_tensors(checkpoint, [opened(name) for name in parts])

@@ -13,7 +13,14 @@ import numpy as np
 from ggufscope.compare.difference import Difference, difference, measure_pair, span_of
 from ggufscope.compare.sides import Heads, Side
 from ggufscope.compare.tolerances import BOUNDS, Tolerance
-from ggufscope.compare.transforms import Mapped, RopePermuted, Transposed, can_permute, transposed
+from ggufscope.compare.transforms import (
+    Mapped,
+    RopePermuted,
+    Transposed,
+    can_permute,
+    can_transpose,
+    transposed,
+)
 from ggufscope.text import plural
 from ggufscope.values.data import Values, spans
 from ggufscope.values.decode import Numbers
@@ -96,8 +103,9 @@ class Diagnoser:
             yield from self._permutations(name, b)
             yield from _offsets(b)
             yield from _roundings(b, found)
-        if a.size == b.size and len(b.shape) > 1:
-            yield _Guess(Diagnosis("transposed", "transposed"), transposed(b))
+        if a.size == b.size and can_transpose(b):
+            kept = ": it keeps the source's layout" if isinstance(b, Transposed) else ""
+            yield _Guess(Diagnosis("transposed", f"transposed{kept}"), transposed(b))
         if a.size == b.size and not found:
             yield _Guess(Diagnosis("reshaped", "the right values, under the wrong dims"), b)
         for other in self._nearest(name, a.shape, sample):

@@ -14,7 +14,7 @@ from ggufscope.compare.metadata import KeyDiff, compare_keys
 from ggufscope.compare.pairing import heads_of, pair_tensors
 from ggufscope.compare.settings import SettingDiff, compare_settings
 from ggufscope.compare.sides import Heads, sides_of
-from ggufscope.compare.tensors import Rules, TensorDiff, compare_tensors
+from ggufscope.compare.tensors import MAX_DIAGNOSES, Rules, TensorDiff, compare_tensors
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
@@ -153,6 +153,9 @@ def _problems(model: Model) -> Iterator[str]:
 
 
 def _notes(found: Diff, match: str | None) -> Iterator[str]:
+    failed = sum(t.status in ("different", "reshaped") for t in found.tensors.values())
+    if found.values_compared and failed > MAX_DIAGNOSES:
+        yield f"Only the worst {MAX_DIAGNOSES:,} tensors were diagnosed."
     if match:
         yield f"Only the tensors that match {match} were compared."
     shared = [

@@ -172,8 +172,9 @@ def _stack(experts: dict[int, Side]) -> Side:
 
 
 def _experts(side: Side | None) -> Values | None:
-    usable = side and side.values and side.values.size and len(side.shape) == 3
-    return side.values if side and usable else None
+    if side and len(side.shape) == 3 and side.shape[0] <= transforms.MAX_MATRICES:
+        return side.values
+    return None
 
 
 def _same(a: Side, b: Side) -> bool:

@@ -12,6 +12,10 @@ from ggufscope.values.decode import Numbers
 
 # Each span of a transpose reads the whole matrix, so few large ones are best.
 _TRANSPOSED_SPAN = 2**21
+# A head is permuted in memory. The largest real ones hold 2M values.
+MAX_HEAD_VALUES = 2**23
+# Each matrix of a stack costs a step in Python. llama.cpp allows 1,024 experts.
+MAX_MATRICES = 4096
 
 
 class Mapped(Values):
@@ -19,6 +23,10 @@ class Mapped(Values):
 
     def __init__(self, inner: Values, function: Callable[[Numbers], Numbers]) -> None:
         self.shape, self._inner, self._function = inner.shape, inner, function
+
+    @property
+    def span(self) -> int:
+        return self._inner.span
 
     def read(self, start: int, stop: int) -> Numbers:
         with np.errstate(all="ignore"):
@@ -70,6 +78,9 @@ class Transposed(Values):
 
     def _columns(self, start: int, rows: int, first: int, stop: int) -> Numbers:
         length = self.inner.shape[-1]
+        if length > self.inner.span:
+            starts = range(start, start + rows * length, length)
+            return np.stack([self.inner.read(at + first, at + stop) for at in starts])
         bands = (
             self.inner.read(start + top * length, start + bottom * length).reshape(-1, length)
             for top, bottom in spans(rows, max(1, self.inner.span // length))
@@ -101,7 +112,13 @@ class RopePermuted(Values):
 
 
 def can_permute(values: Values, heads: int) -> bool:
-    return bool(values.shape and values.size) and heads > 0 and values.shape[0] % (2 * heads) == 0
+    fits = 0 < values.size <= heads * MAX_HEAD_VALUES
+    return fits and bool(values.shape) and values.shape[0] % (2 * heads) == 0
+
+
+def can_transpose(values: Values) -> bool:
+    """A stack is transposed a matrix at a time."""
+    return len(values.shape) > 1 and math.prod(values.shape[:-2]) <= MAX_MATRICES
 
 
 def transposed(values: Values) -> Values:

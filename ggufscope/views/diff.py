@@ -163,15 +163,26 @@ def _dropped(result: Diff, full: bool) -> list[Block]:
 
 
 def _findings(result: Diff) -> list[Block]:
+    """When many tensors differ for no known cause, as after fine-tuning, they share a line."""
     items: list[Text] = []
+    unexplained = {
+        name
+        for name, found in result.tensors.items()
+        if found.status == "different" and found.diagnosis and found.diagnosis.cause == "unknown"
+    }
+    folded = len(unexplained) > WORST_SHOWN
     for found in result.tensors.values():
+        if folded and found.name in unexplained:
+            continue
         words = [found.reason] if found.reason else []
         words += [found.diagnosis.text] if found.diagnosis else []
         if words:
             made = found.b and found.b.sources
-            origin = spans((" Compared with ", *spans(_origin(found.b)), ".")) if made else []
+            origin = spans((" Expected: ", *spans(_origin(found.b)), ".")) if made else []
             tone: Tone = "warn" if found.reason else "bad"
             items.append((code(found.name), ": ", Span(f"{': '.join(words)}.", tone), *origin))
+    if folded:
+        items.append(f"{len(unexplained):,} tensors differ with no known cause.")
     return _listed("Diagnosis", items)
 
 

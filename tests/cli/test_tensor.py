@@ -4,6 +4,7 @@ import pytest
 from ggufscope.values import data
 from tests.support.builder import Blob, File, Quant, blob, hole, llama, weights
 from tests.support.running import cli, process
+from tests.support.server import Server
 
 
 @pytest.fixture(autouse=True)
@@ -103,3 +104,14 @@ def test_rows_out_of_order_from_a_pipe(path):
     given = holding(path, values).read_bytes()
     report = process("tensor", "-", "t", "--rows", "599,2", "--json", input=given).json
     assert report["values"] == values[[599, 2]].tolist()
+
+
+def test_rows_from_a_url_fetch_little_else(path):
+    values = weights(1024, 8192)
+    with Server() as server:
+        url = server.add(holding(path, values))
+        cli("dump", url)
+        header = server.sent
+        report = cli("tensor", url, "t", "--rows", "8000-8002,5000", "--json").json
+        assert server.sent - 2 * header == 4 * 4096
+    assert report["values"] == values[[8000, 8001, 8002, 5000]].tolist()

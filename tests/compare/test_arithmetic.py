@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from ggufscope.compare import transforms
 from ggufscope.compare.difference import Difference, difference
+from ggufscope.values import data
 from ggufscope.values.data import InMemory
 from tests.support.builder import weights
 from tests.support.checkpoints import permute
@@ -38,8 +39,9 @@ def test_large_integers_that_differ_by_one():
     assert difference(np.array([2**62 + 1, -1]), np.array([2**62, -1])).max_error == 1
 
 
-@given(st.integers(0, 119), st.integers(1, 120))
-def test_any_range_of_a_transform(start, length):
+@given(st.integers(0, 119), st.integers(1, 120), st.sampled_from([3, 16, 200]))
+def test_any_range_of_a_transform(monkeypatch, start, length, span):
+    monkeypatch.setattr(data, "SPAN", span)
     cube = np.arange(120.0).reshape(2, 12, 5)
     flat, stop = cube.reshape(24, 5), min(120, start + length)
 

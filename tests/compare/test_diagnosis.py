@@ -102,9 +102,15 @@ def test_nan_that_the_source_has_too_passes_with_a_note(tmp_path):
     assert result.code == 0 and "the same NaN or infinite values in 1 tensor" in result.out
 
 
+def test_the_wrong_checkpoint_gives_one_line_of_diagnosis(tmp_path):
+    pair = decoder()
+    pair.source = {name: weights(*v.shape[::-1], seed=99) for name, v in pair.source.items()}
+    assert "- 14 tensors differ with no known cause." in pair.diff(tmp_path).out
+
+
 def test_the_report_names_the_tensor_its_cause_and_its_source(tmp_path):
     pair = decoder()
     pair.converted[Q] = pair.source[SOURCE_Q]
-    line = f"{Q}: rows not permuted for RoPE. Compared with {SOURCE_Q}, rope-permuted."
+    line = f"{Q}: rows not permuted for RoPE. Expected: {SOURCE_Q}, rope-permuted."
     assert line in pair.diff(tmp_path).out
     assert line in pair.diff(tmp_path, "--markdown", "--full").out.replace("`", "")

@@ -157,3 +157,13 @@ def test_the_real_converter_agrees_for_every_known_architecture(models, tmp_path
         report = cli("diff", tmp_path / f"{name}.gguf", tmp_path / name, "--json").json
         assert report["ok"] and report["config"] and not report["notes"], name
         assert len(report["tensors"]) == len(gguf.GGUFReader(tmp_path / f"{name}.gguf").tensors)
+
+
+@pytest.mark.models
+@pytest.mark.llama
+@pytest.mark.parametrize("kind", ["Q4_0", "Q5_1", "Q2_K"])
+def test_gpt2_with_its_outliers_passes_when_quantized(models, path, kind):
+    quantize = Path(os.environ["GGUFSCOPE_LLAMA_CPP"], "bin", "llama-quantize")
+    command = [quantize, models / "gguf/gpt2-F16.gguf", path, kind]
+    subprocess.run(command, check=True, capture_output=True)
+    assert cli("diff", path, models / "hf/gpt2").code == 0
