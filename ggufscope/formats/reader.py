@@ -11,12 +11,12 @@ length before using it, keep an array as one span, and record what upstream woul
 
 import math
 from bisect import bisect_right
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import numpy as np
 from gguf import GGUFEndian, GGUFReader, GGUFValueType, ReaderField
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from ggufscope.formats import limits
 from ggufscope.formats.ggml_types import tensor_type
@@ -62,6 +62,11 @@ def valid_alignment(field: Field) -> int | None:
     return None
 
 
+@cache
+def _in_order(dtype: Any, order: Literal["I", "S", "<"]) -> np.dtype[Any]:
+    return np.dtype(dtype).newbyteorder(order)  # type: ignore[no-any-return]
+
+
 class _Reader(GGUFReader):
     def __init__(self, prefix: Prefix) -> None:
         self._prefix = prefix
@@ -94,17 +99,17 @@ class _Reader(GGUFReader):
     def _get(
         self,
         offset: int,
-        dtype: DTypeLike,
+        dtype: Any,
         count: int = 1,
         override_order: Literal["I", "S", "<"] | None = None,
     ) -> NDArray[Any]:
-        item = np.dtype(dtype).newbyteorder(override_order or self.byte_order)
+        item = _in_order(dtype, override_order or self.byte_order)
         return np.frombuffer(self._prefix.take(offset, item.itemsize * int(count)), item)
 
     def _get_str(self, offset: int) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
         """A key's or tensor's name. Upstream gets zeros, since it raises on invalid UTF-8."""
         size = self._name_size(offset)
-        self._name = decode(self._prefix.take(offset + LENGTH_BYTES, size))
+        self._name = decode(bytes(self._prefix.take(offset + LENGTH_BYTES, size)))
         return np.array([size], np.uint64), np.zeros(size, np.uint8)
 
     def _name_size(self, offset: int) -> int:
@@ -132,7 +137,7 @@ class _Reader(GGUFReader):
             self._value, types, end = self._array(orig_offs, depth=1)
         elif value_type is GGUFValueType.STRING:
             size = int(self._get(orig_offs, np.uint64)[0])
-            self._value = decode(self._prefix.take(orig_offs + LENGTH_BYTES, size))
+            self._value = decode(bytes(self._prefix.take(orig_offs + LENGTH_BYTES, size)))
             end = orig_offs + LENGTH_BYTES + size
         else:
             number = self._get(orig_offs, self.gguf_scalar_to_np[value_type])
@@ -218,25 +223,34 @@ class _Reader(GGUFReader):
         return arrays, (GGUFValueType.ARRAY, *first_types), offset
 
     def _strings(self, start: int, count: int) -> tuple[StringArray, int]:
-        prefix, data = self._prefix, self._prefix.data
+        prefix = self._prefix
         self._within(count, limits.MAX_STRINGS, "strings", start - LENGTH_BYTES)
         prefix.require(start, count * LENGTH_BYTES)
-        length_at = LENGTH[self._order].unpack_from
         finder = RunFinder() if count >= _FINDER_PAYS_FROM and self._order == "little" else None
         runs: list[int] = []
         offset = start
         while (left := count - RUN * len(runs)) > 0:
-            found, offset = finder.skip(data, offset, left // RUN) if finder else ([], offset)
-            runs += [run - start for run in found or [offset]]
-            for _ in range(0 if found else min(left, RUN)):
-                if offset + LENGTH_BYTES > len(data):
-                    prefix.require(offset, LENGTH_BYTES)
-                size = LENGTH_BYTES + length_at(data, offset)[0]
-                if offset + size > len(data):
-                    prefix.require(offset, size)
-                offset += size
-        span = bytes(memoryview(data)[start:offset])
-        return StringArray(span, count, runs, self._order), offset
+            found, end = finder.skip(prefix.data, offset, left // RUN) if finder else ([], offset)
+            if found:
+                runs += found
+                offset = end
+            else:
+                runs.append(offset)
+                offset = self._walk(offset, min(left, RUN))
+        span = prefix.take(start, offset - start)
+        return StringArray(span, count, [*runs, offset], self._order), offset
+
+    def _walk(self, offset: int, count: int) -> int:
+        """The offset after so many strings."""
+        prefix, length_at = self._prefix, LENGTH[self._order].unpack_from
+        for _ in range(count):
+            if offset + LENGTH_BYTES > len(prefix.data):
+                prefix.require(offset, LENGTH_BYTES)
+            size = LENGTH_BYTES + length_at(prefix.data, offset)[0]
+            if offset + size > len(prefix.data):
+                prefix.require(offset, size)
+            offset += size
+        return offset
 
     def _within(self, count: int, limit: int, what: str, offset: int) -> None:
         if count > limit:

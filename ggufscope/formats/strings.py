@@ -23,6 +23,7 @@ LENGTH = {"little": struct.Struct("<Q"), "big": struct.Struct(">Q")}
 
 # Small enough that the search stays in the processor's cache.
 _WINDOW = 2**18
+_FIRST_BIT = np.array([8 - byte.bit_length() for byte in range(256)], np.intp)
 
 
 class RunFinder:
@@ -37,7 +38,7 @@ class RunFinder:
         self._end = 0
         self._starts = self._ends = self._breaks = np.empty(0, np.intp)
 
-    def skip(self, data: bytearray, offset: int, most: int) -> tuple[list[int], int]:
+    def skip(self, data: memoryview, offset: int, most: int) -> tuple[list[int], int]:
         """The starts of up to `most` whole runs from the string at `offset`, and their end."""
         if offset >= self._end:
             self._search(data, offset)
@@ -52,14 +53,16 @@ class RunFinder:
             return [], offset
         return self._starts[first:stop:RUN].tolist(), int(self._ends[stop - 1])
 
-    def _search(self, data: bytearray, offset: int) -> None:
-        # No view of the data may outlive this call: a bytearray cannot grow while one exists.
+    def _search(self, data: memoryview, offset: int) -> None:
         window = np.frombuffer(data, np.uint8)[offset : offset + _WINDOW]
         self._end = offset + len(window)
         zeros = window[1:] == 0
         for step in (1, 2, 3):  # where 2 zeros in a row start, then 4, then 7
             zeros = zeros[:-step] & zeros[step:]
-        starts = np.flatnonzero(zeros)
+        # Strings start 8 or more bytes apart, so one guess for each 8 is enough, and is quicker.
+        eights = np.packbits(zeros)
+        hits = np.flatnonzero(eights != 0)
+        starts = 8 * hits + _FIRST_BIT.take(eights.take(hits))
         self._starts = starts + offset
         self._ends = self._starts + LENGTH_BYTES + window.take(starts)
         broken = np.flatnonzero(self._ends[:-1] != self._starts[1:])
@@ -71,7 +74,10 @@ class StringArray(Sequence[str]):
 
     __slots__ = ("_count", "_data", "_order", "_runs")
 
-    def __init__(self, data: bytes, count: int, runs: list[int], order: ByteOrder) -> None:
+    def __init__(
+        self, data: bytes | memoryview, count: int, runs: list[int], order: ByteOrder
+    ) -> None:
+        """`runs` says where in the file each run starts, and then where the last one ends."""
         self._data = data
         self._count = count
         self._runs = runs
@@ -79,16 +85,21 @@ class StringArray(Sequence[str]):
 
     def raw(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         """The items from `start` to `stop`, as stored."""
-        stop = self._count if stop is None else stop
+        stop = self._count if stop is None else min(stop, self._count)
         if start >= stop:
             return
-        data, length_at = self._data, LENGTH[self._order].unpack_from
-        end = self._runs[start // RUN]
+        data, length_at = self._span(start, stop), LENGTH[self._order].unpack_from
+        end = 0
         for index in range(start - start % RUN, stop):
             begin = end + LENGTH_BYTES
             end = begin + length_at(data, end)[0]
             if index >= start:
                 yield data[begin:end]
+
+    def _span(self, start: int, stop: int) -> bytes:
+        """The runs that hold these items."""
+        first, last = self._runs[start // RUN], self._runs[-(-stop // RUN)]
+        return bytes(self._data[first - self._runs[0] : last - self._runs[0]])
 
     def __len__(self) -> int:
         return self._count
@@ -112,5 +123,5 @@ class StringArray(Sequence[str]):
         if not isinstance(other, StringArray):
             return NotImplemented
         if self._order == other._order:
-            return self._data == other._data
+            return self._span(0, len(self)) == other._span(0, len(other))
         return list(self.raw()) == list(other.raw())
