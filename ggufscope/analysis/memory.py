@@ -165,6 +165,8 @@ def _caveats(model: Model, context: int | None, trained: int | None) -> list[str
     said = []
     if context and trained and context > trained:
         said.append(f"The context is longer than the {trained:,} that the model was trained for.")
+    if not model.tensors and not model.partial:
+        said.append("The file holds no tensors, so the model's weights are not counted.")
     if model.partial:
         said.append("Some shards are missing, so the weights fall short.")
     if any(tensor.size_estimated for tensor in model.tensors):

@@ -231,6 +231,8 @@ def _group(
     """Applies the flags, and raises UsageError if one of them cannot be used."""
     if overrides.get("mode", SECTIONED[0]) not in SECTIONED:
         arguments = arguments | {"sections": default(None, "one position axis")}
+    elif "mode" in overrides and arguments["sections"].value is None:
+        overrides = {"sections": None, **overrides}  # so that the refusal asks for the flag
     arguments = arguments | {n: Argument(v, "flag", flag_name(n)) for n, v in overrides.items()}
     tensor = None if "freq_factors" in overrides else tensor
     lacking = {n: a for n, a in arguments.items() if a.origin in ("invalid", "unknown")}
@@ -287,4 +289,8 @@ def rotate_vector(
         raise refuse(message, "Use ggufscope.rotate from Python.")
     if fault := group.rotation.refusal(len(vector), positions):
         raise refuse(_labelled(group.arguments, fault), "See `ggufscope rope --help`.")
+    dims = group.arguments["n_dims"]
+    if report.rotates_last and dims.origin != "flag" and len(vector) != dims.value:
+        message = f"--rotate has {len(vector):,} values, but this model rotates the end of a head"
+        raise refuse(message, f"Give only the last {dims.value:,} channels, as ggml gets them.")
     return group.rotation.apply(np.array(vector, np.float64), positions)

@@ -39,10 +39,10 @@ def rope_report(report: Rope) -> Document:
     if report.obstacles:
         blocks += [Heading("Faults"), Bullets([Span(f"{o}.", "bad") for o in report.obstacles])]
     if report.full:
-        name = "Full-attention blocks" if report.sliding else "Blocks"
+        name = "Full-attention block" if report.sliding else "Block"
         blocks += _group(report, report.full, name, list(_whole_model(report)))
     if report.sliding:
-        blocks += _group(report, report.sliding, "Sliding-window blocks", [])
+        blocks += _group(report, report.sliding, "Sliding-window block", [])
     return [*blocks, *problem_blocks(report.problems)]
 
 
@@ -65,8 +65,8 @@ def _value(value: float) -> str:
 
 
 def _whole_model(report: Rope) -> Iterator[str]:
-    if report.sliding and report.sliding.layers:
-        yield f"Blocks {ranges(report.sliding.layers)} slide, with arguments of their own (below)."
+    if report.sliding:
+        yield "The sliding-window blocks have arguments of their own, shown below."
     if report.unrotated:
         yield f"These blocks do not rotate: {ranges(report.unrotated)}."
     if abs(report.softmax_factor - 1) > 1e-6:
@@ -76,7 +76,8 @@ def _whole_model(report: Rope) -> Iterator[str]:
 
 
 def _group(report: Rope, group: Group, name: str, more: list[str]) -> Iterator[Block]:
-    yield Heading(f"{name} {ranges(group.layers)}" if group.layers else "RoPE")
+    layers = group.layers or ()
+    yield Heading(f"{name}{'s' * (len(layers) > 1)} {ranges(layers)}" if layers else "RoPE")
     rotation = group.rotation
     rows = pairs(rotation) if rotation else []
     if said := [*(sentences(report, group, rotation, rows) if rotation else ()), *more]:

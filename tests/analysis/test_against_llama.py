@@ -103,8 +103,18 @@ def test_every_architecture_of_the_gguf_package_is_described():
 @pytest.mark.parametrize("variant", [*VARIANTS, "linear"])
 @pytest.mark.parametrize("name", RECIPES)
 def test_rope_of_tiny_models(name, variant, path):
-    write_tiny(name, path, keys=VARIANTS.get(variant, LINEAR))
+    keys = VARIANTS.get(variant, LINEAR)
+    if name == "olmo2":  # both of its blocks would slide, and llama.cpp needs one that does not
+        keys = keys | {"attention.sliding_window": None}
+    write_tiny(name, path, keys=keys)
     assert_same_rope(cli("rope", path, "--json").json, probe(path), tensors=True)
+
+
+@pytest.mark.llama
+def test_text_stands_at_0_on_the_extra_axis(path):
+    seen = probe(write_tiny("qwen3vl", path))
+    assert seen.marked("positions")[0] == [*"01", *"01", *"01", *"00"]
+    assert "these pairs stand still: 31" in cli("rope", path).out
 
 
 @pytest.mark.llama

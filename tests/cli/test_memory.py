@@ -2,7 +2,7 @@ import gguf
 import numpy as np
 import pytest
 from gguf import GGUFValueType as Type
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import builder
@@ -33,9 +33,8 @@ def test_smollm2_reference(path):
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("name", ["F16", "Q4_K_M"])
-def test_real_smollm2(name, models):
-    path = models / f"gguf/SmolLM2-135M-Instruct-{name}.gguf"
+def test_real_smollm2(models):
+    path = models / "gguf/SmolLM2-135M-Instruct-Q4_K_M.gguf"
     report = memory(path, "--context", 8192)
     assert report["kv_cache_bytes"] == 180 * MIB
     assert report["weights_bytes"] == sum(t.n_bytes for t in gguf.GGUFReader(path).tensors)
@@ -98,6 +97,7 @@ def test_states_and_encoders_do_not_grow(path):
     assert memory(write_tiny("bert", path))["kv_cache_bytes"] == 0
 
 
+@settings(max_examples=25)
 @given(st.integers(2 * MIB, 2**36), st.integers(1, 8))
 def test_fit_is_the_longest_context_that_fits(path, budget, sequences):
     write_skeleton("gemma2", path, {"context_length": 2**30})

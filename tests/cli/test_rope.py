@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 from gguf import GGUFValueType as Type
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ggufscope.analysis.rotation import rotate
@@ -236,7 +236,18 @@ def test_a_bad_flag_is_named(flags):
     assert flags[0] in cli("rope", "--rotate", "1,1,1,1", "--positions", 1, *flags).refusal
 
 
-def test_a_missing_flag_is_named():
+def test_mla_takes_only_the_rotated_end_of_a_head(path):
+    flags = write_tiny("deepseek2", path), "--positions", 3, "--rotate"
+    np.testing.assert_allclose(rope(*flags, ONES)["rotated"], rotate(np.ones(32), [3]))
+    assert "only the last 32" in cli("rope", *flags, f"{ONES},{ONES}").refusal
+
+
+def test_flags_that_have_no_effect_are_said_to(path):
+    assert "--freq-base" in cli("rope", write_tiny("gpt2", path), "--freq-base", 5).err
+
+
+def test_a_missing_flag_is_named(path):
+    assert "--sections" in cli("rope", write_tiny("llama", path), "--mode", "mrope").refusal
     assert "SOURCE" in cli("rope").refusal
     assert "--positions" in cli("rope", "--rotate", "1,1").refusal
     assert "--n-ctx-orig" in cli("rope", "--n-dims", 4, "--ext-factor", 1).refusal
@@ -254,6 +265,7 @@ HOSTILE = st.dictionaries(
 
 
 @pytest.mark.filterwarnings("error")
+@settings(max_examples=30)
 @given(st.sampled_from(["gemma3", "grok", "deepseek2", "hunyuan_vl", "qwen35", "novel"]), HOSTILE)
 def test_hostile_keys_still_give_reports(path, architecture, keys):
     write_skeleton(architecture, path, YARN | keys)

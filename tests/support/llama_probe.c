@@ -1,7 +1,7 @@
-// Shows what llama.cpp does with a model: its log, and the position operations of one token's graph.
+// Shows what llama.cpp does with a model: its log, and the position operations of its graph.
 //
 // Reads one request a line, with tabs between the fields:
-//   model, log file, context, cache type, sequences, whether to run a token (0 or 1)
+//   model, log file, context, cache type, sequences, whether to run two tokens (0 or 1)
 // and answers with 0 if all went well. A file with no tensors gets them made up, as zeros, so any
 // architecture can be asked about from its keys alone.
 #include <gguf.h>
@@ -38,6 +38,10 @@ static bool watch(struct ggml_tensor *node, bool ask, void *unused) {
                 node->src[2] ? node->src[2]->name : "-", p[1], p[2], p[4]);
         for (int i = 5; i <= 10; i++) fprintf(stderr, " %.9g", real(node, i));
         fprintf(stderr, " %d %d %d %d\n", p[11], p[12], p[13], p[14]);
+        const int32_t *positions = node->src[1]->data;
+        fputs("@positions", stderr);
+        for (int i = 0; i < node->src[1]->ne[0]; i++) fprintf(stderr, " %d", positions[i]);
+        fputs("\n", stderr);
     }
     if (node->op == GGML_OP_FLASH_ATTN_EXT || (node->op == GGML_OP_SOFT_MAX && node->src[1])) {
         fprintf(stderr, "\n@attention %.9g %.9g\n", real(node, 0), real(node, 1));
@@ -74,8 +78,8 @@ static int run(char **field) {
     struct llama_context *context = llama_init_from_model(model, options);
     if (!context) return 2;
     if (!atoi(field[5])) return 0;
-    llama_token token = 1;
-    struct llama_batch batch = llama_batch_get_one(&token, 1);
+    llama_token tokens[] = {1, 1};
+    struct llama_batch batch = llama_batch_get_one(tokens, 2);
     return (llama_model_has_encoder(model) ? llama_encode : llama_decode)(context, batch) ? 3 : 0;
 }
 

@@ -7,7 +7,13 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from ggufscope.analysis.blocks import MAX_CONTEXT
-from ggufscope.analysis.rope import explain_flags, explain_model, rotate_vector, sliding_only
+from ggufscope.analysis.rope import (
+    explain_flags,
+    explain_model,
+    flag_name,
+    rotate_vector,
+    sliding_only,
+)
 from ggufscope.analysis.rotation import Mode
 from ggufscope.cli.output import (
     FormatOption,
@@ -122,6 +128,9 @@ def command(
         )
 
     if vector is None:
+        if overrides and report.full is None:
+            unused = ", ".join(map(flag_name, overrides))
+            tell("warning", f"{report.source}: there is no RoPE to apply {unused} to.")
         out.report(
             document=lambda: rope_report(report), data=lambda: rope_json(report), inputs=inputs
         )
