@@ -109,7 +109,11 @@ PREDICTION_FITS = Constraint(
     "block_count includes the multi-token prediction blocks, so it must be larger",
 )
 
-KNOWN_POOLING = Constraint(Topic.VALUES, k.POOLING <= 4, "llama.cpp knows pooling types 0 to 4")
+KNOWN_POOLING = Constraint(
+    Topic.VALUES,
+    (k.POOLING <= 4) | k.POOLING.equals(2**32 - 1),  # -1 means unspecified
+    "llama.cpp knows pooling types 0 to 4",
+)
 
 
 def slides(condition: Formula) -> tuple[Constraint, ...]:

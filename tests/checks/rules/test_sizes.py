@@ -9,6 +9,7 @@ from tests.support.tiny import RMS, write_tiny
 
 HEADS, KV = "attention.head_count", "attention.head_count_kv"
 CASES = [
+    case("pooling", "bert", "error key-value", "pooling_type = 5", keys={"pooling_type": 5}),
     case(
         "too many blocks",
         "llama",
@@ -171,3 +172,7 @@ def test_independent_faults_are_all_named_at_once(path):
         "size-mismatch",
         "tensor-type",
     ]
+
+
+def test_an_unspecified_pooling_type_passes(path):
+    assert faults(write_tiny("bert", path, keys={"pooling_type": 2**32 - 1})) == []
