@@ -17,7 +17,7 @@ MODE_IDS: dict[str, int] = {"normal": 0, "neox": 2, "mrope": 8, "imrope": 40}
 """The values of GGML_ROPE_TYPE_*."""
 SECTIONED = ("mrope", "imrope")
 AXES = ("time", "height", "width", "extra")
-MAX_ROTARY_DIMS = 16384
+MAX_ROTARY_DIMS = 4096
 """A report has a row for each pair. Real heads have at most 512 channels."""
 
 
