@@ -15,10 +15,7 @@ class HubSession(Session):
     def __init__(self, repo_page: str) -> None:
         self._hub = _origin(parse_url(constants.ENDPOINT, "HF_ENDPOINT"))
         self._page = repo_page
-        self._token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
-        if self._token and not (self._token.isascii() and self._token.isprintable()):
-            message = "the Hugging Face token has characters that no token has"
-            raise SourceError(message, remedy=f"Copy it again, and {_LOG_IN}.")
+        self._token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else _stored_token()
         super().__init__(constants.HF_HUB_DOWNLOAD_TIMEOUT)
 
     def credentials(self, url: httpx2.URL) -> dict[str, str]:
@@ -60,6 +57,19 @@ class HubSession(Session):
             return SourceError, answered(response), remedy
         error = MissingSourceError if status == 404 else SourceError
         return error, answered(response), "Check the name, and HF_ENDPOINT if it is set."
+
+
+def _stored_token() -> str | None:
+    """What goes wrong is not quoted, since it may hold the token."""
+    remedy = f"Get a new one, and {_LOG_IN}."
+    try:
+        token = get_token()
+    except Exception as error:  # it reads files, and may ask an identity provider
+        message = f"the Hugging Face token cannot be read ({type(error).__name__})"
+        raise SourceError(message, remedy=remedy) from None
+    if token and not (token.isascii() and token.isprintable()):
+        raise SourceError("the Hugging Face token has characters that no token has", remedy=remedy)
+    return token
 
 
 def _origin(url: httpx2.URL) -> tuple[str, str, int | None]:

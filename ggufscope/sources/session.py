@@ -1,7 +1,10 @@
 """Requests: connections, redirects, timeouts, and who is shown a token."""
 
+import os
+import ssl
 import time
 from collections.abc import Iterator, Mapping
+from functools import cache
 from http.client import responses
 from threading import Event
 
@@ -30,6 +33,7 @@ class Session:
             self._client = httpx2.Client(
                 headers={"user-agent": f"ggufscope/{__version__}", "accept-encoding": "identity"},
                 timeout=self._timeout,
+                verify=_trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")),
             )
         except (ImportError, OSError, ValueError, httpx2.InvalidURL):
             raise SourceError(
@@ -108,6 +112,12 @@ class Session:
             return self._client.send(request, stream=True)
         except (httpx2.InvalidURL, ValueError, OverflowError):
             raise bad_address(name) from None
+
+
+@cache
+def _trust(*settings: str | None) -> ssl.SSLContext:
+    """Loading certificates takes longer than reading a header: do it once for each setting."""
+    return httpx2.create_ssl_context()
 
 
 def answered(response: httpx2.Response) -> str:

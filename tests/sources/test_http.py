@@ -31,7 +31,7 @@ def report(name):
 
 def with_header_of(mebibytes, path, data=4):
     """Many strings, so that nothing says in advance how long the header is."""
-    tokens = strings(["x" * 120] * int(mebibytes * MIB / 128))
+    tokens = strings(["x" * 1016] * int(mebibytes * MIB / 1024))
     file = File({"tokenizer.ggml.tokens": tokens}, {"t": hole([data * MIB // 4])})
     return file.write(path), len(file.header())
 

@@ -155,6 +155,11 @@ def test_a_stored_token_is_used_unless_that_is_turned_off(hub, monkeypatch):
     assert "private" in cli("dump", "hf://o/r").refusal
 
 
+def test_a_token_that_cannot_be_read_gets_one_line(repo):
+    Path(constants.HF_TOKEN_PATH).mkdir(parents=True)
+    assert "token cannot be read" in cli("dump", "hf://o/r").refusal
+
+
 def test_a_malformed_token_is_not_quoted(repo, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_sécret")
     assert "cret" not in cli("dump", "hf://o/r").refusal

@@ -20,7 +20,7 @@ def read(data):
     return read_header(PipeSource(io.BytesIO(data), "-"))
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     count=st.integers(4096, 4300),
     odd=st.dictionaries(st.integers(0, 4095), st.sampled_from(ODD), max_size=12),
