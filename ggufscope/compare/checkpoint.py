@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ggufscope.errors import FormatError, MissingSourceError, UsageError
+from ggufscope.errors import FormatError, MissingSourceError, SourceError, UsageError
 from ggufscope.formats.safetensors import Entry, is_safetensors, read_entries, read_json
 from ggufscope.model.model import Model
 from ggufscope.sources.base import Folder, Source
@@ -75,7 +75,7 @@ def _from_folder(folder: Folder, closing: ExitStack) -> Checkpoint | None:
 def _from_file(source: Source, closing: ExitStack) -> Checkpoint:
     checkpoint = Checkpoint(source.name, sources=[source])
     _add_tensors(checkpoint, [source])
-    with suppress(MissingSourceError):
+    with suppress(SourceError):  # the report says when there is no config
         config = source.sibling(_CONFIG)
         closing.callback(config.close)
         checkpoint.config = read_json(config)

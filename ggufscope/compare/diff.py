@@ -126,7 +126,7 @@ def _against_checkpoint(
     tensors = compare_tensors(sides_of(model), pairing.expected, chosen.search, rules, progress)
     notes = []
     if checkpoint.config is None:
-        notes.append("There is no config.json, so hyperparameters were not compared.")
+        notes.append("No config.json was found, so hyperparameters were not compared.")
     if config.raw.get("quantization_config"):
         notes.append("The checkpoint is itself quantized, and its scales are not applied.")
     if model.architecture not in CONVERSIONS:
