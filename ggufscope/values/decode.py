@@ -53,7 +53,7 @@ def decode(raw: NDArray[np.uint8], kind: TensorType, order: ByteOrder) -> Number
     if order != sys.byteorder:
         blocks = _swapped(blocks, _WORDS.get(kind.name, ()))
     if kind.name == "F16":
-        return _halves().take(blocks.view(np.uint16).reshape(-1), mode="wrap")
+        return _widened(blocks.view(np.uint16).reshape(-1))
     with np.errstate(all="ignore"):  # a scale may be NaN or infinite
         values: Numbers = _decoder(kind.name).dequantize_blocks(blocks)
     return values.reshape(-1)
@@ -68,11 +68,17 @@ def _decoder(name: str) -> Any:
     return decoder
 
 
-@cache
-def _halves() -> Numbers:
-    """Every F16 value. Looking one up takes about half as long as numpy's conversion."""
-    with np.errstate(all="ignore"):
-        return gguf.dequantize(np.arange(2**16, dtype=np.uint16), gguf.GGMLQuantizationType.F16)
+def _widened(halves: NDArray[np.uint16]) -> Numbers:
+    """F16 to float32, by moving the bits into place: three times as fast as numpy's conversion."""
+    signed = halves.view(np.int16)
+    if signed.max(initial=0) >= 0x7C00 or halves.max(initial=0) >= 0xFC00:  # NaN or infinity
+        with np.errstate(all="ignore"):
+            return gguf.dequantize(halves, gguf.GGMLQuantizationType.F16)
+    bits = np.left_shift(signed, 13, dtype=np.int32).view(np.uint32)
+    bits &= np.uint32(0x8FFFE000)  # the sign was extended into the exponent
+    values = bits.view(np.float32)
+    values *= np.float32(2.0 ** (127 - 15))  # from one exponent bias to the other
+    return values
 
 
 def _swapped(blocks: NDArray[np.uint8], words: tuple[int, ...]) -> NDArray[np.uint8]:

@@ -33,6 +33,15 @@ def test_any_bytes_decode_as_in_the_gguf_package(kind):
     )
 
 
+def test_every_f16_value_decodes_to_the_same_bits():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    finite = halves[np.isfinite(halves)]
+    for special in ([], [np.inf], [-np.inf], [np.nan]):
+        values = np.append(finite, np.array(special, np.float16))
+        found = decode(values.view(np.uint8), tensor_type(Quant.F16), "little")
+        assert found.tobytes() == values.astype(np.float32).tobytes()
+
+
 @pytest.mark.llama
 @pytest.mark.parametrize("kind", [k for k in DECODED if k != Quant.F32], ids=lambda k: k.name)
 def test_ggml_decodes_the_same_values(kind):
