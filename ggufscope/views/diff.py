@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ggufscope.compare.diff import Diff, ErrorSummary
 from ggufscope.compare.sides import Side
@@ -29,6 +29,7 @@ from ggufscope.views.stats import figure
 
 NOT_READ = "not compared; add --values"
 WORST_SHOWN = 10
+ERROR_COLUMNS = [Column(title, right=True) for title in ("Error", "Allowed", "Cosine", "Largest")]
 
 _BETWEEN_GGUFS = {
     "equal": "equal",
@@ -49,23 +50,41 @@ _AGAINST_CHECKPOINT = _BETWEEN_GGUFS | {
 }
 
 
-def diff_report(result: Diff, full: bool = False) -> Document:
+def diff_report(result: Diff, full: bool, map: Iterable[Block]) -> Document:
     """Without `full`, of the tensors with nothing wrong, only the worst few are listed."""
-    labels = ("A", "B") if isinstance(result.b, Model) else ("GGUF", "Checkpoint")
     return [
-        Heading("Diff", 1),
-        Facts([(labels[0], code(result.a.source.name)), (labels[1], code(result.b_name))]),
-        *key_blocks(result),
-        *setting_blocks([s for s in result.settings if full or not s.ok]),
+        *opening(result),
+        *metadata(result, full),
         *_layouts(result),
         *_errors(result, full),
-        *_dropped(result, full),
-        *_findings(result),
-        *_listed("Problems", [*result.problems]),
-        *_listed("Notes", [*result.notes]),
-        Heading("Result"),
-        _verdict(result),
+        *error_summaries(result),
+        *dropped(result, full),
+        *map,
+        *remarks(result),
+        *verdict(result),
     ]
+
+
+def side_labels(result: Diff) -> tuple[str, str]:
+    return ("A", "B") if isinstance(result.b, Model) else ("GGUF", "Checkpoint")
+
+
+def status_words(result: Diff) -> dict[str, str]:
+    return _BETWEEN_GGUFS if isinstance(result.b, Model) else _AGAINST_CHECKPOINT
+
+
+def opening(result: Diff) -> list[Block]:
+    names = (code(result.a.source.name), code(result.b_name))
+    return [Heading("Diff", 1), Facts(list(zip(side_labels(result), names, strict=True)))]
+
+
+def metadata(result: Diff, full: bool) -> list[Block]:
+    return [*key_blocks(result), *setting_blocks([s for s in result.settings if full or not s.ok])]
+
+
+def remarks(result: Diff) -> list[Block]:
+    problems, notes = _listed("Problems", [*result.problems]), _listed("Notes", [*result.notes])
+    return [*_findings(result), *problems, *notes]
 
 
 def error_text(error: float | None) -> str:
@@ -91,14 +110,14 @@ def _layouts(result: Diff) -> Iterator[Block]:
         return
     titles = ("A", "B") if isinstance(result.b, Model) else ("GGUF", "Expected", "From")
     rows = [
-        [code(t.name), _layout(t.a), _layout(t.b), _origin(t.b)][: len(titles) + 1]
+        [code(t.name), layout_text(t.a), layout_text(t.b), _origin(t.b)][: len(titles) + 1]
         for t in unpaired
     ]
     yield Heading("Tensors by name, dims and type")
     yield Table([*map(Column, ("Tensor", *titles))], rows, [t.name for t in unpaired])
 
 
-def _layout(side: Side | None) -> Text:
+def layout_text(side: Side | None) -> Text:
     return f"{side.type} {dims_text(side.dims)}" if side else Span("absent", "warn")
 
 
@@ -115,24 +134,30 @@ def _errors(result: Diff, full: bool) -> Iterator[Block]:
         return
     faulty = sum(not t.ok and t.status != "retyped" for t in unequal)
     shown = unequal if full else unequal[: max(faulty, WORST_SHOWN)]
-    numbers = ("Error", "Allowed", "Cosine", "Largest")
-    columns = [Column("Tensor"), Column("Type"), *(Column(t, right=True) for t in numbers)]
+    columns = [Column("Tensor"), Column("Type"), *ERROR_COLUMNS]
     rows = [_error_row(t, isinstance(result.b, Model)) for t in shown]
     yield Heading("Values, worst first")
     yield Table(columns, rows, [t.name for t in shown])
     if rest := len(measured) - len(shown):
         yield Paragraph(Span(f"And {rest:,} more; --full lists them.", "dim"))
+
+
+def error_summaries(result: Diff) -> Iterator[Block]:
     yield from _summary("Type", result.by_type())
     yield from _summary("Role", result.by_role())
 
 
 def _error_row(found: TensorDiff, both_types: bool) -> list[Text]:
-    assert found.a and found.b and found.difference
+    assert found.a and found.b
     types = dict.fromkeys((found.a.type, found.b.type) if both_types else (found.a.type,))
+    return [code(found.name), " / ".join(types), *error_cells(found)]
+
+
+def error_cells(found: TensorDiff) -> list[Text]:
     measured, faulty = found.difference, not found.ok and found.status != "retyped"
+    if measured is None:
+        return ["-"] * len(ERROR_COLUMNS)
     return [
-        code(found.name),
-        " / ".join(types),
         Span(error_text(measured.relative_error), "bad" if faulty else None),
         error_text(found.tolerance),
         "-" if measured.cosine is None else f"{measured.cosine:.5f}",
@@ -151,7 +176,7 @@ def _summary(title: str, groups: dict[str, ErrorSummary]) -> Iterator[Block]:
         yield from (Heading(f"Error by {title.lower()}"), Table([Column(title), *numbers], rows))
 
 
-def _dropped(result: Diff, full: bool) -> list[Block]:
+def dropped(result: Diff, full: bool) -> list[Block]:
     by_reason: dict[str, list[str]] = {}
     for name, reason in result.dropped.items():
         by_reason.setdefault(reason, []).append(name)
@@ -186,9 +211,9 @@ def _findings(result: Diff) -> list[Block]:
     return _listed("Diagnosis", items)
 
 
-def _verdict(result: Diff) -> Facts:
+def verdict(result: Diff) -> list[Block]:
     two_ggufs = isinstance(result.b, Model)
-    words = _BETWEEN_GGUFS if two_ggufs else _AGAINST_CHECKPOINT
+    words = status_words(result)
     counts = Counter(found.status for found in result.tensors.values())
     tensors = ", ".join(f"{count:,} {words[status]}" for status, count in counts.items())
     ignored = f" (ignored: {listing(result.ignored)})" if result.ignored else ""
@@ -204,7 +229,8 @@ def _verdict(result: Diff) -> Facts:
         config = f"{agree} of {plural(len(result.settings), 'setting')} agree"
         rows.append(("Config", (config if result.settings else "not compared") + ignored))
         rows.append(("Tokenizer", "not compared"))
-    return Facts([*rows, ("Verdict", Span(_conclusion(result), "good" if result.ok else "bad"))])
+    rows.append(("Verdict", Span(_conclusion(result), "good" if result.ok else "bad")))
+    return [Heading("Result"), Facts(rows)]
 
 
 def _conclusion(result: Diff) -> str:

@@ -1,6 +1,8 @@
 """Lays tensors out as the model map: a panel for each stack, layers against roles."""
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 
 from ggufscope.analysis.grouping import stack_title
 from ggufscope.model.names import parse_name
@@ -12,7 +14,24 @@ MAX_MAP_CELLS = 250_000
 
 GREY, GREEN, YELLOW, RED, VIOLET = "#d5dae0", "#a8ddb5", "#ffd24d", "#ff6b61", "#e39cf7"
 # From low to high, with lightness falling steadily so that the order shows in any colour vision.
-RAMP = ("#f4fbd2", "#d9f0b8", "#b0e0b9", "#82cfc0", "#58bccb", "#45a3d6", "#5c88e0")
+_RAMP = ("#f4fbd2", "#d9f0b8", "#b0e0b9", "#82cfc0", "#58bccb", "#45a3d6", "#5c88e0")
+
+
+class Scale:
+    """Marks numbered from 1, for the ranges between six limits."""
+
+    def __init__(self, what: str, limits: Sequence[float], text: Callable[[float], str]) -> None:
+        self._limits = limits
+        labels = [
+            f"{what} below {text(limits[0])}",
+            *(f"{what} {text(low)} to {text(high)}" for low, high in pairwise(limits)),
+            f"{what} {text(limits[-1])} or more",
+        ]
+        steps = enumerate(zip(labels, _RAMP, strict=True), 1)
+        self.marks = [Mark(str(number), label, colour) for number, (label, colour) in steps]
+
+    def mark(self, value: float) -> Mark:
+        return self.marks[bisect_right(self._limits, value)]
 
 
 def map_blocks(caption: str, cells: Iterable[Cell], legend: Sequence[Mark]) -> list[Block]:

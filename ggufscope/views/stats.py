@@ -1,7 +1,7 @@
 """The `stats` report, as a document and as JSON."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from ggufscope.analysis.stats import ModelStatistics, Outlier
@@ -61,17 +61,26 @@ def stats_json(result: ModelStatistics, sort: SortKey | None = None) -> dict[str
     }
 
 
-def stats_report(result: ModelStatistics, sort: SortKey | None = None) -> Document:
+def stats_report(result: ModelStatistics, sort: SortKey | None, map: Iterable[Block]) -> Document:
     """What is wrong comes last, where a terminal leaves it in view."""
+    title, tables, conclusions = stats_sections(result, sort)
+    return [title, *tables, *map, *conclusions]
+
+
+def stats_sections(
+    result: ModelStatistics, sort: SortKey | None
+) -> tuple[Heading, list[Block], list[Block]]:
+    """The title, the tables, and what follows from them."""
     model, tensors = result.model, _sorted(result.tensors, sort)
-    blocks: list[Block] = [Heading(f"Statistics of {model.source.filename}", 1)]
+    tables: list[Block] = []
+    blocks: list[Block] = []
     if tensors:
         rows = [
             [code(name), model.tensors_by_name[name].type, *_cells(found)]
             for name, found in tensors.items()
         ]
         groups = [[group.title, *_cells(found)] for group, found in result.groups]
-        blocks += [
+        tables += [
             Heading("Tensors"),
             Table([Column("Tensor"), Column("Type"), *_COLUMNS], rows, list(tensors)),
             Heading("Groups"),
@@ -83,7 +92,8 @@ def stats_report(result: ModelStatistics, sort: SortKey | None = None) -> Docume
     if result.skipped:
         skipped = [(code(name), f": {reason}.") for name, reason in result.skipped.items()]
         blocks += [Heading("Skipped"), Bullets(skipped)]
-    return [*blocks, *problem_blocks(model.problems), Heading("Summary"), _summary(result)]
+    blocks += [*problem_blocks(model.problems), Heading("Summary"), _summary(result)]
+    return Heading(f"Statistics of {model.source.filename}", 1), tables, blocks
 
 
 def _summary(result: ModelStatistics) -> Facts:

@@ -7,11 +7,13 @@ import typer
 
 from ggufscope.cli.arguments import MatchOption
 from ggufscope.cli.output import (
-    FormatOption,
+    HtmlFlag,
     JsonFlag,
+    MapFlag,
     MarkdownFlag,
     Output,
     OutputOption,
+    PageFormatOption,
     files_of,
 )
 from ggufscope.cli.progress import progress_bar
@@ -21,6 +23,7 @@ from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.sources.names import STDIN
 from ggufscope.views.diff import diff_report
+from ggufscope.views.diff_html import diff_page, error_map
 from ggufscope.views.diff_json import diff_json
 
 
@@ -50,15 +53,17 @@ def command(
     ] = None,
     match: MatchOption = None,
     full: Annotated[bool, typer.Option("--full", help="List what passes too.")] = False,
-    format: FormatOption = None,
+    map: MapFlag = False,
+    format: PageFormatOption = None,
     markdown: MarkdownFlag = False,
     json: JsonFlag = False,
+    html: HtmlFlag = False,
     output: OutputOption = None,
 ) -> None:
     """Compare a model with another, or with the checkpoint that it was converted from.
 
     Between two GGUFs, only keys, tensor names, dims and types are compared unless --values is
-    given. Exits with 1 if the two differ, or if something could not be compared.
+    given. Exit 1 means that the two differ, or that something could not be compared.
 
     \b
     Examples:
@@ -67,7 +72,7 @@ def command(
       ggufscope diff model.gguf path/to/checkpoint
       ggufscope diff t5.gguf hf://google-t5/t5-small
     """
-    out = Output.choose(format, output, markdown=markdown, json=json)
+    out = Output.choose(format, output, markdown=markdown, json=json, html=html)
     if a == b == STDIN:
         raise UsageError("standard input can be only one of the two", remedy="Name a file.")
     with ExitStack() as closing:
@@ -88,7 +93,8 @@ def command(
             )
     others = files_of(other) if isinstance(other, Model) else [s.path for s in other.sources]
     out.report(
-        document=lambda: diff_report(result, full),
+        document=lambda: diff_report(result, full, error_map(result) if map else ()),
+        page=lambda: diff_page(result),
         data=lambda: diff_json(result),
         inputs=[*files_of(model), *others],
     )

@@ -7,11 +7,13 @@ import typer
 from ggufscope.analysis.stats import model_statistics
 from ggufscope.cli.arguments import MatchOption, SourceArgument
 from ggufscope.cli.output import (
-    FormatOption,
+    HtmlFlag,
     JsonFlag,
+    MapFlag,
     MarkdownFlag,
     Output,
     OutputOption,
+    PageFormatOption,
     files_of,
 )
 from ggufscope.cli.progress import progress_bar
@@ -19,6 +21,7 @@ from ggufscope.cli.streams import tell
 from ggufscope.model.model import Model
 from ggufscope.text import plural
 from ggufscope.views.stats import SortKey, stats_json, stats_report
+from ggufscope.views.stats_html import magnitude_map, stats_page
 
 
 def command(
@@ -28,9 +31,11 @@ def command(
         SortKey | None,
         typer.Option(help="Order the tensors, largest first; for min and name, smallest first."),
     ] = None,
-    format: FormatOption = None,
+    map: MapFlag = False,
+    format: PageFormatOption = None,
     markdown: MarkdownFlag = False,
     json: JsonFlag = False,
+    html: HtmlFlag = False,
     output: OutputOption = None,
 ) -> None:
     """Measure the values of every tensor and group, and point out odd tensors.
@@ -41,11 +46,12 @@ def command(
       ggufscope stats model.gguf --match ffn_down --sort absmax
       ggufscope stats model.gguf --json | jq .total.nan
     """
-    out = Output.choose(format, output, markdown=markdown, json=json)
+    out = Output.choose(format, output, markdown=markdown, json=json, html=html)
     with Model.open(source) as model, progress_bar(model.source.filename) as progress:
         result = model_statistics(model, match, progress)
     out.report(
-        document=lambda: stats_report(result, sort),
+        document=lambda: stats_report(result, sort, magnitude_map(result) if map else ()),
+        page=lambda: stats_page(result, sort),
         data=lambda: stats_json(result, sort),
         inputs=files_of(model),
     )
