@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gguf import Keys
 
-from ggufscope.analysis.summary import totals, totals_by_type
+from ggufscope.analysis.summary import file_bytes, totals, totals_by_type
 from ggufscope.errors import FormatError, GGUFScopeError
 from ggufscope.formats.ggml_types import file_type_label
 from ggufscope.model.discovery import distinct_models, find_models
@@ -101,7 +101,6 @@ def list_models(sources: Sequence[str], progress: Progress = no_progress) -> Lis
 def _row(model: Model) -> Row:
     whole = totals(model.tensors)
     file_type = model.integer(Keys.General.FILE_TYPE)
-    sizes = [shard.source.size for shard in model.shards.values()]
     name, architecture = model.string(Keys.General.NAME), model.architecture
     return Row(
         source=model.source.name,
@@ -113,7 +112,7 @@ def _row(model: Model) -> Row:
         main_type=next(iter(totals_by_type(model.tensors)), None),
         bits_per_weight=whole.bits_per_weight,
         context_length=model.integer(Keys.LLM.CONTEXT_LENGTH.format(arch=architecture)),
-        file_bytes=None if None in sizes else sum(size or 0 for size in sizes),
+        file_bytes=file_bytes(model),
         shard_count=model.shard_count,
         partial=model.partial,
         estimated=any(tensor.size_estimated for tensor in model.tensors),

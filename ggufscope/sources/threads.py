@@ -1,41 +1,67 @@
-"""Reads several sources at once."""
+"""Runs jobs that read from sources on threads, in order and in bounded memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
-from threading import Event, Thread
+from queue import SimpleQueue
+from threading import Thread
 from typing import TypeVar
 
 REMOTE_THREADS = 8
 """Enough to hide the time of a round trip, and few enough for a server's rate limit."""
+
+# Jobs in flight for each thread: one running and one ready.
+_DEPTH = 2
+# Long enough for a job on local data to end. One that waits on a server is left behind.
+_PATIENCE_SECONDS = 0.5
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
 def side_by_side(
-    read: Callable[[Job], Result], jobs: Sequence[Job], threads: int
-) -> Iterator[Result]:
-    """Like `map`. Unlike an executor, it does not keep Ctrl-C waiting for a silent server."""
-    if min(threads, len(jobs)) <= 1:
-        yield from map(read, jobs)
+    function: Callable[[Job], Result], jobs: Iterable[Job], threads: int
+) -> Generator[Result, None, None]:
+    """Like `map`. With one thread, on the caller's own and with no reading ahead.
+
+    An executor would do, but that it keeps Ctrl-C waiting for a silent server.
+    """
+    if threads == 1:
+        yield from map(function, jobs)
         return
-    results: list[Future[Result]] = [Future() for _ in jobs]
-    waiting = iter(range(len(jobs)))
-    stopped = Event()
-
-    def work() -> None:
-        for index in waiting:
-            if stopped.is_set():
-                return
-            try:
-                results[index].set_result(read(jobs[index]))
-            except BaseException as error:
-                results[index].set_exception(error)
-
+    queue: SimpleQueue[tuple[Job, Future[Result]] | None] = SimpleQueue()
+    pending: deque[Future[Result]] = deque()
+    workers: list[Thread] = []
     try:
-        for _ in range(min(threads, len(jobs))):
-            Thread(target=work, daemon=True).start()
-        for result in results:
-            yield result.result()
+        for job in jobs:
+            pending.append(Future())
+            queue.put((job, pending[-1]))
+            if len(workers) < threads:
+                worker = Thread(target=_work, args=(function, queue), daemon=True)
+                worker.start()
+                workers.append(worker)
+            if len(pending) >= threads * _DEPTH:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
-        stopped.set()
+        for result in pending:
+            result.cancel()
+        queue.put(None)
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        for worker in workers:
+            worker.join(max(0, deadline - time.monotonic()))
+
+
+def _work(
+    function: Callable[[Job], Result], queue: SimpleQueue[tuple[Job, Future[Result]] | None]
+) -> None:
+    while task := queue.get():
+        job, result = task
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(function(job))
+            except BaseException as error:
+                result.set_exception(error)
+    queue.put(None)  # for the next worker

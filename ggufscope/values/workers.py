@@ -1,18 +1,16 @@
-"""Runs jobs on threads, in order and in bounded memory."""
+"""Spreads work on tensor data over the processor's cores."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
 
+from ggufscope.sources.threads import side_by_side
+
 # Each thread holds a chunk and its temporaries, and numpy's calls hold the interpreter lock often
 # enough that more threads than this gain nothing.
 MOST_THREADS = 6
-# Jobs in flight for each thread: one running and one ready.
-_DEPTH = 2
 _SCRATCH_BYTES = 2**24
 
 Job = TypeVar("Job")
@@ -28,25 +26,8 @@ def thread_count() -> int:
 def ordered_map(
     function: Callable[[Job], Result], jobs: Iterable[Job], threads: int | None = None
 ) -> Generator[Result, None, None]:
-    """Like `map`, on threads. With `threads=1`, on the caller's own and with no reading ahead.
-
-    An exception, Ctrl-C or dropping the iterator waits only for the jobs that have started.
-    """
-    threads = threads or thread_count()
+    """Like `map`, on a thread for each core unless `threads` says otherwise."""
     # glibc gives large freed blocks back to the system, so that each job's temporaries would be
     # faulted in anew, at a quarter of the run time. Freeing one block raises that threshold.
     np.empty(_SCRATCH_BYTES, np.uint8)
-    if threads == 1:
-        yield from map(function, jobs)
-        return
-    pool = ThreadPoolExecutor(threads)
-    pending: deque[Future[Result]] = deque()
-    try:
-        for job in jobs:
-            pending.append(pool.submit(function, job))
-            if len(pending) >= threads * _DEPTH:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return side_by_side(function, jobs, threads or thread_count())
