@@ -3,8 +3,10 @@
 The names in `__all__` are the public library. Every submodule is private.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ggufscope.errors import GGUFScopeError
 from ggufscope.version import __version__
 
 __all__ = [
@@ -15,35 +17,31 @@ __all__ = [
     "ModelFile",
     "Problem",
     "Skip",
+    "Statistics",
     "Summary",
     "Tensor",
     "__version__",
     "check",
+    "find",
     "open",
+    "rotate",
 ]
 
 if TYPE_CHECKING:
-    from ggufscope.api import (
-        CheckResult,
-        Finding,
-        GGUFScopeError,
-        Group,
-        ModelFile,
-        Problem,
-        Skip,
-        Summary,
-        Tensor,
-        check,
-        open,
-    )
+    from ggufscope.analysis.grouping import Group
+    from ggufscope.analysis.rotation import rotate
+    from ggufscope.analysis.summary import Summary
+    from ggufscope.api import ModelFile, check, find, open
+    from ggufscope.checks.results import CheckResult, Finding, Skip
+    from ggufscope.formats.header import Tensor
+    from ggufscope.model.problems import Problem
+    from ggufscope.values.statistics import Statistics
 else:
     # Loaded on first use, so that a command imports only what it needs.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'ggufscope' has no attribute {name!r}")
-        from ggufscope import api
-
-        return getattr(api, name)
+        return getattr(import_module("ggufscope.api"), name)
 
     def __dir__() -> list[str]:
         return __all__

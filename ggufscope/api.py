@@ -1,35 +1,29 @@
 """The library's functions and model class. `ggufscope/__init__.py` says which names are public."""
 
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self
 
+from numpy.typing import NDArray
+
 from ggufscope.analysis.grouping import Group, group_tensors
+from ggufscope.analysis.rotation import rotate as rotate
 from ggufscope.analysis.summary import Summary, summarize
 from ggufscope.checks.config import expectations
-from ggufscope.checks.results import CheckResult, Finding, Skip
+from ggufscope.checks.results import CheckResult
+from ggufscope.checks.results import Finding as Finding
+from ggufscope.checks.results import Skip as Skip
 from ggufscope.checks.settings import Settings, split_names
 from ggufscope.checks.sources import check_source
-from ggufscope.errors import GGUFScopeError
 from ggufscope.formats.header import Field, Tensor, plain
+from ggufscope.model.discovery import find_models
 from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
 from ggufscope.sizes import parse_size
-
-__all__ = [
-    "CheckResult",
-    "Finding",
-    "GGUFScopeError",
-    "Group",
-    "ModelFile",
-    "Problem",
-    "Skip",
-    "Summary",
-    "Tensor",
-    "check",
-    "open",
-]
+from ggufscope.values.selection import read_values
+from ggufscope.values.statistics import Statistics, tensor_statistics
 
 
 class _Metadata(Mapping[str, Any]):
@@ -77,6 +71,21 @@ class ModelFile:
         """The tensor of that name. Raises GGUFScopeError if there is none."""
         return self._model.tensor(name)
 
+    def values(
+        self, name: str, *, rows: Iterable[int] | None = None, expert: int | None = None
+    ) -> NDArray[Any]:
+        """A tensor's decoded values in numpy order: float32, but for F64 and the integer types.
+
+        `expert` picks one slice of the slowest axis, and `rows` one row for each index. Only what
+        is picked is read.
+        """
+        indexes = None if rows is None else [operator.index(row) for row in rows]
+        return read_values(self._model, self.tensor(name), indexes, expert)
+
+    def statistics(self, name: str) -> Statistics:
+        """Computed in chunks, so that a tensor of any size will do."""
+        return tensor_statistics(self._model, self.tensor(name))
+
     def close(self) -> None:
         """Release a remote source's connections. A local file is never held open."""
         self._model.close()
@@ -114,6 +123,14 @@ def check(
         max_size=None if max_size is None else parse_size(str(max_size), "max_size"),
     )
     return check_source(source, settings).result
+
+
+def find(source: str | os.PathLike[str]) -> list[str]:
+    """The models in a folder, a Hub repo or `ollama://`, as names for `open` and `check`.
+
+    A set of shards is named once. Any other source gives itself.
+    """
+    return list(find_models(source))
 
 
 def open(source: str | os.PathLike[str], *, groups: Mapping[str, str] | None = None) -> ModelFile:
