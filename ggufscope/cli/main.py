@@ -2,7 +2,6 @@
 
 import gc
 import io
-import pkgutil
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
@@ -10,11 +9,10 @@ from typing import Annotated
 
 import typer
 
-from ggufscope.cli import commands
 from ggufscope.errors import GGUFScopeError
 from ggufscope.version import __version__
 
-COMMANDS = tuple(module.name for module in pkgutil.iter_modules(commands.__path__))
+COMMANDS = ("dump", "get", "ls", "check", "rules", "tensor", "stats", "diff", "rope", "memory")
 COULD_NOT = 2
 INTERRUPTED = 130
 _OBJECTS_PER_COLLECTION = 50_000

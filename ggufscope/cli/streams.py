@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,12 +12,15 @@ from typing import BinaryIO
 from ggufscope.errors import GGUFScopeError, UsageError
 from ggufscope.formats.identify import MAGIC
 from ggufscope.render.escape import visible
+from ggufscope.sources.names import display_name
 
+_LINK = re.compile(r"(?i)https?://\S+")
 _ANOTHER_NAME = "Choose another name for the output."
 
 
 def tell(kind: str, message: str) -> None:
-    """One line on standard error."""
+    """One line on standard error. A link that it quotes loses its password and query."""
+    message = _LINK.sub(lambda link: display_name(link[0]), message)
     print(f"{kind}: {visible(message)}", file=sys.stderr)
 
 

@@ -81,3 +81,9 @@ def test_output_never_replaces_a_model(tmp_path):
     assert "an input" in cli("dump", first, "-o", second).refusal
     assert "never writes over" in cli("dump", first, "-o", other).refusal
     assert [file.read_bytes() for file in (first, second, other)] == before
+
+
+def test_a_usage_error_does_not_echo_a_signed_link(path):
+    line = cli("dump", path, "https://user:word@example.org/m.gguf?sig=secret").refusal
+    assert "example.org/m.gguf" in line
+    assert not any(secret in line for secret in ("word", "secret"))
