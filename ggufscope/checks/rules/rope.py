@@ -58,8 +58,8 @@ def _has(keys: RopeKeys, *tensors: str) -> bool:
 @rule("rope-base", "error", hint="Set it to rope_theta of the source model's config.json.")
 def rope_base(subject: Subject) -> Iterator[Outcome]:
     """The base of the RoPE frequencies is not a positive number, which makes the model's output
-    NaN. A base of 1 or less is a warning. Without the key llama.cpp uses 10000, which is a note,
-    or a warning if the file sets up scaling."""
+    NaN. A base that is infinite, or 1 or less, is a warning. Without the key llama.cpp uses 10000,
+    which is a note, or a warning if the file sets up scaling."""
     yield from _each(subject, _bases)
 
 
@@ -71,10 +71,10 @@ def _bases(keys: RopeKeys) -> Iterator[Hit]:
     apart = slides and encoding.sliding_scaling is not p.Scaling.SAME
     for key in (k.ROPE_BASE, encoding.sliding_base) if apart else (k.ROPE_BASE,):
         base = keys.key(key)
-        if base.origin == "stored" and not 0 < base.value < math.inf:
-            yield Hit(f"{_name(keys, key)} is {base.value:g}, not a positive finite number")
-        elif base.origin == "stored" and base.value <= 1:
-            message = f"{_name(keys, key)} is {base.value:g}; real models have 100 or more"
+        if base.origin == "stored" and not base.value > 0:
+            yield Hit(f"{_name(keys, key)} is {base.value:g}, not a positive number")
+        elif base.origin == "stored" and not 1 < base.value < math.inf:
+            message = f"{_name(keys, key)} is {base.value:g}; expected 100 or more, and finite"
             yield Hit(message, severity="warning")
     if layout and (base := keys.key(k.ROPE_BASE)).origin == "defaulted":
         scaled = keys.factor().value not in (0, 1) or _has(keys, p.FACTORS)

@@ -32,6 +32,7 @@ CASES = [
     keyed("negative base", "gemma3", f"error {BASE}", {"rope.freq_base": -5.0}, "is -5"),
     keyed("NaN base", "gemma2", f"error {BASE}", {"rope.freq_base": math.nan}, "is nan"),
     keyed("sliding base", "gemma3", f"error {BASE}", {"rope.freq_base_swa": 0.0}, "base_swa"),
+    keyed("infinite base", "llama", f"warning {BASE}", {"rope.freq_base": math.inf}, "is inf"),
     keyed("base of 1", "llama", f"warning {BASE}", {"rope.freq_base": 1.0}, "is 1;"),
     keyed("YaRN, no base", "llama", f"warning {BASE}", YARN | {"rope.freq_base": None}, "10000"),
     keyed("base as u32", "llama", "error key-type", {"rope.freq_base": 10000}),
