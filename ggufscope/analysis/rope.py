@@ -60,6 +60,7 @@ class Group:
 @dataclass(frozen=True, slots=True)
 class Rope:
     source: str | None = None
+    filename: str | None = None
     architecture: str | None = None
     kind: Kind = "rope"
     explanation: str = ""
@@ -98,6 +99,7 @@ def explain_model(model: Model, context: int | None, overrides: Overrides) -> Ro
     blocks = Blocks(Hyperparameters(model))
     report = Rope(
         source=model.source.name,
+        filename=model.source.filename,
         architecture=model.architecture,
         kind="unknown",
         context=context or blocks.keys.integer(k.CONTEXT),

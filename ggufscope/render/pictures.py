@@ -89,7 +89,8 @@ def _label(text: str) -> str:
 
 def _ruler(layers: Sequence[int | None], step: int) -> str:
     ruler = ""
-    for position in range(0, len(layers), _RULER_STEP):
+    every = 1 if len(layers) <= 10 else _RULER_STEP  # single digits fit over every column
+    for position in range(0, len(layers), every):
         number = str(layers[position])
         if len(ruler) <= position * step and len(number) <= (len(layers) - position) * step:
             ruler = ruler.ljust(position * step) + number + " "

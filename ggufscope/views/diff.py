@@ -203,7 +203,7 @@ def _findings(result: Diff) -> list[Block]:
         words += [found.diagnosis.text] if found.diagnosis else []
         if words:
             made = found.b and found.b.sources
-            origin = spans((" Expected: ", *spans(_origin(found.b)), ".")) if made else []
+            origin = spans((" It should be ", *spans(_origin(found.b)), ".")) if made else []
             tone: Tone = "warn" if found.reason else "bad"
             items.append((code(found.name), ": ", Span(f"{': '.join(words)}.", tone), *origin))
     if folded:

@@ -23,8 +23,8 @@ from ggufscope.views.cells import problem_blocks
 _NUMBERS = ("KV heads", "K + V", "Cells", "Per cell", "Size")
 
 
-def memory_report(memory: Memory) -> Document:
-    blocks: list[Block] = [Heading(("Memory for ", code(memory.source)), 1)]
+def memory_report(memory: Memory, filename: str) -> Document:
+    blocks: list[Block] = [Heading(("Memory for ", code(filename)), 1)]
     if memory.fit:
         blocks.append(Paragraph(_fit(memory, memory.fit)))
     blocks.append(Facts(list(_facts(memory))))

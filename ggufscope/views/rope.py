@@ -30,9 +30,9 @@ _TONES: dict[str, Tone] = {"stored": "good", "flag": "strong", "invalid": "bad",
 
 def rope_report(report: Rope) -> Document:
     title: Text = "Position encoding"
-    if report.source:
+    if report.filename:
         named = (" (", code(shorten(report.architecture)), ")") if report.architecture else ()
-        title = ("Position encoding of ", code(report.source), *named)
+        title = ("Position encoding of ", code(report.filename), *named)
     blocks: list[Block] = [Heading(title, 1)]
     if report.explanation:
         blocks.append(Paragraph(report.explanation))

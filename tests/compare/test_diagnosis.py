@@ -111,6 +111,6 @@ def test_the_wrong_checkpoint_gives_one_line_of_diagnosis(tmp_path):
 def test_the_report_names_the_tensor_its_cause_and_its_source(tmp_path):
     pair = decoder()
     pair.converted[Q] = pair.source[SOURCE_Q]
-    line = f"{Q}: rows not permuted for RoPE. Expected: {SOURCE_Q}, rope-permuted."
+    line = f"{Q}: rows not permuted for RoPE. It should be {SOURCE_Q}, rope-permuted."
     assert line in pair.diff(tmp_path).out
     assert line in pair.diff(tmp_path, "--markdown", "--full").out.replace("`", "")

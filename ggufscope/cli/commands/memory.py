@@ -65,7 +65,11 @@ def command(
         memory = estimate_memory(
             model, context=context, cache_type=cache_type, sequences=sequences, budget=budget
         )
-    out.report(document=lambda: memory_report(memory), data=lambda: memory, inputs=files_of(model))
+    out.report(
+        document=lambda: memory_report(memory, model.source.filename),
+        data=lambda: memory,
+        inputs=files_of(model),
+    )
     if memory.declined and not out.is_terminal:
         tell("warning", f"{memory.source}: the KV cache is not estimated: {memory.declined}.")
     if memory.fit and not memory.fit.ok:
