@@ -1,7 +1,6 @@
 """Sizes and pairs as people type them."""
 
 import re
-from fractions import Fraction
 
 from ggufscope.errors import UsageError
 
@@ -17,7 +16,9 @@ def parse_size(text: str, what: str) -> int:
             remedy="Write it as 4GiB (powers of 1024), 4.5GB (powers of 1000) or plain bytes.",
         )
     power = "kmgt".index(parts[2].lower()) + 1 if parts[2] else 0
-    return int(Fraction(parts[1]) * (1024 if parts[3] else 1000) ** power)
+    unit: int = (1024 if parts[3] else 1000) ** power
+    whole, _, decimals = parts[1].partition(".")
+    return int(whole + decimals) * unit // int("1" + "0" * len(decimals))
 
 
 def parse_pair(text: str, flag: str, form: str) -> tuple[str, str]:

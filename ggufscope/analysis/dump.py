@@ -1,7 +1,7 @@
 """The result of `dump`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ggufscope.analysis.grouping import Group, compile_pattern, group_tensors
 from ggufscope.analysis.summary import Summary, summarize
@@ -9,8 +9,7 @@ from ggufscope.formats.header import Field, Tensor
 from ggufscope.model.model import Model
 
 
-@dataclass(frozen=True, slots=True)
-class Dump:
+class Dump(NamedTuple):
     model: Model
     summary: Summary
     """Of the whole model, whatever `match` is."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ggufscope.errors import UsageError
 from ggufscope.formats.header import Tensor
@@ -66,8 +67,7 @@ _TABLE = [
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class _Family:
+class _Family(NamedTuple):
     name: str
     title: str
     kind: str

@@ -1,8 +1,9 @@
 """Tensor names in plain language."""
 
 import re
+from functools import lru_cache
 
-from ggufscope.model.names import parse_name
+from ggufscope.model.names import TensorName, parse_name
 
 # Runs of name parts, longest first where one starts another. Other parts stand as they are.
 _WORDS = {
@@ -59,7 +60,11 @@ _WORD = re.compile(rf"(?<![^._])(?:{'|'.join(_WORDS)})(?![^._])")
 
 def describe(name: str) -> str:
     """`blk.0.attn_q.weight` gives `Attention query (weight)`."""
-    parts = parse_name(name)
+    return _describe(parse_name(name)._replace(layer=None))
+
+
+@lru_cache(maxsize=1024)  # every layer has the same roles
+def _describe(parts: TensorName) -> str:
     prefix, dot, rest = parts.role.partition(".")
     lead, role = (_PREFIXES[prefix], rest) if dot and prefix in _PREFIXES else ("", parts.role)
     role = _WORD.sub(lambda word: _WORDS[word[0]], role or _PREFIXES.get(parts.stack, parts.stack))

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
@@ -83,6 +84,8 @@ def _fail(message: str) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a narrow console lacks some characters
+    # Data is already spread over threads, and a pool for linear algebra would only compete.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Start-up makes many objects and no garbage; searching them for cycles is a tenth of a `dump`.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     code = run(sys.argv[1:])

@@ -1,7 +1,7 @@
 """Tensor storage types: the gguf package's table, with additions and one correction."""
 
-from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, LlamaFileType
 
@@ -16,8 +16,7 @@ class Standing(Enum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True, slots=True)
-class TensorType:
+class TensorType(NamedTuple):
     """A storage type. Only a current one has a known layout; the others have zero sizes."""
 
     id: int

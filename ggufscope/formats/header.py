@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gguf import GGUFValueType
@@ -96,8 +96,7 @@ class Tensor:
         return math.prod(self.dims)
 
 
-@dataclass(frozen=True, slots=True)
-class Header:
+class Header(NamedTuple):
     """Everything before the tensor data, with repeated keys and names kept."""
 
     version: int

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gguf import Keys
 
@@ -17,8 +18,7 @@ from ggufscope.text import listing
 _SAME_RUN = "Use the files of one llama-gguf-split run, under the names that it gave them."
 
 
-@dataclass(frozen=True, slots=True)
-class Shard:
+class Shard(NamedTuple):
     """One file of a model. A model that is not split has one."""
 
     number: int

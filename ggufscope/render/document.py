@@ -1,8 +1,11 @@
-"""What a report is made of. Views put any text in as it is; the writers escape it."""
+"""What a report is made of. Views put any text in as it is; the writers escape it.
+
+Blocks are named tuples because defining a dataclass costs a millisecond of every start-up.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ggufscope.render.pictures import Chart, ModelMap
 
@@ -41,33 +44,28 @@ def bar(fraction: float, width: int = 10) -> Span:
     return Span("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip(), "dim")
 
 
-@dataclass(frozen=True, slots=True)
-class Heading:
+class Heading(NamedTuple):
     text: Text
     level: int = 2
     anchor: str | None = None
     """Lowercase letters, digits and underscores."""
 
 
-@dataclass(frozen=True, slots=True)
-class Paragraph:
+class Paragraph(NamedTuple):
     text: Text
 
 
-@dataclass(frozen=True, slots=True)
-class Bullets:
+class Bullets(NamedTuple):
     items: Sequence[Text]
 
 
-@dataclass(frozen=True, slots=True)
-class Facts:
+class Facts(NamedTuple):
     """Labels with their values."""
 
     rows: Sequence[tuple[Text, Text]]
 
 
-@dataclass(frozen=True, slots=True)
-class Column:
+class Column(NamedTuple):
     title: str
     right: bool = False
     """Numbers: aligned right, and never wrapped."""
@@ -75,16 +73,14 @@ class Column:
     """A preview: a narrow terminal cuts it short instead of wrapping it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Table:
+class Table(NamedTuple):
     columns: Sequence[Column]
     rows: Sequence[Sequence[Text]]
     tensors: Sequence[str] = ()
     """If each row is about one tensor, their names, so that the model map can link to them."""
 
 
-@dataclass(frozen=True, slots=True)
-class CodeBlock:
+class CodeBlock(NamedTuple):
     """Lines that keep their layout: a template, a diff, a plot."""
 
     text: str

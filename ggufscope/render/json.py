@@ -22,7 +22,7 @@ def report_json(result: object) -> str:
 
 def json_text(value: object, indent: int | None = None) -> str:
     text = json.dumps(_strict(value), indent=indent, ensure_ascii=False, allow_nan=False)
-    return ACTIVE_BEYOND_ASCII.sub(_escape, text)
+    return re.sub(ACTIVE_BEYOND_ASCII, _escape, text)
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -62,6 +62,8 @@ def _line(text: Text) -> str:
 def _inline(text: Text) -> str:
     if isinstance(text, str) and _PLAIN.fullmatch(text):
         return text
+    if isinstance(text, Span) and text.code:
+        return _span(text, escape_tildes=False)
     pieces = spans(text)
     # A lone tilde, as in `~4M`, cannot strike anything through.
     tildes = sum(piece.text.count("~") for piece in pieces) > 1
@@ -84,8 +86,8 @@ def _span(span: Span, escape_tildes: bool) -> str:
 
 
 def _backticks(text: str, least: int) -> str:
-    runs = re.findall("`+", text) if "`" in text else ()
-    return "`" * max(least, max(map(len, runs), default=0) + 1)
+    fence = "`" * least
+    return max(re.findall("`+", text), key=len) + "`" if fence in text else fence
 
 
 def _table(columns: Sequence[Column], rows: Sequence[Sequence[Text]]) -> str:

@@ -1,7 +1,6 @@
 """The pictures in a report: the model map and bar charts."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ggufscope.render.escape import visible
@@ -27,8 +26,7 @@ class Cell(NamedTuple):
     detail: str
 
 
-@dataclass(frozen=True, slots=True)
-class Panel:
+class Panel(NamedTuple):
     """One stack of layers. Without layers, its tensors stand in one column, under `None`."""
 
     title: str
@@ -37,8 +35,7 @@ class Panel:
     """By role, then by layer."""
 
 
-@dataclass(frozen=True, slots=True)
-class ModelMap:
+class ModelMap(NamedTuple):
     panels: Sequence[Panel]
     legend: Sequence[Mark]
 
@@ -49,8 +46,7 @@ class Bar(NamedTuple):
     parts: Sequence[tuple[Mark, int]]
 
 
-@dataclass(frozen=True, slots=True)
-class Chart:
+class Chart(NamedTuple):
     """Stacked bars on one scale. Only HTML draws it."""
 
     title: str

@@ -16,7 +16,7 @@ from ggufscope.model.model import Model
 from ggufscope.sources.base import Source
 from ggufscope.values.decode import Numbers, decode, decoded_dtype, why_undecodable
 
-PIECE = 2**18
+PIECE = 2**19
 """Values decoded at once: few enough for a core's cache, enough to hide Python's overhead."""
 SPAN = 2**20
 """Values read at once, as one thread's job."""

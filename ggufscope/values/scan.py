@@ -17,8 +17,8 @@ from ggufscope.progress import Progress
 from ggufscope.values.scales import SCALES, Encoding
 from ggufscope.values.workers import ordered_map
 
-# A chunk is still in the processor's cache when it is looked at.
-_CHUNK_BYTES = 2**20
+# With smaller chunks, the threads spend their time handing each other the interpreter lock.
+_CHUNK_BYTES = 4 * 2**20
 _REMOTE_CHUNK_BYTES = 8 * 2**20
 _JOB_BYTES = 32 * 2**20
 WORD = 8

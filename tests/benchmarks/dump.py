@@ -22,18 +22,20 @@ def main(folder):
         name: file.write(folder / f"{n}.gguf") for n, (name, file) in enumerate(inputs.items())
     }
     commands = {name: command_line("dump", path, "--markdown") for name, path in paths.items()}
-    costs = compare({"imports": [sys.executable, "-c", "import gguf, typer"], **commands}, 11)
+    bare = [sys.executable, "-c", "import gguf, typer"]
+    imports, base = compare({"imports": bare, "base": commands["base"]}, 61).values()
+    costs = compare(commands, 7)
     stock = run_once([sys.executable, "-m", "gguf.scripts.gguf_dump", paths["base"], "--markdown"])
 
-    base, imports = costs.pop("base"), costs.pop("imports")
     show("dump --markdown", f"{base.seconds:.3f} s")
     show("gguf-dump --markdown", f"{stock.seconds:.1f} s")
     show("gguf-dump's peak memory", f"{stock.mebibytes:.0f} MiB")
     show("times faster than gguf-dump", f"{stock.seconds / base.seconds:.1f}", "35 or more")
     show("against `import gguf, typer`", f"{base.seconds / imports.seconds:.2f}", "1.4 or less")
     show("peak memory", f"{base.mebibytes:.0f} MiB", "under 80 MiB")
+    beside = costs.pop("base")
     for name, cost in costs.items():
-        show(f"{name}, against the base", f"{cost.seconds / base.seconds:.2f}")
+        show(f"{name}, against the base", f"{cost.seconds / beside.seconds:.2f}")
 
 
 if __name__ == "__main__":
