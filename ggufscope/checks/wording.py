@@ -1,31 +1,11 @@
 """How findings name keys and tensors."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 
 from ggufscope.architectures.formula import Formula, formula
 from ggufscope.architectures.spec import Key
 from ggufscope.model.hyperparameters import Hyperparameters
-from ggufscope.model.names import parse_name
-from ggufscope.text import listing, ranges, shorten
-
-MOST_LISTED = 40
-"""More than any architecture has kinds of tensor, so that only a hostile file's list is cut."""
-
-
-def folded(names: Iterable[str], most: int = MOST_LISTED) -> str:
-    """`output.weight, blk.{0-29}.ffn_up.weight`"""
-    groups: dict[str, list[str]] = defaultdict(list)
-    for name in names:
-        groups[parse_name(name).pattern].append(name)
-    return listing([_one_pattern(*group) for group in groups.items()], most)
-
-
-def _one_pattern(pattern: str, names: list[str]) -> str:
-    if len(names) == 1:
-        return shorten(names[0], 80)
-    layers = shorten(ranges(parse_name(name).layer or 0 for name in names))
-    return shorten(pattern, 80).replace("*", f"{{{layers}}}", 1)
+from ggufscope.text import listing, shorten
 
 
 def quoted(text: str) -> str:

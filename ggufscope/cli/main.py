@@ -66,7 +66,8 @@ def run(arguments: Sequence[str]) -> int:
         code = app(list(arguments) or ["--help"], prog_name="ggufscope", standalone_mode=False)
     except typer.TyperException as error:
         hint = " ".join(["ggufscope", *named, "--help"])
-        return _fail(f"{' '.join(error.format_message().split())} See `{hint}`.")
+        cause = " ".join(error.format_message().split())
+        return _fail(f"{cause if cause.endswith(('.', '?')) else cause + '.'} See `{hint}`.")
     except GGUFScopeError as error:
         return _fail(str(error))
     except (KeyboardInterrupt, typer.Abort):

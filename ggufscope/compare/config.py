@@ -1,6 +1,7 @@
 """config.json, in the older and newer spellings of transformers. Any value may be anything."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
@@ -17,6 +18,9 @@ CONTEXT = ("max_position_embeddings", "n_ctx", "n_positions")
 ORIGINAL_CONTEXT = "original_max_position_embeddings"
 # Real heads have at most 512 channels.
 _MAX_ROPE_DIMS = 2**16
+# text_config.rope_parameters.full_attention.long_factor[0]
+_DEEPEST_SETTING = 5
+_NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]*)?([eE][-+]?[0-9]+)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +38,22 @@ def _mapping(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def _unquoted(value: Any, depth: int = _DEEPEST_SETTING) -> Any:
+    """With numbers for those in quotes, as a config that has been through YAML has `"1e-05"`."""
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        return int(value) if value.lstrip("-").isdecimal() else float(value)
+    if depth and isinstance(value, dict):
+        return {name: _unquoted(item, depth - 1) for name, item in value.items()}
+    if depth and isinstance(value, list):
+        return [_unquoted(item, depth - 1) for item in value]
+    return value
+
+
 class Config:
     def __init__(self, raw: dict[str, Any]) -> None:
+        raw = _unquoted(raw)
+        self.unusable: dict[str, str] = {}
+        """The settings that were asked for, and hold text in place of a number."""
         self.raw = raw | _mapping(raw.get("text_config"))
         self.model_type = str(self.raw.get("model_type"))
         self._rope_name = "rope_parameters" if self.raw.get("rope_parameters") else "rope_scaling"
@@ -44,7 +62,12 @@ class Config:
 
     def get(self, *names: str) -> Setting | None:
         """The first of these that holds a number."""
-        return next((Setting(n, self.raw[n]) for n in names if _is_number(self.raw.get(n))), None)
+        return next(filter(None, (self._setting(name, self.raw.get(name)) for name in names)), None)
+
+    def _setting(self, name: str, value: object) -> Setting | None:
+        if isinstance(value, str):
+            self.unusable[name] = value
+        return Setting(name, value) if _is_number(value) else None
 
     def count(self, *names: str) -> int:
         """The first of these, or 0 if it is absent or no count."""
@@ -53,9 +76,7 @@ class Config:
 
     def rope(self, name: str) -> Setting | None:
         """From among the RoPE parameters, or from the top, where older files have some."""
-        if _is_number(value := self._rope.get(name)):
-            return Setting(f"{self._rope_name}.{name}", value)
-        return self.get(name)
+        return self._setting(f"{self._rope_name}.{name}", self._rope.get(name)) or self.get(name)
 
     @property
     def rope_type(self) -> str:
@@ -71,9 +92,9 @@ class Config:
 
     @property
     def sliding_rope_base(self) -> Setting | None:
-        if _is_number(value := _mapping(self._ropes.get("sliding_attention")).get("rope_theta")):
-            return Setting(f"{self._rope_name}.sliding_attention.rope_theta", value)
-        return self.get("rope_local_base_freq")
+        value = _mapping(self._ropes.get("sliding_attention")).get("rope_theta")
+        own = self._setting(f"{self._rope_name}.sliding_attention.rope_theta", value)
+        return own or self.get("rope_local_base_freq")
 
     @property
     def head_size(self) -> Setting | None:

@@ -19,7 +19,7 @@ from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
 from ggufscope.progress import Progress, no_progress
-from ggufscope.text import listing, plural
+from ggufscope.text import listing, plural, shorten
 
 # With these, part of a file goes unseen, so that it cannot be called the same as another.
 _HIDING_PROBLEMS = ("missing-shard", "truncated", "duplicate-key", "duplicate-tensor")
@@ -108,7 +108,7 @@ def diff(
         keys=[key for key in found.keys if key.key not in ignored],
         settings=[setting for setting in found.settings if setting.key not in ignored],
         ignored=list(ignored),
-        problems=[*_problems(a), *(_problems(b) if isinstance(b, Model) else ())],
+        problems=[*found.problems, *_problems(a), *(_problems(b) if isinstance(b, Model) else ())],
         notes=[*found.notes, *_notes(found, match)],
     )
 
@@ -137,7 +137,20 @@ def _against_checkpoint(
             "tensor or setting that does not may be right."
         )
     settings = compare_settings(model, config)
-    return Diff(model, checkpoint, True, tensors, (), settings, (), pairing.dropped, (), notes)
+    problems = [
+        f'config.json: {name} is the text "{shorten(text)}", not a number, and was not used.'
+        for name, text in config.unusable.items()
+    ]
+    return Diff(
+        model,
+        checkpoint,
+        True,
+        tensors,
+        settings=settings,
+        dropped=pairing.dropped,
+        problems=problems,
+        notes=notes,
+    )
 
 
 def _in_doubt(found: TensorDiff) -> TensorDiff:

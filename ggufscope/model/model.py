@@ -36,8 +36,7 @@ class Model:
 
     def __init__(self, source: Source) -> None:
         found = read_shards(source)
-        if not source.sequential:
-            source.finish()  # a spooled pipe: only now, so that what is no model fills no disk
+        source.finish()  # only now, so that a pipe which is no model fills no disk
         self.source = source
         """The file that was named, which may be any shard."""
         self.shards = {shard.number: shard for shard in found.shards}

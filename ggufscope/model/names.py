@@ -1,8 +1,15 @@
-"""A tensor's name, taken apart."""
+"""Tensor names: one taken apart, and many folded into their patterns."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
+
+from ggufscope.text import listing, ranges, shorten
+
+MOST_LISTED = 40
+"""More than any architecture has kinds of tensor, so that only a hostile file's list is cut."""
 
 _NAME = re.compile(
     r"(?:(?P<stack>.+?)\.(?P<layer>[0-9]{1,9})(?:\.|\Z))?"
@@ -43,3 +50,18 @@ def parse_name(name: str) -> TensorName:
     assert parts is not None
     layer = int(parts["layer"]) if parts["layer"] else None
     return TensorName(parts["stack"] or "", layer, parts["role"], parts["suffix"] or "")
+
+
+def folded(names: Iterable[str], most: int = MOST_LISTED) -> str:
+    """`output.weight, blk.{0-29}.ffn_up.weight`"""
+    groups: dict[str, list[str]] = defaultdict(list)
+    for name in names:
+        groups[parse_name(name).pattern].append(name)
+    return listing([_one_pattern(*group) for group in groups.items()], most)
+
+
+def _one_pattern(pattern: str, names: list[str]) -> str:
+    if len(names) == 1:
+        return shorten(names[0], 80)
+    layers = shorten(ranges(parse_name(name).layer or 0 for name in names))
+    return shorten(pattern, 80).replace("*", f"{{{layers}}}", 1)

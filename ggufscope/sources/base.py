@@ -53,7 +53,7 @@ class Source(ABC):
         buffer[:] = self.read_at(offset, len(buffer))
 
     def finish(self) -> None:  # noqa: B027 - most sources know their size from the start
-        """Read a pipe to its end, so that `size` is known."""
+        """Copy the rest of a pipe that is being spooled, so that `size` is known."""
 
     def close(self) -> None:  # noqa: B027 - a source that holds nothing open needs nothing here
         """Release whatever is held open."""

@@ -74,11 +74,6 @@ class PipeSource(_Stream):
             self._kept = b"".join(parts)
             return self._kept
 
-    def finish(self) -> None:
-        with self._lock:
-            while self._take(_CHUNK):
-                self._kept = b""
-
     def _take(self, most: int) -> bytes:
         """Whatever has arrived, waiting only if nothing has."""
         if self.size is not None:

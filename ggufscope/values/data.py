@@ -20,7 +20,7 @@ PIECE = 2**19
 """Values decoded at once: few enough for a core's cache, enough to hide Python's overhead."""
 SPAN = 2**20
 """Values read at once, as one thread's job."""
-# Each read is a request. Two F32 spans on each of six threads still come to under 100 MiB.
+# Each read is a request. Two F32 spans on each thread still come to under 100 MiB.
 _REMOTE_SPAN = 2**21
 
 

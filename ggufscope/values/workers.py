@@ -10,7 +10,7 @@ from ggufscope.sources.threads import side_by_side
 
 # Each thread holds a chunk and its temporaries, and numpy's calls hold the interpreter lock often
 # enough that more threads than this gain nothing.
-MOST_THREADS = 6
+MOST_THREADS = 4
 _SCRATCH_BYTES = 2**24
 
 Job = TypeVar("Job")

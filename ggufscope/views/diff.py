@@ -8,6 +8,7 @@ from ggufscope.compare.diff import Diff, ErrorSummary
 from ggufscope.compare.sides import Side
 from ggufscope.compare.tensors import TensorDiff
 from ggufscope.model.model import Model
+from ggufscope.model.names import folded, parse_name
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -188,26 +189,29 @@ def dropped(result: Diff, full: bool) -> list[Block]:
 
 
 def _findings(result: Diff) -> list[Block]:
-    """When many tensors differ for no known cause, as after fine-tuning, they share a line."""
-    items: list[Text] = []
+    """One mistake in many layers is one line. So is the sea of differences after fine-tuning."""
     unexplained = {
         name
         for name, found in result.tensors.items()
         if found.status == "different" and found.diagnosis and found.diagnosis.cause == "unknown"
     }
-    folded = len(unexplained) > WORST_SHOWN
+    counted = unexplained if len(unexplained) > WORST_SHOWN else set()
+    alike: dict[tuple[str, str], list[TensorDiff]] = {}
     for found in result.tensors.values():
-        if folded and found.name in unexplained:
-            continue
-        words = [found.reason] if found.reason else []
-        words += [found.diagnosis.text] if found.diagnosis else []
-        if words:
-            made = found.b and found.b.sources
-            origin = spans((" It should be ", *spans(_origin(found.b)), ".")) if made else []
-            tone: Tone = "warn" if found.reason else "bad"
-            items.append((code(found.name), ": ", Span(f"{': '.join(words)}.", tone), *origin))
-    if folded:
-        items.append(f"{len(unexplained):,} tensors differ with no known cause.")
+        words = filter(None, (found.reason, found.diagnosis.text if found.diagnosis else ""))
+        if (text := ": ".join(words)) and found.name not in counted:
+            alike.setdefault((parse_name(found.name).pattern, text), []).append(found)
+    items: list[Text] = []
+    for (_, text), same in alike.items():
+        first = same[0]
+        tone: Tone = "warn" if first.reason else "bad"
+        subject = first.name if same[1:] else "It"
+        made = first.b and first.b.sources
+        origin = (f" {subject} should be ", *spans(_origin(first.b)), ".") if made else ()
+        names = code(folded(found.name for found in same))
+        items.append((names, ": ", Span(f"{text}.", tone), *origin))
+    if counted:
+        items.append(f"{len(counted):,} tensors differ with no known cause.")
     return _listed("Diagnosis", items)
 
 

@@ -114,3 +114,13 @@ def test_the_report_names_the_tensor_its_cause_and_its_source(tmp_path):
     line = f"{Q}: rows not permuted for RoPE. It should be {SOURCE_Q}, rope-permuted."
     assert line in pair.diff(tmp_path).out
     assert line in pair.diff(tmp_path, "--markdown", "--full").out.replace("`", "")
+
+
+def test_one_mistake_in_every_layer_is_one_line(tmp_path):
+    pair = decoder()
+    for layer in (0, 1):
+        source = f"model.layers.{layer}.self_attn.q_proj.weight"
+        pair.converted[f"blk.{layer}.attn_q.weight"] = pair.source[source]
+    text = pair.diff(tmp_path).out
+    assert text.count("not permuted") == 1
+    assert "blk.{0-1}.attn_q.weight: rows not permuted" in text

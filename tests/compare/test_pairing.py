@@ -1,4 +1,4 @@
-"""The converter's transforms: on hand-converted pairs, and on the real converter's output."""
+"""The converter's transforms: on pairs that the tests convert, and on the real converter's output."""
 
 import os
 import subprocess

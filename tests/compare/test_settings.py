@@ -57,6 +57,17 @@ def test_rope_in_both_spellings(tmp_path, spelling):
     assert pair.failures(tmp_path)["llama.rope.freq_base"]["expected"] == 5e5
 
 
+def test_numbers_in_quotes_are_numbers_and_other_text_is_named(tmp_path):
+    pair = decoder()
+    clean = pair.diff(tmp_path, "--json").json["config"]
+    pair.config = {k: str(v) if type(v) in (int, float) else v for k, v in pair.config.items()}
+    assert pair.diff(tmp_path, "--json").json["config"] == clean
+    pair.config["rms_norm_eps"] = "0,00001"
+    result = pair.diff(tmp_path)
+    assert result.code == 1
+    assert 'rms_norm_eps is the text "0,00001"' in result.out
+
+
 def test_an_old_config_with_no_base_means_transformers_default(tmp_path):
     pair = decoder()
     pair.config["model_type"] = "llama"

@@ -37,8 +37,6 @@ def test_a_pipe_gives_the_files_bytes_in_offset_order(reads, most):
     source = PipeSource(Trickle(DATA, most), "-")
     for offset, size in sorted(reads):
         assert source.read_up_to(offset, size) == DATA[offset : offset + size]
-    source.finish()
-    assert source.size == len(DATA)
 
 
 @given(reads=READS, most=st.integers(1, 100))
@@ -92,10 +90,8 @@ def test_a_stream_that_is_no_model_is_not_spooled_to_its_end():
         assert writer.is_alive()
 
 
-def test_a_pipe_that_ends_early_is_known_to_be_cut_once_drained(model):
-    with piped(model.read_bytes()[:-100]), Model.open("-") as opened:
-        assert opened.problems == ()
-        opened.source.finish()
+def test_a_pipe_that_ends_early_is_known_to_be_cut_once_spooled(model):
+    with piped(model.read_bytes()[:-100]), Model.open("-", rereadable=True) as opened:
         assert [problem.code for problem in opened.problems] == ["truncated"]
 
 

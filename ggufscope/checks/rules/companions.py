@@ -13,10 +13,10 @@ from ggufscope.checks.review import target
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.target import Target
-from ggufscope.checks.wording import folded, quoted
+from ggufscope.checks.wording import quoted
 from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
-from ggufscope.model.names import parse_name
+from ggufscope.model.names import folded, parse_name
 from ggufscope.text import dims_text, plural, shorten
 
 _DIRECTION = re.compile(r"direction\.0*[1-9][0-9]{0,8}")

@@ -18,7 +18,8 @@ from ggufscope.checks.review import (
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.target import Target
-from ggufscope.checks.wording import MOST_LISTED, keys_in, quoted, value_text
+from ggufscope.checks.wording import keys_in, quoted, value_text
+from ggufscope.model.names import MOST_LISTED
 from ggufscope.text import listing, nearest, plural, shorten
 
 _KEYS_BY_TARGET = {

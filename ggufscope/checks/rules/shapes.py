@@ -12,9 +12,9 @@ from ggufscope.checks.layout import Dims, Slot, padded
 from ggufscope.checks.review import Review, not_reviewed, reviewed, without_spec
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.wording import MOST_LISTED, folded, keys_behind, quoted, settings_text
+from ggufscope.checks.wording import keys_behind, quoted, settings_text
 from ggufscope.formats.header import Tensor
-from ggufscope.model.names import parse_name
+from ggufscope.model.names import MOST_LISTED, folded, parse_name
 from ggufscope.text import dims_text, listing
 
 # ggml has no product or row lookup for these. Q8_1 and Q8_K exist only for activations.

@@ -9,8 +9,9 @@ from ggufscope.checks.culprit import Culprit
 from ggufscope.checks.review import Review, not_reviewed, reviewed, without_spec
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.wording import folded, keys_behind, keys_in, settings_text, value_text
+from ggufscope.checks.wording import keys_behind, keys_in, settings_text, value_text
 from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.names import folded
 from ggufscope.text import dims_text, plural, ranges
 
 _CORRECT_IT = "Compare it with the source model's config.json, and correct it."

@@ -13,9 +13,9 @@ from ggufscope.checks.review import Review, not_reviewed, reviewed, target, with
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.target import Target
-from ggufscope.checks.wording import folded, keys_in, settings_text
+from ggufscope.checks.wording import keys_in, settings_text
 from ggufscope.model.model import Model
-from ggufscope.model.names import parse_name
+from ggufscope.model.names import folded, parse_name
 from ggufscope.text import listing, plural, ranges
 
 EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"

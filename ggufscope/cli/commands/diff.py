@@ -60,7 +60,7 @@ def command(
     html: HtmlFlag = False,
     output: OutputOption = None,
 ) -> None:
-    """Compare a model with another, or with the checkpoint that it was converted from.
+    """Compare a model with another, or with its source checkpoint.
 
     Between two GGUFs, only keys, tensor names, dims and types are compared unless --values is
     given. Exit 1 means that the two differ, or that something could not be compared.

@@ -48,7 +48,7 @@ def command(
     json: JsonFlag = False,
     output: OutputOption = None,
 ) -> None:
-    """Show the size of a model's weights and of its KV cache in llama.cpp.
+    """Show the size of a model's weights and KV cache in llama.cpp.
 
     \b
     Examples:

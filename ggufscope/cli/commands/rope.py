@@ -81,7 +81,7 @@ def command(
     json: JsonFlag = False,
     output: OutputOption = None,
 ) -> None:
-    """Explain how a model encodes position, or rotate a vector as it would.
+    """Explain how a model encodes position, or rotate a vector.
 
     \b
     Examples:

@@ -38,7 +38,7 @@ def command(
     html: HtmlFlag = False,
     output: OutputOption = None,
 ) -> None:
-    """Measure the values of every tensor and group, and point out odd tensors.
+    """Measure every tensor and group, and point out odd tensors.
 
     \b
     Examples:
