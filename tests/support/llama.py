@@ -35,11 +35,11 @@ def prefix():
 
 
 @functools.cache
-def _driver(process_id):
-    """Compile and start the driver, once in each process."""
+def _start(program, process_id):
+    """Compile and start one of the C programs here, once in each process."""
     folder = Path(tempfile.mkdtemp(prefix="llama-driver-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    source, library = Path(__file__).with_name("llama_driver.c"), prefix() / "lib"
+    source, library = Path(__file__).with_name(program), prefix() / "lib"
     compiler = [os.environ.get("CC", "cc"), source, "-o", folder / "driver"]
     # -idirafter, because a conda prefix also holds its own copies of system headers.
     paths = ["-idirafter", prefix() / "include", f"-L{library}", f"-Wl,-rpath,{library}"]
@@ -57,10 +57,15 @@ def _driver(process_id):
     return process, folder / "log"
 
 
+def ask(program, path, *fields):
+    """One request to a program that includes fork_server.h. Gives its status and its log."""
+    process, log = _start(program, os.getpid())
+    print(path, log, *fields, sep="\t", file=process.stdin, flush=True)
+    return int(process.stdout.readline()), log.read_text("utf-8", errors="replace")
+
+
 def run_llama(path, *, context=64, cache_type="f16", sequences=1, lora=None, vocab_only=False):
     """Load `path` on the CPU and run a few tokens. The log also gives the cache sizes."""
-    process, log = _driver(os.getpid())
-    request = path, log, context, cache_type, sequences, lora or "-", int(vocab_only)
-    print(*request, sep="\t", file=process.stdin, flush=True)
-    status = int(process.stdout.readline())
-    return Verdict(OUTCOMES.get(status, "crashed"), log.read_text("utf-8", errors="replace"))
+    fields = context, cache_type, sequences, lora or "-", int(vocab_only)
+    status, log = ask("llama_driver.c", path, *fields)
+    return Verdict(OUTCOMES.get(status, "crashed"), log)

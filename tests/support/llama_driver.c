@@ -8,12 +8,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 enum outcome { SOUND = 0, NOT_LOADED = 10, NO_CONTEXT = 11, NOT_RUN = 12, NOT_FINITE = 13 };
-enum { FIELDS = 7, MAX_TOKENS = 32, SECONDS = 60 };
+enum { FIELDS = 7, MAX_TOKENS = 32 };
 
 static bool all_finite(const float *values, int count) {
     for (int i = 0; i < count; i++) {
@@ -103,27 +100,4 @@ static enum outcome run(char **field) {
     return options.embeddings ? embed(context, tokens, count) : generate(context, tokens, count);
 }
 
-int main(void) {
-    llama_backend_init();
-    char line[16384];
-    while (fgets(line, sizeof line, stdin)) {
-        char *field[FIELDS];
-        for (int i = 0; i < FIELDS; i++) field[i] = strtok(i ? NULL : line, "\t\n");
-        pid_t child = fork();
-        if (child == 0) {
-            // A mutated size can ask for any amount of memory or time.
-            setrlimit(RLIMIT_DATA, &(struct rlimit){4ul << 30, 4ul << 30});
-            setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-            alarm(SECONDS);
-            if (!freopen(field[1], "w", stderr)) abort();
-            setvbuf(stderr, NULL, _IONBF, 0);
-            dup2(STDERR_FILENO, STDOUT_FILENO);
-            _exit(run(field));
-        }
-        int status;
-        waitpid(child, &status, 0);
-        printf("%d\n", WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status));
-        fflush(stdout);
-    }
-    return 0;
-}
+#include "fork_server.h"

@@ -9,11 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-enum { FIELDS = 6, SECONDS = 60 };
+enum { FIELDS = 6 };
 
 static float real(const struct ggml_tensor *node, int index) {
     float value;
@@ -83,26 +80,4 @@ static int run(char **field) {
     return (llama_model_has_encoder(model) ? llama_encode : llama_decode)(context, batch) ? 3 : 0;
 }
 
-int main(void) {
-    llama_backend_init();
-    char line[16384];
-    while (fgets(line, sizeof line, stdin)) {
-        char *field[FIELDS];
-        for (int i = 0; i < FIELDS; i++) field[i] = strtok(i ? NULL : line, "\t\n");
-        pid_t child = fork();
-        if (child == 0) {
-            setrlimit(RLIMIT_DATA, &(struct rlimit){4ul << 30, 4ul << 30});
-            setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-            alarm(SECONDS);
-            if (!freopen(field[1], "w", stderr)) abort();
-            setvbuf(stderr, NULL, _IONBF, 0);
-            dup2(STDERR_FILENO, STDOUT_FILENO);
-            _exit(run(field));
-        }
-        int status;
-        waitpid(child, &status, 0);
-        printf("%d\n", status);
-        fflush(stdout);
-    }
-    return 0;
-}
+#include "fork_server.h"
