@@ -22,7 +22,7 @@ from ggufscope.render.document import (
     Text,
     Tone,
     code,
-    spans,
+    joined,
 )
 from ggufscope.text import dims_text, listing, plural
 from ggufscope.views.diff_keys import key_blocks, setting_blocks
@@ -207,7 +207,7 @@ def _findings(result: Diff) -> list[Block]:
         tone: Tone = "warn" if first.reason else "bad"
         subject = first.name if same[1:] else "It"
         made = first.b and first.b.sources
-        origin = (f" {subject} should be ", *spans(_origin(first.b)), ".") if made else ()
+        origin = joined((f" {subject} should be ", _origin(first.b), "."), "") if made else ()
         names = code(folded(found.name for found in same))
         items.append((names, ": ", Span(f"{text}.", tone), *origin))
     if counted:

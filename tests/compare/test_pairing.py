@@ -1,4 +1,4 @@
-"""The converter's transforms: on pairs that the tests convert, and on the real converter's output."""
+"""The converter's transforms: on pairs made here, and on the real converter's output."""
 
 import os
 import subprocess
