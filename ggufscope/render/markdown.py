@@ -21,10 +21,10 @@ from ggufscope.render.escape import visible, visible_lines
 from ggufscope.render.pictures import ModelMap, map_lines
 
 # Inline markup, an underscore that is not inside a word, and the start of an automatic link.
-_MARKUP = re.compile(r"[\\`*\[\]<>&$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|#(?=#*\s*$)")
+_MARKUP = re.compile(r"[\\`*\[\]<>&$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 # Most cells are numbers and words, which need none of the work below.
 _PLAIN = re.compile(r"(?:\(~)?[0-9A-Za-z ,()%-]*")
-_BLOCK_START = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=[-+#=]))")
+_BLOCK_START = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=[-+=]))")
 # One long cell should not pad every other row.
 _WIDEST_PADDING = 48
 

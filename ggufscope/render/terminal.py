@@ -1,7 +1,7 @@
 """Writes a document for a terminal, or as plain text for a pipe."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -77,6 +77,19 @@ def _length(line: Line) -> int:
     return sum(cell_len(segment.text) for segment in line)
 
 
+def _natural_widths(rows: list[list[Line]]) -> list[int]:
+    return [max(map(_length, cells)) for cells in zip(*rows, strict=True)]
+
+
+def _aligned(pieces: Sequence[Line], layout: list[tuple[Column, int]], gap: int) -> Line:
+    line: Line = []
+    for piece, (column, width) in zip(pieces, layout, strict=True):
+        spare = max(0, width - _length(piece))
+        before = spare if column.right else 0
+        line += (Segment(" " * before), *piece, Segment(" " * (spare - before + gap)))
+    return line
+
+
 class _Layout:
     """Tables are laid out here because rich's own takes seconds for thousands of rows."""
 
@@ -98,7 +111,7 @@ class _Layout:
                 yield from self._grid((Column(""), Column("")), rows)
             case Table(columns, cells):
                 titles = [_segments(Span(column.title, "dim")) for column in columns]
-                yield from self._grid(columns, [titles, *([*map(_segments, r)] for r in cells)])
+                yield from self._table(columns, [titles, *([*map(_segments, r)] for r in cells)])
             case CodeBlock(text, language):
                 for line in visible_lines(text).removesuffix("\n").split("\n"):
                     changed = (
@@ -124,22 +137,30 @@ class _Layout:
             piece.rstrip()
         return [list(piece.render(self.console)) for piece in pieces]
 
+    def _table(self, columns: Sequence[Column], rows: list[list[Line]]) -> Iterator[Line]:
+        """If numbers leave no room for the names, each name gets a line above its numbers."""
+        natural = _natural_widths(rows)
+        crowded = self.width and sum(natural) + _GAP * (len(columns) - 1) > self.width
+        if not crowded or columns[0].right or not columns[-1].right:
+            yield from self._grid(columns, rows)
+            return
+        indented = [[[], *row[1:]] for row in rows]
+        for row, lines in zip(rows, self._rows(columns, indented, _GAP), strict=True):
+            yield from (*self._wrap(row[0]), *lines)
+
     def _grid(
         self, columns: Sequence[Column], rows: list[list[Line]], gap: int = _GAP
     ) -> Iterator[Line]:
-        if not rows:
-            return
-        natural = [max(map(_length, cells)) for cells in zip(*rows, strict=True)]
-        layout = list(zip(columns, self._fit(columns, natural, gap), strict=True))
+        return chain.from_iterable(self._rows(columns, rows, gap)) if rows else iter(())
+
+    def _rows(
+        self, columns: Sequence[Column], rows: list[list[Line]], gap: int
+    ) -> Iterator[list[Line]]:
+        """The lines of each row."""
+        layout = list(zip(columns, self._fit(columns, _natural_widths(rows), gap), strict=True))
         for row in rows:
             cells = [self._wrap(cell, w, c.clip) for cell, (c, w) in zip(row, layout, strict=True)]
-            for pieces in zip_longest(*cells, fillvalue=[]):
-                line: Line = []
-                for piece, (column, width) in zip(pieces, layout, strict=True):
-                    spare = max(0, width - _length(piece))
-                    before = spare if column.right else 0
-                    line += (Segment(" " * before), *piece, Segment(" " * (spare - before + gap)))
-                yield line
+            yield [_aligned(pieces, layout, gap) for pieces in zip_longest(*cells, fillvalue=[])]
 
     def _fit(self, columns: Sequence[Column], natural: list[int], gap: int) -> list[int]:
         """Narrow the previews first, then the widest columns of text."""

@@ -82,7 +82,7 @@ def _charts(result: Dump) -> Iterable[Chart]:
     def bar(label: str, tensors: Sequence[Tensor]) -> Bar:
         by_type = totals_by_type(tensors)
         size = sum(same.bytes for same in by_type.values())
-        parts = [(mark, by_type[name].bytes) for name, mark in marks.items() if name in by_type]
+        parts = [(marks[name], by_type[name].bytes) for name in sorted(by_type)]
         return Bar(label, f"{byte_size(size)} · {percent(size, whole)}", parts)
 
     groups = result.groups

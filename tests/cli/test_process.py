@@ -1,5 +1,6 @@
 """What only a whole process shows, and where output goes."""
 
+import re
 import subprocess
 import sys
 
@@ -59,6 +60,12 @@ def test_no_color(path, monkeypatch):
     assert "\x1b[36m" in cli("dump", minimal().write(path), terminal=True).out
     monkeypatch.setenv("NO_COLOR", "1")
     assert "\x1b[36m" not in cli("dump", path, terminal=True).out
+
+
+def test_a_narrow_terminal_keeps_names_whole_beside_many_numbers(path):
+    text = re.sub(r"\x1b\[[\d;]*m", "", cli("stats", llama().write(path), terminal=True).out)
+    assert "blk.0.attn_output.weight" in text.splitlines()
+    assert max(map(len, text.splitlines())) <= 80
 
 
 def test_piped_output_is_never_cut(path):

@@ -139,6 +139,9 @@ def end_of_turn(subject: Subject) -> Iterator[Outcome]:
     templates, vocabulary = subject.shared(parsed_templates), vocabulary_of(subject)
     if not templates or vocabulary is None:
         return
+    if vocabulary.stored_id("eos") not in (None, vocabulary.special_id("eos")):
+        yield Skipped("the EOS id is out of range: see special-token")
+        return
     ends = [m for m in _markers(templates) if m in _TURN_ENDS and vocabulary.id_of(m) is not None]
     declared = _declared_ends(vocabulary)
     texts = [decode(vocabulary.tokens[token_id]) for token_id in declared.values()]

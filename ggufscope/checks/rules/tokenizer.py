@@ -178,8 +178,17 @@ def merges(subject: Subject) -> Iterator[Outcome]:
         yield from no_vocabulary(subject)
     elif stored is None or len(stored) > MAX_TOKENS:
         yield Skipped(f"the merges are not a list of at most {MAX_TOKENS:,} strings")
+    elif (hits := list(_unsound_merges(stored, vocabulary))) and _tokens_lost(vocabulary):
+        yield Skipped("the merges cannot be judged until the token list is whole")
     else:
-        yield from _unsound_merges(stored, vocabulary)
+        yield from hits
+
+
+def _tokens_lost(vocabulary: Vocabulary) -> bool:
+    """Whether some tokens were written over or cut off, which other rules report."""
+    tokens, embedding = vocabulary.tokens, vocabulary.model.tensors_by_name.get("token_embd.weight")
+    repeats = len(vocabulary.ids.keys() - {b""}) < len(tokens) - tokens.count(b"")
+    return repeats or (embedding is not None and embedding.shape[:1] > (len(tokens),))
 
 
 def _unsound_merges(stored: StringArray, vocabulary: Vocabulary) -> Iterator[Hit]:

@@ -1,11 +1,11 @@
 """The `get` command."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from ggufscope.cli.arguments import SourceArgument, parse_indexes
-from ggufscope.cli.output import Output, OutputOption, files_of
+from ggufscope.cli.output import JsonFlag, Output, OutputOption, files_of
 from ggufscope.cli.streams import tell
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
@@ -22,9 +22,11 @@ def command(
         str | None,
         typer.Option(metavar="LIST", help="Only these items of an array, such as 1,84,9 or 0-9."),
     ] = None,
-    json: Annotated[
-        bool, typer.Option("--json", help="Give the key, its type and the value as JSON.")
-    ] = False,
+    format: Annotated[
+        Literal["table", "json"] | None,
+        typer.Option("--format", help="The bare value, or JSON with its type.  [default: table]"),
+    ] = None,
+    json: JsonFlag = False,
     output: OutputOption = None,
 ) -> None:
     """Print one metadata value exactly.
@@ -38,7 +40,7 @@ def command(
       ggufscope get model.gguf tokenizer.chat_template -o template.jinja
       ggufscope get model.gguf tokenizer.ggml.tokens --index 1,84,9
     """
-    out = Output.choose(None, output)
+    out = Output.choose(format, output, json=json)
     with Model.open(source) as model:
         fields = {field.key: field for field in model.header.preamble} | model.fields
     for problem in model.problems:
@@ -56,7 +58,7 @@ def command(
             raise UsageError(message, remedy="Leave --index out.")
         indexes = parse_indexes(index, "--index", len(field.items))
     value = pick(field, indexes)
-    if json:
+    if out.format == "json":
         out.write(
             report_json({"key": key, "type": field.type.name, "value": value}), files_of(model)
         )

@@ -264,3 +264,13 @@ def test_lost_merges_are_noticed(path):
     tokens = BPE["tokenizer.ggml.tokens"] + words[1:]
     sizes = keys(tokens=tokens, token_type=BPE["tokenizer.ggml.token_type"] + [1] * 3)
     only_fault(write_tiny("llama-3", path, sizes=sizes), "merges", "warning", "1 of 4")
+
+
+def test_a_token_written_over_does_not_fault_its_merge_too(path):
+    tokens = ["a" if token == "ab" else token for token in BPE["tokenizer.ggml.tokens"]]
+    only_fault(write_tiny("llama-3", path, keys=keys(tokens=tokens)), "duplicate-token", "error")
+
+
+def test_an_eos_out_of_range_does_not_fault_the_template_too(path):
+    changes = chat("", "<|im_end|>") | keys(eos_token_id=999)
+    only_fault(write_tiny("llama-3", path, keys=changes), "special-token", "warning")
