@@ -7,6 +7,8 @@ from ggufscope.architectures.spec import Key
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.text import listing, shorten
 
+NO_SIZE = "the length of a pipe is not known unless its data is scanned"
+
 
 def quoted(text: str) -> str:
     return f'"{shorten(text)}"'

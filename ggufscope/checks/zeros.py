@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ggufscope.formats.header import Tensor
+from ggufscope.formats.header import Tensor, row_length
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
 from ggufscope.values.scan import WORD, Scan
@@ -39,7 +39,7 @@ class Piece(NamedTuple):
 
     @property
     def row_bytes(self) -> int:
-        return self.tensor.nbytes // (self.tensor.elements // (self.tensor.dims or (1,))[0])
+        return self.tensor.nbytes // (self.tensor.elements // row_length(self.tensor))
 
     @property
     def rows(self) -> range:

@@ -96,6 +96,11 @@ class Tensor:
         return math.prod(self.dims)
 
 
+def row_length(tensor: Tensor) -> int:
+    """A tensor with no dims is one row of one value."""
+    return tensor.dims[0] if tensor.dims else 1
+
+
 class Header(NamedTuple):
     """Everything before the tensor data, with repeated keys and names kept."""
 

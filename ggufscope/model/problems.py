@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gguf import GGUFValueType
 
 from ggufscope.formats.ggml_types import Standing, tensor_type
-from ggufscope.formats.header import Field, Header, Tensor
+from ggufscope.formats.header import Field, Header, Tensor, row_length
 from ggufscope.formats.prefix import join_remedy
 from ggufscope.formats.preview import value_text
 from ggufscope.formats.reader import ALIGNMENT_KEY, valid_alignment
@@ -128,14 +128,14 @@ def _unknown_types(tensors: Iterable[Tensor]) -> Iterator[Problem]:
 
 def has_partial_blocks(tensor: Tensor) -> bool:
     kind = tensor_type(tensor.type_id)
-    return kind.known and (tensor.dims or (1,))[0] % kind.block_size != 0
+    return kind.known and row_length(tensor) % kind.block_size != 0
 
 
 def _partial_blocks(tensors: Iterable[Tensor]) -> Iterator[Problem]:
     partial = [tensor for tensor in tensors if has_partial_blocks(tensor)]
     if partial:
         cases = [
-            f"{t.name} has rows of {(t.dims or (1,))[0]}, "
+            f"{t.name} has rows of {row_length(t)}, "
             f"not a multiple of {t.type}'s block of {tensor_type(t.type_id).block_size}"
             for t in partial
         ]

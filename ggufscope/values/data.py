@@ -13,6 +13,7 @@ from ggufscope.formats.ggml_types import TensorType, tensor_type
 from ggufscope.formats.header import Tensor
 from ggufscope.formats.strings import ByteOrder
 from ggufscope.model.model import Model
+from ggufscope.model.problems import has_partial_blocks
 from ggufscope.sources.base import Source
 from ggufscope.values.decode import Numbers, decode, decoded_dtype, why_undecodable
 
@@ -113,7 +114,7 @@ def why_unreadable(model: Model, tensor: Tensor) -> str | None:
     kind = tensor_type(tensor.type_id)
     if reason := why_undecodable(kind, model.shard_of(tensor).header.byte_order):
         return reason
-    if math.prod(tensor.dims[:1]) % kind.block_size:
+    if has_partial_blocks(tensor):
         return f"its rows are not whole {kind.name} blocks of {kind.block_size} values"
     if not model.has_data(tensor):
         return "the file ends before its data does"

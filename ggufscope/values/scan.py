@@ -14,6 +14,7 @@ from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
 from ggufscope.model.problems import has_partial_blocks
 from ggufscope.progress import Progress
+from ggufscope.values.data import threads_for
 from ggufscope.values.scales import SCALES, Encoding
 from ggufscope.values.workers import ordered_map
 
@@ -69,7 +70,7 @@ def scan_model(model: Model, progress: Progress) -> ModelScan:
     tensors, left_out = _scannable(model)
     total, done = sum(tensor.nbytes for tensor in tensors), 0
     jobs = [job for tensor in tensors for job in _jobs(tensor, model.source.remote)]
-    threads = 1 if model.source.sequential else None
+    threads = threads_for(model)
     scans: list[Scan] = []
     with closing(ordered_map(lambda job: _scan_job(model, job), jobs, threads)) as parts:
         for job, part in zip(jobs, parts, strict=True):

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from ggufscope.checks.review import target
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.target import Target, target_of
+from ggufscope.checks.target import Target
+from ggufscope.checks.wording import NO_SIZE
 from ggufscope.formats.ggml_types import Standing, tensor_type
 from ggufscope.formats.header import Header
 from ggufscope.model.problems import RECONVERT
@@ -16,7 +18,6 @@ GGML_MAX_DIMS = 4
 _INT64_MAX = 2**63 - 1
 _AGAIN = "Download or convert the file again."
 _SAME_RUN = "Use all the files of one llama-gguf-split run, in one folder."
-_NO_SIZE = "the length of a pipe is not known unless its data is scanned"
 # With any of these, where each tensor should start is not known.
 _UNKNOWN_LAYOUT = {"unknown-type", "partial-block", "tensor-overlap", "invalid-alignment"}
 
@@ -47,7 +48,7 @@ def _for_llama_cpp(subject: Subject, cases: list[str], names: list[str]) -> Iter
     """ggml's limits do not bind the runtimes of diffusion models."""
     if not cases:
         return
-    if target_of(subject.model) is Target.FOREIGN:
+    if target(subject) is Target.FOREIGN:
         hint = "Nothing to do, unless llama.cpp is to read this file."
         yield Hit(listing(cases, 3, "; "), hint, "note", tuple(names))
     else:
@@ -65,7 +66,7 @@ def unreadable(subject: Subject) -> Iterator[Hit]:
 def truncated(subject: Subject) -> Iterator[Outcome]:
     """The file ends before its tensor data does."""
     if subject.model.source.size is None:
-        yield Skipped(_NO_SIZE)
+        yield Skipped(NO_SIZE)
     yield from _problems(subject, "truncated")
 
 
@@ -207,7 +208,7 @@ def trailing_bytes(subject: Subject) -> Iterator[Outcome]:
         ends = (tensor.data_offset + _padded(tensor.nbytes, header) for tensor in header.tensors)
         end = max(ends, default=header.data_offset)
         if size is None:
-            yield Skipped(_NO_SIZE)
+            yield Skipped(NO_SIZE)
         elif size > end:
             extra = plural(size - end, "byte")
             yield Hit(f"{where}the data ends at byte {end:,}, and the file has {extra} more")

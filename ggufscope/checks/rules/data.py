@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from ggufscope.checks.review import target
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.target import Target, target_of
+from ggufscope.checks.target import Target
 from ggufscope.checks.zeros import Piece, Zeros, classify
 from ggufscope.formats.ggml_types import tensor_type
-from ggufscope.formats.header import Tensor
+from ggufscope.formats.header import Tensor, row_length
 from ggufscope.text import byte_size, listing, plural
 from ggufscope.values.scan import ModelScan, Scan, scan_model
 
@@ -47,7 +48,7 @@ def _row(tensor: Tensor, row: int) -> str:
 
 def _non_finite_case(scan: Scan, block: int) -> str:
     tensor, block_size = scan.tensor, tensor_type(scan.tensor.type_id).block_size
-    row, column = divmod(block * block_size, (tensor.dims or (1,))[0])
+    row, column = divmod(block * block_size, row_length(tensor))
     counts = [
         f"{count:,} {name}" for name, count in (("NaN", scan.nan), ("Inf", scan.inf)) if count
     ]
@@ -92,7 +93,7 @@ def zero_weights(subject: Subject) -> Iterator[Outcome]:
     yield from _not_scanned(subject)
     zeros = subject.shared(_zeros)
     if names := tuple(tensor.name for tensor in zeros.tensors):
-        severity: Severity = "error" if target_of(subject.model) is Target.MODEL else "warning"
+        severity: Severity = "error" if target(subject) is Target.MODEL else "warning"
         yield Hit(f"every value is zero in {listing(names)}", severity=severity, tensors=names)
     if zeros.rows:
         cases = [

@@ -9,6 +9,7 @@ from gguf import GGUFValueType, Keys
 from ggufscope.analysis.summary import file_bytes
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
+from ggufscope.checks.wording import NO_SIZE
 from ggufscope.formats.ggml_types import file_type_label
 from ggufscope.formats.header import Field, plain
 from ggufscope.formats.preview import value_text
@@ -56,7 +57,7 @@ def max_size(subject: Subject) -> Iterator[Outcome]:
         return
     size = file_bytes(subject.model)
     if size is None:
-        yield Skipped("the length of a pipe is not known unless its data is scanned")
+        yield Skipped(NO_SIZE)
     elif size > limit:
         yield Hit(
             f"the model takes {byte_size(size)} ({size:,} bytes), "
