@@ -28,9 +28,9 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from ggufscope.analysis.grouping import Group
-    from ggufscope.analysis.rotation import rotate
-    from ggufscope.analysis.summary import Summary
+    from ggufscope.analysis.description.grouping import Group
+    from ggufscope.analysis.description.summary import Summary
+    from ggufscope.analysis.rope.rotation import rotate
     from ggufscope.api import ModelFile, check, find, open
     from ggufscope.checks.results import CheckResult, Finding, Skip
     from ggufscope.formats.header import Tensor

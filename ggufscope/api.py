@@ -8,14 +8,14 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from ggufscope.analysis.grouping import Group, group_tensors
-from ggufscope.analysis.rotation import rotate as rotate
-from ggufscope.analysis.summary import Summary, summarize
-from ggufscope.checks.config import expectations
+from ggufscope.analysis.description.grouping import Group, group_tensors
+from ggufscope.analysis.description.summary import Summary, summarize
+from ggufscope.analysis.rope.rotation import rotate as rotate
 from ggufscope.checks.results import CheckResult
 from ggufscope.checks.results import Finding as Finding
 from ggufscope.checks.results import Skip as Skip
 from ggufscope.checks.settings import Settings, split_names
+from ggufscope.checks.settings_file import expectations
 from ggufscope.checks.sources import check_source
 from ggufscope.formats.header import Field, Tensor, plain
 from ggufscope.model.discovery import find_models

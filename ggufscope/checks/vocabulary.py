@@ -9,12 +9,12 @@ from gguf import Keys
 from numpy.typing import NDArray
 
 from ggufscope.architectures.tokenizers import TokenizerKind
-from ggufscope.checks.key_types import tokenizer_kind
-from ggufscope.checks.review import not_reviewed, target
+from ggufscope.checks.review.key_types import tokenizer_kind
+from ggufscope.checks.review.review import not_reviewed, target
+from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Skipped
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.target import Target
-from ggufscope.checks.wording import quoted
 from ggufscope.model.model import Model
 from ggufscope.text import decode, encode
 

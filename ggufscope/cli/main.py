@@ -10,10 +10,10 @@ from typing import Annotated
 
 import typer
 
+from ggufscope.cli.commands import COMMANDS
 from ggufscope.errors import GGUFScopeError
 from ggufscope.version import __version__
 
-COMMANDS = ("dump", "get", "ls", "check", "rules", "tensor", "stats", "diff", "rope", "memory")
 COULD_NOT = 2
 INTERRUPTED = 130
 _OBJECTS_PER_COLLECTION = 50_000

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from ggufscope.analysis.grouping import compile_pattern
+from ggufscope.analysis.description.grouping import compile_pattern
 from ggufscope.architectures.conversions import CONVERSIONS
-from ggufscope.compare.checkpoint import Checkpoint
-from ggufscope.compare.config import Config
-from ggufscope.compare.metadata import KeyDiff, compare_keys
-from ggufscope.compare.pairing import heads_of, pair_tensors
-from ggufscope.compare.settings import SettingDiff, compare_settings
-from ggufscope.compare.sides import Heads, sides_of
-from ggufscope.compare.tensors import MAX_DIAGNOSES, Rules, TensorDiff, compare_tensors
+from ggufscope.compare.checkpoint.config_json import Config
+from ggufscope.compare.checkpoint.files import Checkpoint
+from ggufscope.compare.checkpoint.hyperparameters import SettingDiff, compare_settings
+from ggufscope.compare.checkpoint.pairing import heads_of, pair_tensors
+from ggufscope.compare.keys import KeyDiff, compare_keys
+from ggufscope.compare.tensors.comparison import MAX_DIAGNOSES, Rules, TensorDiff, compare_tensors
+from ggufscope.compare.tensors.sides import Heads, sides_of
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name

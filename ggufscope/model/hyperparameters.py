@@ -22,8 +22,8 @@ from ggufscope.architectures.spec import MAX_LAYERS, Form, Key
 from ggufscope.formats.header import Field, type_name
 from ggufscope.model.model import Model
 
-Origin = Literal["stored", "defaulted", "invalid"]
-Fault = Literal["missing", "type", "length", "range"]
+KeyOrigin = Literal["stored", "defaulted", "invalid"]
+KeyFault = Literal["missing", "type", "length", "range"]
 
 SECTION_COUNT = 4
 _COUNT_ARRAYS = (GGUFValueType.INT32, GGUFValueType.UINT32, GGUFValueType.BOOL)
@@ -35,12 +35,12 @@ class Hyperparameter:
 
     key: str
     """With its architecture prefix."""
-    origin: Origin
+    origin: KeyOrigin
     value: Scalar | None = None
     """Of an array, the first item. None if invalid, or if no default can be worked out."""
     items: tuple[int, ...] = ()
     """A stored array: one item for each block, or for each RoPE section."""
-    fault: Fault | None = None
+    fault: KeyFault | None = None
     problem: str = ""
     """What makes it invalid, as a clause that names the key."""
 
@@ -152,5 +152,5 @@ class Hyperparameters:
         return Hyperparameter(name, "stored", next(iter(counts), 0), counts)
 
 
-def _invalid(name: str, fault: Fault, what: str) -> Hyperparameter:
+def _invalid(name: str, fault: KeyFault, what: str) -> Hyperparameter:
     return Hyperparameter(name, "invalid", fault=fault, problem=f"{name} {what}")

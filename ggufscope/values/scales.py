@@ -20,7 +20,7 @@ from ggufscope.formats.strings import ByteOrder
 
 
 @dataclass(frozen=True, slots=True)
-class Encoding:
+class FloatFormat:
     """A floating-point format, as bit patterns."""
 
     width: int
@@ -32,18 +32,18 @@ class Encoding:
     """The smallest that is NaN."""
 
 
-_F16 = Encoding(2, 0x7FFF, 0x7C00, 0x7C01)
-_BF16 = Encoding(2, 0x7FFF, 0x7F80, 0x7F81)
-_F32 = Encoding(4, 2**31 - 1, 0xFF << 23, (0xFF << 23) + 1)
-_F64 = Encoding(8, 2**63 - 1, 0x7FF << 52, (0x7FF << 52) + 1)
-_E8M0 = Encoding(1, 0xFF, 0xFF, 0xFF)
+_F16 = FloatFormat(2, 0x7FFF, 0x7C00, 0x7C01)
+_BF16 = FloatFormat(2, 0x7FFF, 0x7F80, 0x7F81)
+_F32 = FloatFormat(4, 2**31 - 1, 0xFF << 23, (0xFF << 23) + 1)
+_F64 = FloatFormat(8, 2**63 - 1, 0x7FF << 52, (0x7FF << 52) + 1)
+_E8M0 = FloatFormat(1, 0xFF, 0xFF, 0xFF)
 
 
 @dataclass(frozen=True, slots=True)
 class Scales:
     """The floats of one block: `count` of them side by side, from byte `offset`."""
 
-    encoding: Encoding
+    encoding: FloatFormat
     offset: int = 0
     count: int = 1
     in_nibbles: bool = False

@@ -15,7 +15,7 @@ from ggufscope.model.model import Model
 from ggufscope.model.problems import has_partial_blocks
 from ggufscope.progress import Progress
 from ggufscope.values.data import threads_for
-from ggufscope.values.scales import SCALES, Encoding
+from ggufscope.values.scales import SCALES, FloatFormat
 from ggufscope.values.workers import ordered_map
 
 # With smaller chunks, the threads spend their time handing each other the interpreter lock.
@@ -134,7 +134,7 @@ def _scan_job(model: Model, job: _Job) -> Scan:
     return whole
 
 
-def _inspect(part: Scan, bits: NDArray[Any], encoding: Encoding, first_block: int) -> None:
+def _inspect(part: Scan, bits: NDArray[Any], encoding: FloatFormat, first_block: int) -> None:
     """Two maxima clear a sound chunk: unsigned for its negative numbers, signed for the rest."""
     negative = int(bits.max()) & encoding.magnitude
     positive = int(bits.view(f"i{encoding.width}").max())

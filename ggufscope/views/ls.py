@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ggufscope.analysis.listing import Row
+from ggufscope.analysis.description.listing import Row
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -21,7 +21,7 @@ from ggufscope.render.document import (
 )
 from ggufscope.sources.names import OLLAMA, display_name, has_gguf_suffix, scheme
 from ggufscope.text import byte_size, listing, short_count, shorten
-from ggufscope.views.cells import bits
+from ggufscope.views.shared.cells import bits
 
 _UNKNOWN = "-"
 # The full title, the one for a terminal, and whether the column holds numbers.

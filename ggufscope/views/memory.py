@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ggufscope.analysis.kv_cache import CachePart
-from ggufscope.analysis.memory import Experts, Fit, Memory
+from ggufscope.analysis.memory.cache import CachePart
+from ggufscope.analysis.memory.needs import Experts, Fit, Memory
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -18,7 +18,7 @@ from ggufscope.render.document import (
     code,
 )
 from ggufscope.text import byte_size, plural, ranges, short_count
-from ggufscope.views.cells import problem_blocks
+from ggufscope.views.shared.cells import problem_blocks
 
 _NUMBERS = ("KV heads", "K + V", "Cells", "Per cell", "Size")
 

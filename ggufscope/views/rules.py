@@ -14,7 +14,7 @@ from ggufscope.render.document import (
     Table,
     code,
 )
-from ggufscope.views.check import TONES
+from ggufscope.views.check.report import TONES
 
 
 def rules_json(rules: Sequence[Rule]) -> dict[str, object]:

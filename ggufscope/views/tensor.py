@@ -3,8 +3,8 @@
 import math
 from typing import Any, TypeVar
 
-from ggufscope.analysis.inspection import Inspection
-from ggufscope.analysis.roles import describe
+from ggufscope.analysis.description.roles import describe
+from ggufscope.analysis.weights.inspection import Inspection
 from ggufscope.render.document import (
     Block,
     Column,
@@ -20,8 +20,8 @@ from ggufscope.render.document import (
 )
 from ggufscope.text import byte_size, dims_text, plural, ranges
 from ggufscope.values.statistics import Statistics
-from ggufscope.views.cells import percent
-from ggufscope.views.stats import figure, statistics_json
+from ggufscope.views.shared.cells import percent
+from ggufscope.views.stats.report import figure, statistics_json
 
 _GAP = "…"
 _BAR_WIDTH = 30

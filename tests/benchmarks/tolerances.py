@@ -10,7 +10,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from ggufscope.compare.tolerances import BOUNDS
+from ggufscope.compare.tensors.tolerances import BOUNDS
 from tests.support.quantizers import Ggml
 
 ROWS = 32

@@ -12,7 +12,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from ggufscope.analysis.stats import model_statistics
+from ggufscope.analysis.weights.stats import model_statistics
 from ggufscope.compare.diff import diff
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.model.model import Model

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from gguf import Keys, TokenType
 
 from ggufscope.architectures import keys
-from ggufscope.checks.review import not_reviewed, reviewed, target
+from ggufscope.checks.review.review import not_reviewed, reviewed, target
+from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.target import Target
@@ -17,7 +18,6 @@ from ggufscope.checks.templates import (
     parsed_templates,
 )
 from ggufscope.checks.vocabulary import Vocabulary, has_tokenizer, no_vocabulary, vocabulary_of
-from ggufscope.checks.wording import quoted
 from ggufscope.text import decode, listing, shorten
 
 _CHAT_WORD = re.compile(r"(?<![a-z])(?:instruct|chat|it)(?![a-z])", re.IGNORECASE)

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from gguf import Keys
 
 from ggufscope.architectures import general
-from ggufscope.checks.key_types import encoders
-from ggufscope.checks.layout import blocks_present, padded
-from ggufscope.checks.review import target
+from ggufscope.checks.review.key_types import encoders
+from ggufscope.checks.review.review import target
+from ggufscope.checks.review.slots import blocks_present, padded
+from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.target import Target
-from ggufscope.checks.wording import quoted
 from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded, parse_name

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from ggufscope.checks.review import target
+from ggufscope.checks.review.review import target
+from ggufscope.checks.review.wording import NO_SIZE
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.target import Target
-from ggufscope.checks.wording import NO_SIZE
 from ggufscope.formats.ggml_types import Standing, tensor_type
 from ggufscope.formats.header import Header
 from ggufscope.model.problems import RECONVERT

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from ggufscope.checks.review import target
+from ggufscope.checks.damage.zeros import Piece, Zeros, classify
+from ggufscope.checks.review.review import target
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.target import Target
-from ggufscope.checks.zeros import Piece, Zeros, classify
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.formats.header import Tensor, row_length
 from ggufscope.text import byte_size, listing, plural

@@ -6,8 +6,8 @@ from gguf import Keys
 
 from ggufscope.architectures import general, keys
 from ggufscope.architectures.spec import LLAMA_CPP_BUILD, Cache, Form
-from ggufscope.checks import key_types
-from ggufscope.checks.review import (
+from ggufscope.checks.review import key_types
+from ggufscope.checks.review.review import (
     Review,
     not_reviewed,
     other_prefix,
@@ -15,10 +15,10 @@ from ggufscope.checks.review import (
     target,
     without_spec,
 )
+from ggufscope.checks.review.wording import keys_in, quoted, value_text
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.target import Target
-from ggufscope.checks.wording import keys_in, quoted, value_text
 from ggufscope.model.names import MOST_LISTED
 from ggufscope.text import listing, nearest, plural, shorten
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 from gguf import GGUFValueType, Keys
 
-from ggufscope.analysis.summary import file_bytes
+from ggufscope.analysis.description.summary import file_bytes
+from ggufscope.checks.review.wording import NO_SIZE
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.wording import NO_SIZE
 from ggufscope.formats.ggml_types import file_type_label
 from ggufscope.formats.header import Field, plain
 from ggufscope.formats.preview import value_text

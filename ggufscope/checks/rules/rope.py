@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ggufscope.analysis.blocks import Blocks, Unknowable
-from ggufscope.analysis.rope_arguments import RopeKeys, yarn_gain
-from ggufscope.analysis.rope_factors import read_factors
-from ggufscope.analysis.rotation import SECTIONED
+from ggufscope.analysis.rope.arguments import RopeKeys, yarn_gain
+from ggufscope.analysis.rope.factors import read_factors
+from ggufscope.analysis.rope.rotation import SECTIONED
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import positions as p
 from ggufscope.architectures.caches import layout_for
 from ggufscope.architectures.spec import Key, Topic
-from ggufscope.checks.review import not_reviewed, reviewed
+from ggufscope.checks.review.review import not_reviewed, reviewed
+from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.wording import quoted
 from ggufscope.formats.header import Tensor
 from ggufscope.text import dims_text, plural
 

@@ -8,11 +8,11 @@ from gguf import Keys
 from ggufscope.architectures import general, keys, parts
 from ggufscope.architectures.formula import VOCABULARY
 from ggufscope.architectures.spec import Use
-from ggufscope.checks.layout import Dims, Slot, padded
-from ggufscope.checks.review import Review, not_reviewed, reviewed, without_spec
+from ggufscope.checks.review.review import Review, not_reviewed, reviewed, without_spec
+from ggufscope.checks.review.slots import Dims, Slot, padded
+from ggufscope.checks.review.wording import keys_behind, quoted, settings_text
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.wording import keys_behind, quoted, settings_text
 from ggufscope.formats.header import Tensor
 from ggufscope.model.names import MOST_LISTED, folded, parse_name
 from ggufscope.text import dims_text, listing

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from ggufscope.architectures import keys
 from ggufscope.architectures.spec import Constraint, Form, Topic
-from ggufscope.checks.blocks import Miscount
-from ggufscope.checks.culprit import Culprit
-from ggufscope.checks.review import Review, not_reviewed, reviewed, without_spec
+from ggufscope.checks.review.block_counts import Miscount
+from ggufscope.checks.review.culprit import Culprit
+from ggufscope.checks.review.review import Review, not_reviewed, reviewed, without_spec
+from ggufscope.checks.review.wording import keys_behind, keys_in, settings_text, value_text
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.wording import keys_behind, keys_in, settings_text, value_text
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.names import folded
 from ggufscope.text import dims_text, plural, ranges

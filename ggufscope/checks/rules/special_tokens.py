@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from gguf import Keys, TokenType
 
 from ggufscope.architectures import Cache, spec_for, tokenizers
-from ggufscope.checks.review import reviewed
+from ggufscope.checks.review.review import reviewed
+from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit, Outcome, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.vocabulary import Vocabulary, no_vocabulary, vocabulary_of
-from ggufscope.checks.wording import quoted
 from ggufscope.text import listing
 
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from ggufscope.architectures import general, keys
 from ggufscope.architectures.formula import Has
 from ggufscope.architectures.spec import LLAMA_CPP_BUILD, Cache
-from ggufscope.checks.blocks import is_hollow, stacks_of
-from ggufscope.checks.layout import Slot, blocks_present
-from ggufscope.checks.origins import Origin, likely_origin
-from ggufscope.checks.review import Review, not_reviewed, reviewed, target, without_spec
+from ggufscope.checks.review.block_counts import is_hollow, stacks_of
+from ggufscope.checks.review.review import Review, not_reviewed, reviewed, target, without_spec
+from ggufscope.checks.review.slots import Slot, blocks_present
+from ggufscope.checks.review.strays import Stray, likely_stray
+from ggufscope.checks.review.wording import keys_in, settings_text
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.target import Target
-from ggufscope.checks.wording import keys_in, settings_text
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded, parse_name
 from ggufscope.text import listing, plural, ranges
@@ -106,12 +106,12 @@ def surplus_tensor(subject: Subject) -> Iterator[Outcome]:
         yield Skipped("the architecture is not known")
         return
     unwanted = {slot.name: slot for slot in review.layout.unwanted}
-    by_origin: dict[Origin | None, list[str]] = defaultdict(list)
+    by_origin: dict[Stray | None, list[str]] = defaultdict(list)
     for name in _surplus(review):
         slot = unwanted.get(name)
         if slot and subject.model.partial:
             continue  # whether it belongs may depend on a tensor in a shard that was not read
-        by_origin[_excluded(slot, review) if slot else likely_origin(name)].append(name)
+        by_origin[_excluded(slot, review) if slot else likely_stray(name)].append(name)
     for origin, names in by_origin.items():
         unknown = f"not part of {subject.model.architecture} in llama.cpp {LLAMA_CPP_BUILD}"
         yield Hit(
@@ -135,13 +135,13 @@ def _surplus(review: Review) -> Iterator[str]:
                 yield name
         elif (
             not roles & {parts.role, parts.part}
-            or likely_origin(name)
+            or likely_stray(name)
             or (count and (parts.layer or 0) >= count)
         ):
             yield name
 
 
-def _excluded(slot: Slot, review: Review) -> Origin:
+def _excluded(slot: Slot, review: Review) -> Stray:
     """Why a tensor that the architecture can have is not loaded from this file."""
     condition = slot.entry.when
     others = {v.name for v in condition.variables() if isinstance(v, Has)}
@@ -150,7 +150,7 @@ def _excluded(slot: Slot, review: Review) -> Origin:
         found = review.sizes.model.tensors_by_name.get(slot.prefix + other)
         reasons.append(f"{other} {f'stored as {found.type}' if found else 'absent'}")
     given = ", ".join(filter(None, reasons))
-    return Origin(f"not loaded with {given}", "Correct the keys, or drop the tensors.")
+    return Stray(f"not loaded with {given}", "Correct the keys, or drop the tensors.")
 
 
 @rule("uneven-blocks", "warning", hint="Check that the checkpoint is whole, and convert it again.")

@@ -8,8 +8,9 @@ from gguf import Keys, TokenType
 
 from ggufscope.architectures import tokenizers
 from ggufscope.architectures.spec import LLAMA_CPP_BUILD
-from ggufscope.checks.key_types import tokenizer_kind
-from ggufscope.checks.review import not_reviewed, reviewed
+from ggufscope.checks.review.key_types import tokenizer_kind
+from ggufscope.checks.review.review import not_reviewed, reviewed
+from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.rules.shapes import vocabulary_rows
 from ggufscope.checks.subject import Subject
@@ -20,7 +21,6 @@ from ggufscope.checks.vocabulary import (
     no_vocabulary,
     vocabulary_of,
 )
-from ggufscope.checks.wording import quoted
 from ggufscope.formats.strings import StringArray
 from ggufscope.text import decode, listing, nearest, plural, shorten
 

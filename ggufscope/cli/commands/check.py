@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from ggufscope.checks.config import find_config, read_config
 from ggufscope.checks.runner import chosen_rules
 from ggufscope.checks.settings import Settings, parse_expectation, split_names
+from ggufscope.checks.settings_file import find_config, read_config
 from ggufscope.checks.sources import Checked, check_source, unreadable
 from ggufscope.cli.output import HtmlFlag, JsonFlag, MapFlag, MarkdownFlag, Output, OutputOption
 from ggufscope.cli.progress import progress_bar
@@ -17,9 +17,9 @@ from ggufscope.errors import GGUFScopeError, MissingSourceError, UsageError
 from ggufscope.model.discovery import distinct_models, find_models
 from ggufscope.render.document import Block, Document
 from ggufscope.sizes import parse_size
-from ggufscope.views.check import check_json, closing_blocks, model_blocks
-from ggufscope.views.check_ci import github_report, junit_report
-from ggufscope.views.check_html import check_page, finding_map
+from ggufscope.views.check.ci import github_report, junit_report
+from ggufscope.views.check.page import check_page, finding_map
+from ggufscope.views.check.report import check_json, closing_blocks, model_blocks
 
 _Names = list[str] | None
 

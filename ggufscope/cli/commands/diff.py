@@ -17,14 +17,14 @@ from ggufscope.cli.output import (
     files_of,
 )
 from ggufscope.cli.progress import progress_bar
-from ggufscope.compare.checkpoint import open_either
+from ggufscope.compare.checkpoint.files import open_either
 from ggufscope.compare.diff import diff
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.sources.names import STDIN
-from ggufscope.views.diff import diff_report
-from ggufscope.views.diff_html import diff_page, error_map
-from ggufscope.views.diff_json import diff_json
+from ggufscope.views.diff.data import diff_json
+from ggufscope.views.diff.page import diff_page, error_map
+from ggufscope.views.diff.report import diff_report
 
 
 def command(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ggufscope.analysis.dump import dump
+from ggufscope.analysis.description.dump import dump
 from ggufscope.cli.arguments import MatchOption, SourceArgument
 from ggufscope.cli.output import (
     HtmlFlag,
@@ -22,10 +22,10 @@ from ggufscope.model.model import Model
 from ggufscope.render.document import Document
 from ggufscope.sizes import parse_pair
 from ggufscope.text import plural
-from ggufscope.views.dump_html import html_report, type_map
-from ggufscope.views.dump_json import dump_json
-from ggufscope.views.dump_markdown import markdown_report
-from ggufscope.views.dump_terminal import terminal_report
+from ggufscope.views.dump.data import dump_json
+from ggufscope.views.dump.markdown import markdown_report
+from ggufscope.views.dump.page import html_report, type_map
+from ggufscope.views.dump.terminal import terminal_report
 
 
 def command(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ggufscope.analysis.listing import list_models
+from ggufscope.analysis.description.listing import list_models
 from ggufscope.cli.output import FormatOption, JsonFlag, MarkdownFlag, Output, OutputOption
 from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.streams import tell

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from ggufscope.analysis.blocks import MAX_CONTEXT
-from ggufscope.analysis.kv_cache import MAX_SEQUENCES, CacheType
-from ggufscope.analysis.memory import estimate_memory
+from ggufscope.analysis.memory.cache import MAX_SEQUENCES, CacheType
+from ggufscope.analysis.memory.needs import estimate_memory
 from ggufscope.cli.arguments import SourceArgument
 from ggufscope.cli.output import (
     FormatOption,

@@ -7,14 +7,14 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from ggufscope.analysis.blocks import MAX_CONTEXT
-from ggufscope.analysis.rope import (
+from ggufscope.analysis.rope.explanation import (
     explain_flags,
     explain_model,
     flag_name,
     rotate_vector,
     sliding_only,
 )
-from ggufscope.analysis.rotation import Mode
+from ggufscope.analysis.rope.rotation import Mode
 from ggufscope.cli.output import (
     FormatOption,
     JsonFlag,
@@ -27,8 +27,8 @@ from ggufscope.cli.streams import tell
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.text import shorten
-from ggufscope.views.rope import rope_report, rotated_lines, rotated_report
-from ggufscope.views.rope_json import rope_json, rotated_json
+from ggufscope.views.rope.data import rope_json, rotated_json
+from ggufscope.views.rope.report import rope_report, rotated_lines, rotated_report
 
 T = TypeVar("T")
 _INT32 = range(-(2**31), 2**31)

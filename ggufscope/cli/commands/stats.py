@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ggufscope.analysis.stats import model_statistics
+from ggufscope.analysis.weights.stats import model_statistics
 from ggufscope.cli.arguments import MatchOption, SourceArgument
 from ggufscope.cli.output import (
     HtmlFlag,
@@ -20,8 +20,8 @@ from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.streams import tell
 from ggufscope.model.model import Model
 from ggufscope.text import plural
-from ggufscope.views.stats import SortKey, stats_json, stats_report
-from ggufscope.views.stats_html import magnitude_map, stats_page
+from ggufscope.views.stats.page import magnitude_map, stats_page
+from ggufscope.views.stats.report import SortKey, stats_json, stats_report
 
 
 def command(

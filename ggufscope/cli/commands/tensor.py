@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ggufscope.analysis.inspection import inspect_tensor
+from ggufscope.analysis.weights.inspection import inspect_tensor
 from ggufscope.cli.arguments import SourceArgument, parse_indexes
 from ggufscope.cli.output import (
     FormatOption,

@@ -1,0 +1,1 @@
+"""How a model encodes position, from its keys to the rotation itself."""

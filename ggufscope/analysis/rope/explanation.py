@@ -1,0 +1,298 @@
+"""How a model encodes position: what llama.cpp will do with it, block by block and pair by pair."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from ggufscope.analysis.blocks import Blocks, Unknowable, why_not_a_model
+from ggufscope.analysis.rope.arguments import Argument, Arguments, RopeKeys, default
+from ggufscope.analysis.rope.factors import read_factors
+from ggufscope.analysis.rope.rotation import SECTIONED, BadParameter, Floats, Rotation
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import positions as p
+from ggufscope.architectures.caches import Layout, layout_for
+from ggufscope.architectures.positions import Encoding, encoding_for
+from ggufscope.architectures.spec import Key, Position
+from ggufscope.errors import UsageError
+from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.model import Model
+from ggufscope.model.problems import Problem
+from ggufscope.text import shorten
+
+Kind = Literal["rope", "learned", "buckets", "alibi", "none", "unknown"]
+Overrides = Mapping[str, Any]
+"""Values that replace the file's, by the field names of Rotation."""
+
+MAX_ROTATED_VALUES = 2**20
+"""Positions times channels. All are printed, which takes seconds at this size."""
+
+_GGML_ORDER = (
+    *("freq_factors", "n_dims", "sections", "mode", "n_ctx_orig", "freq_base", "freq_scale"),
+    *("ext_factor", "attn_factor", "beta_fast", "beta_slow"),
+)
+_NO_FILE = "no file"
+_VECTOR = "the length of --rotate"
+
+
+@dataclass(frozen=True, slots=True)
+class RotatingBlocks:
+    """Blocks that rotate alike."""
+
+    layers: tuple[int, ...] | None
+    """None if it is not known which."""
+    arguments: Arguments
+    factor_tensor: str | None
+    head_size: int | None
+    rotation: Rotation | None
+    """None if `obstacles` keep it from being worked out. An unknown mode has a stand-in here."""
+    obstacles: tuple[str, ...]
+
+    @property
+    def function(self) -> str | None:
+        """The ggml function that takes these arguments."""
+        mode = self.arguments["mode"].value
+        return mode and ("ggml_rope_multi" if mode in SECTIONED else "ggml_rope_ext")
+
+
+@dataclass(frozen=True, slots=True)
+class Rope:
+    source: str | None = None
+    filename: str | None = None
+    architecture: str | None = None
+    kind: Kind = "rope"
+    explanation: str = ""
+    """What takes the place of RoPE, or what cannot be known."""
+    context: int | None = None
+    full: RotatingBlocks | None = None
+    sliding: RotatingBlocks | None = None
+    """Only if the blocks that slide have arguments of their own."""
+    unrotated: tuple[int, ...] = ()
+    rotates_last: bool = False
+    """Whether the rotated channels end each head, where they usually start it."""
+    softmax_factor: float = 1.0
+    ignored: tuple[str, ...] = ()
+    """Keys and tensors that look as if they set up RoPE, and have no effect on it."""
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def obstacles(self) -> list[str]:
+        groups = (group for group in (self.full, self.sliding) if group)
+        return list(dict.fromkeys(text for group in groups for text in group.obstacles))
+
+
+def flag_name(name: str) -> str:
+    return "--rotate" if name == "vector" else f"--{name.replace('_', '-')}"
+
+
+def explain_flags(context: int | None, overrides: Overrides, channels: int | None) -> Rope:
+    """With no file. `channels` is the length of the vector, if there is one."""
+    plain = Rotation(n_dims=channels or 0)
+    arguments = {name: default(getattr(plain, name), _NO_FILE) for name in _GGML_ORDER}
+    arguments["n_dims"] = default(plain.n_dims, _VECTOR)
+    return Rope(context=context, full=_group(arguments, overrides, None, None, channels))
+
+
+def explain_model(model: Model, context: int | None, overrides: Overrides) -> Rope:
+    blocks = Blocks(Hyperparameters(model))
+    report = Rope(
+        source=model.source.name,
+        filename=model.source.filename,
+        architecture=model.architecture,
+        kind="unknown",
+        context=context or blocks.keys.integer(k.CONTEXT),
+        problems=model.problems,
+    )
+    if reason := why_not_a_model(model):
+        return replace(report, explanation=f"How position is encoded cannot be told: {reason}.")
+    encoding, layout = encoding_for(model.architecture), layout_for(model.architecture)
+    if encoding is None or layout is None:
+        return _unknown(report, blocks, overrides)
+    try:
+        keys = RopeKeys(blocks, encoding)
+        rotating = keys.rotating_layers(layout)
+        if not rotating:
+            kind, explanation = _without_rope(blocks, encoding, layout)
+            return replace(report, kind=kind, explanation=explanation)
+        return _rotary(report, keys, layout, rotating, overrides)
+    except Unknowable as reason:
+        return replace(report, explanation=f"llama.cpp will not run this file: {reason}.")
+
+
+def _rotary(
+    report: Rope, keys: RopeKeys, layout: Layout, rotating: tuple[int, ...], overrides: Overrides
+) -> Rope:
+    blocks = keys.blocks
+    full = keys.full(report.context)
+    slides = tuple(layer for layer in rotating if blocks.value(layout.sliding, layer))
+    others = tuple(layer for layer in rotating if layer not in slides)
+    sliding = keys.sliding(full) if slides else full
+    if not others:
+        full = sliding
+    apart = any(full[name].value != sliding[name].value for name in full)
+    tensor = full["freq_factors"].value
+    if tensor and "freq_factors" not in overrides:
+        factors = _factors(keys, full["freq_factors"])
+        sliding = sliding | {"freq_factors": factors} if sliding["freq_factors"].value else sliding
+        full = full | {"freq_factors": factors}
+    head = blocks.keys.integer(k.KEY_LENGTH)
+    if blocks.value(layout.latent):
+        head = blocks.keys.integer(k.KEY_LENGTH_MLA)
+    report = replace(
+        report,
+        kind="rope",
+        full=_group(full, overrides, others if apart else rotating, tensor, head),
+        unrotated=tuple(sorted(set(blocks.where(~layout.predicts)) - set(rotating))),
+        rotates_last=keys.encoding.rotates_last,
+    )
+    if apart:
+        own_tensor = tensor if keys.encoding.sliding_factors else None
+        head = blocks.keys.integer(k.KEY_LENGTH_SWA)
+        report = replace(report, sliding=_group(sliding, overrides, slides, own_tensor, head))
+    with suppress(Unknowable):  # the arguments already show the key at fault
+        report = replace(report, softmax_factor=keys.softmax_factor())
+    return replace(report, ignored=_ignored(keys))
+
+
+def _factors(keys: RopeKeys, named: Argument) -> Argument:
+    model = keys.blocks.model
+    try:
+        values = read_factors(model, model.tensor(named.value))
+    except Unknowable as reason:
+        return Argument(None, "unknown", str(reason))
+    return replace(named, value=values[: len(values) // keys.encoding.dims_divisor])
+
+
+def _ignored(keys: RopeKeys) -> tuple[str, ...]:
+    blocks, encoding = keys.blocks, keys.encoding
+    switches = {blocks.keys[v].key for v in encoding.rotates.variables() if isinstance(v, Key)}
+    used = {p.FACTORS: encoding.single_factors}
+    used |= dict.fromkeys((p.LONG_FACTORS, p.SHORT_FACTORS), encoding.paired_factors)
+    return (
+        *(name for name in keys.unread() if name not in switches),
+        *(
+            name
+            for name, condition in used.items()
+            if name in blocks.model.tensors_by_name and blocks.keys.evaluate(condition) is False
+        ),
+    )
+
+
+def _unknown(report: Rope, blocks: Blocks, overrides: Overrides) -> Rope:
+    keys = RopeKeys(blocks, p.COMMON)
+    stranger = f"Architecture {shorten(report.architecture or '')} is not known to ggufscope"
+    if not keys.unread():
+        explanation = f"{stranger} and the file has no RoPE keys, so its encoding cannot be told."
+        return replace(report, explanation=explanation)
+    arguments = keys.full(report.context)
+    arguments["mode"] = Argument(None, "unknown", "the pairing is not stored in a file")
+    if (tensor := arguments["freq_factors"].value) and "freq_factors" not in overrides:
+        arguments["freq_factors"] = _factors(keys, arguments["freq_factors"])
+    explanation = (
+        f"{stranger}. Its keys suggest RoPE, and are read here as llama.cpp reads them for most "
+        "architectures. The pairing of channels, which blocks rotate, and any defaults of its "
+        "own are in the runtime's code, and cannot be told from the file."
+    )
+    group = _group(arguments, overrides, None, tensor, blocks.keys.integer(k.KEY_LENGTH))
+    return replace(report, explanation=explanation, full=group)
+
+
+def _without_rope(blocks: Blocks, encoding: Encoding, layout: Layout) -> tuple[Kind, str]:
+    if encoding.position is Position.BUCKETS:
+        return "buckets", (
+            "No RoPE: T5's relative position buckets. The distance between two tokens falls into "
+            f"one of {blocks.value(k.BUCKETS):,} buckets, and each head adds a learned bias for "
+            "that bucket (attn_rel_b) to its attention scores."
+        )
+    if (bias := blocks.value(encoding.alibi)) > 0:
+        return "alibi", (
+            "No RoPE: ALiBi. Each head lowers its attention scores in proportion to the distance "
+            f"between two tokens, with slopes from a maximum bias of {bias:g}."
+        )
+    if encoding.position is Position.LEARNED or blocks.value(encoding.learned):
+        return "learned", (
+            "No RoPE: learned positions. A row of position_embd is added to each token's "
+            f"embedding, so the model cannot go beyond {blocks.value(k.CONTEXT):,} tokens."
+        )
+    if blocks.where(layout.recurrent):
+        return "none", "No position encoding: the recurrent blocks take the tokens in order."
+    if encoding.position in p.ROTARY and not blocks.where(k.KV_HEADS > 0):
+        raise Unknowable(f"{blocks.keys[k.KV_HEADS].key} gives no block any key/value heads")
+    return "none", "No position encoding: llama.cpp applies none to this file."
+
+
+def _group(
+    arguments: Arguments,
+    overrides: Overrides,
+    layers: tuple[int, ...] | None,
+    tensor: str | None,
+    head_size: int | None,
+) -> RotatingBlocks:
+    """Applies the flags, and raises UsageError if one of them cannot be used."""
+    if overrides.get("mode", SECTIONED[0]) not in SECTIONED:
+        arguments = arguments | {"sections": default(None, "one position axis")}
+    elif "mode" in overrides and arguments["sections"].value is None:
+        overrides = {"sections": None, **overrides}  # so that the refusal asks for the flag
+    arguments = arguments | {n: Argument(v, "flag", flag_name(n)) for n, v in overrides.items()}
+    tensor = None if "freq_factors" in overrides else tensor
+    lacking = {n: a for n, a in arguments.items() if a.origin in ("invalid", "unknown")}
+    obstacles = [argument.source for name, argument in lacking.items() if name != "mode"]
+    values = {name: argument.value for name, argument in arguments.items()}
+    if any(values[name] is None for name in lacking if name != "mode"):
+        return RotatingBlocks(layers, arguments, tensor, head_size, None, tuple(obstacles))
+    values["mode"] = values["mode"] or ("mrope" if values["sections"] else "neox")
+    rotation = Rotation(**values)
+    faults = list(rotation.faults())
+    uneven = None if faults else rotation.uneven_sections()
+    for fault in filter(None, (*faults, uneven)):
+        if fault.name in overrides or arguments[fault.name].source in (_NO_FILE, _VECTOR):
+            raise UsageError(_labelled(arguments, fault), remedy="See `ggufscope rope --help`.")
+        obstacles.append(_labelled(arguments, fault))
+    return RotatingBlocks(
+        layers, arguments, tensor, head_size, None if faults else rotation, tuple(obstacles)
+    )
+
+
+def _labelled(arguments: Arguments, fault: BadParameter) -> str:
+    """The fault, under the name of the flag or key that is behind it."""
+    argument = arguments.get(fault.name)
+    if argument is None or argument.origin == "flag" or argument.source == _NO_FILE:
+        return f"{flag_name(fault.name)} {fault.clause}"
+    return f"{fault.name} ({argument.source}) {fault.clause}"
+
+
+def sliding_only(report: Rope) -> Rope:
+    """With the sliding blocks in the place of the full-attention ones."""
+    return replace(report, full=report.sliding or report.full, sliding=None)
+
+
+def rotate_vector(
+    report: Rope, vector: Sequence[float], positions: Sequence[Sequence[int]]
+) -> Floats:
+    """As the full-attention blocks would."""
+
+    def refuse(message: str, remedy: str) -> UsageError:
+        return UsageError(message, source=report.source, remedy=remedy)
+
+    group = report.full
+    if group is None:
+        cause = report.explanation.partition(". ")[0].rstrip(".")
+        raise refuse(
+            f"--rotate needs RoPE. {cause}", "Leave out the file to rotate by flags alone."
+        )
+    if group.rotation is None:
+        raise refuse(group.obstacles[0], "A flag can override it: see `ggufscope rope --help`.")
+    if group.arguments["mode"].value is None:
+        raise refuse("the pairing of channels is not known", "Give it with --mode.")
+    if len(vector) * len(positions) > MAX_ROTATED_VALUES:
+        message = f"--rotate and --positions ask for more than {MAX_ROTATED_VALUES:,} values"
+        raise refuse(message, "Use ggufscope.rotate from Python.")
+    if fault := group.rotation.refusal(len(vector), positions):
+        raise refuse(_labelled(group.arguments, fault), "See `ggufscope rope --help`.")
+    dims = group.arguments["n_dims"]
+    if report.rotates_last and dims.origin != "flag" and len(vector) != dims.value:
+        message = f"--rotate has {len(vector):,} values, but this model rotates the end of a head"
+        raise refuse(message, f"Give only the last {dims.value:,} channels, as ggml gets them.")
+    return group.rotation.apply(np.array(vector, np.float64), positions)

@@ -1,0 +1,1 @@
+"""What `stats` and `tensor` tell of the values."""

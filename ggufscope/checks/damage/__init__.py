@@ -1,0 +1,1 @@
+"""Tells damaged tensor data from the oddities that sound models have."""

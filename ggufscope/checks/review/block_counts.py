@@ -1,0 +1,64 @@
+"""A stack's declared block count, set against the blocks that the file holds."""
+
+from dataclasses import dataclass
+
+from ggufscope.architectures import keys
+from ggufscope.architectures.formula import Scalar
+from ggufscope.architectures.spec import MAX_LAYERS, Key
+from ggufscope.checks.review.slots import blocks_present
+from ggufscope.model.hyperparameters import Hyperparameters
+
+
+@dataclass(frozen=True, slots=True)
+class Miscount:
+    """The file holds blocks 0 to `present` - 1, and `key` says otherwise."""
+
+    key: str
+    prefix: str
+    declared: int
+    present: int
+    prediction_absent: bool
+    """The blocks that are absent are exactly the multi-token prediction blocks."""
+
+
+def stacks_of(sizes: Hyperparameters) -> list[tuple[str, Key]]:
+    if sizes.spec is None:
+        return [("blk", keys.BLOCKS)]
+    return [(stack.prefix, stack.count) for stack in sizes.spec.stacks]
+
+
+def count_blocks(sizes: Hyperparameters) -> tuple[list[Miscount], Hyperparameters]:
+    """The stacks that are miscounted, and the sizes with the counts put right."""
+    model, miscounts = sizes.model, []
+    for prefix, key in stacks_of(sizes):
+        present = _whole_run(sizes, prefix)
+        name = key.full_name(model.architecture or "")
+        declared = model.integer(name) if sizes[key].fault == "range" else sizes.integer(key)
+        if not present or present == declared or model.partial:
+            continue
+        corrections: dict[str, Scalar] = {key.name: present}
+        if declared is not None:
+            if declared > present and all(is_hollow(sizes, n) for n in range(present, declared)):
+                continue
+            predicts = any(".nextn." in name for name in model.tensors_by_name)
+            absent = not predicts and declared - present == sizes.integer(keys.PREDICTION_BLOCKS)
+            corrections |= {keys.PREDICTION_BLOCKS.name: 0} if absent else {}
+            miscounts.append(Miscount(name, prefix, declared, present, absent))
+        sizes = sizes.assuming(corrections)
+    return miscounts, sizes
+
+
+def is_hollow(sizes: Hyperparameters, layer: int) -> bool:
+    """Whether per-layer arrays give a block no heads and no feed-forward, and so no tensors."""
+    arrays = sizes[keys.HEADS].items, sizes[keys.FEED_FORWARD].items
+    return all(layer < len(items) and items[layer] == 0 for items in arrays)
+
+
+def _whole_run(sizes: Hyperparameters, prefix: str) -> int:
+    """How many blocks there are, if they run from 0 without a gap; otherwise 0."""
+    counts = {layer: len(block) for layer, block in blocks_present(sizes.model, prefix).items()}
+    if list(counts) != list(range(len(counts))) or len(counts) > MAX_LAYERS:
+        return 0
+    *others, last = [*counts.values()] or [0]
+    # A stray tensor or two after the last block is a surplus, not a block.
+    return len(counts) if not others or 2 * last >= min(others) else 0

@@ -1,0 +1,158 @@
+"""One pass over a model's keys and tensors, whose results several rules report.
+
+A fault is corrected on paper as soon as it is found. What is still wrong after that has another
+cause, so each cause gives one finding and hides no other.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from gguf import GGUFValueType, Keys
+
+from ggufscope.architectures import constraints, general, keys
+from ggufscope.architectures.formula import Scalar
+from ggufscope.architectures.spec import Constraint, Key, Topic
+from ggufscope.checks.review.block_counts import Miscount, count_blocks
+from ggufscope.checks.review.culprit import Culprit, broken, find_culprit
+from ggufscope.checks.review.slots import Placement, lay_out
+from ggufscope.checks.review.wording import keys_behind, keys_in, quoted
+from ggufscope.checks.rule import Skipped
+from ggufscope.checks.subject import Subject
+from ggufscope.checks.target import Target, target_of
+from ggufscope.model.hyperparameters import Hyperparameter, Hyperparameters
+from ggufscope.model.model import Model
+
+_MOST_CULPRITS = 4
+_CONVERSIONS = {GGUFValueType.UINT32: int, GGUFValueType.FLOAT32: float, GGUFValueType.BOOL: bool}
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    sizes: Hyperparameters
+    """With every correction applied."""
+    known: bool
+    """Whether llama.cpp has the architecture. If not, a fault is only a suspicion."""
+    invalid: list[tuple[Key, Hyperparameter]]
+    miscounts: list[Miscount]
+    culprits: list[Culprit]
+    unmet: list[Constraint]
+    layout: Placement
+
+
+def target(subject: Subject) -> Target:
+    return subject.shared(_target)
+
+
+def _target(subject: Subject) -> Target:
+    return target_of(subject.model)
+
+
+def reviewed(subject: Subject) -> Review | None:
+    """None if the file is not a model, or if its architecture is in doubt."""
+    return subject.shared(_review)
+
+
+def not_reviewed(subject: Subject) -> Iterator[Skipped]:
+    """Why there is no review, unless the file is of a kind that has rules of its own."""
+    if target(subject) is Target.HEADLESS:
+        yield Skipped("the first shard, which holds the metadata, was not read")
+    elif target(subject) is Target.FOREIGN:
+        yield Skipped("the file is not a model for llama.cpp")
+    elif target(subject) is Target.MODEL:
+        yield Skipped("the architecture is not known")
+
+
+def other_prefix(model: Model) -> str | None:
+    """The architecture that the hyperparameters are filed under, if not the declared one."""
+    own = (f"{model.architecture}.{key.name}" for key in (keys.BLOCKS, keys.WIDTH, keys.CONTEXT))
+    if any(name in model.fields for name in own):
+        return None
+    suffix = f".{keys.BLOCKS.name}"
+    prefixes = (key.removesuffix(suffix) for key in model.fields if key.endswith(suffix))
+    return next((prefix for prefix in prefixes if prefix in general.KNOWN), None)
+
+
+def without_spec(subject: Subject) -> str:
+    return f"there is no spec for the architecture {quoted(subject.model.architecture or '')}"
+
+
+def _review(subject: Subject) -> Review | None:
+    model = subject.model
+    architecture = model.string(Keys.General.ARCHITECTURE)
+    if target(subject) is not Target.MODEL or architecture is None or other_prefix(model):
+        return None
+    stored = Hyperparameters(model)
+    declared = (
+        [*stored.spec.keys_by_name.values()] if stored.spec else general.keys_of(architecture)
+    )
+    meant = {key.name: value for key in declared if (value := _meant(stored, key)) is not None}
+    miscounts, sizes = count_blocks(stored.assuming(meant))
+    miscounted = {miscount.key for miscount in miscounts}
+    invalid = [
+        (key, stored[key])
+        for key in declared
+        if stored[key].fault == "type"
+        or (stored[key].fault and stored[key].key not in miscounted and _remains(key, sizes))
+    ]
+    relations = _constraints(sizes, architecture)
+    layout = lay_out(sizes)
+    culprits: list[Culprit] = []
+    while not model.partial and len(culprits) < _MOST_CULPRITS:
+        if (culprit := find_culprit(sizes, layout, relations)) is None:
+            break
+        culprits.append(culprit)
+        sizes = sizes.assuming({culprit.key.name: culprit.value})
+        layout = lay_out(sizes)
+    unmet = _independent(broken(relations, sizes), sizes)
+    return Review(sizes, architecture in general.KNOWN, invalid, miscounts, culprits, unmet, layout)
+
+
+def _meant(sizes: Hyperparameters, key: Key) -> Scalar | None:
+    """The value of a key that has only the wrong type."""
+    found, convert = sizes[key], _CONVERSIONS.get(key.type)
+    if found.fault != "type" or convert is None:
+        return None
+    value = sizes.model.fields[found.key].value
+    if not isinstance(value, int | float) or not 0 <= value <= (key.maximum or 2**32):
+        return None
+    converted: Scalar = convert(value)
+    return converted if converted == value else None
+
+
+def _remains(key: Key, corrected: Hyperparameters) -> bool:
+    """Whether a key's fault is more than a consequence of a wrong block count."""
+    return key is keys.BLOCKS or corrected[key].fault is not None
+
+
+def _constraints(sizes: Hyperparameters, architecture: str) -> list[Constraint]:
+    if sizes.spec:
+        relations = list(sizes.spec.constraints)
+    else:
+        relations = list(constraints.COMMON_CONSTRAINTS)
+        if architecture in general.IGNORES_LONE_EXPERT:
+            relations = [relation for relation in relations if relation.topic is not Topic.EXPERTS]
+        if architecture in general.FULL_ROTATION:
+            relations += constraints.FULL_ROTATION
+        relations.append(replace(constraints.ROTATION_FITS, advisory=True))
+        for key in general.keys_of(architecture)[len(keys.COMMON_KEYS) :]:
+            relations += constraints.epsilon(key)
+    return [
+        relation
+        if all(sizes.declared(key).enforced for key in keys_in(relation.holds))
+        else replace(relation, advisory=True)
+        for relation in relations
+    ]
+
+
+def _independent(unmet: list[Constraint], sizes: Hyperparameters) -> list[Constraint]:
+    """Leave out each constraint that fails because of one before it."""
+    kept: list[Constraint] = []
+    for constraint in sorted(unmet, key=lambda constraint: constraint.advisory):
+        behind = set(keys_behind(sizes, constraint.holds))
+        if not any(
+            behind >= (named := set(keys_in(earlier.holds)))
+            or (earlier.topic is constraint.topic and behind & named)
+            for earlier in kept
+        ):
+            kept.append(constraint)
+    return kept

@@ -1,0 +1,117 @@
+"""A file's tensors, set against those that its spec asks for."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ggufscope.architectures import spec as specs
+from ggufscope.architectures.formula import VOCABULARY, Formula
+from ggufscope.formats.header import Tensor
+from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.model import Model
+from ggufscope.model.names import parse_name
+
+Dims = tuple[int | None, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """The place for one tensor: a spec's entry in one block."""
+
+    entry: specs.Tensor
+    prefix: str
+    layer: int
+    found: Tensor | None
+
+    @property
+    def name(self) -> str:
+        return self.prefix + self.entry.name
+
+    @property
+    def kind(self) -> tuple[str, int]:
+        """What the same slot in another block of the stack shares with this one."""
+        return self.prefix.rstrip(".0123456789"), id(self.entry)
+
+    def evaluate(self, formula: Formula, sizes: Hyperparameters) -> bool | None:
+        holds: bool | None = sizes.evaluate(formula, self.layer, self.prefix)
+        return holds
+
+    def dims(self, sizes: Hyperparameters) -> Dims:
+        """The dims that belong here, with None for a size that an invalid key hides."""
+        return tuple(sizes.evaluate(size, self.layer, self.prefix) for size in self.entry.dims)
+
+    def fits(self, sizes: Hyperparameters) -> bool:
+        """Whether the tensor has those dims. The vocabulary's axis has a rule of its own."""
+        assert self.found
+        found = padded(self.found.dims, len(self.entry.dims))
+        return len(found) == len(self.entry.dims) and all(
+            size is VOCABULARY or expected in (None, actual)
+            for size, expected, actual in zip(self.entry.dims, self.dims(sizes), found, strict=True)
+        )
+
+
+@dataclass(slots=True)
+class Placement:
+    """Where each tensor stands."""
+
+    filled: list[Slot] = field(default_factory=list)
+    misshapen: list[Slot] = field(default_factory=list)
+    missing: list[Slot] = field(default_factory=list)
+    vacant: list[Slot] = field(default_factory=list)
+    """Optional, and absent."""
+    unwanted: list[Slot] = field(default_factory=list)
+    """Present, and part of the architecture only with other hyperparameters."""
+    accounted: set[str] = field(default_factory=set)
+    """Names that have a slot, or may have one."""
+
+    @property
+    def faults(self) -> list[Slot]:
+        return self.misshapen + self.missing + self.unwanted
+
+
+def padded(dims: tuple[int, ...], length: int) -> tuple[int, ...]:
+    """Dims with trailing ones added or dropped to reach `length`, as ggml ignores those."""
+    while len(dims) > length and dims[-1] == 1:
+        dims = dims[:-1]
+    return dims + (1,) * (length - len(dims))
+
+
+def blocks_present(model: Model, prefix: str) -> dict[int, dict[str, Tensor]]:
+    """A stack's tensors by block number, then by their name within the block."""
+    blocks: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for tensor in model.tensors:
+        name = parse_name(tensor.name)
+        if name.stack == prefix and name.layer is not None:
+            blocks[name.layer][name.part] = tensor
+    return dict(sorted(blocks.items()))
+
+
+def lay_out(sizes: Hyperparameters) -> Placement:
+    """Find the slot of every tensor. Empty if the architecture has no spec."""
+    layout = Placement()
+    for slot in _slots(sizes):
+        wanted = slot.evaluate(slot.entry.when, sizes)
+        if slot.found is None:
+            if wanted:
+                (layout.missing if slot.entry.required else layout.vacant).append(slot)
+        elif wanted is False:
+            layout.unwanted.append(slot)
+        else:
+            layout.accounted.add(slot.name)
+            if wanted and slot.evaluate(slot.entry.inspected, sizes):
+                (layout.filled if slot.fits(sizes) else layout.misshapen).append(slot)
+    layout.unwanted = [slot for slot in layout.unwanted if slot.name not in layout.accounted]
+    return layout
+
+
+def _slots(sizes: Hyperparameters) -> Iterator[Slot]:
+    if sizes.spec is None:
+        return
+    tensors = sizes.model.tensors_by_name
+    for entry in sizes.spec.tensors:
+        yield Slot(entry, "", 0, tensors.get(entry.name))
+    for stack in sizes.spec.stacks:
+        for layer in range(sizes.integer(stack.count) or 0):
+            prefix = f"{stack.prefix}.{layer}."
+            for entry in stack.tensors:
+                yield Slot(entry, prefix, layer, tensors.get(prefix + entry.name))

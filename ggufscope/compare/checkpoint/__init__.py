@@ -1,0 +1,1 @@
+"""A Hugging Face checkpoint, and what its GGUF should hold."""

@@ -1,0 +1,1 @@
+"""Two sets of tensors: how far apart they are, and why."""

@@ -1,0 +1,132 @@
+"""Compares two sets of tensors by name, shape, type and values."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ggufscope.compare.tensors.diagnosis import Diagnoser, Diagnosis
+from ggufscope.compare.tensors.distance import Difference, measure_pairs
+from ggufscope.compare.tensors.sides import Heads, Side
+from ggufscope.compare.tensors.tolerances import Tolerance, tolerance_for
+from ggufscope.progress import Progress
+
+Status = Literal[
+    "equal", "close", "retyped", "different", "reshaped", "only-a", "only-b", "unverified", "unread"
+]
+
+# Each diagnosis reads a tensor a few times more. No model has this many with different causes.
+MAX_DIAGNOSES = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class TensorDiff:
+    name: str
+    status: Status
+    """`close` is within tolerance. `unread` has the same dims and type, and values not read."""
+    a: Side | None
+    b: Side | None
+    difference: Difference | None = None
+    tolerance: float | None = None
+    diagnosis: Diagnosis | None = None
+    reason: str = ""
+    """Why it is unverified."""
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ("equal", "close", "unread")
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    values: bool
+    """Whether to read the data."""
+    conversion: bool
+    """B is the source of A, so that what A's type explains is no difference."""
+    tolerance: float | None
+    heads: Heads
+
+    def explained(self, a: Side, b: Side) -> Tolerance:
+        if self.tolerance is not None:
+            return Tolerance(self.tolerance)
+        found = tolerance_for(a.type) if self.conversion else tolerance_for(a.type, b.type)
+        return replace(found, relative=found.relative + b.rounding)
+
+
+def compare_tensors(
+    a: Mapping[str, Side],
+    b: Mapping[str, Side],
+    chosen: Callable[[str], object],
+    rules: Rules,
+    progress: Progress,
+) -> dict[str, TensorDiff]:
+    """Worst first. Tensors that are not chosen may still be named in a diagnosis."""
+    found = {n: _by_header(n, a.get(n), b.get(n), rules) for n in {**a, **b} if chosen(n)}
+    if rules.values:
+        pairs = {
+            name: (diff.a.values, diff.b.values)
+            for name, diff in found.items()
+            if diff.status != "reshaped" and diff.a and diff.a.values and diff.b and diff.b.values
+        }
+        # A checkpoint is always decoded, since NaN that it brought with it is worth knowing of.
+        results = measure_pairs([*pairs.values()], not rules.conversion, progress)
+        for name, measured in zip(pairs, results, strict=True):
+            found[name] = _by_values(found[name], a[name], b[name], measured, rules)
+    found = {diff.name: diff for diff in sorted(found.values(), key=_severity, reverse=True)}
+    if rules.values:
+        _diagnose(found, Diagnoser(b, rules.heads), rules, progress)
+    return found
+
+
+def _by_header(name: str, a: Side | None, b: Side | None, rules: Rules) -> TensorDiff:
+    if a is None or b is None:
+        return TensorDiff(name, "only-a" if a else "only-b", a, b)
+    if _significant(a.shape, rules) != _significant(b.shape, rules):
+        return TensorDiff(name, "reshaped", a, b)
+    if rules.values and (reason := a.reason or b.reason):
+        return TensorDiff(name, "unverified", a, b, reason=reason)
+    return TensorDiff(name, "unread" if a.type == b.type else "retyped", a, b)
+
+
+def _significant(shape: tuple[int, ...], rules: Rules) -> tuple[int, ...]:
+    """The converter and llama-quantize drop axes of length 1, which moves no value."""
+    return tuple(size for size in shape if size != 1) if rules.conversion else shape
+
+
+def _by_values(diff: TensorDiff, a: Side, b: Side, found: Difference, rules: Rules) -> TensorDiff:
+    tolerance = rules.explained(a, b)
+    lenient = rules.conversion or rules.tolerance is not None
+    status: Status = "different"
+    if tolerance.allows(found) and not lenient and a.type != b.type:
+        status = "retyped"
+    elif not found.max_error:
+        status = "equal"
+    elif tolerance.allows(found) and lenient:
+        status = "close"
+    limit = tolerance.limit(found) if lenient or a.type != b.type else 0.0
+    return replace(diff, status=status, difference=found, tolerance=limit)
+
+
+def _severity(diff: TensorDiff) -> tuple[int, float]:
+    error = diff.difference.relative_error if diff.difference else math.inf
+    rank = 0 if diff.ok else 1 if diff.status == "retyped" else 2
+    return rank, math.inf if math.isnan(error) else error
+
+
+def _diagnose(
+    found: dict[str, TensorDiff], diagnoser: Diagnoser, rules: Rules, progress: Progress
+) -> None:
+    failed = [d for d in found.values() if d.status in ("different", "reshaped")][:MAX_DIAGNOSES]
+    for done, diff in enumerate(failed):
+        progress(done, len(failed))
+        if diff.a and diff.a.values and diff.b and diff.b.values:
+            tolerance = rules.explained(diff.a, diff.b)
+            if not diff.difference or not tolerance.allows(diff.difference):
+                values = (diff.a.values, diff.b.values)
+                cause = diagnoser.diagnose(diff.name, *values, diff.difference, tolerance)
+                found[diff.name] = replace(diff, diagnosis=cause)
+    holds = {n: d.diagnosis.other for n, d in found.items() if d.diagnosis and d.diagnosis.other}
+    for name, other in holds.items():
+        if holds.get(other) == name:
+            swapped = Diagnosis("swapped", f"swapped with {other}", other)
+            found[name] = replace(found[name], diagnosis=swapped)

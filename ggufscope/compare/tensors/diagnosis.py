@@ -1,0 +1,204 @@
+"""Why a tensor is wrong. Each cause is tested: the mistake is made again, and the two compared."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import gguf
+import numpy as np
+
+from ggufscope.compare.tensors.distance import Difference, difference, measure_pair, span_of
+from ggufscope.compare.tensors.sides import Heads, Side
+from ggufscope.compare.tensors.tolerances import BOUNDS, Tolerance
+from ggufscope.compare.tensors.transforms import (
+    Mapped,
+    RopePermuted,
+    Transposed,
+    can_permute,
+    can_transpose,
+    transposed,
+)
+from ggufscope.text import plural
+from ggufscope.values.data import Values, spans
+from ggufscope.values.decode import Numbers
+from ggufscope.values.workers import ordered_map
+
+Cause = Literal[
+    "transposed",
+    "not-permuted",
+    "permuted-twice",
+    "permuted",
+    "wrong-head-count",
+    "off-by-one",
+    "scaled",
+    "swapped",
+    "f16-overflow",
+    "rounded",
+    "reshaped",
+    "zeros",
+    "non-finite",
+    "unknown",
+]
+
+# A guess is tried on this many values before the whole tensor is read again,
+_SAMPLE = 256
+# and so few may have this many times the error that the whole may have.
+_SAMPLE_SLACK = 4.0
+# Each span of a transpose reads the whole matrix, so one over 16M values is tested on a spread.
+_TRANSPOSED_SPANS = 8
+_NEAREST = 3
+_F16_MAX = float(np.finfo(np.float16).max)
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    cause: Cause
+    text: str
+    other: str | None = None
+    """The tensor whose values this one holds."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Guess:
+    diagnosis: Diagnosis
+    values: Values
+    """What A would hold after that mistake."""
+
+
+class Diagnoser:
+    def __init__(self, expected: Mapping[str, Side], heads: Heads) -> None:
+        self._expected = expected
+        self._heads = heads
+        self._by_shape: dict[tuple[int, ...], dict[str, Values]] = defaultdict(dict)
+        for name, side in expected.items():
+            if side.values:
+                self._by_shape[side.shape][name] = side.values
+        self._samples: dict[tuple[int, ...], Numbers] = {}
+
+    def diagnose(
+        self, name: str, a: Values, b: Values, found: Difference | None, tolerance: Tolerance
+    ) -> Diagnosis:
+        """`found` is None if the shapes differ."""
+        if found and not found.norm_a and not found.non_finite and found.norm_b:
+            return Diagnosis("zeros", "every value is zero")
+        if a.size:
+            sample = _sample(a)
+            for guess in self._guesses(name, a, b, found, sample):
+                plausible = _plausible(sample, guess.values, found, tolerance)
+                if plausible and _holds(a, guess.values, found, tolerance):
+                    return guess.diagnosis
+        if found and found.non_finite:
+            where = f"NaN or infinite on one side only in {plural(found.non_finite, 'place')}"
+            return Diagnosis("non-finite", f"{where}; no known cause")
+        return Diagnosis("unknown", "no known cause" if found else "shapes differ; no known cause")
+
+    def _guesses(
+        self, name: str, a: Values, b: Values, found: Difference | None, sample: Numbers
+    ) -> Iterator[_Guess]:
+        if found:
+            yield from _overflows(b, found)
+            yield from self._permutations(name, b)
+            yield from _offsets(b)
+            yield from _roundings(b, found)
+        if a.size == b.size and can_transpose(b):
+            kept = ": it keeps the source's layout" if isinstance(b, Transposed) else ""
+            yield _Guess(Diagnosis("transposed", f"transposed{kept}"), transposed(b))
+        if a.size == b.size and not found:
+            yield _Guess(Diagnosis("reshaped", "the right values, under the wrong dims"), b)
+        for other in self._nearest(name, a.shape, sample):
+            held = Diagnosis("swapped", f"holds the values of {other}", other)
+            yield _Guess(held, self._by_shape[a.shape][other])
+        if found and found.norm_b and a.size > 1:
+            scale = found.alignment * found.norm_a / found.norm_b
+            text = f"scaled by a constant, {scale:.5g}"
+            yield _Guess(Diagnosis("scaled", text), Mapped(b, lambda part: part * scale))
+
+    def _permutations(self, name: str, b: Values) -> Iterator[_Guess]:
+        heads = self._heads.count_for(name)
+        if not can_permute(b, heads):
+            return
+        undone, again = RopePermuted(b, heads, undo=True), RopePermuted(b, heads)
+        if "rope-permuted" not in self._expected[name].steps:
+            text = "same rows, rope-permuted in {} and not in {}"
+            first = ("the GGUF", "the source") if self._expected[name].sources else ("A", "B")
+            yield _Guess(Diagnosis("permuted", text.format(*first)), again)
+            yield _Guess(Diagnosis("not-permuted", text.format(*first[::-1])), undone)
+            return
+        yield _Guess(Diagnosis("not-permuted", "rows not permuted for RoPE"), undone)
+        yield _Guess(Diagnosis("permuted-twice", "rows permuted twice for RoPE"), again)
+        for wrong in {self._heads.query, self._heads.key} - {heads}:
+            if can_permute(b, wrong):
+                text = f"rows permuted for RoPE as {plural(wrong, 'head')}, not {heads}"
+                yield _Guess(Diagnosis("wrong-head-count", text), RopePermuted(undone, wrong))
+
+    def _nearest(self, name: str, shape: tuple[int, ...], sample: Numbers) -> list[str]:
+        """The other tensors of that shape whose samples are most like this one."""
+        alike = self._by_shape.get(shape, {})
+        if not alike.keys() - {name}:
+            return []
+        if shape not in self._samples:
+            self._samples[shape] = np.stack(list(ordered_map(_sample, alike.values())))
+        with np.errstate(all="ignore"):
+            errors = np.subtract(self._samples[shape], sample, dtype=np.float64)
+            order = np.argsort(np.nansum(np.abs(errors), axis=1), kind="stable")
+        names = list(alike)
+        return [names[index] for index in order[:_NEAREST] if names[index] != name]
+
+
+def _overflows(b: Values, found: Difference) -> Iterator[_Guess]:
+    if not found.non_finite and found.peak <= _F16_MAX:
+        return
+    text = "F16 overflow: values beyond ±65504 became {}; convert to BF16 or F32"
+    infinite = Mapped(b, lambda part: _overflowed(part.astype(np.float16), part))
+    yield _Guess(Diagnosis("f16-overflow", text.format("infinite")), infinite)
+    clamped = Mapped(b, lambda part: np.clip(part, -_F16_MAX, _F16_MAX))
+    yield _Guess(Diagnosis("f16-overflow", text.format("±65504")), clamped)
+
+
+def _overflowed(halves: Numbers, values: Numbers) -> Numbers:
+    return np.where(np.isinf(halves), halves, values)
+
+
+def _offsets(b: Values) -> Iterator[_Guess]:
+    text = "off by one: every value is 1 too {}"
+    yield _Guess(Diagnosis("off-by-one", text.format("small")), Mapped(b, lambda part: part - 1))
+    yield _Guess(Diagnosis("off-by-one", text.format("large")), Mapped(b, lambda part: part + 1))
+
+
+def _roundings(b: Values, found: Difference) -> Iterator[_Guess]:
+    for kind in (gguf.GGMLQuantizationType.F16, gguf.GGMLQuantizationType.BF16):
+        if found.relative_error < BOUNDS["BF16"]:
+            text = f"rounded to {kind.name} on the way"
+            yield _Guess(Diagnosis("rounded", text), Mapped(b, partial(_rounded, kind)))
+
+
+def _rounded(kind: gguf.GGMLQuantizationType, values: Numbers) -> Numbers:
+    return gguf.dequantize(gguf.quantize(values.astype(np.float32), kind), kind)
+
+
+def _sample(values: Values) -> Numbers:
+    """From off the middle: first rows are often padding, and a head's first row never moves."""
+    start = max(0, values.size - _SAMPLE) * 3 // 7
+    return values.read(start, min(values.size, start + _SAMPLE)).copy()
+
+
+def _plausible(
+    sample: Numbers, guess: Values, found: Difference | None, tolerance: Tolerance
+) -> bool:
+    tried = difference(sample, _sample(guess))
+    typical = found.norm_a * math.sqrt(sample.size / found.count) if found else 0.0
+    return tried.distance <= _SAMPLE_SLACK * tolerance.limit(tried) * max(tried.norm_b, typical)
+
+
+def _holds(a: Values, guess: Values, found: Difference | None, tolerance: Tolerance) -> bool:
+    parts = list(spans(a.size, span_of(a, guess)))
+    if isinstance(guess, Transposed):
+        parts = parts[:: -(-len(parts) // _TRANSPOSED_SPANS)]
+    tried = measure_pair(a, guess, parts)
+    # A guess that barely helps only tips a tensor that was at the edge of its tolerance.
+    return tolerance.allows(tried) and (
+        not found or tried.relative_error < found.relative_error / 2
+    )

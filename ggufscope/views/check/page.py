@@ -1,0 +1,62 @@
+"""`check` as a page, with the map of findings."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ggufscope.checks.results import Finding
+from ggufscope.checks.sources import Checked
+from ggufscope.render.document import Block, Column, Heading, Page, Span, Table, code, joined
+from ggufscope.render.pictures import Cell, Mark
+from ggufscope.text import dims_text
+from ggufscope.views.check.report import TONES, closing_blocks, model_blocks
+from ggufscope.views.shared.model_map import GREEN, GREY, RED, VIOLET, YELLOW, map_blocks
+
+_MARKS = {
+    "error": Mark("E", "error", RED),
+    "missing": Mark("M", "missing", VIOLET),
+    "warning": Mark("W", "warning", YELLOW),
+    "note": Mark("n", "note", GREEN),
+    "clear": Mark("·", "no finding", GREY),
+}
+
+
+def check_page(checked: Sequence[Checked], config: str | None) -> Page:
+    page: list[Block] = [Heading("ggufscope check", level=1)]
+    page += closing_blocks([one.result for one in checked], config)
+    for one in checked:
+        page += [*model_blocks(one.result, "html"), *finding_map(one), *_tensors(one)]
+    return page
+
+
+def _findings_by_tensor(checked: Checked) -> dict[str, list[Finding]]:
+    """Worst first, for the model's tensors and those that it lacks."""
+    found: dict[str, list[Finding]] = defaultdict(list, {name: [] for name in checked.tensors})
+    for finding in checked.result.findings:
+        for name in finding.tensors:
+            found[name].append(finding)
+    return found
+
+
+def finding_map(checked: Checked) -> list[Block]:
+    cells = []
+    for name, findings in _findings_by_tensor(checked).items():
+        state = findings[0].severity if findings else "clear"
+        mark = _MARKS["missing" if state == "error" and name not in checked.tensors else state]
+        detail = ", ".join(f"{finding.rule} ({finding.severity})" for finding in findings)
+        cells.append(Cell(name, mark, detail or mark.label))
+    return map_blocks("findings", cells, list(_MARKS.values()))
+
+
+def _tensors(checked: Checked) -> list[Block]:
+    found = dict(sorted(_findings_by_tensor(checked).items(), key=lambda entry: not entry[1]))
+    rows = [
+        (
+            code(name),
+            tensor.type if (tensor := checked.tensors.get(name)) else "absent",
+            dims_text(tensor.dims) if tensor else "",
+            joined([Span(finding.rule, TONES[finding.severity]) for finding in findings]),
+        )
+        for name, findings in found.items()
+    ]
+    columns = (Column("Tensor"), Column("Type"), Column("Dims", right=True), Column("Findings"))
+    return [Heading("Tensors", level=3), Table(columns, rows, list(found))] if rows else []

@@ -1,0 +1,69 @@
+"""The `diff` report as JSON."""
+
+from typing import Any
+
+from ggufscope.compare.diff import Diff
+from ggufscope.compare.keys import KeyDiff
+from ggufscope.compare.tensors.comparison import TensorDiff
+from ggufscope.compare.tensors.sides import Side
+from ggufscope.formats.header import Field
+from ggufscope.model.model import Model
+
+
+def diff_json(result: Diff) -> dict[str, Any]:
+    return {
+        "ok": result.ok,
+        "a": result.a.source.name,
+        "b": result.b_name,
+        "against": "gguf" if isinstance(result.b, Model) else "checkpoint",
+        "values_compared": result.values_compared,
+        "keys": {found.key: _key(found) for found in result.keys},
+        "config": result.settings,
+        "ignored_keys": result.ignored,
+        "tensors": {name: _tensor(found) for name, found in result.tensors.items()},
+        "by_type": result.by_type(),
+        "by_role": result.by_role(),
+        "dropped": result.dropped,
+        "problems": result.problems,
+        "notes": result.notes,
+    }
+
+
+def _key(found: KeyDiff) -> dict[str, Any]:
+    return {
+        "status": found.status,
+        "a": _field(found.a),
+        "b": _field(found.b),
+        "changed_items": found.changed_items,
+        "items": found.items,
+        "text_diff": found.text_diff,
+    }
+
+
+def _field(field: Field | None) -> dict[str, Any] | None:
+    if field is None:
+        return None
+    return {"type": field.type_text, "value": field.value if field.items is None else None}
+
+
+def _tensor(found: TensorDiff) -> dict[str, Any]:
+    measured, diagnosis = found.difference, found.diagnosis
+    return {
+        "ok": found.ok,
+        "status": found.status,
+        "relative_error": measured and measured.relative_error,
+        "cosine": measured and measured.cosine,
+        "max_error": measured and measured.max_error,
+        "tolerance": found.tolerance,
+        "diagnosis": diagnosis and diagnosis.text,
+        "cause": diagnosis and diagnosis.cause,
+        "reason": found.reason or None,
+        "a": _side(found.a),
+        "b": _side(found.b),
+        "sources": found.b.sources if found.b else (),
+        "transforms": found.b.steps if found.b else (),
+    }
+
+
+def _side(side: Side | None) -> dict[str, Any] | None:
+    return {"type": side.type, "dims": side.dims} if side else None

@@ -1,0 +1,248 @@
+"""The `diff` report as a document. The verdict comes last, where a terminal leaves it in view."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from ggufscope.compare.diff import Diff, ErrorSummary
+from ggufscope.compare.tensors.comparison import TensorDiff
+from ggufscope.compare.tensors.sides import Side
+from ggufscope.model.model import Model
+from ggufscope.model.names import folded, parse_name
+from ggufscope.render.document import (
+    Block,
+    Bullets,
+    Column,
+    Document,
+    Facts,
+    Heading,
+    Paragraph,
+    Span,
+    Table,
+    Text,
+    Tone,
+    code,
+    joined,
+)
+from ggufscope.text import dims_text, listing, plural
+from ggufscope.views.diff.keys import key_blocks, setting_blocks
+from ggufscope.views.stats.report import figure
+
+NOT_READ = "not compared; add --values"
+WORST_SHOWN = 10
+ERROR_COLUMNS = [Column(title, right=True) for title in ("Error", "Allowed", "Cosine", "Largest")]
+
+_BETWEEN_GGUFS = {
+    "equal": "equal",
+    "close": "within tolerance",
+    "unread": "alike in dims and type",
+    "retyped": "in another type",
+    "different": "with other values",
+    "reshaped": "with other dims",
+    "only-a": "only in A",
+    "only-b": "only in B",
+    "unverified": "not verified",
+}
+_AGAINST_CHECKPOINT = _BETWEEN_GGUFS | {
+    "different": "wrong",
+    "reshaped": "with wrong dims",
+    "only-a": "not in the checkpoint",
+    "only-b": "not in the GGUF",
+}
+
+
+def diff_report(result: Diff, full: bool, map: Iterable[Block]) -> Document:
+    """Without `full`, of the tensors with nothing wrong, only the worst few are listed."""
+    return [
+        *opening(result),
+        *metadata(result, full),
+        *_layouts(result),
+        *_errors(result, full),
+        *error_summaries(result),
+        *dropped(result, full),
+        *map,
+        *remarks(result),
+        *verdict(result),
+    ]
+
+
+def side_labels(result: Diff) -> tuple[str, str]:
+    return ("A", "B") if isinstance(result.b, Model) else ("GGUF", "Checkpoint")
+
+
+def status_words(result: Diff) -> dict[str, str]:
+    return _BETWEEN_GGUFS if isinstance(result.b, Model) else _AGAINST_CHECKPOINT
+
+
+def opening(result: Diff) -> list[Block]:
+    names = (code(result.a.source.name), code(result.b_name))
+    return [Heading("Diff", 1), Facts(list(zip(side_labels(result), names, strict=True)))]
+
+
+def metadata(result: Diff, full: bool) -> list[Block]:
+    return [*key_blocks(result), *setting_blocks([s for s in result.settings if full or not s.ok])]
+
+
+def remarks(result: Diff) -> list[Block]:
+    problems, notes = _listed("Problems", [*result.problems]), _listed("Notes", [*result.notes])
+    return [*_findings(result), *problems, *notes]
+
+
+def error_text(error: float | None) -> str:
+    if error is None:
+        return "-"
+    if not math.isfinite(error):
+        return "inf"
+    return f"{error:.2%}" if 0.001 <= error < 100 else f"{100 * error:.2g}%"
+
+
+def _listed(title: str, items: list[Text]) -> list[Block]:
+    return [Heading(title), Bullets(items)] if items else []
+
+
+def _layouts(result: Diff) -> Iterator[Block]:
+    """Tensors whose entries differ, unless their types are shown beside their errors."""
+    unpaired = [
+        t
+        for t in result.tensors.values()
+        if t.status in ("only-a", "only-b", "reshaped") or (not t.ok and not result.values_compared)
+    ]
+    if not unpaired:
+        return
+    titles = ("A", "B") if isinstance(result.b, Model) else ("GGUF", "Expected", "From")
+    rows = [
+        [code(t.name), layout_text(t.a), layout_text(t.b), _origin(t.b)][: len(titles) + 1]
+        for t in unpaired
+    ]
+    yield Heading("Tensors by name, dims and type")
+    yield Table([*map(Column, ("Tensor", *titles))], rows, [t.name for t in unpaired])
+
+
+def layout_text(side: Side | None) -> Text:
+    return f"{side.type} {dims_text(side.dims)}" if side else Span("absent", "warn")
+
+
+def _origin(side: Side | None) -> Text:
+    if side is None:
+        return "-"
+    return (code(listing(side.sources, 1)), "".join(f", {step}" for step in side.steps))
+
+
+def _errors(result: Diff, full: bool) -> Iterator[Block]:
+    measured = [t for t in result.tensors.values() if t.difference]
+    unequal = [t for t in measured if full or t.status != "equal"]
+    if not unequal:
+        return
+    faulty = sum(not t.ok and t.status != "retyped" for t in unequal)
+    shown = unequal if full else unequal[: max(faulty, WORST_SHOWN)]
+    columns = [Column("Tensor"), Column("Type"), *ERROR_COLUMNS]
+    rows = [_error_row(t, isinstance(result.b, Model)) for t in shown]
+    yield Heading("Values, worst first")
+    yield Table(columns, rows, [t.name for t in shown])
+    if rest := len(measured) - len(shown):
+        yield Paragraph(Span(f"And {rest:,} more; --full lists them.", "dim"))
+
+
+def error_summaries(result: Diff) -> Iterator[Block]:
+    yield from _summary("Type", result.by_type())
+    yield from _summary("Role", result.by_role())
+
+
+def _error_row(found: TensorDiff, both_types: bool) -> list[Text]:
+    assert found.a and found.b
+    types = dict.fromkeys((found.a.type, found.b.type) if both_types else (found.a.type,))
+    return [code(found.name), " / ".join(types), *error_cells(found)]
+
+
+def error_cells(found: TensorDiff) -> list[Text]:
+    measured, faulty = found.difference, not found.ok and found.status != "retyped"
+    if measured is None:
+        return ["-"] * len(ERROR_COLUMNS)
+    return [
+        Span(error_text(measured.relative_error), "bad" if faulty else None),
+        error_text(found.tolerance),
+        "-" if measured.cosine is None else f"{measured.cosine:.5f}",
+        figure(measured.max_error, 3),
+    ]
+
+
+def _summary(title: str, groups: dict[str, ErrorSummary]) -> Iterator[Block]:
+    rows: list[list[Text]] = [
+        [code(name), f"{found.tensors:,}", error_text(found.median), error_text(found.worst)]
+        for name, found in groups.items()
+        if found.worst
+    ]
+    numbers = (Column(name, right=True) for name in ("Tensors", "Median", "Worst"))
+    if rows:
+        yield from (Heading(f"Error by {title.lower()}"), Table([Column(title), *numbers], rows))
+
+
+def dropped(result: Diff, full: bool) -> list[Block]:
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in result.dropped.items():
+        by_reason.setdefault(reason, []).append(name)
+    items: list[Text] = [
+        (code(listing(names, len(names) if full else 3)), f": {reason}.")
+        for reason, names in by_reason.items()
+    ]
+    return _listed("Source tensors that a GGUF does not need", items)
+
+
+def _findings(result: Diff) -> list[Block]:
+    """One mistake in many layers is one line. So is the sea of differences after fine-tuning."""
+    unexplained = {
+        name
+        for name, found in result.tensors.items()
+        if found.status == "different" and found.diagnosis and found.diagnosis.cause == "unknown"
+    }
+    counted = unexplained if len(unexplained) > WORST_SHOWN else set()
+    alike: dict[tuple[str, str], list[TensorDiff]] = {}
+    for found in result.tensors.values():
+        words = filter(None, (found.reason, found.diagnosis.text if found.diagnosis else ""))
+        if (text := ": ".join(words)) and found.name not in counted:
+            alike.setdefault((parse_name(found.name).pattern, text), []).append(found)
+    items: list[Text] = []
+    for (_, text), same in alike.items():
+        first = same[0]
+        tone: Tone = "warn" if first.reason else "bad"
+        subject = first.name if same[1:] else "It"
+        made = first.b and first.b.sources
+        origin = joined((f" {subject} should be ", _origin(first.b), "."), "") if made else ()
+        names = code(folded(found.name for found in same))
+        items.append((names, ": ", Span(f"{text}.", tone), *origin))
+    if counted:
+        items.append(f"{len(counted):,} tensors differ with no known cause.")
+    return _listed("Diagnosis", items)
+
+
+def verdict(result: Diff) -> list[Block]:
+    two_ggufs = isinstance(result.b, Model)
+    words = status_words(result)
+    counts = Counter(found.status for found in result.tensors.values())
+    tensors = ", ".join(f"{count:,} {words[status]}" for status, count in counts.items())
+    ignored = f" (ignored: {listing(result.ignored)})" if result.ignored else ""
+    rows: list[tuple[str, Text]] = [("Tensors", tensors or "none")]
+    if two_ggufs:
+        keys = f"{plural(len(result.keys), 'difference')}" if result.keys else "the same"
+        measured = sum(found.difference is not None for found in result.tensors.values())
+        read = f"compared in {measured:,} of {plural(len(result.tensors), 'tensor')}"
+        rows.insert(0, ("Keys", keys + ignored))
+        rows.append(("Values", read if result.values_compared else Span(NOT_READ, "warn")))
+    else:
+        agree = sum(setting.ok for setting in result.settings)
+        config = f"{agree} of {plural(len(result.settings), 'setting')} agree"
+        rows.append(("Config", (config if result.settings else "not compared") + ignored))
+        rows.append(("Tokenizer", "not compared"))
+    rows.append(("Verdict", Span(_conclusion(result), "good" if result.ok else "bad")))
+    return [Heading("Result"), Facts(rows)]
+
+
+def _conclusion(result: Diff) -> str:
+    wrong = any(not t.ok and t.status != "unverified" for t in result.tensors.values())
+    if not result.ok and not (wrong or result.keys or not all(s.ok for s in result.settings)):
+        return "not everything could be compared"
+    if not isinstance(result.b, Model):
+        return f"the GGUF {'matches' if result.ok else 'does not match'} the checkpoint"
+    if not result.ok:
+        return "the files differ"
+    return "no difference found" if result.values_compared else "no difference in the headers"

@@ -1,0 +1,130 @@
+"""The summary that opens every form of `dump`."""
+
+from collections.abc import Iterator
+
+from ggufscope.analysis.description.dump import Dump
+from ggufscope.analysis.description.summary import MAIN_KEYS, Summary, totals
+from ggufscope.model.model import Model
+from ggufscope.model.tokenizer import Tokenizer
+from ggufscope.render.document import (
+    Block,
+    Column,
+    Facts,
+    Paragraph,
+    Span,
+    Table,
+    Text,
+    code,
+    joined,
+)
+from ggufscope.text import byte_size, listing, plural, ranges, short_count, shorten
+from ggufscope.views.shared.cells import bits, percent, problem_blocks
+
+_LABELS = {key.removeprefix("*."): label for key, label in MAIN_KEYS.items()}
+
+_Fact = tuple[str, Text]
+
+
+def summary_blocks(result: Dump) -> list[Block]:
+    summary = result.summary
+    facts = [*_identity(summary), *_sizes(summary), *_files(result.model)]
+    facts += [(_LABELS[key], _setting(value)) for key, value in summary.hyperparameters.items()]
+    if summary.tokenizer:
+        facts += _tokenizer(summary.tokenizer)
+    blocks: list[Block] = [Facts(facts)]
+    if summary.types:
+        blocks.append(_type_table(summary))
+    if result.match is not None:
+        blocks.append(_match(result))
+    return blocks + problem_blocks(result.model.problems)
+
+
+def _identity(summary: Summary) -> Iterator[_Fact]:
+    if summary.name:
+        yield "Name", code(shorten(summary.name, 200))
+    yield "Kind", summary.kind
+    stated = summary.architecture
+    yield "Architecture", code(shorten(stated)) if stated else "not stated"
+
+
+def _sizes(summary: Summary) -> Iterator[_Fact]:
+    partial = Span(" (partial)" if summary.partial else "", "warn")
+    estimated = Span(" (estimated)" if summary.estimated else "", "warn")
+    if summary.tensor_count or summary.partial:
+        exact = f" ({summary.elements:,})" if summary.elements >= 1000 else ""
+        count = f"{short_count(summary.elements)}{exact}"
+        yield "Parameters", (f"{count} in {plural(summary.tensor_count, 'tensor')}", partial)
+    stored = "" if summary.file_bytes is None else f", {byte_size(summary.file_bytes)} in all"
+    yield "Size", (f"{byte_size(summary.bytes)} of tensor data{stored}", estimated, partial)
+    label = f"labelled {summary.file_type}" if summary.file_type else "no file-type label"
+    if summary.bits_per_weight is not None:
+        yield (
+            "Bits per weight",
+            (f"{bits(summary.bits_per_weight)} measured", estimated, f"; {label}"),
+        )
+
+
+def _files(model: Model) -> Iterator[_Fact]:
+    order = model.header.byte_order
+    yield "Format", f"GGUF v{model.header.version}, {order}-endian"
+    if model.shard_count > 1:
+        read = ranges(number + 1 for number in model.shards)
+        missing = f"; missing {listing(model.missing_shards)}" if model.missing_shards else ""
+        yield "Shards", (f"read {read} of {model.shard_count}", Span(missing, "warn"))
+
+
+def _setting(value: object) -> Text:
+    if isinstance(value, list):
+        return code(f"[{', '.join(shorten(str(item)) for item in value)}]")
+    if isinstance(value, int | float):
+        return f"{value:,.10g}"
+    return code(shorten(str(value)))
+
+
+def _tokenizer(tokenizer: Tokenizer) -> Iterator[_Fact]:
+    parts: list[Text] = [code(shorten(tokenizer.model)) if tokenizer.model else "model not stated"]
+    if tokenizer.pre:
+        parts.append(("pre-tokenizer ", code(shorten(tokenizer.pre))))
+    counts = ((tokenizer.tokens, "token"), (tokenizer.merges, "merge"))
+    parts += [plural(count, noun) for count, noun in counts if count is not None]
+    yield "Tokenizer", joined(parts)
+    special: list[Text] = [
+        (
+            f"{token.role} {token.id} ",
+            Span("(no such token)", "warn") if token.text is None else code(shorten(token.text)),
+        )
+        for token in tokenizer.special_tokens
+    ]
+    if special:
+        yield "Special tokens", joined(special)
+    count = len(tokenizer.chat_templates)
+    yield "Chat template", {0: "none", 1: "present"}.get(count, f"{count} present")
+
+
+def _type_table(summary: Summary) -> Table:
+    titles = ("Tensors", "Elements", "Size", "Share of size", "Bits per weight")
+    rows = [
+        (
+            name,
+            f"{same.tensor_count:,}",
+            f"{same.elements:,}",
+            byte_size(same.bytes),
+            percent(same.bytes, summary.bytes),
+            bits(same.bits_per_weight),
+        )
+        for name, same in summary.types.items()
+    ]
+    return Table((Column("Type"), *(Column(title, right=True) for title in titles)), rows)
+
+
+def _match(result: Dump) -> Paragraph:
+    matched = totals(list(result.tensors.values()))
+    return Paragraph(
+        (
+            code(result.match or ""),
+            f" matches {matched.tensor_count:,} of "
+            f"{plural(result.summary.tensor_count, 'tensor')}: "
+            f"{matched.elements:,} elements, {matched.bytes:,} bytes ({byte_size(matched.bytes)}, "
+            f"{percent(matched.bytes, result.summary.bytes)} of the tensor data).",
+        )
+    )

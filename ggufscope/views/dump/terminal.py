@@ -1,0 +1,97 @@
+"""`dump` for a terminal: short enough to take in at once."""
+
+from collections.abc import Iterator
+
+from ggufscope.analysis.description.dump import Dump
+from ggufscope.analysis.description.folding import Fold, fold
+from ggufscope.analysis.description.summary import totals, totals_by_type
+from ggufscope.formats.preview import value_text
+from ggufscope.render.document import (
+    Block,
+    Column,
+    Document,
+    Facts,
+    Heading,
+    Paragraph,
+    Span,
+    Table,
+    Text,
+    bar,
+    code,
+)
+from ggufscope.text import byte_size, dims_text, ranges, short_count
+from ggufscope.views.dump.summary import summary_blocks
+from ggufscope.views.shared.cells import DIMS_NOTE, percent, size_text
+
+
+def terminal_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> Document:
+    blocks = [Heading(result.model.source.filename, level=1), *summary_blocks(result)]
+    if short:
+        return blocks
+    blocks += [Heading("Metadata"), _metadata(result, full)]
+    if tensors and result.groups:
+        folds = fold(result.groups)
+        blocks += [Heading("Tensor groups"), _groups(folds, result.summary.elements)]
+        if full or result.match is not None:
+            blocks += [Heading("Tensors"), _tensors(result), Paragraph(Span(DIMS_NOTE, "dim"))]
+        else:
+            blocks += _type_differences(folds)
+    return blocks
+
+
+def _metadata(result: Dump, full: bool) -> Table:
+    rows = [
+        (code(field.key), Span(field.type_text, "dim"), value_text(field, 400 if full else 60))
+        for field in result.model.header.fields
+    ]
+    return Table((Column("Key"), Column("Type"), Column("Value", clip=not full)), rows)
+
+
+def _groups(folds: list[Fold], all_elements: int) -> Table:
+    rows: list[tuple[Text, ...]] = []
+    for alike in folds:
+        tensors = alike.tensors
+        sums, count = totals(tensors), len(alike.groups)
+        each = short_count(sums.elements // count)
+        rows.append(
+            (
+                alike.title,
+                f"{count} × {each}" if count > 1 else each,
+                byte_size(sums.bytes),
+                percent(sums.elements, all_elements),
+                bar(sums.elements / all_elements if all_elements else 0, width=8),
+                " ".join(totals_by_type(tensors)),
+            )
+        )
+    numbers = [Column(title, right=True) for title in ("Elements", "Size", "Share")]
+    return Table((Column("Group"), *numbers, Column(""), Column("Types")), rows)
+
+
+def _type_differences(folds: list[Fold]) -> Iterator[Block]:
+    for alike in folds:
+        if varying := alike.varying_types():
+            yield Heading(f"Types that vary in {alike.title}", level=3)
+            yield Facts([(part, _layers_by_type(layers)) for part, layers in varying.items()])
+
+
+def _layers_by_type(layers: dict[str, list[int]]) -> str:
+    *rarer, commonest = sorted(layers, key=lambda name: len(layers[name]))
+    return "; ".join(
+        [*(f"{name} in {ranges(layers[name])}" for name in rarer), f"else {commonest}"]
+    )
+
+
+def _tensors(result: Dump) -> Table:
+    rows = [
+        (
+            code(tensor.name),
+            tensor.type,
+            dims_text(tensor.dims),
+            short_count(tensor.elements),
+            size_text(tensor),
+        )
+        for group in result.groups
+        for tensor in group.tensors
+    ]
+    numbers = [Column(title, right=True) for title in ("Dims", "Elements", "Size")]
+    return Table((Column("Tensor"), Column("Type"), *numbers), rows)
