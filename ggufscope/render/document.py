@@ -19,11 +19,20 @@ class Span:
     code: bool = False
     link: str | None = None
     """The anchor of a heading in the same document."""
+    path: str | None = None
+    """A file to link to, relative to the document. The writers make a URL of it."""
+    value: float | None = None
+    """What a table's cell sorts by, where its text is rounded or has a unit."""
 
 
 def code(text: str) -> Span:
     """For names and values that come from a file."""
     return Span(text, code=True)
+
+
+def number(text: str, value: float | None, tone: Tone | None = None) -> Span:
+    """A table's cell that shows `text` and sorts by `value`."""
+    return Span(text, tone, value=value)
 
 
 Text = str | Span | tuple[str | Span, ...]
@@ -71,6 +80,8 @@ class Column(NamedTuple):
     """Numbers: aligned right, and never wrapped."""
     clip: bool = False
     """A preview: a narrow terminal cuts it short instead of wrapping it."""
+    main: bool = False
+    """The value that a reader came for: a narrow page keeps it beside the first column."""
 
 
 class Table(NamedTuple):
@@ -78,6 +89,10 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[Text]]
     tensors: Sequence[str] = ()
     """If each row is about one tensor, their names, so that the model map can link to them."""
+    totals: int = 0
+    """How many of the last rows are totals, which a page neither sorts nor filters."""
+    order: str = ""
+    """How the rows are ordered, such as "worst first". A page says so until they are sorted."""
 
 
 class CodeBlock(NamedTuple):

@@ -20,7 +20,7 @@ from ggufscope.render.document import (
     Text,
     spans,
 )
-from ggufscope.render.escape import visible, visible_lines
+from ggufscope.render.escape import no_ci_commands, url, visible, visible_lines
 from ggufscope.render.pictures import Cell, Chart, Mark, ModelMap, Panel
 from ggufscope.version import __version__
 
@@ -34,6 +34,7 @@ def html(page: Page) -> str:
     """The page's first heading is its title."""
     writer = _Writer(page)
     body = "\n".join(writer.block(position, block) for position, block in enumerate(page))
+    body = no_ci_commands(body, "&#{};")
     title = next((block.text for block in page if isinstance(block, Heading)), "ggufscope")
     script, style = _asset("page.js"), _asset("page.css")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -75,7 +76,7 @@ def _span(span: Span) -> str:
     text = f"<code>{_text(span.text)}</code>" if span.code else _text(span.text)
     if span.tone:
         text = f'<span class="{span.tone}">{text}</span>'
-    return f'<a href="#{span.link}">{text}</a>' if span.link else text
+    return f'<a href="{url(span.link, span.path)}">{text}</a>' if span.link or span.path else text
 
 
 def _row_anchors(page: Page) -> dict[int, dict[str, str]]:

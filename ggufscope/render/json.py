@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ggufscope.render.escape import ACTIVE_BEYOND_ASCII, spell
+from ggufscope.render.escape import ACTIVE_BEYOND_ASCII, no_ci_commands, spell
 
 SCHEMA_VERSION = 1
 
@@ -22,7 +22,7 @@ def report_json(result: object) -> str:
 
 def json_text(value: object, indent: int | None = None) -> str:
     text = json.dumps(_strict(value), indent=indent, ensure_ascii=False, allow_nan=False)
-    return re.sub(ACTIVE_BEYOND_ASCII, _escape, text)
+    return no_ci_commands(re.sub(ACTIVE_BEYOND_ASCII, _escape, text), "\\u{:04x}")
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -17,20 +17,20 @@ from ggufscope.render.document import (
     Text,
     spans,
 )
-from ggufscope.render.escape import visible, visible_lines
+from ggufscope.render.escape import no_ci_commands, url, visible, visible_lines
 from ggufscope.render.pictures import ModelMap, map_lines
 
 # Inline markup, an underscore that is not inside a word, and the start of an automatic link.
 _MARKUP = re.compile(r"[\\`*\[\]<>&$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 # Most cells are numbers and words, which need none of the work below.
 _PLAIN = re.compile(r"(?:\(~)?[0-9A-Za-z ,()%-]*")
-_BLOCK_START = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=[-+=]))")
+_BLOCK_START = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=[-+=]|::))")
 # One long cell should not pad every other row.
 _WIDEST_PADDING = 48
 
 
 def markdown(document: Document) -> str:
-    return "\n\n".join(map(_block, document)) + "\n"
+    return no_ci_commands("\n\n".join(map(_block, document)) + "\n")
 
 
 def _block(block: Block) -> str:
@@ -82,7 +82,7 @@ def _span(span: Span, escape_tildes: bool) -> str:
         text = text.replace("~", "\\~") if escape_tildes else text
         if span.tone in ("strong", "bad") and text[:1].isalnum() and text[-1].isalnum():
             text = f"**{text}**"
-    return f"[{text}](#{span.link})" if span.link else text
+    return f"[{text}]({url(span.link, span.path)})" if span.link or span.path else text
 
 
 def _backticks(text: str, least: int) -> str:

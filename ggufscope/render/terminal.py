@@ -23,7 +23,7 @@ from ggufscope.render.document import (
     Text,
     spans,
 )
-from ggufscope.render.escape import visible, visible_lines
+from ggufscope.render.escape import no_ci_commands, visible, visible_lines
 from ggufscope.render.pictures import ModelMap, map_lines
 
 _TONES = {
@@ -56,9 +56,15 @@ def print_document(document: Document, console: Console) -> None:
                 line.pop()
             if line and not console.is_terminal and not isinstance(block, CodeBlock):
                 line[-1] = Segment(line[-1].text.rstrip(" "))
-            segments += (*line, Segment.line())
+            segments += (*_harmless(line), Segment.line())
         previous = block
     console.print(Segments(segments), crop=False, end="")
+
+
+def _harmless(line: Line) -> Line:
+    text = "".join([segment.text for segment in line])
+    safe = no_ci_commands(text)
+    return line if safe == text else [Segment(safe)]
 
 
 def _segments(text: Text, base: Style | None = None) -> Line:
