@@ -89,7 +89,7 @@ def diff(
 ) -> Diff:
     """A tolerance or a checkpoint implies `values`."""
     if tolerance is not None and not 0 <= tolerance < float("inf"):
-        raise UsageError(f"a tolerance of {tolerance} is out of range", remedy="Give 0.05 for 5%.")
+        raise UsageError(f"a tolerance of {tolerance} is out of range", remedy="Give 5% or 0.05.")
     patterns = [compile_pattern(pattern, "--ignore") for pattern in ignore]
     chosen = compile_pattern(match or "", "--match")
     if isinstance(b, Model):

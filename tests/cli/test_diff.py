@@ -185,3 +185,19 @@ def test_smollm2_q4_k_m_against_f16(models):
     assert sum(found["relative_error"] is not None for found in tensors.values()) == 272
     name, worst = next(iter(tensors.items()))
     assert (name, round(worst["relative_error"], 4)) == ("blk.15.ffn_down.weight", 0.075)
+
+
+@pytest.mark.parametrize(
+    ("text", "share"),
+    [("5%", 0.05), (" 5 % ", 0.05), ("0.05", 0.05), ("5e-2", 0.05), ("150%", 1.5)],
+)
+def test_a_tolerance_is_a_share_or_a_percentage(diff, text, share):
+    negated = changed(tensors={UP: blob(-values_of(UP))})
+    result = diff(negated, llama(), "--tolerance", text, "--json")
+    assert (result.code, result.err, failures(result)[UP]["tolerance"]) == (1, "", share)
+
+
+def test_a_bare_tolerance_of_one_or_more_gets_a_warning(diff):
+    result = diff(llama(), llama(), "--tolerance", "5")
+    assert result.code == 0 and "500%" in result.err and "write 5%" in result.err
+    assert "5% or 0.05" in diff(llama(), llama(), "--tolerance", "0,05").refusal

@@ -1,5 +1,6 @@
 """The `diff` command."""
 
+import math
 from contextlib import ExitStack
 from typing import Annotated
 
@@ -17,6 +18,7 @@ from ggufscope.cli.output import (
     files_of,
 )
 from ggufscope.cli.progress import progress_bar
+from ggufscope.cli.streams import tell
 from ggufscope.compare.checkpoint.files import open_either
 from ggufscope.compare.diff import diff
 from ggufscope.errors import UsageError
@@ -41,10 +43,10 @@ def command(
         bool, typer.Option("--values", help="Compare the tensor data of two GGUFs too.")
     ] = False,
     tolerance: Annotated[
-        float | None,
+        str | None,
         typer.Option(
             metavar="ERROR",
-            help="Pass a tensor up to this relative error, such as 0.05. Implies --values.",
+            help="Pass a tensor up to this relative error, such as 5% or 0.05. Implies --values.",
         ),
     ] = None,
     ignore: Annotated[
@@ -73,6 +75,7 @@ def command(
       ggufscope diff t5.gguf hf://google-t5/t5-small
     """
     out = Output.choose(format, output, markdown=markdown, json=json, html=html)
+    allowed = None if tolerance is None else _share(tolerance)
     if a == b == STDIN:
         raise UsageError("standard input can be only one of the two", remedy="Name a file.")
     with ExitStack() as closing:
@@ -86,7 +89,7 @@ def command(
                 model,
                 other,
                 values=values,
-                tolerance=tolerance,
+                tolerance=allowed,
                 ignore=ignore or (),
                 match=match,
                 progress=progress,
@@ -99,3 +102,22 @@ def command(
         inputs=[*files_of(model), *others],
     )
     raise typer.Exit(0 if result.ok else 1)
+
+
+def _share(text: str) -> float:
+    """`5%` or `0.05`."""
+    number = text.strip().removesuffix("%")
+    try:
+        value = float(number)
+    except ValueError:
+        remedy = "Write it as 5% or 0.05, with a point for decimals."
+        raise UsageError(f"--tolerance: '{text}' is not a number", remedy=remedy) from None
+    if number != text.strip():
+        return value / 100
+    if 1 <= value < math.inf:
+        tell(
+            "warning",
+            f"--tolerance {number} allows an error of {100 * value:g}%, which even a tensor of "
+            f"zeros passes. For {value:g} percent, write {number}%.",
+        )
+    return value
