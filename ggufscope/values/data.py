@@ -13,9 +13,9 @@ from ggufscope.formats.ggml_types import TensorType, tensor_type
 from ggufscope.formats.header import Tensor
 from ggufscope.formats.strings import ByteOrder
 from ggufscope.model.model import Model
-from ggufscope.model.problems import has_partial_blocks
 from ggufscope.sources.base import Source
-from ggufscope.values.decode import Numbers, decode, decoded_dtype, why_undecodable
+from ggufscope.values.decode import Numbers, decode, decoded_dtype
+from ggufscope.values.obstacles import obstacle, obstacles
 
 PIECE = 2**19
 """Values decoded at once: few enough for a core's cache, enough to hide Python's overhead."""
@@ -109,42 +109,14 @@ class InMemory(Values):
         return self.values.reshape(-1)[start:stop]
 
 
-def why_unreadable(model: Model, tensor: Tensor) -> str | None:
-    """Why this tensor's values cannot be had, if they cannot."""
-    kind = tensor_type(tensor.type_id)
-    if reason := why_undecodable(kind, model.shard_of(tensor).header.byte_order):
-        return reason
-    if has_partial_blocks(tensor):
-        return f"its rows are not whole {kind.name} blocks of {kind.block_size} values"
-    if not model.has_data(tensor):
-        return "the file ends before its data does"
-    return None
-
-
 def unreadable_tensors(model: Model) -> dict[str, str]:
-    """The reason, by name, for each tensor that a pass over the whole model must skip.
-
-    Tensors that share bytes are among them: a small file could otherwise ask for endless work.
-    """
-    reasons, reached, owner = {}, (0, 0), ""
-    for tensor in in_file_order(model):
-        if reason := why_unreadable(model, tensor):
-            reasons[tensor.name] = reason
-        elif tensor.nbytes and (tensor.shard, tensor.data_offset) < reached:
-            reasons[tensor.name] = f"its data overlaps that of {owner}"
-        elif tensor.nbytes:
-            reached, owner = (tensor.shard, tensor.data_offset + tensor.nbytes), tensor.name
-    return reasons
-
-
-def in_file_order(model: Model) -> list[Tensor]:
-    return sorted(model.tensors_by_name.values(), key=lambda t: (t.shard, t.data_offset))
+    return {name: str(found) for name, found in obstacles(model).items()}
 
 
 def stored(model: Model, tensor: Tensor) -> Stored:
     """Raises FormatError if the tensor's values cannot be had."""
     shard = model.shard_of(tensor)
-    if reason := why_unreadable(model, tensor):
+    if reason := obstacle(model, tensor):
         raise FormatError(
             f"{tensor.name}: {reason}",
             source=shard.source.name,

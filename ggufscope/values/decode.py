@@ -28,16 +28,13 @@ _WORDS = {
 }
 
 
-def why_undecodable(kind: TensorType, order: ByteOrder) -> str | None:
-    if not kind.known:
-        return f"type {kind.name} cannot be decoded: it is {kind.note}"
-    if kind.name in _PLAIN or kind.name == "F16":
-        return None
-    if _decoder(kind.name) is None:
-        return f"type {kind.name} cannot be decoded: the gguf package has no decoder for it"
-    if order == "big" and kind.name not in _WORDS:
-        return f"type {kind.name} cannot be decoded in a big-endian file"
-    return None
+def has_decoder(kind: TensorType) -> bool:
+    return kind.name in _PLAIN or kind.name == "F16" or _decoder(kind.name) is not None
+
+
+def swappable(kind: TensorType) -> bool:
+    """Whether it is known how a big-endian file stores this type."""
+    return kind.name in _PLAIN or kind.name in _WORDS
 
 
 def decoded_dtype(kind: TensorType) -> np.dtype[Any]:

@@ -1,6 +1,5 @@
 """One pass over every byte of tensor data, for numbers that are not finite and runs of zeros."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -12,9 +11,9 @@ from numpy.typing import NDArray
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
-from ggufscope.model.problems import has_partial_blocks
 from ggufscope.progress import Progress
 from ggufscope.values.data import threads_for
+from ggufscope.values.obstacles import Obstacle, in_file_order
 from ggufscope.values.scales import SCALES, FloatFormat
 from ggufscope.values.workers import ordered_map
 
@@ -56,8 +55,8 @@ class Scan:
 class ModelScan(NamedTuple):
     scans: list[Scan]
     """In file order."""
-    left_out: dict[str, list[str]]
-    """Names of the tensors that could not be scanned, by reason."""
+    left_out: dict[str, Obstacle]
+    """The tensors that could not be scanned, by name."""
 
 
 class _Job(NamedTuple):
@@ -83,25 +82,10 @@ def scan_model(model: Model, progress: Progress) -> ModelScan:
     return ModelScan(scans, left_out)
 
 
-def _scannable(model: Model) -> tuple[list[Tensor], dict[str, list[str]]]:
-    tensors: list[Tensor] = []
-    left_out: dict[str, list[str]] = defaultdict(list)
-    reached = (0, 0)
-    for tensor in sorted(model.tensors, key=lambda t: (t.shard, t.data_offset)):
-        if not tensor.elements:
-            continue
-        if tensor.type not in SCALES or tensor.size_estimated:
-            left_out[f"the layout of {tensor.type} is not known"].append(tensor.name)
-        elif has_partial_blocks(tensor):
-            left_out["rows are not whole blocks"].append(tensor.name)
-        elif not model.has_data(tensor):
-            left_out["the file ends too early"].append(tensor.name)
-        elif (tensor.shard, tensor.data_offset) < reached:
-            left_out["the data overlaps another tensor's"].append(tensor.name)
-        else:
-            tensors.append(tensor)
-            reached = (tensor.shard, tensor.data_offset + tensor.nbytes)
-    return tensors, left_out
+def _scannable(model: Model) -> tuple[list[Tensor], dict[str, Obstacle]]:
+    checked = list(in_file_order(model, (t for t in model.tensors if t.elements), decoding=False))
+    left_out = {tensor.name: found for tensor, found in checked if found}
+    return [tensor for tensor, found in checked if not found], left_out
 
 
 def _jobs(tensor: Tensor, remote: bool) -> Iterator[_Job]:

@@ -17,7 +17,8 @@ from ggufscope.compare.diff import diff
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.model.model import Model
 from ggufscope.values.data import PIECE
-from ggufscope.values.decode import decode, why_undecodable
+from ggufscope.values.decode import decode
+from ggufscope.values.obstacles import type_obstacle
 from ggufscope.values.workers import MOST_THREADS, thread_count
 from tests.benchmarks.measure import run_once, seconds_of, show
 from tests.support.builder import Blob, File, Quant, hole
@@ -113,7 +114,7 @@ def decoding_by_type():
     generator, values = np.random.default_rng(0), np.empty(PIECE, np.float32)
     for member in Quant:
         kind = tensor_type(member)
-        if (kind.block_size > 1 or "F16" in kind.name) and not why_undecodable(kind, "little"):
+        if (kind.block_size > 1 or "F16" in kind.name) and not type_obstacle(kind, "little"):
             # These bytes make no scale subnormal, which would be slow.
             raw = generator.integers(17, 60, PIECE // kind.block_size * kind.block_bytes, np.uint8)
             decoders = [partial(decode, raw, kind, "little")]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.model.model import Model
 from ggufscope.values import data
-from ggufscope.values.decode import decode, why_undecodable
+from ggufscope.values.decode import decode
 from ggufscope.values.selection import read_values
 from tests.support.builder import Blob, File, Quant, blob, weights
 from tests.support.quantizers import Ggml
@@ -79,13 +79,6 @@ def test_big_endian_as_the_gguf_package_converts_it(path, name, monkeypatch):
     with np.errstate(all="ignore"):
         expected = gguf.dequantize(raw, kind)
     np.testing.assert_array_equal(read_values(model, model.tensor("t")), expected)
-
-
-def test_what_cannot_be_decoded_is_named():
-    for name in UNDECODABLE:
-        assert name in why_undecodable(tensor_type(Quant[name]), "little")
-    assert "big-endian" in why_undecodable(tensor_type(Quant.IQ2_XS), "big")
-    assert "TYPE_77" in why_undecodable(tensor_type(77), "little")
 
 
 @given(st.integers(0, 640), st.integers(0, 640))

@@ -13,7 +13,8 @@ from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
 from ggufscope.progress import Progress, no_progress
 from ggufscope.text import nearest
-from ggufscope.values.data import in_file_order, stored, threads_for, unreadable_tensors
+from ggufscope.values.data import stored, threads_for
+from ggufscope.values.obstacles import in_file_order
 from ggufscope.values.statistics import Statistics, measure_all, merge
 
 # An outlier's RMS is this many times above or below the median of its role,
@@ -52,8 +53,10 @@ def model_statistics(
     model: Model, match: str | None = None, progress: Progress = no_progress
 ) -> ModelStatistics:
     chosen = _matching(model, match)
-    skipped = {name: why for name, why in unreadable_tensors(model).items() if name in chosen}
-    readable = [t for t in in_file_order(model) if t.name in chosen and t.name not in skipped]
+    checked = in_file_order(model, model.tensors_by_name.values())
+    wanted = [(tensor, obstacle) for tensor, obstacle in checked if tensor.name in chosen]
+    skipped = {tensor.name: str(obstacle) for tensor, obstacle in wanted if obstacle}
+    readable = [tensor for tensor, obstacle in wanted if not obstacle]
     found = measure_all([stored(model, t) for t in readable], threads_for(model), progress)
     by_name = {tensor.name: result for tensor, result in zip(readable, found, strict=True)}
     tensors = {name: by_name[name] for name in chosen if name in by_name}

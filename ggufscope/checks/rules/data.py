@@ -1,5 +1,6 @@
 """Rules on the tensor data. They share one scan."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ggufscope.checks.damage.zeros import Piece, Zeros, classify
@@ -33,7 +34,10 @@ def _not_scanned(subject: Subject) -> Iterator[Skipped]:
         yield Skipped(reason)
     elif subject.model.partial:
         yield Skipped("the data of the missing shards was not scanned")
-    for reason, names in subject.shared(_scan).left_out.items():
+    left_out: dict[str, list[str]] = defaultdict(list)
+    for name, obstacle in subject.shared(_scan).left_out.items():
+        left_out[obstacle.in_general].append(name)
+    for reason, names in left_out.items():
         yield Skipped(
             f"{plural(len(names), 'tensor')} not scanned, as {reason}: {listing(names, 3)}"
         )
