@@ -21,7 +21,7 @@ from ggufscope.render.document import (
     spans,
 )
 from ggufscope.render.escape import no_ci_commands, url, visible, visible_lines
-from ggufscope.render.pictures import Cell, Chart, Mark, ModelMap, Panel
+from ggufscope.render.pictures import Chart, MapCell, Mark, ModelMap, Panel
 from ggufscope.version import __version__
 
 # A part of a bar has room for its symbol from this share of the longest bar.
@@ -155,7 +155,7 @@ def _legend(marks: Sequence[Mark]) -> str:
     return f'<ul class="legend">{items}</ul>'
 
 
-def _cell(cell: Cell | None, anchors: dict[str, str]) -> str:
+def _cell(cell: MapCell | None, anchors: dict[str, str]) -> str:
     if cell is None:
         return "<td></td>"
     target = f'href="#{anchors[cell.tensor]}"' if cell.tensor in anchors else 'tabindex="0"'

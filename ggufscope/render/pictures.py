@@ -20,7 +20,7 @@ class Mark(NamedTuple):
     """`#rrggbb`, light enough to carry black text."""
 
 
-class Cell(NamedTuple):
+class MapCell(NamedTuple):
     tensor: str
     mark: Mark
     detail: str
@@ -31,7 +31,7 @@ class Panel(NamedTuple):
 
     title: str
     layers: Sequence[int | None]
-    rows: Mapping[str, Mapping[int | None, Cell]]
+    rows: Mapping[str, Mapping[int | None, MapCell]]
     """By role, then by layer."""
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ggufscope.checks.results import Finding
 from ggufscope.checks.sources import Checked
 from ggufscope.render.document import Block, Column, Heading, Page, Span, Table, code, joined
-from ggufscope.render.pictures import Cell, Mark
+from ggufscope.render.pictures import MapCell, Mark
 from ggufscope.text import dims_text
 from ggufscope.views.check.report import TONES, closing_blocks, model_blocks
 from ggufscope.views.shared.model_map import GREEN, GREY, RED, VIOLET, YELLOW, map_blocks
@@ -43,7 +43,7 @@ def finding_map(checked: Checked) -> list[Block]:
         state = findings[0].severity if findings else "clear"
         mark = _MARKS["missing" if state == "error" and name not in checked.tensors else state]
         detail = ", ".join(f"{finding.rule} ({finding.severity})" for finding in findings)
-        cells.append(Cell(name, mark, detail or mark.label))
+        cells.append(MapCell(name, mark, detail or mark.label))
     return map_blocks("findings", cells, list(_MARKS.values()))
 
 

@@ -3,7 +3,7 @@
 from ggufscope.compare.diff import Diff
 from ggufscope.compare.tensors.comparison import TensorDiff
 from ggufscope.render.document import Block, Column, Heading, Page, Span, Table, code
-from ggufscope.render.pictures import Cell, Mark
+from ggufscope.render.pictures import MapCell, Mark
 from ggufscope.views.diff import report as parts
 from ggufscope.views.shared.model_map import GREY, RED, VIOLET, YELLOW, Scale, map_blocks
 
@@ -45,7 +45,7 @@ def error_map(result: Diff) -> list[Block]:
         ]
         if found.difference:
             details.append(f"error {parts.error_text(found.difference.relative_error)}")
-        cells.append(Cell(name, _mark(found, marks), "; ".join(filter(None, details))))
+        cells.append(MapCell(name, _mark(found, marks), "; ".join(filter(None, details))))
     return map_blocks("differences", cells, [*_ERROR.marks, _WRONG, *marks.values()])
 
 

@@ -10,7 +10,7 @@ from ggufscope.analysis.description.roles import describe
 from ggufscope.analysis.description.summary import Summary, totals, totals_by_type
 from ggufscope.formats.header import Tensor
 from ggufscope.render.document import Block, Column, Heading, Page, Paragraph, Span, Table, code
-from ggufscope.render.pictures import Bar, Cell, Chart, Mark
+from ggufscope.render.pictures import Bar, Chart, MapCell, Mark
 from ggufscope.text import byte_size, dims_text
 from ggufscope.views.dump.markdown import metadata_blocks
 from ggufscope.views.dump.summary import summary_blocks
@@ -51,7 +51,7 @@ def html_report(result: Dump, *, short: bool, tensors: bool) -> Page:
 def type_map(result: Dump) -> list[Block]:
     marks = _type_marks(result.summary)
     cells = (
-        Cell(t.name, marks[t.type], f"{t.type}, {dims_text(t.dims)}, {size_text(t)}")
+        MapCell(t.name, marks[t.type], f"{t.type}, {dims_text(t.dims)}, {size_text(t)}")
         for t in result.tensors.values()
     )
     legend = sorted(

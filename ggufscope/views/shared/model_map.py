@@ -7,7 +7,7 @@ from itertools import pairwise
 from ggufscope.analysis.description.grouping import stack_title
 from ggufscope.model.names import parse_name
 from ggufscope.render.document import Block, Heading, Paragraph
-from ggufscope.render.pictures import Cell, Mark, ModelMap, Panel
+from ggufscope.render.pictures import MapCell, Mark, ModelMap, Panel
 
 # Real models fill their grid; names that share neither layer nor role would make it quadratic.
 MAX_MAP_CELLS = 250_000
@@ -34,9 +34,9 @@ class Scale:
         return self.marks[bisect_right(self._limits, value)]
 
 
-def map_blocks(caption: str, cells: Iterable[Cell], legend: Sequence[Mark]) -> list[Block]:
+def map_blocks(caption: str, cells: Iterable[MapCell], legend: Sequence[Mark]) -> list[Block]:
     """The map under its heading. The legend keeps only the marks that are used."""
-    stacks: dict[str | None, dict[str, dict[int | None, Cell]]] = {}
+    stacks: dict[str | None, dict[str, dict[int | None, MapCell]]] = {}
     used = set()
     for cell in cells:
         name = parse_name(cell.tensor)

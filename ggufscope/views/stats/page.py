@@ -2,7 +2,7 @@
 
 from ggufscope.analysis.weights.stats import ModelStatistics
 from ggufscope.render.document import Block, Page
-from ggufscope.render.pictures import Cell, Mark
+from ggufscope.render.pictures import MapCell, Mark
 from ggufscope.views.shared.model_map import GREY, RED, YELLOW, Scale, map_blocks
 from ggufscope.views.stats.report import SortKey, figure, stats_sections
 
@@ -19,7 +19,7 @@ def stats_page(result: ModelStatistics, sort: SortKey | None) -> Page:
 
 def magnitude_map(result: ModelStatistics) -> list[Block]:
     far = {outlier.tensor: outlier for outlier in result.outliers}
-    cells = [Cell(name, _UNMEASURED, reason) for name, reason in result.skipped.items()]
+    cells = [MapCell(name, _UNMEASURED, reason) for name, reason in result.skipped.items()]
     for name, found in result.tensors.items():
         detail = f"RMS {figure(found.rms)}, from {figure(found.min)} to {figure(found.max)}"
         if found.finite < found.count:
@@ -28,5 +28,5 @@ def magnitude_map(result: ModelStatistics) -> list[Block]:
             mark, detail = _OUTLIER, f"{detail}; median RMS {figure(far[name].median_rms)}"
         else:
             mark = _UNMEASURED if found.rms is None else _RMS.mark(found.rms)
-        cells.append(Cell(name, mark, detail))
+        cells.append(MapCell(name, mark, detail))
     return map_blocks("magnitudes", cells, [*_RMS.marks, _OUTLIER, _NON_FINITE, _UNMEASURED])
