@@ -1,25 +1,23 @@
 """The whole of a diff: what was compared, what differs, and what could not be told."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
 from ggufscope.analysis.description.grouping import compile_pattern
-from ggufscope.architectures.conversions import CONVERSIONS
-from ggufscope.compare.checkpoint.config_json import Config
+from ggufscope.compare.checkpoint.comparison import compare_with_checkpoint
 from ggufscope.compare.checkpoint.files import Checkpoint
-from ggufscope.compare.checkpoint.hyperparameters import SettingDiff, compare_settings
-from ggufscope.compare.checkpoint.pairing import heads_of, pair_tensors
+from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
 from ggufscope.compare.keys import KeyDiff, compare_keys
 from ggufscope.compare.tensors.comparison import MAX_DIAGNOSES, Rules, TensorDiff, compare_tensors
 from ggufscope.compare.tensors.sides import Heads, sides_of
+from ggufscope.compare.verdicts import Aspect, Verdict, overall
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
 from ggufscope.progress import Progress, no_progress
-from ggufscope.text import listing, plural, shorten
+from ggufscope.text import listing, plural
 
 # With these, part of a file goes unseen, so that it cannot be called the same as another.
 _HIDING_PROBLEMS = ("missing-shard", "truncated", "duplicate-key", "duplicate-tensor")
@@ -42,6 +40,9 @@ class Diff:
     """Worst first."""
     keys: Sequence[KeyDiff] = ()
     settings: Sequence[SettingDiff] = ()
+    doubted: dict[str, str] = field(default_factory=dict)
+    """Why a setting that is not ok may yet be right, by its key."""
+    aspects: Sequence[Aspect] = ()
     ignored: Sequence[str] = ()
     """Keys that differ, and were left out on request."""
     dropped: dict[str, str] = field(default_factory=dict)
@@ -49,9 +50,24 @@ class Diff:
     notes: Sequence[str] = ()
 
     @property
+    def verdict(self) -> Verdict:
+        found = [
+            *map(tensor_verdict, self.tensors.values()),
+            *map(self.setting_verdict, self.settings),
+            *(aspect.verdict for aspect in self.aspects),
+        ]
+        if self.keys:
+            found.append("differs")
+        if self.problems:
+            found.append("not-verified")
+        return overall(found)
+
+    @property
     def ok(self) -> bool:
-        results = [*(t.ok for t in self.tensors.values()), *(s.ok for s in self.settings)]
-        return all(results) and not self.keys and not self.problems
+        return self.verdict == "matches"
+
+    def setting_verdict(self, found: SettingDiff) -> Verdict:
+        return "matches" if found.ok else "not-verified" if found.key in self.doubted else "differs"
 
     @property
     def b_name(self) -> str:
@@ -97,66 +113,40 @@ def diff(
         tensors = compare_tensors(sides_of(a), sides_of(b), chosen.search, rules, progress)
         found = Diff(a, b, rules.values, tensors, keys=compare_keys(a.fields, b.fields))
     else:
-        found = _against_checkpoint(a, b, chosen, tolerance, progress)
+        made = compare_with_checkpoint(
+            a, b, values=True, chosen=chosen, tolerance=tolerance, progress=progress
+        )
+        found = Diff(
+            a,
+            b,
+            True,
+            made.tensors,
+            settings=made.settings,
+            doubted=made.doubted,
+            aspects=made.aspects,
+            dropped=made.dropped,
+            problems=made.problems,
+            notes=made.notes,
+        )
     if match and not found.tensors:
         raise UsageError(f"no tensor matches {match}", remedy="`ggufscope dump --full` lists them.")
 
     differing = [*(k.key for k in found.keys), *(s.key for s in found.settings if not s.ok)]
+    differing += [aspect.name for aspect in found.aspects if aspect.verdict != "matches"]
     ignored = dict.fromkeys(key for key in differing if any(p.search(key) for p in patterns))
     return replace(
         found,
         keys=[key for key in found.keys if key.key not in ignored],
         settings=[setting for setting in found.settings if setting.key not in ignored],
+        aspects=[aspect for aspect in found.aspects if aspect.name not in ignored],
         ignored=list(ignored),
         problems=[*found.problems, *_problems(a), *(_problems(b) if isinstance(b, Model) else ())],
         notes=[*found.notes, *_notes(found, match)],
     )
 
 
-def _against_checkpoint(
-    model: Model,
-    checkpoint: Checkpoint,
-    chosen: re.Pattern[str],
-    tolerance: float | None,
-    progress: Progress,
-) -> Diff:
-    config = Config(checkpoint.config or {})
-    pairing = pair_tensors(model, checkpoint, config)
-    rules = Rules(True, True, tolerance, heads_of(model, config))
-    tensors = compare_tensors(sides_of(model), pairing.expected, chosen.search, rules, progress)
-    notes = []
-    if checkpoint.config is None:
-        notes.append("No config.json was found, so hyperparameters were not compared.")
-    if config.raw.get("quantization_config"):
-        notes.append("The checkpoint is itself quantized, and its scales are not applied.")
-    if model.architecture not in CONVERSIONS:
-        tensors = {name: _in_doubt(found) for name, found in tensors.items()}
-        notes.append(
-            f"The converter's transforms for {model.architecture} are not known here. Tensors "
-            "were compared as they are: one that matches may have needed a transform, and a "
-            "tensor or setting that does not may be right."
-        )
-    settings = compare_settings(model, config)
-    problems = [
-        f'config.json: {name} is the text "{shorten(text)}", not a number, and was not used.'
-        for name, text in config.unusable.items()
-    ]
-    return Diff(
-        model,
-        checkpoint,
-        True,
-        tensors,
-        settings=settings,
-        dropped=pairing.dropped,
-        problems=problems,
-        notes=notes,
-    )
-
-
-def _in_doubt(found: TensorDiff) -> TensorDiff:
-    if found.status not in ("different", "reshaped"):
-        return found
-    return replace(found, status="unverified", reason="differs, perhaps by design")
+def tensor_verdict(found: TensorDiff) -> Verdict:
+    return "matches" if found.ok else "not-verified" if found.status == "unverified" else "differs"
 
 
 def _problems(model: Model) -> Iterator[str]:

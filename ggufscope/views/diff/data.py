@@ -1,8 +1,10 @@
 """The `diff` report as JSON."""
 
+from dataclasses import asdict
 from typing import Any
 
-from ggufscope.compare.diff import Diff
+from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
+from ggufscope.compare.diff import Diff, tensor_verdict
 from ggufscope.compare.keys import KeyDiff
 from ggufscope.compare.tensors.comparison import TensorDiff
 from ggufscope.compare.tensors.sides import Side
@@ -13,12 +15,14 @@ from ggufscope.model.model import Model
 def diff_json(result: Diff) -> dict[str, Any]:
     return {
         "ok": result.ok,
+        "verdict": result.verdict,
         "a": result.a.source.name,
         "b": result.b_name,
         "against": "gguf" if isinstance(result.b, Model) else "checkpoint",
         "values_compared": result.values_compared,
         "keys": {found.key: _key(found) for found in result.keys},
-        "config": result.settings,
+        "config": [_setting(result, found) for found in result.settings],
+        "aspects": result.aspects,
         "ignored_keys": result.ignored,
         "tensors": {name: _tensor(found) for name, found in result.tensors.items()},
         "by_type": result.by_type(),
@@ -27,6 +31,11 @@ def diff_json(result: Diff) -> dict[str, Any]:
         "problems": result.problems,
         "notes": result.notes,
     }
+
+
+def _setting(result: Diff, found: SettingDiff) -> dict[str, Any]:
+    verdict, reason = result.setting_verdict(found), result.doubted.get(found.key)
+    return asdict(found) | {"verdict": verdict, "reason": reason}
 
 
 def _key(found: KeyDiff) -> dict[str, Any]:
@@ -50,6 +59,7 @@ def _tensor(found: TensorDiff) -> dict[str, Any]:
     measured, diagnosis = found.difference, found.diagnosis
     return {
         "ok": found.ok,
+        "verdict": tensor_verdict(found),
         "status": found.status,
         "relative_error": measured and measured.relative_error,
         "cosine": measured and measured.cosine,

@@ -9,22 +9,24 @@ from gguf import Keys
 from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
 from ggufscope.compare.diff import Diff
 from ggufscope.compare.keys import KeyDiff
+from ggufscope.compare.verdicts import Aspect
 from ggufscope.formats.header import Field
 from ggufscope.formats.preview import value_text
 from ggufscope.model.model import Model
 from ggufscope.model.tokenizer import token_text
 from ggufscope.render.document import (
     Block,
+    Bullets,
     CodeBlock,
     Column,
     Heading,
     Paragraph,
-    Span,
     Table,
     Text,
     code,
 )
 from ggufscope.text import plural, shorten
+from ggufscope.views.diff.verdicts import verdict_text
 
 _SHOWN_ITEMS = 20
 _COMMON_START = 40
@@ -45,7 +47,8 @@ def key_blocks(result: Diff) -> Iterator[Block]:
             yield from _items(found, result.a)
 
 
-def setting_blocks(settings: Sequence[SettingDiff]) -> Iterator[Block]:
+def setting_blocks(result: Diff, full: bool) -> Iterator[Block]:
+    settings = [found for found in result.settings if full or not found.ok]
     if not settings:
         return
     rows: list[list[Text]] = [
@@ -54,7 +57,7 @@ def setting_blocks(settings: Sequence[SettingDiff]) -> Iterator[Block]:
             _plain(found.value),
             _plain(found.expected),
             found.config_key,
-            _verdict(found),
+            _verdict(result, found),
         ]
         for found in settings
     ]
@@ -63,8 +66,22 @@ def setting_blocks(settings: Sequence[SettingDiff]) -> Iterator[Block]:
     yield Table([Column("Key"), *numbers, Column("From"), Column("Result")], rows)
 
 
-def _verdict(found: SettingDiff) -> Text:
-    return "ok" if found.ok else (Span("differs", "bad"), f" ({found.note})" if found.note else "")
+def aspect_blocks(title: str, aspects: Sequence[Aspect], full: bool) -> Iterator[Block]:
+    shown = [found for found in aspects if full or found.verdict != "matches"]
+    if not shown:
+        return
+    yield Heading(title)
+    yield Bullets([(code(a.name), " ", verdict_text(a.verdict), f": {a.message}.") for a in shown])
+    for found in shown:
+        if found.text_diff:
+            yield from (Heading(code(found.name), 3), CodeBlock(found.text_diff, "diff"))
+
+
+def _verdict(result: Diff, found: SettingDiff) -> Text:
+    if found.ok:
+        return "ok"
+    why = "; ".join(filter(None, (found.note, result.doubted.get(found.key))))
+    return (verdict_text(result.setting_verdict(found)), f" ({why})" if why else "")
 
 
 def _change(found: KeyDiff) -> str:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from ggufscope.compare.diff import Diff, ErrorSummary
+from ggufscope.compare.diff import Diff, ErrorSummary, tensor_verdict
 from ggufscope.compare.tensors.comparison import TensorDiff
 from ggufscope.compare.tensors.sides import Side
 from ggufscope.model.model import Model
@@ -25,7 +25,8 @@ from ggufscope.render.document import (
     joined,
 )
 from ggufscope.text import dims_text, listing, plural
-from ggufscope.views.diff.keys import key_blocks, setting_blocks
+from ggufscope.views.diff.keys import aspect_blocks, key_blocks, setting_blocks
+from ggufscope.views.diff.verdicts import TONES, tally
 from ggufscope.views.stats.report import figure
 
 NOT_READ = "not compared; add --values"
@@ -80,7 +81,11 @@ def opening(result: Diff) -> list[Block]:
 
 
 def metadata(result: Diff, full: bool) -> list[Block]:
-    return [*key_blocks(result), *setting_blocks([s for s in result.settings if full or not s.ok])]
+    return [
+        *key_blocks(result),
+        *setting_blocks(result, full),
+        *aspect_blocks("Other settings", result.aspects, full),
+    ]
 
 
 def remarks(result: Diff) -> list[Block]:
@@ -105,7 +110,7 @@ def _layouts(result: Diff) -> Iterator[Block]:
     unpaired = [
         t
         for t in result.tensors.values()
-        if t.status in ("only-a", "only-b", "reshaped") or (not t.ok and not result.values_compared)
+        if not (t.a and t.b) or t.status == "reshaped" or (not t.ok and not result.values_compared)
     ]
     if not unpaired:
         return
@@ -159,7 +164,7 @@ def error_cells(found: TensorDiff) -> list[Text]:
     if measured is None:
         return ["-"] * len(ERROR_COLUMNS)
     return [
-        Span(error_text(measured.relative_error), "bad" if faulty else None),
+        Span(error_text(measured.relative_error), TONES[tensor_verdict(found)] if faulty else None),
         error_text(found.tolerance),
         "-" if measured.cosine is None else f"{measured.cosine:.5f}",
         figure(measured.max_error, 3),
@@ -229,18 +234,18 @@ def verdict(result: Diff) -> list[Block]:
         rows.insert(0, ("Keys", keys + ignored))
         rows.append(("Values", read if result.values_compared else Span(NOT_READ, "warn")))
     else:
-        agree = sum(setting.ok for setting in result.settings)
-        config = f"{agree} of {plural(len(result.settings), 'setting')} agree"
-        rows.append(("Config", (config if result.settings else "not compared") + ignored))
+        config = tally(
+            [*map(result.setting_verdict, result.settings), *(a.verdict for a in result.aspects)]
+        )
+        rows.append(("Settings", (config or "not compared") + ignored))
         rows.append(("Tokenizer", "not compared"))
-    rows.append(("Verdict", Span(_conclusion(result), "good" if result.ok else "bad")))
+    rows.append(("Verdict", Span(_conclusion(result), TONES[result.verdict])))
     return [Heading("Result"), Facts(rows)]
 
 
 def _conclusion(result: Diff) -> str:
-    wrong = any(not t.ok and t.status != "unverified" for t in result.tensors.values())
-    if not result.ok and not (wrong or result.keys or not all(s.ok for s in result.settings)):
-        return "not everything could be compared"
+    if result.verdict == "not-verified":
+        return "not verified: not everything could be compared"
     if not isinstance(result.b, Model):
         return f"the GGUF {'matches' if result.ok else 'does not match'} the checkpoint"
     if not result.ok:
