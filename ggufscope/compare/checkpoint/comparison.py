@@ -49,7 +49,7 @@ def compare_with_checkpoint(
 ) -> CheckpointFindings:
     """Without `values`, no weights are read on either side."""
     config = Config(checkpoint.config or {})
-    pairing = pair_tensors(model, checkpoint, config)
+    pairing = pair_tensors(model, checkpoint, config, values)
     rules = Rules(values, True, tolerance, heads_of(model, config))
     tensors = compare_tensors(sides_of(model), pairing.expected, chosen.search, rules, progress)
     tensors = {name: _whatever_its_type(found) for name, found in tensors.items()}

@@ -1,6 +1,7 @@
 """A Hugging Face checkpoint: its tensors, wherever they are sharded, and its config."""
 
 import re
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,8 @@ from ggufscope.values.workers import ordered_map
 
 _CONFIG = "config.json"
 _INDEX = "model.safetensors.index.json"
+# The name comes from a file in the checkpoint, and must not lead outside it.
+_IN_SUBFOLDER = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _PICKLE_NAME = re.compile(r"model.*\.bin$|\.(pt|pth|ckpt|pkl)$")
 _PICKLE_START = re.compile(rb"PK\x03\x04|\x80[\x02-\x05]")
 
@@ -23,10 +26,36 @@ _PICKLE_START = re.compile(rb"PK\x03\x04|\x80[\x02-\x05]")
 @dataclass(slots=True)
 class Checkpoint:
     name: str
+    _opener: Callable[[str], Source]
+    _closing: ExitStack
+    filenames: list[str] = field(default_factory=list)
+    """At the top of its folder. Empty for a lone file, whose neighbours cannot be listed."""
     tensors: dict[str, tuple[Source, Entry]] = field(default_factory=dict)
     config: dict[str, Any] | None = None
     sources: list[Source] = field(default_factory=list)
     """Every file that was read."""
+
+    def open(self, filename: str) -> Source | None:
+        """Another of its files, or None if there is none. A folder also has `FOLDER/FILE`."""
+        if "/" in filename:
+            reachable = bool(self.filenames and _IN_SUBFOLDER.fullmatch(filename))
+        else:
+            reachable = filename in self.filenames or not self.filenames
+        if not reachable:
+            return None
+        try:
+            source = self._opener(filename)
+            self._closing.callback(source.close)
+            if not self.filenames or "/" in filename:
+                source.read_up_to(0, 1)  # a remote file may be found absent only now
+        except MissingSourceError:
+            return None
+        self.sources.append(source)
+        return source
+
+    def json(self, filename: str) -> dict[str, Any] | None:
+        source = self.open(filename)
+        return read_json(source) if source else None
 
 
 def open_either(name: str, closing: ExitStack) -> Model | Checkpoint:
@@ -47,7 +76,8 @@ def open_either(name: str, closing: ExitStack) -> Model | Checkpoint:
 
 def _from_folder(folder: Folder, closing: ExitStack) -> Checkpoint | None:
     """None for a folder of GGUF files, which names a model if it is a repo with only one."""
-    names, checkpoint = folder.filenames(), Checkpoint(folder.name)
+    names = folder.filenames()
+    checkpoint = Checkpoint(folder.name, folder.open, closing, names)
 
     def opened(filename: str) -> Source:
         checkpoint.sources.append(source := folder.open(filename))
@@ -67,19 +97,15 @@ def _from_folder(folder: Folder, closing: ExitStack) -> Checkpoint | None:
         remedy = "Name a GGUF file, a safetensors file or a Hugging Face checkpoint's folder."
         raise UsageError("it holds no safetensors files", source=folder.name, remedy=remedy)
     _add_tensors(checkpoint, [opened(name) for name in parts])
-    if _CONFIG in names:
-        checkpoint.config = read_json(opened(_CONFIG))
+    checkpoint.config = checkpoint.json(_CONFIG)
     return checkpoint
 
 
 def _from_file(source: Source, closing: ExitStack) -> Checkpoint:
-    checkpoint = Checkpoint(source.name, sources=[source])
+    checkpoint = Checkpoint(source.name, source.sibling, closing, sources=[source])
     _add_tensors(checkpoint, [source])
     with suppress(SourceError):  # the report says when there is no config
-        config = source.sibling(_CONFIG)
-        closing.callback(config.close)
-        checkpoint.config = read_json(config)
-        checkpoint.sources.append(config)
+        checkpoint.config = checkpoint.json(_CONFIG)
     return checkpoint
 
 

@@ -39,13 +39,14 @@ def heads_of(model: Model, config: Config) -> Heads:
     return Heads(query, config.count(*KV_HEADS) or query) if query else Heads.of(model)
 
 
-def pair_tensors(model: Model, checkpoint: Checkpoint, config: Config) -> Pairing:
-    return _Pairer(model, config).run(checkpoint)
+def pair_tensors(model: Model, checkpoint: Checkpoint, config: Config, values: bool) -> Pairing:
+    """Without `values`, tensors that should be copies of each other are taken to be."""
+    return _Pairer(model, config, values).run(checkpoint)
 
 
 class _Pairer:
-    def __init__(self, model: Model, config: Config) -> None:
-        self.model, self.config = model, config
+    def __init__(self, model: Model, config: Config, values: bool) -> None:
+        self.model, self.config, self.values = model, config, values
         self.conversion = CONVERSIONS.get(model.architecture or "", PLAIN)
         self.heads = heads_of(model, config)
         self.pairing = Pairing()
@@ -129,7 +130,7 @@ class _Pairer:
         first = self.pairing.expected.setdefault(target, side)
         if first is side:
             return
-        if _same(first, side):
+        if _same(first, side, self.values):
             self.pairing.dropped[side.sources[0]] = f"a copy of {first.sources[0]}"
         else:
             self.pairing.expected[f"{target} ({side.sources[0]})"] = side
@@ -157,7 +158,7 @@ class _Pairer:
         embedding, output = expected.get(_EMBEDDING), expected.get(_OUTPUT)
         if embedding and held and not output:
             expected[_OUTPUT] = replace(embedding, steps=(*embedding.steps, "tied"))
-        elif embedding and output and not held and _same(embedding, output):
+        elif embedding and output and not held and _same(embedding, output, self.values):
             self.pairing.dropped[expected.pop(_OUTPUT).sources[0]] = "tied to the token embedding"
 
 
@@ -177,7 +178,7 @@ def _experts(side: Side | None) -> Values | None:
     return None
 
 
-def _same(a: Side, b: Side) -> bool:
+def _same(a: Side, b: Side, values: bool) -> bool:
     if not a.values or not b.values or a.shape != b.shape:
         return False
-    return not measure_pair(a.values, b.values).max_error
+    return not values or not measure_pair(a.values, b.values).max_error
