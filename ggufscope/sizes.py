@@ -1,23 +1,43 @@
-"""Sizes and pairs as people type them."""
+"""Counts, sizes and pairs as people type them."""
 
 import re
 
 from ggufscope.errors import UsageError
 
-_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(?:([kmgt])(i?)b|b)?", re.IGNORECASE)
+# Separators must mark thousands: in `4,5` the comma is someone's decimal point.
+_WHOLE = r"(?:[1-9][0-9]{0,2}(?:[,_ ][0-9]{3}){1,6}|[0-9]{1,20})"
+_COUNT = re.compile(rf"\+?({_WHOLE})\s*(?:([km])i?)?", re.IGNORECASE | re.ASCII)
+_SIZE = re.compile(
+    rf"({_WHOLE}(?:\.[0-9]{{1,20}})?)\s*(?:([kmgt])(i?)b|b)?", re.IGNORECASE | re.ASCII
+)
+
+
+def read_count(text: str) -> int | None:
+    """From `32768`, `32,768` or `32k`; None from anything else.
+
+    k is 1,024 and M is 1,048,576, as in the context lengths of model cards.
+    """
+    if not (parts := _COUNT.fullmatch(text.strip())):
+        return None
+    return int(_digits(parts[1])) * {"": 1, "k": 2**10, "m": 2**20}[(parts[2] or "").lower()]
+
+
+def _digits(number: str) -> str:
+    return re.sub("[,_ ]", "", number)
 
 
 def parse_size(text: str, what: str) -> int:
     """Bytes from `4GiB`, `4.5 GB` or `1000`. A bare `4G` could be either unit, and is refused."""
     parts = _SIZE.fullmatch(text.strip())
-    if not parts:
+    # `4,500 GB` is four and a half in much of the world.
+    if not parts or (parts[2] and "," in parts[1]):
         raise UsageError(
             f"{what}: '{text}' is not a size",
             remedy="Write it as 4GiB (powers of 1024), 4.5GB (powers of 1000) or plain bytes.",
         )
     power = "kmgt".index(parts[2].lower()) + 1 if parts[2] else 0
     unit: int = (1024 if parts[3] else 1000) ** power
-    whole, _, decimals = parts[1].partition(".")
+    whole, _, decimals = _digits(parts[1]).partition(".")
     return int(whole + decimals) * unit // int("1" + "0" * len(decimals))
 
 

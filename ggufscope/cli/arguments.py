@@ -1,11 +1,12 @@
 """Arguments that several commands take, and parsers for their values."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ggufscope.errors import UsageError
+from ggufscope.sizes import read_count
 
 SourceArgument = Annotated[
     str,
@@ -21,6 +22,20 @@ MatchOption = Annotated[
 ]
 
 _INDEXES = re.compile(r"([0-9]{1,18})(?:\s*([-:])\s*([0-9]{1,18}))?")
+
+
+def count_option(*names: str, help: str, most: int, least: int = 1) -> Any:
+    """An option of type `int` that also takes `32,768` and `32k`."""
+
+    def parse(given: str | int) -> int:
+        count = read_count(str(given))
+        if count is None:
+            raise typer.BadParameter(f"'{given}' is not a count such as 32768, 32,768 or 32k")
+        if not least <= count <= most:
+            raise typer.BadParameter(f"{given} is not in the range {least:,} to {most:,}")
+        return count
+
+    return typer.Option(*names, metavar="N", parser=parse, help=help)
 
 
 def parse_indexes(text: str, flag: str, count: int) -> list[int]:

@@ -49,7 +49,8 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        # Normalizing lets a choice be typed in any case, as in `--format JSON`.
+        context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower},
     )
     app.callback()(_root)
     for name in names:

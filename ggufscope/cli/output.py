@@ -1,28 +1,51 @@
 """The options that choose a report's format and place, and the writing of it."""
 
 import io
+import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import typer
 
-from ggufscope.cli.streams import replacing, write_stdout
+from ggufscope.cli.streams import stdout_errors, write_file, write_stdout
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.render.document import Document, Page
 
+if TYPE_CHECKING:
+    from ggufscope.render.csv import Field
+
+Sheet = tuple[Sequence[str], Iterable[Sequence["Field"]]]
+"""For CSV: the names of the columns, and the rows."""
+
+
+def file_to_write(text: str) -> Path:
+    """The `parser` of an option that names an output. `Path` alone would drop a final slash."""
+    if os.path.basename(text) in ("", ".", "..") or os.path.isdir(text):  # noqa: PTH112, PTH119
+        raise typer.BadParameter(f"'{text}' names a folder, and a file's name is needed")
+    return Path(text)
+
+
 _FORMAT = typer.Option("--format", help="The output format.  [default: table]")
 FormatOption = Annotated[Literal["table", "markdown", "json"] | None, _FORMAT]
 PageFormatOption = Annotated[Literal["table", "markdown", "json", "html"] | None, _FORMAT]
+CsvFormatOption = Annotated[Literal["table", "markdown", "json", "csv"] | None, _FORMAT]
+PageCsvFormatOption = Annotated[Literal["table", "markdown", "json", "html", "csv"] | None, _FORMAT]
 MarkdownFlag = Annotated[bool, typer.Option("--markdown", help="Short for --format markdown.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Short for --format json.")]
 HtmlFlag = Annotated[bool, typer.Option("--html", help="Short for --format html.")]
 MapFlag = Annotated[bool, typer.Option("--map", help="Draw the model map: layers against roles.")]
 OutputOption = Annotated[
     Path | None,
-    typer.Option("--output", "-o", metavar="FILE", help="Write to FILE, not standard output."),
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        parser=file_to_write,
+        help="Write to FILE, not standard output.",
+    ),
 ]
 
 
@@ -45,9 +68,13 @@ class Output(NamedTuple):
         document: Callable[[], Document],
         data: Callable[[], object],
         page: Callable[[], Page] | None = None,
+        sheet: Callable[[], Sheet] | None = None,
         inputs: Iterable[Path | None] = (),
     ) -> None:
-        """Build only what the format needs: `data` for JSON, `page` for HTML, else `document`."""
+        """Build only what the format needs.
+
+        That is `data` for JSON, `page` for HTML, `sheet` for CSV, and otherwise `document`.
+        """
         if self.format == "json":
             from ggufscope.render.json import report_json
 
@@ -60,6 +87,12 @@ class Output(NamedTuple):
             from ggufscope.render.html import html
 
             self.write(html((page or document)()), inputs)
+        elif self.format == "csv":
+            from ggufscope.render.csv import csv_text
+
+            if sheet is None:
+                raise UsageError("this report has no CSV form", remedy="Use --json.")
+            self.write(csv_text(*sheet()), inputs)
         else:
             self._table(document(), inputs)
 
@@ -76,8 +109,7 @@ class Output(NamedTuple):
         if self.path is None:
             write_stdout(data)
         else:
-            with replacing(self.path, inputs) as file:
-                file.write(data)
+            write_file(self.path, data, inputs)
 
     def _table(self, document: Document, inputs: Iterable[Path | None]) -> None:
         from rich.console import Console
@@ -85,7 +117,8 @@ class Output(NamedTuple):
         from ggufscope.render.terminal import print_document
 
         if self.is_terminal:
-            print_document(document, Console())
+            with stdout_errors():
+                print_document(document, Console())
             return
         text = io.StringIO()
         print_document(document, Console(file=text, force_terminal=False if self.path else None))

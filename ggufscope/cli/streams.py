@@ -3,39 +3,59 @@
 import errno
 import os
 import re
+import signal
+import stat
 import sys
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from ggufscope.errors import GGUFScopeError, UsageError
 from ggufscope.formats.identify import MAGIC
-from ggufscope.render.escape import visible
+from ggufscope.render.escape import no_ci_commands, visible
 from ggufscope.sources.names import display_name
 
 _LINK = re.compile(r"(?i)https?://\S+")
 _ANOTHER_NAME = "Choose another name for the output."
+# As Linux allows. A longer chain is a loop.
+_MAX_LINKS = 40
 
 
 def tell(kind: str, message: str) -> None:
     """One line on standard error. A link that it quotes loses its password and query."""
     message = _LINK.sub(lambda link: display_name(link[0]), message)
-    print(f"{kind}: {visible(message)}", file=sys.stderr)
+    try:
+        print(no_ci_commands(f"{kind}: {visible(message)}"), file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
 
 
 def write_stdout(data: bytes) -> None:
-    try:
+    with stdout_errors():
         sys.stdout.flush()
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
+
+
+@contextmanager
+def stdout_errors() -> Iterator[None]:
+    """Around a write to standard output. A reader that has left is no error."""
+    try:
+        yield
     except OSError as error:
-        # What is still buffered must not fail again when Python exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard(sys.stdout)
         if not _reader_left(error):
+            cause = "standard output is closed" if error.errno == errno.EBADF else error.strerror
             raise GGUFScopeError(
-                f"cannot write the output: {error.strerror}", remedy="Check where it is sent."
+                f"cannot write the output: {cause}", remedy="Check where it is sent."
             ) from None
+
+
+def _discard(stream: TextIO) -> None:
+    """What is still buffered must not fail again when Python exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _reader_left(error: OSError) -> bool:
@@ -43,35 +63,101 @@ def _reader_left(error: OSError) -> bool:
     return isinstance(error, BrokenPipeError) or error.errno == errno.EINVAL
 
 
+def write_file(path: Path, content: str | bytes, inputs: Iterable[Path | None] = ()) -> None:
+    """`replacing`, for what is already in memory. Text is written as UTF-8, line ends as given."""
+    with replacing(path, inputs) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
 @contextmanager
 def replacing(path: Path, inputs: Iterable[Path | None] = ()) -> Iterator[BinaryIO]:
-    """A file that appears whole or not at all, and never in place of an input or a model."""
+    """A file that appears whole or not at all, and never in place of an input or a model.
+
+    A link stays a link, and a file keeps its permissions. A device, a pipe or an open
+    descriptor such as /dev/stdout is written to as it is.
+    """
     try:
-        if path.exists() and not path.is_file():  # a device or a pipe must not be renamed over
-            with path.open("wb") as stream:
-                yield stream
-            return
-        _refuse_inputs(path, inputs)
-        target = path.resolve()
-        temporary = target.with_name(f".ggufscope-{os.urandom(6).hex()}.tmp")
-        try:
-            with temporary.open("xb") as file:
-                yield file
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
+        if path.is_file():
+            _refuse_inputs(path, inputs)
+        with _opened(path) as file:
+            yield file
+    except BrokenPipeError:
+        pass
     except OSError as error:
         raise GGUFScopeError(
             f"cannot write it: {error.strerror}",
             source=str(path),
-            remedy="Name a file in a folder that exists and has room.",
+            remedy="Name a file that you may write, in a folder that exists and has room.",
         ) from None
 
 
+def _opened(path: Path) -> AbstractContextManager[BinaryIO]:
+    for _ in range(_MAX_LINKS):
+        if os.path.realpath(path.parent) == os.path.realpath("/dev/fd") and path.exists():
+            # Opening it anew would empty a file that the shell opened with >>.
+            return os.fdopen(int(path.name), "wb", closefd=False)
+        if not path.is_symlink():
+            return path.open("wb") if path.exists() and not path.is_file() else _renamed_over(path)
+        path = path.parent / path.readlink()
+    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+
+
+@contextmanager
+def _renamed_over(target: Path) -> Iterator[BinaryIO]:
+    old = target.stat() if target.exists() else None
+    if old and not os.access(target, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    temporary = target.parent / f".ggufscope-{os.urandom(6).hex()}.tmp"
+    with _removed_afterwards(temporary):
+        temporary.touch(0o600 if old else 0o666, exist_ok=False)
+        with temporary.open("wb") as file:
+            yield file
+        if old:
+            _copy_access(old, temporary)
+        temporary.replace(target)
+
+
+def _copy_access(old: os.stat_result, path: Path) -> None:
+    """As far as this user and this file system allow."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.chown(path, -1, old.st_gid)
+            os.chown(path, old.st_uid, -1)
+    with suppress(OSError):
+        path.chmod(stat.S_IMODE(old.st_mode))
+
+
+@contextmanager
+def _removed_afterwards(path: Path) -> Iterator[None]:
+    """Also when a signal ends the process, which would run no `finally`."""
+
+    def end(number: int, frame: object) -> None:
+        with suppress(OSError):
+            path.unlink()
+        handler = before[number]
+        signal.signal(number, handler)
+        signal.raise_signal(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    endings = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    before = {
+        int(number): signal.getsignal(number)
+        for number in endings
+        if is_main and signal.getsignal(number) is not signal.SIG_IGN  # as under nohup
+    }
+    try:
+        for number in before:
+            signal.signal(number, end)
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 def _refuse_inputs(path: Path, inputs: Iterable[Path | None]) -> None:
-    if not path.exists():
-        return
-    if any(given and given.exists() and path.samefile(given) for given in inputs):
+    # An input may be a URL or anything else that the user typed, at which Path.exists can raise.
+    if any(given and os.path.exists(given) and path.samefile(given) for given in inputs):  # noqa: PTH110
         raise UsageError("it is an input", source=str(path), remedy=_ANOTHER_NAME)
     with path.open("rb") as file:
         if file.read(len(MAGIC)) == MAGIC:

@@ -9,10 +9,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 import httpx2
-from huggingface_hub import constants, is_offline_mode
+from huggingface_hub import constants
 
 from ggufscope.errors import MissingSourceError, SourceError
-from ggufscope.sources.base import Folder, Source, named_errors
+from ggufscope.sources.base import Folder, Source
 from ggufscope.sources.http import FIRST_BYTES, SIBLING_FIRST_BYTES, HttpSource
 from ggufscope.sources.hub_names import HubName, choose_model, models_among
 from ggufscope.sources.hub_session import HubSession
@@ -62,20 +62,9 @@ class Repo(Folder):
 
 
 class _CachedRepo(Repo):
-    def __init__(self, place: HubName, name: str) -> None:
+    def __init__(self, place: HubName, name: str, snapshot: Path) -> None:
         super().__init__(place, name)
-        folder = Path(constants.HF_HUB_CACHE, "--".join([f"{place.kind}s", *place.repo.split("/")]))
-        commit = place.revision or "main"
-        with named_errors(name):
-            if (ref := folder / "refs" / commit).is_file():
-                commit = ref.read_text("ascii", "replace").strip()
-            self._snapshot = folder / "snapshots" / commit
-            if not (self._snapshot / place.path).exists():
-                raise SourceError(
-                    "offline mode is on, and this is not in the Hugging Face cache",
-                    source=name,
-                    remedy="Unset HF_HUB_OFFLINE to read it from the Hub.",
-                )
+        self._snapshot = snapshot
 
     def open_path(self, path: str, name: str) -> Source:
         return LocalSource(self._snapshot / path, name)
@@ -151,7 +140,32 @@ class _HubSource(HttpSource):
 
 
 def open_repo(place: HubName, name: str) -> Repo:
-    return (_CachedRepo if is_offline_mode() else _OnlineRepo)(place, display_name(name))
+    name = display_name(name)
+    if not constants.HF_HUB_OFFLINE:
+        return _OnlineRepo(place, name)
+    if cached := _cached_repo(place, name):
+        return cached
+    message = "offline mode is on, and this is not in the Hugging Face cache"
+    raise SourceError(message, source=name, remedy="Unset HF_HUB_OFFLINE to read it from the Hub.")
+
+
+def _cached_repo(place: HubName, name: str) -> Repo | None:
+    """None if the cache has nothing at the name's path."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        # With every file ignored, it gives the snapshot's folder however little that holds.
+        folder = snapshot_download(
+            place.repo,
+            repo_type=place.kind,
+            revision=place.revision,
+            local_files_only=True,
+            ignore_patterns="*",
+        )
+        snapshot = Path(folder)
+        return _CachedRepo(place, name, snapshot) if (snapshot / place.path).exists() else None
+    except (OSError, ValueError):
+        return None
 
 
 def open_hub_folder(place: HubName, name: str) -> Repo | None:

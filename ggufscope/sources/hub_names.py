@@ -3,18 +3,28 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
-from huggingface_hub import constants, parse_hf_uri
+from huggingface_hub import constants
 
 from ggufscope.errors import MissingSourceError, UsageError
-from ggufscope.sources.names import HUB, SHARD_NAME, display_name, has_gguf_suffix, scheme
+from ggufscope.sources.names import HUB, HUB_LINK, SHARD_NAME, display_name, has_gguf_suffix, scheme
 from ggufscope.text import listing
 
 _FORMS = "Write hf://owner/repo/file.gguf or hf://owner/repo:Q4_K_M, with @revision after the repo."
-# huggingface_hub knows `@revision` only after the repo, and nothing of `:Q4_K_M`.
-_QUANT = re.compile(r"(hf://[^/]+/[^/:@]+(?:@[^:]+)?):([\w.-]+)(@.+)?")
-_LATE_REVISION = re.compile(r"(?i)(hf://(?:datasets/|spaces/)?[^/]+/[^/@]+)(/.+\.gguf)@(.+)")
+# The grammar of huggingface_hub, whose older versions have no parser for it.
+_KIND = r"(?:(?P<kind>model|dataset|space|kernel)s/)?+"
+_NAME = re.compile(
+    rf"(?as){_KIND}(?P<repo>[\w.-]+/[\w.-]+)"
+    r"(?:@(?P<revision>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))?(?:/(?P<path>.+))?"
+)
+_PAGE = re.compile(
+    rf"(?s)(?P<repo>{_KIND}[^/]+/[^/]+)(?:/(?:blob|blame|raw|resolve|tree)(?:/(?P<rest>.+))?)?"
+)
+_NOT_OWNERS = ("api", "buckets", "collections", "docs", "papers")
+# Beyond that grammar: `:Q4_K_M` as llama.cpp and Ollama write it, and `@revision` at the end.
+_QUANT = re.compile(r"([^/]+/[^/:@]+(?:@[^:]+)?):([\w.-]+)(@.+)?")
+_LATE_REVISION = re.compile(r"(?i)((?:datasets/|spaces/)?[^/]+/[^/@]+)(/.+\.gguf)@(.+)")
 _PROJECTOR = "mmproj"
 _MOST_CHOICES = 40
 
@@ -41,21 +51,35 @@ class HubName:
 
 def parse_hub_name(name: str) -> HubName | None:
     """None for a link that leads to no repo, and so is only a URL."""
-    is_link, quant = scheme(name) != "hf", None
-    text = display_name(name).replace("://www.h", "://h") if is_link else HUB + name[len(HUB) :]
+    if scheme(name) == "hf":
+        if place := _parse(name[len(HUB) :]):
+            return place
+        message = "this is not the name of a repo or a file in one"
+        raise UsageError(message, source=name, remedy=_FORMS)
+    link, mirror = display_name(name), f"{display_name(constants.ENDPOINT)}/"
+    path = link.removeprefix(mirror) if link.startswith(mirror) else HUB_LINK.sub("", link, 1)
+    page = _PAGE.fullmatch(re.sub("/+", "/", path).strip("/"))
+    if not page:
+        return None
+    # An escaped slash belongs to a branch's name, and must outlast the splitting.
+    rest = "/".join(unquote(part).replace("/", "%2F") for part in (page["rest"] or "").split("/"))
+    return _parse(f"{page['repo']}@{rest}" if rest else page["repo"])
+
+
+def _parse(text: str) -> HubName | None:
+    quant = None
     if parts := _QUANT.fullmatch(text):
         text, quant = parts[1] + (parts[3] or ""), parts[2]
     elif parts := _LATE_REVISION.fullmatch(text):
         text = f"{parts[1]}@{quote(parts[3], safe='')}{parts[2]}"
-    try:
-        uri = parse_hf_uri(text, constants.ENDPOINT)
-    except ValueError:
-        uri = None
-    if uri and uri.type != "bucket" and ".." not in uri.path_in_repo.split("/"):
-        return HubName(uri.type, uri.id, uri.revision, uri.path_in_repo, quant)
-    if is_link:
+    parts = _NAME.fullmatch(text.strip("/"))
+    if not parts or parts["repo"].partition("/")[0] in _NOT_OWNERS:
         return None
-    raise UsageError("this is not the name of a repo or a file in one", source=name, remedy=_FORMS)
+    path, revision = parts["path"] or "", parts["revision"] and unquote(parts["revision"])
+    steps = "/".join(filter(None, [parts["repo"], revision, path])).split("/")
+    if {"", ".", ".."} & set(steps):
+        return None
+    return HubName(parts["kind"] or "model", parts["repo"], revision, path, quant)
 
 
 def models_among(paths: Iterable[str]) -> list[str]:

@@ -10,7 +10,7 @@ SHARD_NAME = re.compile(r"(?s)(?P<stem>.*)-(?P<number>[0-9]{5})-of-(?P<count>[0-
 
 # One letter would be a Windows drive.
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
-_HUB_LINK = re.compile(r"(?i)https?://(www\.)?(huggingface\.co|hf\.co)/")
+HUB_LINK = re.compile(r"(?i)https?://(www\.)?(huggingface\.co|hf\.co)/")
 
 
 def scheme(name: str | os.PathLike[str]) -> str | None:
@@ -28,7 +28,7 @@ def may_be_on_hub(name: str | os.PathLike[str]) -> bool:
     if scheme(name) not in ("http", "https"):
         return scheme(name) == "hf"
     link, mirror = os.fspath(name), os.environ.get("HF_ENDPOINT", "").rstrip("/")
-    return bool(_HUB_LINK.match(link) or (mirror and link.startswith(f"{mirror}/")))
+    return bool(HUB_LINK.match(link) or (mirror and link.startswith(f"{mirror}/")))
 
 
 def display_name(name: str | os.PathLike[str]) -> str:

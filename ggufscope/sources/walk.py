@@ -41,7 +41,14 @@ def identity(path: str | os.PathLike[str]) -> Hashable:
     """Equal for two paths that lead to the same file."""
     try:
         status = Path(path).stat()
-    except OSError:
-        return os.fspath(path)
+    except (OSError, ValueError):
+        return _real_path(path)
     # Some network drives give every file the number 0.
-    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
+    return (status.st_dev, status.st_ino) if status.st_ino else _real_path(path)
+
+
+def _real_path(path: str | os.PathLike[str]) -> str:
+    try:
+        return os.path.realpath(path)
+    except (OSError, ValueError):  # the working folder is gone, or this can be no path
+        return os.fspath(path)

@@ -1,7 +1,8 @@
-"""`ls` as a table."""
+"""`ls` as a table, and as CSV."""
 
 import os
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 
 from ggufscope.analysis.description.listing import Row
@@ -60,6 +61,21 @@ def ls_document(
     if any(row.partial or row.estimated for row in rows):
         blocks.append(Paragraph("A figure with ? is an estimate, or leaves out missing shards."))
     return [*blocks, Heading("Problems"), Bullets(problems)] if problems else blocks
+
+
+def ls_sheet(rows: Sequence[Row]) -> tuple[list[str], list[list[str | int | float | None]]]:
+    """The fields of the JSON. A list becomes its names, with spaces between."""
+    columns = [field.name for field in fields(Row)]
+    lines = []
+    for row in rows:
+        values = {column: getattr(row, column) for column in columns} | {
+            "ollama_names": " ".join(row.ollama_names),
+            "partial": str(row.partial).lower(),
+            "estimated": str(row.estimated).lower(),
+            "problems": " ".join(dict.fromkeys(problem.code for problem in row.problems)),
+        }
+        lines.append(list(values.values()))
+    return columns, lines
 
 
 def _is_cramped(table: Table, width: int) -> bool:

@@ -1,3 +1,4 @@
+import csv
 import re
 
 import gguf
@@ -135,3 +136,15 @@ def test_a_pipe_has_no_size():
     with piped(llama().header()):
         [row] = rows("-")
     assert (row["architecture"], row["file_bytes"]) == ("llama", None)
+
+
+def test_csv_has_the_fields_of_the_json_and_no_formula(tmp_path):
+    File({"general.name": "=1+1"}).write(tmp_path / "a.gguf")
+    llama().write(tmp_path / "b.gguf")
+    (tmp_path / "c.gguf").write_bytes(b"")
+    named, whole, damaged = csv.DictReader(cli("ls", tmp_path, "--format", "csv").out.splitlines())
+    expected = cli("ls", tmp_path, "--json").json["models"][1]
+    assert list(whole) == list(expected)
+    assert int(whole["file_bytes"]) == (tmp_path / "b.gguf").stat().st_size
+    assert (whole["architecture"], whole["partial"], whole["problems"]) == ("llama", "false", "")
+    assert (named["name"], damaged["problems"], damaged["elements"]) == ("'=1+1", "unreadable", "")

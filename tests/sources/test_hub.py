@@ -2,6 +2,7 @@ import json
 from contextlib import closing
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 from huggingface_hub import HfApi, constants, errors, get_session, hf_hub_url
 from huggingface_hub.utils import hf_raise_for_status
@@ -9,6 +10,7 @@ from huggingface_hub.utils import hf_raise_for_status
 from ggufscope.errors import MissingSourceError
 from ggufscope.model.discovery import find_models
 from ggufscope.sources.folder import open_folder
+from ggufscope.sources.hub_names import HubName, parse_hub_name
 from tests.support.builder import File, llama
 from tests.support.hub import SIGNATURE, STRANGER, TOKEN
 from tests.support.places import cache_snapshot
@@ -117,7 +119,8 @@ def test_each_refusal_gets_its_remedy(hub, model, monkeypatch, access, token, wo
     # The real client reads the imitation's answer the same way.
     headers = {"authorization": f"Bearer {token}"} if token else {}
     response = get_session().get(f"{hub.url}/o/r/resolve/main/m", headers=headers)
-    response.request.url = response.request.url.copy_with(scheme="https")  # all that it expects
+    url = response.request.url  # text in the client's older versions
+    response.request.url = type(url)(str(url).replace("http:", "https:"))  # all that it expects
     with pytest.raises(errors.HfHubHTTPError) as raised:
         hf_raise_for_status(response)
     assert type(raised.value).__name__ == theirs
@@ -129,6 +132,36 @@ def test_the_real_client_asks_for_the_same_addresses(hub, repo):
     info = HfApi(hub.url).model_info("o/r", revision="refs/pr/7")
     assert hub.requests[-1].path == listed.path
     assert hf_hub_url("o/r", info.siblings[0].rfilename, revision=info.sha).endswith(fetched.path)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "hf://o/r",
+        "hf://models/o/r/",
+        "hf://o/r/a@b/c d.gguf",
+        "hf://spaces/o/r@a%2Fb/x",
+        "hf://datasets/o/r@refs/convert/parquet/x/y",
+        "hf://o/r@refs/pr/12",
+        "https://hf.co/o/r/",
+        "https://huggingface.co/o/r/tree",
+        "https://huggingface.co/datasets/o/r/raw/refs/pr/3/a%20b/c.gguf?download=true",
+        "https://huggingface.co/o/r/blob/a%2Fb/50%25.gguf",
+        "https://huggingface.co/o",
+        "https://huggingface.co/datasets/o",
+        "https://huggingface.co/papers/1234",
+        "https://huggingface.co/o/r/discussions/3",
+    ],
+)
+def test_names_are_read_as_the_real_client_reads_them(name):
+    if not hasattr(huggingface_hub, "parse_hf_uri"):
+        pytest.skip("this version of huggingface_hub has no parser")
+    try:
+        uri = huggingface_hub.parse_hf_uri(name)
+        expected = HubName(uri.type, uri.id, uri.revision, uri.path_in_repo, None)
+    except ValueError:
+        expected = None
+    assert parse_hub_name(name) == expected
 
 
 def test_the_token_goes_to_the_hub_alone_and_is_never_shown(hub, server, model):

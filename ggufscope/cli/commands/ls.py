@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 
 from ggufscope.analysis.description.listing import list_models
-from ggufscope.cli.output import FormatOption, JsonFlag, MarkdownFlag, Output, OutputOption
+from ggufscope.cli.output import CsvFormatOption, JsonFlag, MarkdownFlag, Output, OutputOption
 from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.streams import tell
 from ggufscope.errors import GGUFScopeError
 from ggufscope.text import listing, plural
-from ggufscope.views.ls import ls_document
+from ggufscope.views.ls import ls_document, ls_sheet
 
 
 def command(
@@ -25,7 +25,7 @@ def command(
             show_default=False,
         ),
     ] = None,
-    format: FormatOption = None,
+    format: CsvFormatOption = None,
     markdown: MarkdownFlag = False,
     json: JsonFlag = False,
     output: OutputOption = None,
@@ -49,6 +49,7 @@ def command(
         out.report(
             document=lambda: ls_document(found.rows, names, brief=brief, width=width),
             data=lambda: {"models": found.rows},
+            sheet=lambda: ls_sheet(found.rows),
             inputs=found.files,
         )
     damaged = sum(bool(row.problems) for row in found.rows)

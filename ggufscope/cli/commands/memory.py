@@ -7,7 +7,7 @@ import typer
 from ggufscope.analysis.blocks import MAX_CONTEXT
 from ggufscope.analysis.memory.cache import MAX_SEQUENCES, CacheType
 from ggufscope.analysis.memory.needs import estimate_memory
-from ggufscope.cli.arguments import SourceArgument
+from ggufscope.cli.arguments import SourceArgument, count_option
 from ggufscope.cli.output import (
     FormatOption,
     JsonFlag,
@@ -26,11 +26,9 @@ def command(
     source: SourceArgument,
     context: Annotated[
         int | None,
-        typer.Option(
-            metavar="N",
-            min=1,
-            max=MAX_CONTEXT,
-            help="Tokens for each sequence; by default, the trained context.",
+        count_option(
+            most=MAX_CONTEXT,
+            help="Tokens for each sequence, as in 32k; by default, the trained context.",
         ),
     ] = None,
     cache_type: Annotated[

@@ -15,6 +15,7 @@ from ggufscope.analysis.rope.explanation import (
     sliding_only,
 )
 from ggufscope.analysis.rope.rotation import Mode
+from ggufscope.cli.arguments import count_option
 from ggufscope.cli.output import (
     FormatOption,
     JsonFlag,
@@ -34,8 +35,8 @@ T = TypeVar("T")
 _INT32 = range(-(2**31), 2**31)
 
 
-def _option(metavar: str, text: str, **limits: Any) -> Any:
-    return typer.Option(metavar=metavar, help=text, **limits)
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
 
 
 def command(
@@ -48,7 +49,7 @@ def command(
     ] = None,
     context: Annotated[
         int | None,
-        _option("N", "Tokens for each sequence; picks LongRoPE's factors.", min=1, max=MAX_CONTEXT),
+        count_option(most=MAX_CONTEXT, help="Tokens for each sequence; picks LongRoPE's factors."),
     ] = None,
     rotate: Annotated[str | None, _option("V,V,...", "Rotate this vector: one head.")] = None,
     positions: Annotated[
@@ -62,7 +63,7 @@ def command(
     ] = None,
     n_dims: Annotated[int | None, _option("N", "How many leading channels rotate.")] = None,
     n_ctx_orig: Annotated[
-        int | None, _option("N", "The context before YaRN.", min=0, max=_INT32[-1])
+        int | None, count_option(least=0, most=_INT32[-1], help="The context before YaRN.")
     ] = None,
     freq_base: Annotated[float | None, _option("X", "The base of the frequencies.")] = None,
     freq_scale: Annotated[float | None, _option("X", "1 / the scaling factor.")] = None,

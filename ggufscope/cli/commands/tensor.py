@@ -14,12 +14,14 @@ from ggufscope.cli.output import (
     MarkdownFlag,
     Output,
     OutputOption,
+    file_to_write,
     files_of,
 )
 from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.streams import replacing
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
+from ggufscope.sources.walk import identity
 from ggufscope.values.selection import row_layout, select
 from ggufscope.views.tensor import tensor_json, tensor_report
 
@@ -42,7 +44,10 @@ def command(
         typer.Option(metavar="N", min=1, max=MAX_EDGE, help="Rows and columns shown at each end."),
     ] = 3,
     npy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save the decoded values for numpy.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", parser=file_to_write, help="Save the decoded values for numpy."
+        ),
     ] = None,
     format: FormatOption = None,
     markdown: MarkdownFlag = False,
@@ -58,7 +63,7 @@ def command(
       ggufscope tensor model.gguf blk.0.ffn_up_exps.weight --expert 3 --npy up.npy
     """
     out = Output.choose(format, output, markdown=markdown, json=json)
-    if npy and out.path and npy.resolve() == out.path.resolve():
+    if npy and out.path and identity(npy) == identity(out.path):
         raise UsageError("--npy and --output name the same file", remedy="Give each its own.")
     with Model.open(source) as model:
         tensor = model.tensor(name)

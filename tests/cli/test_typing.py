@@ -1,0 +1,43 @@
+"""Arguments as people type them."""
+
+import pytest
+
+from ggufscope.errors import UsageError
+from ggufscope.sizes import parse_size, read_count
+from tests.support.builder import llama
+from tests.support.running import cli
+
+
+@pytest.fixture
+def model(path):
+    return llama().write(path)
+
+
+@pytest.mark.parametrize("text", ["32768", "32,768", "32_768", "32 768", "32k", " 32 K", "32Ki"])
+def test_each_spelling_of_a_count(text):
+    assert read_count(text) == 32768
+
+
+@pytest.mark.parametrize("text", ["", "k", "-1", "4,5", "32.768", "1.5k", "3,27,68", "0,500", "8G"])
+def test_an_unclear_count_is_not_guessed(text):
+    assert read_count(text) is None
+
+
+def test_a_size_takes_thousands_only_where_they_are_clear():
+    assert parse_size("4,000,000", "--fit") == 4_000_000
+    with pytest.raises(UsageError):
+        parse_size("4,500 GB", "--fit")
+
+
+@pytest.mark.parametrize("command", ["memory", "rope"])
+def test_a_context_is_a_count(model, command):
+    expected = cli(command, model, "--context", "1048576", "--json").json
+    for text in ("1M", "1024k", "1,048,576"):
+        assert cli(command, model, "--context", text, "--json").json == expected
+    assert "32k" in cli(command, model, "--context", "lots").refusal
+    assert "range" in cli(command, model, "--context", "0").refusal
+
+
+def test_a_choice_is_taken_in_any_case(model):
+    typed = cli("stats", model, "--format", "JSON", "--sort", "RMS")
+    assert typed.json == cli("stats", model, "--json", "--sort", "rms").json
