@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ggufscope.compare.tensors.diagnosis import Diagnoser, Diagnosis
+from ggufscope.compare.tensors.diagnosis import Diagnoser, Diagnosis, diagnose_by_proof
 from ggufscope.compare.tensors.distance import Difference, measure_pairs
+from ggufscope.compare.tensors.proof import OrderProof, order_proof, quantized_side, why_no_proof
 from ggufscope.compare.tensors.sides import Heads, Side
 from ggufscope.compare.tensors.tolerances import Tolerance, tolerance_for
 from ggufscope.progress import Progress
@@ -14,6 +15,7 @@ from ggufscope.progress import Progress
 Status = Literal[
     "equal", "close", "retyped", "different", "reshaped", "only-a", "only-b", "unverified", "unread"
 ]
+ValueTest = Literal["order", "bound", "tolerance"]
 
 # Each diagnosis reads a tensor a few times more. No model has this many with different causes.
 MAX_DIAGNOSES = 1000
@@ -31,6 +33,11 @@ class TensorDiff:
     diagnosis: Diagnosis | None = None
     reason: str = ""
     """Why it is unverified."""
+    test: ValueTest | None = None
+    """What judged the values: the order test with the bound, the bound alone, or the user's."""
+    proof: OrderProof | None = None
+    fallback: str = ""
+    """Why a quantized tensor was judged by the bound alone."""
 
     @property
     def ok(self) -> bool:
@@ -69,7 +76,8 @@ def compare_tensors(
             if diff.status != "reshaped" and diff.a and diff.a.values and diff.b and diff.b.values
         }
         # A checkpoint is always decoded, since NaN that it brought with it is worth knowing of.
-        results = measure_pairs([*pairs.values()], not rules.conversion, progress)
+        quantized = [quantized_side(a[n], b[n]) for n in pairs if rules.tolerance is None]
+        results = measure_pairs([*pairs.values()], not rules.conversion, progress, quantized)
         for name, measured in zip(pairs, results, strict=True):
             found[name] = _by_values(found[name], a[name], b[name], measured, rules)
     found = {diff.name: diff for diff in sorted(found.values(), key=_severity, reverse=True)}
@@ -96,15 +104,24 @@ def _significant(shape: tuple[int, ...], rules: Rules) -> tuple[int, ...]:
 def _by_values(diff: TensorDiff, a: Side, b: Side, found: Difference, rules: Rules) -> TensorDiff:
     tolerance = rules.explained(a, b)
     lenient = rules.conversion or rules.tolerance is not None
+    proof = order_proof(a, b, found, tolerance)
+    explained = tolerance.allows(found) and not (proof and proof.fault)
     status: Status = "different"
-    if tolerance.allows(found) and not lenient and a.type != b.type:
+    if explained and not lenient and a.type != b.type:
         status = "retyped"
     elif not found.max_error:
         status = "equal"
-    elif tolerance.allows(found) and lenient:
+    elif explained and lenient:
         status = "close"
     limit = tolerance.limit(found) if lenient or a.type != b.type else 0.0
-    return replace(diff, status=status, difference=found, tolerance=limit)
+    diff = replace(diff, status=status, difference=found, tolerance=limit)
+    if rules.tolerance is not None:
+        return replace(diff, test="tolerance")
+    if proof:
+        return replace(diff, test="order", proof=proof)
+    if status == "equal":
+        return diff
+    return replace(diff, test="bound", fallback=why_no_proof(a, b, found))
 
 
 def _severity(diff: TensorDiff) -> tuple[int, float]:
@@ -121,10 +138,17 @@ def _diagnose(
         progress(done, len(failed))
         if diff.a and diff.a.values and diff.b and diff.b.values:
             tolerance = rules.explained(diff.a, diff.b)
+            cause = None
             if not diff.difference or not tolerance.allows(diff.difference):
                 values = (diff.a.values, diff.b.values)
                 cause = diagnoser.diagnose(diff.name, *values, diff.difference, tolerance)
-                found[diff.name] = replace(diff, diagnosis=cause)
+            if (
+                diff.proof
+                and diff.difference
+                and (cause.cause == "unknown" if cause else diff.proof.fault)
+            ):
+                cause = diagnose_by_proof(diff.proof, diff.difference) or cause
+            found[diff.name] = replace(diff, diagnosis=cause)
     holds = {n: d.diagnosis.other for n, d in found.items() if d.diagnosis and d.diagnosis.other}
     for name, other in holds.items():
         if holds.get(other) == name:

@@ -11,6 +11,7 @@ import gguf
 import numpy as np
 
 from ggufscope.compare.tensors.distance import Difference, difference, measure_pair, span_of
+from ggufscope.compare.tensors.proof import OrderProof
 from ggufscope.compare.tensors.sides import Heads, Side
 from ggufscope.compare.tensors.tolerances import BOUNDS, Tolerance
 from ggufscope.compare.tensors.transforms import (
@@ -39,6 +40,9 @@ Cause = Literal[
     "rounded",
     "reshaped",
     "zeros",
+    "other-weights",
+    "wrong-row",
+    "requantized",
     "non-finite",
     "unknown",
 ]
@@ -50,6 +54,9 @@ _SAMPLE_SLACK = 4.0
 # Each span of a transpose reads the whole matrix, so one over 16M values is tested on a spread.
 _TRANSPOSED_SPANS = 8
 _NEAREST = 3
+# Below this cosine, a tensor is no near relative of the other, and broken order says nothing.
+_RELATED = 0.8
+_STANDS_OUT = 2.0
 _F16_MAX = float(np.finfo(np.float16).max)
 
 
@@ -146,6 +153,30 @@ class Diagnoser:
             order = np.argsort(np.nansum(np.abs(errors), axis=1), kind="stable")
         names = list(alike)
         return [names[index] for index in order[:_NEAREST] if names[index] != name]
+
+
+def diagnose_by_proof(proof: OrderProof, found: Difference) -> Diagnosis | None:
+    """For a tensor that failed, what the order test alone says of it."""
+    if proof.fault == "slope":
+        return Diagnosis("scaled", f"scaled by about {proof.slope:.2f}")
+    if proof.inverted_rows == 1:
+        return Diagnosis("wrong-row", f"row {proof.first_inverted_row} holds other values")
+    # Were every row as far off, the whole tensor would be too.
+    if proof.fault == "row" and proof.worst_row_error > _STANDS_OUT * found.relative_error:
+        text = f"row {proof.worst_row}, the worst, is off by {proof.worst_row_error:.0%}"
+        return Diagnosis("wrong-row", text)
+    if (found.cosine or 0) < _RELATED:
+        return None
+    if proof.inversions:
+        text = (
+            "made from other weights: rounding cannot give this order of values (after a "
+            "quantizer that tunes its rounding, such as GPTQ or AutoRound, give --tolerance)"
+        )
+        return Diagnosis("other-weights", text)
+    if proof.fault == "row":
+        return None
+    text = "in the right order, but with more error than its type explains, as if quantized twice"
+    return Diagnosis("requantized", text)
 
 
 def _overflows(b: Values, found: Difference) -> Iterator[_Guess]:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
+from ggufscope.compare.tensors.order import OrderTally, measured_length, tally
 from ggufscope.progress import Progress, no_progress
 from ggufscope.values.data import Stored, Values, spans
 from ggufscope.values.decode import Numbers
@@ -16,6 +18,9 @@ from ggufscope.values.workers import ordered_map
 _SMALLEST, _LARGEST = 1e-12, 1e12
 # The cosine follows accurately from the three norms only while the two tensors' are this close.
 _ALIKE = 2.0
+
+Quantized = Literal["a", "b"]
+"""The side that holds the levels in an order test."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +39,7 @@ class Difference:
     non_finite: int = 0
     """Places where either is NaN or infinite and the other is not the same."""
     shared_non_finite: int = 0
+    order: OrderTally | None = None
 
     @property
     def relative_error(self) -> float:
@@ -65,6 +71,7 @@ class Difference:
             max(self.peak, other.peak),
             self.non_finite + other.non_finite,
             self.shared_non_finite + other.shared_non_finite,
+            self.order + other.order if self.order and other.order else self.order or other.order,
         )
 
 
@@ -83,16 +90,27 @@ def measure_pair(
 
 
 def measure_pairs(
-    pairs: Sequence[tuple[Values, Values]], shortcut: bool, progress: Progress = no_progress
+    pairs: Sequence[tuple[Values, Values]],
+    shortcut: bool,
+    progress: Progress = no_progress,
+    quantized: Sequence[Quantized | None] = (),
 ) -> list[Difference]:
-    """With `shortcut`, pairs stored as the same bytes are not decoded, and give only a count."""
+    """With `shortcut`, pairs stored as the same bytes are not decoded, and give only a count.
+
+    A pair with an entry in `quantized` has its order tallied in the same pass.
+    """
+    ordered = {index: side for index, side in enumerate(quantized) if side}
     found = [Difference()] * len(pairs)
     done, total = 0, sum(a.size for a, _ in pairs)
     unequal = {index for index, pair in enumerate(pairs) if not (shortcut and _stored_alike(*pair))}
 
     def jobs(decoding: bool) -> Iterator[tuple[int, int, int]]:
         for index, (a, b) in enumerate(pairs):
-            for start, stop in spans(a.size, span_of(a, b)):
+            span = span_of(a, b)
+            if a.size and index in ordered:
+                row = measured_length((a if ordered[index] == "a" else b).shape[-1])
+                span = max(row, span - span % row)
+            for start, stop in spans(a.size, span):
                 if (index in unequal) != decoding:
                     break
                 yield index, start, stop
@@ -104,7 +122,10 @@ def measure_pairs(
         return index, Difference(stop - start) if a.raw(start, stop) == b.raw(start, stop) else None
 
     def by_values(job: tuple[int, int, int]) -> tuple[int, Difference | None]:
-        return job[0], _measure_span(*pairs[job[0]], *job[1:])
+        index, start, stop = job
+        if index in ordered:
+            return index, _measure_rows(*pairs[index], start, stop, ordered[index])
+        return index, _measure_span(*pairs[index], start, stop)
 
     for decoding, work in ((False, by_bytes), (True, by_values)):
         for index, part in ordered_map(work, jobs(decoding)):
@@ -129,6 +150,15 @@ def _stored_alike(a: Values, b: Values) -> bool:
 
 def _measure_span(a: Values, b: Values, start: int, stop: int) -> Difference:
     return sum(map(difference, a.pieces(start, stop), b.pieces(start, stop)), Difference())
+
+
+def _measure_rows(a: Values, b: Values, start: int, stop: int, quantized: Quantized) -> Difference:
+    read_a, read_b = a.read(start, stop), b.read(start, stop)
+    if quantized == "a":
+        order = tally(read_a, read_b, start, a.shape[-1])
+    else:
+        order = tally(read_b, read_a, start, b.shape[-1])
+    return replace(difference(read_a, read_b), order=order)
 
 
 def _quickly(a: Numbers, b: Numbers) -> Difference | None:

@@ -1,12 +1,18 @@
 """One side of a comparison of tensors, whether it comes from a GGUF or a checkpoint."""
 
+import re
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 
 from ggufscope.architectures import keys
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
 from ggufscope.values.data import Values, stored, unreadable_tensors
+
+# These move values off the nearest level on purpose. No key records that, so names must do.
+_TUNING_QUANTIZER = re.compile(r"(?<![a-z])(auto[-_ ]?round|gptq|awq)(?![a-z])", re.IGNORECASE)
+_NAMING_KEYS = ("general.quantized_by", "general.name")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +28,8 @@ class Side:
     """What was done to them."""
     rounding: float = 0.0
     """The relative error that the converter's own arithmetic may add."""
+    quantizer: str = ""
+    """A quantizer that the file names, and that does not round to the nearest level."""
 
     @property
     def dims(self) -> tuple[int, ...]:
@@ -35,13 +43,19 @@ class Side:
 
 
 def sides_of(model: Model) -> dict[str, Side]:
-    reasons = unreadable_tensors(model)
+    reasons, quantizer = unreadable_tensors(model), _tuning_quantizer(model)
     return {
         name: Side(t.type, t.shape, None, reasons[name])
         if name in reasons
-        else Side(t.type, t.shape, stored(model, t))
+        else Side(t.type, t.shape, stored(model, t), quantizer=quantizer)
         for name, t in model.tensors_by_name.items()
     }
+
+
+def _tuning_quantizer(model: Model) -> str:
+    names = [*(model.string(key) or "" for key in _NAMING_KEYS), PurePath(model.source.name).name]
+    found = _TUNING_QUANTIZER.search(" / ".join(names))
+    return found[0] if found else ""
 
 
 @dataclass(frozen=True, slots=True)

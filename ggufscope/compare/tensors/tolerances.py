@@ -60,10 +60,14 @@ class Tolerance:
         return not found.non_finite and found.relative_error <= self.limit(found)
 
 
+def is_quantized(name: str) -> bool:
+    return name in _TERNARY or (name in BOUNDS and name not in _ROUNDING)
+
+
 def tolerance_for(*types: str) -> Tolerance:
     """For values that have been stored in each of these types. Integer types are exact."""
     bounds = BOUNDS | _TERNARY
-    quantized = any(name in bounds and name not in _ROUNDING for name in types)
+    quantized = any(map(is_quantized, types))
     step = _SCALE_STEP if quantized else _F16_STEP if "F16" in types else 0.0
     relative = [bounds.get(name, 0.0) for name in types]
     # Quantization errors are independent; rounding errors can line up.

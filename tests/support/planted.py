@@ -1,0 +1,39 @@
+"""Faults in a matrix that are too small for its type's bound, and the comparison of two arrays."""
+
+import numpy as np
+
+from ggufscope.compare.tensors.comparison import Rules, compare_tensors
+from ggufscope.compare.tensors.sides import Heads, Side
+from ggufscope.progress import no_progress
+from ggufscope.values.data import InMemory
+
+WRONG_ROW = 37
+
+
+def _noisy(values):
+    noise = np.random.default_rng(1).standard_normal(values.shape, np.float32)
+    return values + noise * np.float32(0.01 * np.sqrt(np.mean(values**2)))
+
+
+def _with_row(values, row):
+    changed = values.copy()
+    changed[WRONG_ROW] = row
+    return changed
+
+
+FAULTS = {
+    "1% noise": _noisy,
+    "scale 1.04": lambda values: values * np.float32(1.04),
+    "wrong row": lambda values: _with_row(values, values[WRONG_ROW + 1]),
+    "zero row": lambda values: _with_row(values, 0),
+}
+
+
+def judged(a, type_a, b, type_b="F32", conversion=True):
+    """The result for decoded values that were stored in these types."""
+    sides = [
+        {"t": Side(name, values.shape, InMemory(values, values.shape))}
+        for name, values in ((type_a, a), (type_b, b))
+    ]
+    rules = Rules(True, conversion, None, Heads(0, 0))
+    return compare_tensors(*sides, bool, rules, no_progress)["t"]
