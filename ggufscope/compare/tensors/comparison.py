@@ -11,6 +11,7 @@ from ggufscope.compare.tensors.proof import OrderProof, order_proof, quantized_s
 from ggufscope.compare.tensors.sides import Heads, Side
 from ggufscope.compare.tensors.tolerances import Tolerance, tolerance_for
 from ggufscope.progress import Progress
+from ggufscope.values.data import Values
 
 Status = Literal[
     "equal", "close", "retyped", "different", "reshaped", "only-a", "only-b", "unverified", "unread"
@@ -137,20 +138,23 @@ def _diagnose(
     for done, diff in enumerate(failed):
         progress(done, len(failed))
         if diff.a and diff.a.values and diff.b and diff.b.values:
-            tolerance = rules.explained(diff.a, diff.b)
-            cause = None
-            if not diff.difference or not tolerance.allows(diff.difference):
-                values = (diff.a.values, diff.b.values)
-                cause = diagnoser.diagnose(diff.name, *values, diff.difference, tolerance)
-            if (
-                diff.proof
-                and diff.difference
-                and (cause.cause == "unknown" if cause else diff.proof.fault)
-            ):
-                cause = diagnose_by_proof(diff.proof, diff.difference) or cause
-            found[diff.name] = replace(diff, diagnosis=cause)
+            values, tolerance = (diff.a.values, diff.b.values), rules.explained(diff.a, diff.b)
+            found[diff.name] = replace(diff, diagnosis=_cause(diff, values, tolerance, diagnoser))
     holds = {n: d.diagnosis.other for n, d in found.items() if d.diagnosis and d.diagnosis.other}
     for name, other in holds.items():
         if holds.get(other) == name:
             swapped = Diagnosis("swapped", f"swapped with {other}", other)
             found[name] = replace(found[name], diagnosis=swapped)
+
+
+def _cause(
+    diff: TensorDiff, values: tuple[Values, Values], tolerance: Tolerance, diagnoser: Diagnoser
+) -> Diagnosis | None:
+    """A mistake that can be made again comes first. None if the types explain the difference."""
+    measured, proof, cause = diff.difference, diff.proof, None
+    if not measured or not tolerance.allows(measured):
+        cause = diagnoser.diagnose(diff.name, *values, measured, tolerance)
+    if measured and proof and (cause.cause == "unknown" if cause else proof.fault):
+        by_proof = diagnose_by_proof(proof, measured, tolerance.limit(measured))
+        return by_proof or cause or Diagnosis("unknown", "no known cause")
+    return cause

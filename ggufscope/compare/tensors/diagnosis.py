@@ -155,9 +155,11 @@ class Diagnoser:
         return [names[index] for index in order[:_NEAREST] if names[index] != name]
 
 
-def diagnose_by_proof(proof: OrderProof, found: Difference) -> Diagnosis | None:
+def diagnose_by_proof(proof: OrderProof, found: Difference, limit: float) -> Diagnosis | None:
     """For a tensor that failed, what the order test alone says of it."""
-    if proof.fault == "slope":
+    cosine = found.cosine or 0
+    # The sine is the error that the best scale would leave.
+    if proof.fault == "slope" and math.sqrt(1 - cosine**2) <= limit:
         return Diagnosis("scaled", f"scaled by about {proof.slope:.2f}")
     if proof.inverted_rows == 1:
         return Diagnosis("wrong-row", f"row {proof.first_inverted_row} holds other values")
@@ -165,7 +167,7 @@ def diagnose_by_proof(proof: OrderProof, found: Difference) -> Diagnosis | None:
     if proof.fault == "row" and proof.worst_row_error > _STANDS_OUT * found.relative_error:
         text = f"row {proof.worst_row}, the worst, is off by {proof.worst_row_error:.0%}"
         return Diagnosis("wrong-row", text)
-    if (found.cosine or 0) < _RELATED:
+    if cosine < _RELATED:
         return None
     if proof.inversions:
         text = (
@@ -173,7 +175,7 @@ def diagnose_by_proof(proof: OrderProof, found: Difference) -> Diagnosis | None:
             "quantizer that tunes its rounding, such as GPTQ or AutoRound, give --tolerance)"
         )
         return Diagnosis("other-weights", text)
-    if proof.fault == "row":
+    if not math.isclose(found.norm_a, found.norm_b, rel_tol=found.relative_error / 2):
         return None
     text = "in the right order, but with more error than its type explains, as if quantized twice"
     return Diagnosis("requantized", text)

@@ -71,7 +71,9 @@ def test_every_rounding_type_of_ggml(name, weighted):
     for before in ("F32", "F16", "BF16", "Q8_0"):
         found = compared(rounded(SOURCE, before).astype(np.float32))
         assert (found.status, found.test) == ("close", "order")
-    assert {fault: compared(plant(SOURCE)).diagnosis.cause for fault, plant in FAULTS.items()} == CAUSES
+    assert {
+        fault: compared(plant(SOURCE)).diagnosis.cause for fault, plant in FAULTS.items()
+    } == CAUSES
 
 
 @pytest.mark.parametrize("fault", FAULTS)
