@@ -1,0 +1,235 @@
+// Puts questions to libllama, each in a forked child, and reports what its loader asks for.
+//
+// A request is one line: question, log file, model, context, sequences, with tabs between. The
+// answer is the child's exit status (see `outcome`), or minus its signal. Lines of the log that
+// begin with @ are data.
+//
+// The program defines some of the library's own symbols, and so sees the calls to them. builds.py
+// finds their mangled names in each build and writes them to hooks.inc.
+#include <dlfcn.h>
+#include <gguf.h>
+#include <llama.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <initializer_list>
+#include <string>
+
+enum outcome { SOUND = 0, NOT_LOADED = 10, NO_CONTEXT = 11, NOT_RUN = 12, NOT_FINITE = 13 };
+enum { NOT_REQUIRED = 1, SKIP = 4 };  // flags of llama_model_loader::create_tensor
+enum { FIELDS = 5, CPU_SECONDS = 10 };
+
+struct LLM_TN_IMPL {
+    std::string str() const;
+};
+enum llm_arch : int {};
+const char *llm_arch_name(llm_arch);
+
+#define SAY(format, ...) fprintf(stderr, "\n@" format "\n", ##__VA_ARGS__)
+
+// Every hooked function takes only integers and pointers, so one signature passes them all on.
+typedef intptr_t word;
+#define WORDS word a, word b, word c, word d, word e, word f, word g, word h, word i, word j
+#define PASS a, b, c, d, e, f, g, h, i, j
+#define HOOK(id, symbol, body)                                                   \
+    extern "C" word hook##id(WORDS) asm(symbol);                                 \
+    static word (*real##id)(WORDS) = (word(*)(WORDS))dlsym(RTLD_NEXT, symbol);   \
+    word hook##id(WORDS) {                                                       \
+        word argument[] = {PASS};                                                \
+        body;                                                                    \
+        return real##id(PASS);                                                   \
+    }
+
+static gguf_context *surveyed;  // the file, during a survey
+static bool measuring;          // whether the caches are being made, and are wanted
+
+// The outermost call that is reading a key.
+struct Reading {
+    static inline Reading *current;
+    const char *type;
+    bool required;
+    Reading(const char *type, word required) : type(type), required(required & 0xff) {
+        if (!current) current = this;
+    }
+    ~Reading() {
+        if (current == this) current = nullptr;
+    }
+};
+
+static void note_key(const char *name) {
+    Reading *reading = Reading::current;
+    SAY("key %s %s %d", name, reading ? reading->type : "raw", reading && reading->required);
+}
+
+// A survey makes up each required tensor, so that the loader goes on to name all the others.
+static word offer_tensor(word *argument) {
+    static ggml_context *context = ggml_init({1 << 24, nullptr, true});
+    std::string name = ((LLM_TN_IMPL *)argument[0])->str(), dims;
+    int flags = argument[2], rank = 0;
+    int64_t ne[GGML_MAX_DIMS] = {1, 1, 1, 1};
+    for (int64_t length : *(std::initializer_list<int64_t> *)argument[1]) {
+        dims += " " + std::to_string(length);
+        ne[rank++] = length < 0 ? 0 : length;
+    }
+    SAY("tensor %s %d%s", name.c_str(), flags, dims.c_str());
+    bool absent = gguf_find_tensor(surveyed, name.c_str()) < 0;
+    if (flags & SKIP || (flags & NOT_REQUIRED && absent)) return 0;
+    return (word)ggml_set_name(ggml_new_tensor(context, GGML_TYPE_F32, 4, ne), name.c_str());
+}
+
+static void note_caches(ggml_context *context) {
+    for (auto *t = ggml_get_first_tensor(context); t; t = ggml_get_next_tensor(context, t)) {
+        if (!t->view_src) SAY("cache %zu %ld %s", ggml_nbytes(t), (long)t->ne[1], t->name);
+    }
+}
+
+#define READS_KEY(id, symbol, type, last) HOOK(id, symbol, Reading reading(type, argument[last]))
+#define MAKES_TENSOR(id, symbol, last) \
+    HOOK(id, symbol, if (surveyed) return offer_tensor(argument + last - 2))
+#define SEEKS_TENSOR(id, symbol) HOOK(id, symbol, if (surveyed) SAY("sought %s", (char *)b))
+#define HAS_ALL_TENSORS(id, symbol) HOOK(id, symbol, if (surveyed) _exit(SOUND))
+#include "hooks.inc"
+HOOK(_key, "gguf_find_key", if (surveyed) note_key((char *)b))
+HOOK(_cache, "ggml_backend_alloc_ctx_tensors_from_buft", if (measuring) note_caches((ggml_context *)a))
+
+static float real(const ggml_tensor *node, int index) {
+    float value;
+    memcpy(&value, node->op_params + index, sizeof value);
+    return value;
+}
+
+// A node may be unnamed, so its block is that of the nearest named node that feeds it.
+static int block_of(const ggml_tensor *node) {
+    for (int block; node; node = node->src[0]) {
+        const char *dash = strrchr(node->name, '-');
+        if (dash && sscanf(dash, "-%d", &block) == 1) return block;
+        if (sscanf(node->name, "blk.%d.", &block) == 1) return block;
+        if (node->op == GGML_OP_MUL_MAT && sscanf(node->src[0]->name, "blk.%d.", &block) == 1) {
+            return block;
+        }
+    }
+    return -1;
+}
+
+static bool watch(ggml_tensor *node, bool ask, void *) {
+    const int32_t *p = node->op_params;
+    if (node->op == GGML_OP_ROPE) {
+        SAY("rope %d %s %d %d %d %.7g %.7g %.7g %.7g %.7g %.7g %d %d %d %d", block_of(node),
+            node->src[2] ? node->src[2]->name : "-", p[1], p[2], p[4], real(node, 5), real(node, 6),
+            real(node, 7), real(node, 8), real(node, 9), real(node, 10), p[11], p[12], p[13], p[14]);
+    }
+    if (node->op == GGML_OP_FLASH_ATTN_EXT || (node->op == GGML_OP_SOFT_MAX && node->src[1])) {
+        SAY("attention %.7g %.7g", real(node, 0), real(node, 1));
+    }
+    if (node->op == GGML_OP_GET_ROWS) SAY("table %s", node->src[0]->name);
+    return !ask;
+}
+
+static outcome finite(const float *values, int count) {
+    if (!values) return NOT_RUN;
+    for (int i = 0; i < count; i++) {
+        if (!isfinite(values[i])) return NOT_FINITE;
+    }
+    return SOUND;
+}
+
+static outcome run(llama_model *model, llama_context *context) {
+    llama_token tokens[] = {3, 4, 5};
+    llama_batch prompt = llama_batch_get_one(tokens, 3);
+    bool keeps_nothing = !llama_get_memory(context) && !llama_model_is_diffusion(model);
+    if (!llama_model_has_decoder(model) || keeps_nothing) {
+        llama_set_embeddings(context, true);
+        if (llama_encode(context, prompt)) return NOT_RUN;
+        bool pooled = llama_pooling_type(context) != LLAMA_POOLING_TYPE_NONE;
+        return finite(pooled ? llama_get_embeddings_seq(context, 0)
+                             : llama_get_embeddings_ith(context, -1), 1);
+    }
+    if (llama_model_has_encoder(model) && llama_encode(context, prompt)) return NOT_RUN;
+    if (llama_decode(context, prompt)) return NOT_RUN;
+    if (llama_decode(context, llama_batch_get_one(tokens, 1))) return NOT_RUN;
+    int count = llama_vocab_n_tokens(llama_model_get_vocab(model));
+    return finite(llama_get_logits_ith(context, -1), count);
+}
+
+static outcome list_names() {
+    for (int id = 0; !strstr(llm_arch_name(llm_arch(id)), "unknown"); id++) {
+        SAY("architecture %s", llm_arch_name(llm_arch(id)));
+    }
+    for (int id = 0; id < GGML_TYPE_COUNT; id++) {
+        ggml_type type = ggml_type(id);
+        if (!ggml_blck_size(type)) continue;
+        SAY("type %d %s %ld %zu", id, ggml_type_name(type), (long)ggml_blck_size(type),
+            ggml_type_size(type));
+    }
+    SAY("limit sequences %zu", llama_max_parallel_sequences());
+    SAY("limit dims %d", GGML_MAX_DIMS);
+    SAY("limit name %d", GGML_MAX_NAME);
+    return SOUND;
+}
+
+// names: the build's lists. survey: the keys and tensors that the loader asks for.
+// vocabulary, load, run: whether it gets that far. measure: run, and report caches and positions.
+static outcome answer(const std::string &question, const char *path, int cells, int sequences) {
+    if (question == "names") return list_names();
+    if (question == "survey") surveyed = gguf_init_from_file(path, {true, nullptr});
+    ggml_backend_dev_t no_devices[] = {nullptr};
+    llama_model_params loading = llama_model_default_params();
+    loading.devices = no_devices;
+    loading.vocab_only = question == "vocabulary";
+    llama_model *model = llama_model_load_from_file(path, loading);
+    if (!model) return NOT_LOADED;
+    if (question == "load" || loading.vocab_only) return SOUND;
+
+    llama_context_params options = llama_context_default_params();
+    options.n_ctx = cells * sequences;
+    options.n_seq_max = sequences;
+    options.n_threads = options.n_threads_batch = 1;
+    options.swa_full = false;  // as on llama.cpp's command line
+    if (question == "measure") {
+        SAY("pairing %d", llama_model_rope_type(model));
+        options.cb_eval = watch;
+        measuring = true;
+    } else {
+        options.n_batch = options.n_ubatch = 32;
+        // What "auto" comes to on a CPU, without the graph that it builds to find out.
+        options.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
+    }
+    llama_context *context = llama_init_from_model(model, options);
+    measuring = false;
+    return context ? run(model, context) : NO_CONTEXT;
+}
+
+static void log_errors(ggml_log_level level, const char *text, void *) {
+    if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
+}
+
+int main() {
+    llama_log_set(log_errors, nullptr);
+    llama_backend_init();
+    char line[16384];
+    while (fgets(line, sizeof line, stdin)) {
+        char *field[FIELDS];
+        for (int i = 0; i < FIELDS; i++) field[i] = strtok(i ? nullptr : line, "\t\n");
+        pid_t child = fork();
+        if (child == 0) {
+            // A mutated size can ask for any amount of memory or time.
+            rlimit memory{2ul << 30, 2ul << 30}, time{CPU_SECONDS, CPU_SECONDS}, core{0, 0};
+            setrlimit(RLIMIT_DATA, &memory);
+            setrlimit(RLIMIT_CPU, &time);
+            setrlimit(RLIMIT_CORE, &core);
+            if (!freopen(field[1], "w", stderr)) abort();
+            setvbuf(stderr, nullptr, _IOLBF, 0);
+            dup2(STDERR_FILENO, STDOUT_FILENO);
+            _exit(answer(field[0], field[2], atoi(field[3]), atoi(field[4])));
+        }
+        int status;
+        waitpid(child, &status, 0);
+        printf("%d\n", WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status));
+        fflush(stdout);
+    }
+}

@@ -1,0 +1,102 @@
+"""Compares the verdict of `check` with that of each build."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tests.loader import facts
+from tests.loader.builds import CURRENT, OLDER, knowing, scratch
+from tests.loader.layout import lay_out, verdict
+from tests.loader.mutants import Mutant, faults, relatives
+from tests.support.findings import check
+
+NEWER_RULE = "needs-newer-build"
+
+
+def findings_for(model):
+    return check(model.write(scratch() / "checked.gguf"), data=False).findings
+
+
+@dataclass(frozen=True)
+class Trial:
+    mutant: Mutant
+    runs: dict  # by build
+    findings: tuple
+    reasons: dict = field(default_factory=dict)
+
+    @property
+    def errors(self):
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    @property
+    def noted(self):
+        return any(finding.rule == NEWER_RULE for finding in self.findings)
+
+    def agrees(self, build):
+        """Where the builds differ, the current one decides whether there is an error."""
+        if build == OLDER and self.runs.get(CURRENT, self.runs[OLDER]) != self.runs[OLDER]:
+            return self.runs[OLDER] or self.noted or bool(self.errors)
+        return self.runs[build] != bool(self.errors)
+
+    @property
+    def disagreement(self):
+        for build, runs in self.runs.items():
+            if not self.agrees(build):
+                return "FALSE ALARM" if runs else "NO NOTE" if self.runs.get(CURRENT) else "MISSED"
+        return "NEEDLESS NOTE" if self.noted and self.runs.get(OLDER) else ""
+
+    def __str__(self):
+        reasons = {b: self.reasons.get(b, "runs" if ok else "fails") for b, ok in self.runs.items()}
+        if len(set(reasons.values())) == 1:
+            reasons = {"llama.cpp": reasons.popitem()[1]}
+        shown = self.errors or [f for f in self.findings if f.severity == "warning"]
+        lines = [f"{self.disagreement} {self.mutant}".strip()]
+        lines += [f"    {build}: {reason[:200]}" for build, reason in reasons.items()]
+        lines += [f"    ours: {f.severity} {f.rule}: {f.message[:240]}" for f in shown[:2]]
+        return "\n".join(lines)
+
+
+def try_on(builds, sample, mutant):
+    answers = {build.name: verdict(build, sample, mutant.model) for build in builds}
+    runs = {name: answer.ok for name, answer in answers.items()}
+    reasons = {name: answer.reason for name, answer in answers.items()}
+    return Trial(mutant, runs, findings_for(mutant.model), reasons)
+
+
+@dataclass
+class Judgement:
+    problems: list = field(default_factory=list)  # with the sound model
+    trials: list = field(default_factory=list)
+    tally: Counter = field(default_factory=Counter)
+
+
+def sound_problems(trial):
+    """Any error or warning is a problem; so is a note that is missing or needless."""
+    if any(finding.severity != "note" for finding in trial.findings):
+        return [f"NOT PASSED {trial}"]
+    return [str(trial)] if trial.disagreement else []
+
+
+def judge(sample, seed, only=""):
+    """`only` keeps the mutants that have this text in their description."""
+    result, builds = Judgement(), knowing(sample.architecture)
+    layout = lay_out(builds[0], sample)
+    answer = verdict(builds[0], sample, layout.model)
+    if layout.failure or not answer.ok:
+        result.problems.append(f"THE SAMPLE IS NOT SOUND {layout.failure or answer.reason}")
+        return result
+    sound = try_on(builds, sample, Mutant("sound", "as laid out", layout.model))
+    result.problems += sound_problems(sound)
+    if not sample.loads_only:
+        differences = facts.differences(layout.model, facts.measure(builds[0], layout.model))
+        result.problems += differences
+        result.tally["measured"] += 1
+        for topic in ("cache", "position"):
+            result.tally[topic] += not any(line.startswith(topic) for line in differences)
+    # A build that refuses the sound model would refuse every mutant, which proves nothing.
+    judges = [build for build in builds if sound.runs[build.name]]
+    for mutant in (*faults(layout, seed), *relatives(builds[0], sample, layout, seed)):
+        if only in str(mutant):
+            result.trials.append(trial := try_on(judges, sample, mutant))
+            for build, runs in trial.runs.items():
+                result.tally[build, runs, trial.agrees(build)] += 1
+    return result
