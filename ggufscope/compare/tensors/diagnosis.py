@@ -177,7 +177,7 @@ def diagnose_by_proof(proof: OrderProof, found: Difference, limit: float) -> Dia
         return Diagnosis("other-weights", text)
     if not math.isclose(found.norm_a, found.norm_b, rel_tol=found.relative_error / 2):
         return None
-    text = "in the right order, but with more error than its type explains, as if quantized twice"
+    text = "in the right order, with more error than its type explains: perhaps quantized twice"
     return Diagnosis("requantized", text)
 
 

@@ -13,7 +13,7 @@ GROUP = 16
 UNDERFLOW = 2.0**-13
 """Values this small may be lost: half of an F16 scale's last step, times Q6_K's largest code."""
 # A step's weight stops growing once the source's gap is below this share of it.
-_SHARP = 0.125
+_SHARP = 1 / 32
 # Small enough that the temporaries stay in a core's cache.
 _CHUNK = 2**17
 # A longer row is measured in parts, each as if it were a row.
@@ -25,8 +25,9 @@ Floats = NDArray[np.float32]
 def row_sums(levels: Floats, source: Floats) -> NDArray[np.float64]:
     """All the arithmetic. Takes two matrices of one shape, whose rows are whole groups.
 
-    Gives five sums, each with an entry for every row: the groups that are out of order, the
-    squares of the error, the squares of the source, and the slope's numerator and denominator.
+    Gives six sums, each with an entry for every row: the groups that are out of order, the
+    squares of the error, the squares of the source, each group's squared relative error (at most
+    1), and the slope's numerator and denominator.
     """
     rows = len(levels)
     a, b = levels.reshape(-1, GROUP), source.reshape(-1, GROUP)
@@ -43,8 +44,9 @@ def row_sums(levels: Floats, source: Floats) -> NDArray[np.float64]:
     size = squares + GROUP * UNDERFLOW**2
     above, below = ((weighted * middle).sum(axis=0) / size for middle in (middle_a, middle_b))
 
-    by_group = np.array([inverted, errors, squares, above, below], np.float64)
-    sums: NDArray[np.float64] = by_group.reshape(5, rows, -1).sum(axis=2)
+    shares = np.minimum(errors / size, 1)
+    by_group = np.array([inverted, errors, squares, shares, above, below], np.float64)
+    sums: NDArray[np.float64] = by_group.reshape(6, rows, -1).sum(axis=2)
     return sums
 
 
@@ -58,7 +60,7 @@ class OrderTally:
     first_inverted_row: int | None = None
     worst_row: int = 0
     worst_row_error: float = 0.0
-    """Relative, and less what underflow explains."""
+    """Relative, less what underflow or one outlier explains."""
     above: float = 0.0
     below: float = 0.0
     """The slope's numerator and denominator."""
@@ -88,9 +90,11 @@ def tally(levels: Numbers, source: Numbers, start: int, row: int) -> OrderTally:
     with np.errstate(all="ignore"):
         a, b = (v.astype(np.float32, copy=False).reshape(-1, length) for v in (levels, source))
         parts = [row_sums(a[at : at + step], b[at : at + step]) for at in range(0, len(a), step)]
-        inversions, errors, squares, above, below = np.concatenate(parts, axis=1)
+        inversions, errors, squares, shares, above, below = np.concatenate(parts, axis=1)
         lost = UNDERFLOW * math.sqrt(length)
         relative = np.maximum(np.sqrt(errors) - lost, 0) / np.maximum(np.sqrt(squares), lost)
+        # An outlier that is dropped spoils the first measure, and one that is kept the second.
+        relative = np.minimum(relative, np.sqrt(shares * GROUP / length))
         slope = float(above.sum()), float(below.sum())
     numbers = (start + length * np.arange(len(a))) // row
     inverted, worst = np.unique(numbers[inversions > 0]), relative.argmax()

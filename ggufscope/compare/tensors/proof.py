@@ -11,9 +11,9 @@ from ggufscope.compare.tensors.tolerances import BOUNDS, Tolerance, is_quantized
 
 # Types that round each value to the nearest level, with how far from 1 the slope may be.
 SLOPE_LIMITS = {
-    **dict.fromkeys(("Q8_0", "Q6_K", "Q5_K"), 0.005),
-    **dict.fromkeys(("Q5_0", "Q5_1", "Q4_K", "IQ4_XS"), 0.01),
-    **dict.fromkeys(("Q4_0", "Q4_1", "IQ4_NL", "MXFP4", "NVFP4", "Q3_K", "Q2_K"), 0.015),
+    **dict.fromkeys(("Q8_0", "Q6_K", "Q5_K", "Q4_K"), 0.01),
+    **dict.fromkeys(("Q5_0", "Q5_1", "Q4_0", "Q4_1", "IQ4_XS", "IQ4_NL"), 0.02),
+    **dict.fromkeys(("MXFP4", "NVFP4", "Q3_K", "Q2_K"), 0.02),
 }
 # A slope fitted to few values may be off by this many times error / √count.
 _SLOPE_SPREAD = 4.0

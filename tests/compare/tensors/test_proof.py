@@ -129,6 +129,14 @@ def test_a_codebook_type_is_held_to_the_bound():
     assert "IQ2_XS" in found.fallback
 
 
+def test_an_outlier_that_an_imatrix_lets_go_is_no_wrong_row():
+    source = SOURCE.copy()
+    levels = rounded(source, "Q4_1")
+    source[3, 7], levels[3, 7] = 1.5, levels[3, :32].max()
+    assert np.linalg.norm((levels - source)[3]) > 0.8 * np.linalg.norm(source[3])
+    assert judged(levels, "Q4_1", source).ok
+
+
 def test_a_quant_of_a_coarser_quant_is_named():
     twice = rounded(rounded(SOURCE, "Q4_0"), "Q8_0")
     assert judged(twice, "Q8_0", SOURCE).diagnosis.cause == "requantized"
