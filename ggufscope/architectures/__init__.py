@@ -1,22 +1,47 @@
-"""What llama.cpp expects of each architecture: keys, tensors, position encoding and cache."""
+"""What llama.cpp expects of each architecture. The records load only when one is asked for."""
 
+import pkgutil
 from collections.abc import Mapping
-from types import MappingProxyType
+from functools import cache
+from importlib import import_module
+from itertools import takewhile
+from typing import TYPE_CHECKING
 
-from ggufscope.architectures.families import bert, deepseek, gemma, gpt, llama, mamba, qwen, t5
-from ggufscope.architectures.spec import Cache, Position, Spec
+from ggufscope.architectures import families
 
-__all__ = ["SPECS", "Cache", "Position", "Spec", "spec_for"]
-
-SPECS: Mapping[str, Spec] = MappingProxyType(
-    {
-        spec.name: spec
-        for family in (llama, qwen, gemma, gpt, deepseek, mamba, bert, t5)
-        for spec in family.SPECS
-    }
-)
+if TYPE_CHECKING:
+    from ggufscope.architectures.spec import Spec
 
 
-def spec_for(name: str | None) -> Spec | None:
-    """The spec for a value of `general.architecture`, if there is one."""
-    return SPECS.get(name or "")
+def spec_for(name: str | None) -> "Spec | None":
+    """The record for a value of `general.architecture`, if llama.cpp has that architecture."""
+    if not name:
+        return None
+    # A family's module is mostly named like its members, so the likeliest is loaded first.
+    modules = sorted(_modules(), key=lambda module: -_alike(module, name))
+    found = next(filter(None, (_family(module).get(name) for module in modules)), None)
+    return found or all_specs().get(name)
+
+
+@cache
+def all_specs() -> "Mapping[str, Spec]":
+    """Every record, by name."""
+    from ggufscope.architectures.unfinished import SPECS
+
+    whole = {name: spec for module in _modules() for name, spec in _family(module).items()}
+    return dict(sorted((SPECS | whole).items()))
+
+
+def _alike(one: str, other: str) -> int:
+    """How many letters two names start with alike."""
+    return sum(takewhile(bool, map(str.__eq__, one, other)))
+
+
+@cache
+def _modules() -> tuple[str, ...]:
+    return tuple(module.name for module in pkgutil.iter_modules(families.__path__))
+
+
+@cache
+def _family(module: str) -> "Mapping[str, Spec]":
+    return {spec.name: spec for spec in import_module(f"{families.__name__}.{module}").SPECS}

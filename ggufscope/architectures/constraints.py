@@ -1,10 +1,19 @@
 """Relations between keys that many architectures share."""
 
+from dataclasses import replace
+
 from ggufscope.architectures import keys as k
+from ggufscope.architectures.builds import MAX_EXPERTS
 from ggufscope.architectures.formula import Formula
-from ggufscope.architectures.spec import MAX_EXPERTS, Constraint, Key, Topic
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Topic
 
 _INFINITY = float("inf")
+
+
+def only_if(condition: Formula, *constraints: Constraint) -> tuple[Constraint, ...]:
+    """The same constraints, for the files or blocks in which `condition` holds."""
+    return tuple(replace(c, applies=condition & c.applies) for c in constraints)
 
 
 def positive(key: Key, topic: Topic = Topic.VALUES, *, advisory: bool = False) -> Constraint:

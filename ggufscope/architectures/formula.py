@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from ggufscope.architectures.builds import MAX_LAYERS
+
 Scalar = int | float | bool | str
 
 
@@ -14,6 +16,9 @@ class Scope(Protocol):
     """Gives the value of a variable, or None when the file does not tell."""
 
     def __call__(self, variable: Variable, /) -> Scalar | None: ...
+
+    def at(self, layer: int, /) -> Scope:
+        """The same file, seen from another block."""
 
 
 class Formula:
@@ -40,6 +45,12 @@ class Formula:
 
     def __mul__(self, other: Operand) -> Formula:
         return _apply(operator.mul, self, other)
+
+    def __radd__(self, other: int) -> Formula:
+        return _apply(operator.add, other, self)
+
+    def __rsub__(self, other: int) -> Formula:
+        return _apply(operator.sub, other, self)
 
     def __rmul__(self, other: int) -> Formula:
         return _apply(operator.mul, other, self)
@@ -81,6 +92,14 @@ class Formula:
         """This size, or `fallback` when it is 0, which is how llama.cpp marks an unset size."""
         return choose(self > 0, self, fallback)
 
+    def at(self, layer: Operand) -> Formula:
+        """This formula in one block. Of a key that holds an array, that entry."""
+        return _InBlock(self, formula(layer))
+
+    def summed(self, blocks: Operand) -> Formula:
+        """The total over the first `blocks` blocks. A condition counts 1 where it holds."""
+        return _Sum(self, formula(blocks))
+
 
 Operand = Formula | Scalar
 
@@ -111,6 +130,45 @@ class Has(Variable):
     """Whether the file holds this tensor. Inside a block, the name is relative to the block."""
 
     stored_as: str | None = None  # and if so, in this storage type
+    whole: bool = False  # the name is the whole one, even inside a block
+
+
+@dataclass(frozen=True)
+class Dim(Variable):
+    """A size that llama.cpp takes from a tensor, named as for `Has`; 0 if there is none."""
+
+    axis: int = 0
+    whole: bool = False
+
+
+@dataclass(frozen=True)
+class _InBlock(Formula):
+    inner: Formula
+    layer: Formula
+
+    def evaluate(self, scope: Scope) -> Any:
+        layer = self.layer.evaluate(scope)
+        return None if layer is None or layer < 0 else self.inner.evaluate(scope.at(layer))
+
+    def variables(self) -> Iterator[Variable]:
+        yield from self.inner.variables()
+        yield from self.layer.variables()
+
+
+@dataclass(frozen=True)
+class _Sum(Formula):
+    inner: Formula
+    blocks: Formula
+
+    def evaluate(self, scope: Scope) -> Any:
+        if (blocks := self.blocks.evaluate(scope)) is None or blocks > MAX_LAYERS:
+            return None
+        values = [self.inner.evaluate(scope.at(layer)) for layer in range(blocks)]
+        return None if None in values else sum(values)
+
+    def variables(self) -> Iterator[Variable]:
+        yield from self.inner.variables()
+        yield from self.blocks.variables()
 
 
 @dataclass(frozen=True)
@@ -155,6 +213,14 @@ def choose(condition: Formula, then: Operand, orelse: Operand) -> Formula:
     return _Choice(condition, formula(then), formula(orelse))
 
 
+def larger(one: Operand, other: Operand) -> Formula:
+    return _apply(max, one, other)
+
+
+def smaller(one: Operand, other: Operand) -> Formula:
+    return _apply(min, one, other)
+
+
 def _apply(function: Callable[..., Scalar], *operands: Operand) -> Formula:
     return _Operation(function, tuple(map(formula, operands)))
 
@@ -162,6 +228,10 @@ def _apply(function: Callable[..., Scalar], *operands: Operand) -> Formula:
 ALWAYS: Formula = Constant(True)
 NEVER: Formula = Constant(False)
 
+CURRENT = Variable("current build")
+"""True, except while asking what the older of the two builds would say."""
+ANY_SIZE = Variable("any size")
+"""For an axis that llama.cpp takes as it finds it."""
 LAYER = Variable("layer")
 """The number of the block at hand, from 0."""
 VOCABULARY = Variable("tokenizer.ggml.tokens")

@@ -1,9 +1,80 @@
 """The hyperparameter keys that llama.cpp reads, with its types and defaults."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
 from gguf import GGUFValueType
 
-from ggufscope.architectures.formula import choose
-from ggufscope.architectures.spec import MAX_LAYERS, Form, Key
+from ggufscope.architectures.builds import MAX_LAYERS
+from ggufscope.architectures.formula import ALWAYS, Formula, Operand, Variable, choose
+
+
+class Form(Enum):
+    """Whether a key may hold an array."""
+
+    SCALAR = auto()
+    PER_LAYER = auto()  # one value for all blocks, or an array with one for each
+    SECTIONS = auto()  # one value for all axes, or an array with one for each
+    PERIOD = auto()  # one value; llama.cpp passes over an array and keeps its default
+    LIST = auto()  # an array of any length; past its end, the default
+
+
+@dataclass(frozen=True)
+class Key(Variable):
+    """A metadata key, named without its architecture prefix.
+
+    In a formula it stands for the value that llama.cpp uses; of an array, the block's own entry.
+    """
+
+    type: GGUFValueType = GGUFValueType.UINT32
+    default: Operand | None = None
+    required: bool = False
+    form: Form = Form.SCALAR
+    read_when: Formula = ALWAYS
+    required_when: Formula = ALWAYS
+    entries: Formula | None = None  # of a per-layer array, if not block_count
+    prefixed: bool = True
+    maximum: int | None = None
+    enforced: bool = True  # otherwise llama.cpp loads the file however wrong the key is
+    older: Key | None = None  # the key as the older build reads it, if that differs
+
+    def full_name(self, architecture: str) -> str:
+        return f"{architecture}.{self.name}" if self.prefixed else self.name
+
+    def needed(self, when: Formula = ALWAYS) -> Key:
+        """The same key, for an architecture that cannot do without it."""
+        return replace(self, required=True, required_when=when)
+
+    def defaulting_to(self, default: Operand) -> Key:
+        return replace(self, default=default)
+
+    def only_when(self, condition: Formula) -> Key:
+        """The same key, which llama.cpp does not look at unless `condition` holds."""
+        return replace(self, read_when=condition)
+
+    def per_layer(self, entries: Formula | None = None) -> Key:
+        """The same key, which may also be an array with a value for each block."""
+        return replace(self, form=Form.PER_LAYER, entries=entries)
+
+    def formerly(self, older: Key) -> Key:
+        return replace(self, older=older)
+
+    @property
+    def length(self) -> Formula:
+        """The number of entries in the stored array; 0 if the key holds none."""
+        return Length(self.name, self)
+
+
+@dataclass(frozen=True)
+class Length(Variable):
+    key: Key
+
+    def variables(self) -> Iterator[Variable]:
+        yield self.key
+
 
 _F32, _BOOL, _STRING = GGUFValueType.FLOAT32, GGUFValueType.BOOL, GGUFValueType.STRING
 
@@ -16,6 +87,7 @@ POOLING = Key("pooling_type", default=0)
 VOCAB_SIZE = Key("vocab_size")
 PREDICTION_BLOCKS = Key("nextn_predict_layers", default=0)
 DECODER_BLOCKS = Key("decoder_block_count", default=BLOCKS, maximum=MAX_LAYERS)
+DECODER_START = Key("decoder_start_token_id")
 TOKEN_TYPES = Key("tokenizer.ggml.token_type_count", default=0, prefixed=False)
 
 HEADS = Key("attention.head_count", default=0, form=Form.PER_LAYER)

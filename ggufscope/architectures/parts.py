@@ -14,15 +14,15 @@ from ggufscope.architectures.formula import (
     Operand,
     formula,
 )
-from ggufscope.architectures.spec import Stack, Tensor, Use
+from ggufscope.architectures.spec import Stack, TensorSpec, Use
 
-Tensors = tuple[Tensor, ...]
-Part = Tensor | Tensors
+Tensors = tuple[TensorSpec, ...]
+Part = TensorSpec | Tensors
 
 
 def group(*parts: Part) -> Tensors:
     """Flatten tensors and groups of tensors into one group."""
-    return tuple(t for part in parts for t in ((part,) if isinstance(part, Tensor) else part))
+    return tuple(t for part in parts for t in ((part,) if isinstance(part, TensorSpec) else part))
 
 
 def blocks(*parts: Part) -> tuple[Stack, ...]:
@@ -31,12 +31,17 @@ def blocks(*parts: Part) -> tuple[Stack, ...]:
 
 
 def optional(*parts: Part) -> Tensors:
-    return tuple(replace(tensor, required=False) for tensor in group(*parts))
+    return tuple(replace(t, required=False) for t in group(*parts))
 
 
 def when(condition: Formula, *parts: Part) -> Tensors:
     """Tensors that belong in the file only if `condition` holds."""
-    return tuple(replace(tensor, when=condition & tensor.when) for tensor in group(*parts))
+    return tuple(replace(t, when=condition & t.when) for t in group(*parts))
+
+
+def optional_when(condition: Formula, *parts: Part) -> Tensors:
+    """Tensors that may be absent if `condition` holds, and are needed otherwise."""
+    return group(when(condition, optional(*parts)), when(~condition, *parts))
 
 
 def computed_when(condition: Formula, *parts: Part) -> Tensors:
@@ -61,23 +66,32 @@ def _dims(dims: Iterable[Operand]) -> tuple[Formula, ...]:
     return tuple(map(formula, dims))
 
 
-def matrix(role: str, *dims: Operand) -> Tensor:
-    return Tensor(f"{role}.weight", _dims(dims), Use.MATRIX)
+def tensor(name: str, use: Use, *dims: Operand) -> TensorSpec:
+    return TensorSpec(name, _dims(dims), use)
 
 
-def table(role: str, *dims: Operand) -> Tensor:
-    return Tensor(f"{role}.weight", _dims(dims), Use.TABLE)
+def matrix(role: str, *dims: Operand) -> TensorSpec:
+    return TensorSpec(f"{role}.weight", _dims(dims), Use.MATRIX)
 
 
-def values(name: str, *dims: Operand) -> Tensor:
-    return Tensor(name, _dims(dims), Use.VALUES)
+def table(role: str, *dims: Operand) -> TensorSpec:
+    return TensorSpec(f"{role}.weight", _dims(dims), Use.TABLE)
 
 
-def norm(role: str, size: Formula = k.WIDTH) -> Tensor:
+def values(name: str, *dims: Operand) -> TensorSpec:
+    return TensorSpec(name, _dims(dims), Use.VALUES)
+
+
+def reshaped(*parts: Part) -> Tensors:
+    """Tensors that may have any dims, as long as the number of values is right."""
+    return tuple(replace(t, reshaped=True) for t in group(*parts))
+
+
+def norm(role: str, size: Formula = k.WIDTH) -> TensorSpec:
     return values(f"{role}.weight", size)
 
 
-def bias(role: str, *dims: Operand) -> Tensor:
+def bias(role: str, *dims: Operand) -> TensorSpec:
     return values(f"{role}.bias", *dims)
 
 
@@ -172,6 +186,7 @@ def experts(width: Formula) -> Tensors:
 
 
 PREDICTS = LAYER >= k.BLOCKS - k.PREDICTION_BLOCKS
+"""Whether a block is for multi-token prediction."""
 PREDICTION_HEAD = when(
     PREDICTS,
     matrix("nextn.eh_proj", 2 * k.WIDTH, k.WIDTH),
@@ -183,7 +198,3 @@ PREDICTION_HEAD = when(
         norm("nextn.shared_head_norm"),
     ),
 )
-
-_PERIOD = k.WINDOW_PERIOD
-SLIDES = (k.WINDOW > 0) & (_PERIOD.equals(0) | ~_PERIOD.divides(LAYER + 1))
-"""Every block slides, except the last of each period."""

@@ -1,63 +1,19 @@
-"""The records that describe an architecture as llama.cpp loads it."""
+"""The record that describes an architecture as llama.cpp loads it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from enum import Enum, StrEnum, auto
+from enum import Enum, auto
 from functools import cached_property
-from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
-from gguf import GGUFValueType
+from ggufscope.architectures import caches, positions
+from ggufscope.architectures.formula import ALWAYS, NEVER, Formula
+from ggufscope.architectures.keys import Key
 
-from ggufscope.architectures.formula import ALWAYS, NEVER, Formula, Operand, Variable
-
-LLAMA_CPP_BUILD = "b9222"
-"""The build that the specs and name lists were checked against."""
-MAX_LAYERS = 512
-"""llama.cpp keeps per-layer values in arrays of this size (LLAMA_MAX_LAYERS)."""
-MAX_EXPERTS = 512
-"""LLAMA_MAX_EXPERTS in the build above. Later builds allow more."""
-
-
-class Form(Enum):
-    """Whether a key may hold an array."""
-
-    SCALAR = auto()
-    PER_LAYER = auto()  # one value for all blocks, or an array with one for each
-    SECTIONS = auto()  # one value for all axes, or an array with one for each
-    PERIOD = auto()  # one value; llama.cpp passes over an array and keeps its default
-
-
-@dataclass(frozen=True)
-class Key(Variable):
-    """A metadata key, named without its architecture prefix.
-
-    In a formula it stands for the value that llama.cpp uses; for an array, that of block 0.
-    """
-
-    type: GGUFValueType = GGUFValueType.UINT32
-    default: Operand | None = None
-    required: bool = False
-    form: Form = Form.SCALAR
-    read_when: Formula = ALWAYS
-    prefixed: bool = True
-    maximum: int | None = None
-    enforced: bool = True  # otherwise llama.cpp loads the file however wrong the key is
-
-    def full_name(self, architecture: str) -> str:
-        return f"{architecture}.{self.name}" if self.prefixed else self.name
-
-    def needed(self) -> Key:
-        """The same key, for an architecture that cannot do without it."""
-        return replace(self, required=True)
-
-    def defaulting_to(self, default: Operand) -> Key:
-        return replace(self, default=default)
-
-    def only_when(self, condition: Formula) -> Key:
-        """The same key, which llama.cpp does not look at unless `condition` holds."""
-        return replace(self, read_when=condition)
+if TYPE_CHECKING:
+    from ggufscope.architectures.conversions import Conversion
 
 
 class Use(Enum):
@@ -66,10 +22,11 @@ class Use(Enum):
     MATRIX = auto()  # multiplied with activations
     TABLE = auto()  # looked up by row
     VALUES = auto()  # read as plain floats: norms, biases, convolution kernels
+    OTHER = auto()  # indices and the like, whose type is not checked
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorSpec:
     """A tensor that llama.cpp asks for. `dims` is in GGUF order."""
 
     name: str
@@ -79,6 +36,7 @@ class Tensor:
     when: Formula = ALWAYS  # otherwise llama.cpp does not ask for it, and refuses a file with it
     computed: Formula = ALWAYS  # otherwise it is loaded and left alone, so any type will do
     inspected: Formula = ALWAYS  # otherwise it is only counted, so any shape will do too
+    reshaped: bool = False  # only the number of values must be right
 
     @property
     def is_scale(self) -> bool:
@@ -91,7 +49,7 @@ class Stack:
 
     prefix: str
     count: Key
-    tensors: tuple[Tensor, ...]
+    tensors: tuple[TensorSpec, ...]
 
 
 class Topic(Enum):
@@ -105,59 +63,85 @@ class Topic(Enum):
 
 @dataclass(frozen=True)
 class Constraint:
-    """A relation between keys. Unless it is `advisory`, llama.cpp fails without it."""
+    """A relation between keys, in every block. Unless `advisory`, llama.cpp fails without it."""
 
     topic: Topic
     holds: Formula
     demand: str
     advisory: bool = False
+    applies: Formula = ALWAYS
+
+    @cached_property
+    def met(self) -> Formula:
+        return self.holds if self.applies is ALWAYS else ~self.applies | self.holds
 
 
-class Position(StrEnum):
-    """How a token's position reaches the model."""
-
-    NORMAL = "normal"  # RoPE on channels 2i and 2i + 1
-    NEOX = "neox"  # RoPE on channels i and i + n_dims / 2
-    MROPE = "mrope"  # NeoX pairs, with a run of pairs for each position axis
-    IMROPE = "imrope"  # NeoX pairs, with the position axes taking turns
-    LEARNED = "learned"
-    BUCKETS = "buckets"
-    NONE = "none"
-
-
-class Cache(StrEnum):
-    """What llama.cpp keeps between tokens."""
-
-    FULL = "full"
-    SLIDING = "sliding"  # as FULL when the window is 0
-    MLA = "mla"  # as FULL in older files, which have no attention.key_length_mla
-    RECURRENT = "recurrent"
-    HYBRID = "hybrid"
-    NONE = "none"
-    ENCODER_DECODER = "encoder-decoder"
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Spec:
-    """One architecture. Formulas that mention LAYER describe one block at a time.
-
-    The default window, period and base of sliding layers are the defaults of their keys.
-    """
+    """One architecture. Formulas describe one block at a time."""
 
     name: str
-    keys: tuple[Key, ...]  # a later key replaces an earlier one of the same name
-    tensors: tuple[Tensor, ...]
+    keys: tuple[Key, ...]
+    """A later key replaces an earlier one of its name. Keys in formulas need no entry here."""
+    tensors: tuple[TensorSpec, ...]
     stacks: tuple[Stack, ...]
     constraints: tuple[Constraint, ...]
-    position: Position
-    cache: Cache = Cache.FULL
-    position_with_sections: Position | None = None  # when the first two sections are positive
-    rotates: Formula = ALWAYS  # whether a RoPE `position` is applied at all
-    sliding: Formula = NEVER  # whether a block attends through a window
-    sliding_rope_scaled: bool = True  # whether rope.scaling.* also applies to such blocks
-    recurrent: Formula = NEVER  # whether a block keeps a state, and no keys and values
-    predicts: Formula = NEVER  # whether a block is for multi-token prediction, and caches nothing
+    position: positions.Positioning
+    cache: caches.Caching
+    by_block: tuple[Key, ...] = ()
+    """Of the head counts and feed-forward length, those that size each block by its own entry.
+    For the others llama.cpp takes the first entry."""
+    conversion: Conversion | None = None
+    """What llama.cpp's converter does to a checkpoint, if that is known."""
+    new: bool = False
+    """The older of the two builds lacks this architecture."""
+    refusal: str = ""
+    """Why llama.cpp runs no file of this architecture, as a clause."""
+
+    def variant(self, name: str, **changes: Any) -> Spec:
+        """Another architecture that is much like this one. It inherits no conversion."""
+        return replace(self, name=name, **{"conversion": None, "new": False, **changes})
+
+    @cached_property
+    def all_tensors(self) -> tuple[TensorSpec, ...]:
+        return (*self.tensors, *(tensor for stack in self.stacks for tensor in stack.tensors))
 
     @cached_property
     def keys_by_name(self) -> Mapping[str, Key]:
-        return MappingProxyType({key.name: key for key in self.keys})
+        """Every key that llama.cpp reads for this architecture."""
+        found = {key.name: key for key in self.keys}
+        for formula in self.formulas():
+            for variable in formula.variables():
+                if isinstance(variable, Key):
+                    found.setdefault(variable.name, variable)
+        return found
+
+    def formulas(self) -> Iterator[Formula]:
+        for tensor in self.all_tensors:
+            yield from (*tensor.dims, tensor.when, tensor.computed, tensor.inspected)
+        yield from (stack.count for stack in self.stacks)
+        yield from (constraint.met for constraint in self.constraints)
+        yield from (*self.cache.formulas, self.position.rotates, self.position.alibi)
+
+    def applies(self, tensor: str) -> Formula:
+        """Whether llama.cpp computes with this tensor, which is outside the blocks."""
+        found = NEVER
+        for entry in self.tensors:
+            if entry.name == tensor:
+                found |= entry.when & entry.computed
+        return found
+
+
+def unrunnable(name: str, reason: str, *, new: bool = False) -> Spec:
+    """An architecture whose name llama.cpp knows, and which it cannot run."""
+    return Spec(
+        name=name,
+        keys=(),
+        tensors=(),
+        stacks=(),
+        constraints=(),
+        position=positions.NONE,
+        cache=caches.NONE,
+        new=new,
+        refusal=reason,
+    )

@@ -15,6 +15,14 @@ class Finding:
     hint: str
     tensors: tuple[str, ...] = ()
     """The tensors concerned, missing ones too."""
+    keys: tuple[str, ...] = ()
+    """The keys concerned, missing ones too."""
+    shard: int | None = None
+    """In a set of shards, the one that holds `offset`, from 1."""
+    offset: int | None = None
+    """The byte in the file, where one is known."""
+    fingerprint: str = ""
+    """The same for the same fault, however it is worded and wherever the file lies."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,3 +44,8 @@ class CheckResult:
     skipped: tuple[Skip, ...]
     passed: tuple[str, ...]
     """The rules that ran and had nothing to say."""
+    not_applicable: tuple[str, ...] = ()
+    """The rules for things that this file does not have."""
+
+    def __bool__(self) -> bool:
+        return self.ok

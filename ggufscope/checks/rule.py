@@ -7,7 +7,7 @@ A rule is a small generator with a docstring, which is its help:
         '''Two tokens have the same text. ...'''
 
 It yields nothing to pass, a `Hit` for each fault, and a `Skipped` reason for what it could not
-check. A rule that does not apply to this kind of file just returns.
+check. It yields `NOT_APPLICABLE` if the file has nothing of the kind that it looks at.
 """
 
 import inspect
@@ -31,6 +31,14 @@ class Hit:
     """In place of the rule's own."""
     tensors: tuple[str, ...] = ()
     """Every tensor concerned, missing ones too, for JSON and the model map."""
+    keys: tuple[str, ...] = ()
+    """Every key concerned, missing ones too, by its full name."""
+    about: str = ""
+    """A fixed word that tells apart a rule's hits on the same keys and tensors."""
+    offset: int | None = None
+    """The byte at fault. By default, where the first tensor or key that is present lies."""
+    shard: int | None = None
+    """The shard that holds that byte, from 0. By default, that of the first tensor."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +48,13 @@ class Skipped:
     reason: str
 
 
-Outcome = Hit | Skipped
+@dataclass(frozen=True, slots=True)
+class NotApplicable:
+    """The file has nothing for the rule to look at, so it neither passes nor fails."""
+
+
+NOT_APPLICABLE = NotApplicable()
+Outcome = Hit | Skipped | NotApplicable
 Test = Callable[[Subject], Iterable[Outcome]]
 
 

@@ -7,8 +7,9 @@ from importlib import import_module
 from typing import get_args
 
 from ggufscope.checks import rules
+from ggufscope.checks.findings import finding_of
 from ggufscope.checks.results import CheckResult, Finding, Skip
-from ggufscope.checks.rule import RULES, Hit, Rule, Severity
+from ggufscope.checks.rule import NOT_APPLICABLE, RULES, Hit, Rule, Severity, Skipped
 from ggufscope.checks.settings import Settings
 from ggufscope.checks.subject import Subject
 from ggufscope.errors import UsageError
@@ -41,21 +42,20 @@ def chosen_rules(settings: Settings) -> list[Rule]:
 
 def check_model(model: Model, settings: Settings, progress: Progress = no_progress) -> CheckResult:
     subject = Subject(model, settings, progress)
-    findings, passed = [], []
+    findings, passed, idle = [], [], []
     skipped = [Skip(name, "ignored on request") for name in settings.ignore]
     for rule in chosen_rules(settings):
         outcomes = list(dict.fromkeys(rule.test(subject)))
         if not outcomes:
             passed.append(rule.name)
+        elif outcomes == [NOT_APPLICABLE]:
+            idle.append(rule.name)
         for outcome in outcomes:
             if isinstance(outcome, Hit):
-                severity, hint = outcome.severity or rule.severity, outcome.hint or rule.hint
-                findings.append(
-                    Finding(rule.name, severity, outcome.message, hint, outcome.tensors)
-                )
-            else:
+                findings.append(finding_of(rule, outcome, model))
+            elif isinstance(outcome, Skipped):
                 skipped.append(Skip(rule.name, outcome.reason))
-    return verdict(model.source.name, settings, findings, skipped, passed)
+    return verdict(model.source.name, settings, findings, skipped, passed, idle)
 
 
 def verdict(
@@ -64,10 +64,11 @@ def verdict(
     findings: Iterable[Finding],
     skipped: Iterable[Skip],
     passed: Iterable[str] = (),
+    idle: Iterable[str] = (),
 ) -> CheckResult:
     ordered = sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
     ok = not any(fails(finding, settings.strict) for finding in ordered)
-    return CheckResult(source, ok, tuple(ordered), tuple(skipped), tuple(passed))
+    return CheckResult(source, ok, tuple(ordered), tuple(skipped), tuple(passed), tuple(idle))
 
 
 def fails(finding: Finding, strict: bool) -> bool:

@@ -4,8 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ggufscope.checks.results import CheckResult, Finding, Skip
-from ggufscope.checks.runner import check_model, chosen_rules, verdict
+from ggufscope.checks.findings import finding_of
+from ggufscope.checks.results import CheckResult, Skip
+from ggufscope.checks.rule import Hit
+from ggufscope.checks.runner import check_model, chosen_rules, find_rule, verdict
 from ggufscope.checks.settings import Settings
 from ggufscope.errors import FormatError, GGUFScopeError
 from ggufscope.formats.header import Tensor
@@ -37,6 +39,8 @@ def check_source(
 
 def unreadable(error: GGUFScopeError, settings: Settings) -> Checked:
     others = [rule.name for rule in chosen_rules(settings) if rule.name != UNREADABLE]
-    finding = Finding(UNREADABLE, "error", error.cause, error.remedy)
+    finding = finding_of(
+        find_rule(UNREADABLE), Hit(error.cause, error.remedy, offset=error.offset), None
+    )
     skipped = [Skip(name, "the file could not be read") for name in others]
     return Checked(verdict(error.source or "", settings, [finding], skipped), {})

@@ -1,6 +1,6 @@
-"""A model's hyperparameters as llama.cpp reads them: stored, defaulted or invalid."""
+"""A model's hyperparameters as llama.cpp reads them, and the one evaluator of formulas."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -8,25 +8,35 @@ import numpy as np
 from gguf import GGUFValueType
 
 from ggufscope.architectures import keys, spec_for
+from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.formula import (
+    CURRENT,
     LABELS,
     LAYER,
     VOCABULARY,
+    Dim,
     Formula,
     Has,
     Scalar,
     Variable,
     formula,
 )
-from ggufscope.architectures.spec import MAX_LAYERS, Form, Key
+from ggufscope.architectures.keys import Form, Key, Length
+from ggufscope.architectures.spec import Spec
 from ggufscope.formats.header import Field, type_name
+from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
+from ggufscope.text import shorten
 
 KeyOrigin = Literal["stored", "defaulted", "invalid"]
 KeyFault = Literal["missing", "type", "length", "range"]
 
 SECTION_COUNT = 4
 _COUNT_ARRAYS = (GGUFValueType.INT32, GGUFValueType.UINT32, GGUFValueType.BOOL)
+
+
+class Unknowable(Exception):
+    """The file does not tell. The text is a clause that says why."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +48,8 @@ class Hyperparameter:
     origin: KeyOrigin
     value: Scalar | None = None
     """Of an array, the first item. None if invalid, or if no default can be worked out."""
-    items: tuple[int, ...] = ()
-    """A stored array: one item for each block, or for each RoPE section."""
+    items: tuple[Any, ...] = ()
+    """A stored array of numbers: most have one item for each block."""
     fault: KeyFault | None = None
     problem: str = ""
     """What makes it invalid, as a clause that names the key."""
@@ -50,17 +60,27 @@ class Hyperparameter:
 
 
 class Hyperparameters:
-    """Looks up the keys of `architectures.keys`; the model's spec overrides their defaults."""
+    """Looks up the keys of `architectures.keys`; the model's record overrides their defaults."""
 
-    def __init__(self, model: Model, assumed: Mapping[str, Scalar] | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        assumed: Mapping[str, Scalar] | None = None,
+        first_only: frozenset[str] = frozenset(),
+    ) -> None:
         self.model = model
         self.spec = spec_for(model.architecture)
         self._assumed = dict(assumed or {})
+        self._first_only = first_only
         self._found: dict[str, Hyperparameter] = {}
 
     def assuming(self, values: Mapping[str, Scalar]) -> "Hyperparameters":
         """As if the file stored these values, given by `Key.name`."""
-        return Hyperparameters(self.model, self._assumed | dict(values))
+        return Hyperparameters(self.model, self._assumed | dict(values), self._first_only)
+
+    def by_first_entry(self, arrays: Iterable[Key]) -> "Hyperparameters":
+        """With just these keys standing for their first entry, in every block."""
+        return Hyperparameters(self.model, self._assumed, frozenset(key.name for key in arrays))
 
     def __getitem__(self, key: Key) -> Hyperparameter:
         if key.name not in self._found:
@@ -69,7 +89,22 @@ class Hyperparameters:
 
     def declared(self, key: Key) -> Key:
         """The key as this model's architecture declares it."""
-        return self.spec.keys_by_name.get(key.name, key) if self.spec else key
+        own = self.spec.keys_by_name.get(key.name, key) if self.spec else key
+        return own.older if own.older is not None and CURRENT.name in self._assumed else own
+
+    def runnable(self) -> Spec | None:
+        """The record, if there is one. Raises Unknowable if no language model is described."""
+        kind = self.model.kind
+        if kind is Kind.HEADLESS:
+            raise Unknowable("the first shard, which holds the metadata, is missing")
+        if kind.is_companion:
+            raise Unknowable(f"this {kind} file is not a language model")
+        if not self.model.architecture:
+            raise Unknowable("the file names no general.architecture")
+        if self.spec and self.spec.refusal:
+            name = shorten(self.spec.name)
+            raise Unknowable(f"llama.cpp cannot run {name}: {self.spec.refusal}")
+        return self.spec
 
     def integer(self, key: Key, layer: int = 0) -> int | None:
         value = self[key].at(layer)
@@ -85,28 +120,68 @@ class Hyperparameters:
         count = self.integer(keys.BLOCKS)
         return None if count is None else range(count)
 
-    def evaluate(self, size: Formula, layer: int = 0, prefix: str = "") -> Any:
-        """The formula's value in one block, whose tensor names start with `prefix`; or None."""
+    def evaluate(self, size: Formula, layer: int = 0, stack: str = "") -> Any:
+        """The formula's value in one block, or None. Tensors are sought in that stack's block."""
+        return size.evaluate(_Block(self, layer, stack))
 
-        def scope(variable: Variable) -> Scalar | None:
-            if isinstance(variable, Key):
-                return self[variable].value
+    def value(self, size: Formula, layer: int = 0) -> Any:
+        """As `evaluate`, but raises Unknowable with the key that is at fault."""
+        if (value := self.evaluate(size, layer)) is not None:
+            return value
+        names = (self[key].key for key in size.variables() if isinstance(key, Key))
+        zero = f"one of {', '.join(dict.fromkeys(names))} is 0, and llama.cpp divides by it"
+        raise Unknowable(next(self._problems(size), zero))
+
+    def where(self, condition: Formula) -> tuple[int, ...]:
+        """The blocks in which the condition holds. Raises Unknowable."""
+        if not (count := self.value(keys.BLOCKS)):
+            raise Unknowable(f"{self[keys.BLOCKS].key} is 0")
+        return tuple(layer for layer in range(count) if self.value(condition, layer))
+
+    def varies(self, size: Formula) -> bool:
+        """Whether the formula may have another value in another block."""
+        return any(
+            variable is LAYER or (isinstance(variable, Key) and self[variable].items)
+            for variable in size.variables()
+        )
+
+    def lookup(self, variable: Variable, layer: int, stack: str) -> Scalar | None:
+        if isinstance(variable, Key):
+            found = self[variable]
+            return found.value if variable.name in self._first_only else found.at(layer)
+        if isinstance(variable, Has | Dim):
+            prefix = f"{stack}.{layer}." if stack and not variable.whole else ""
+            tensor = self.model.tensors_by_name.get(prefix + variable.name)
             if isinstance(variable, Has):
-                tensor = self.model.tensors_by_name.get(prefix + variable.name)
                 return tensor is not None and variable.stored_as in (None, tensor.type)
-            return layer if variable is LAYER else self._count(variable)
+            return (*tensor.dims, 1, 1, 1, 1)[variable.axis] if tensor else 0
+        if isinstance(variable, Length):
+            found = self[variable.key]
+            return None if found.fault else len(found.items)
+        return layer if variable is LAYER else self._whole_file(variable)
 
-        return size.evaluate(scope)
-
-    def _count(self, variable: Variable) -> Scalar | None:
+    def _whole_file(self, variable: Variable) -> Scalar | None:
         if variable.name in self._assumed:
             return self._assumed[variable.name]
         if variable is LABELS:
             return len(self.model.strings(f"{self.model.architecture}.{LABELS.name}") or ()) or 1
+        if variable is not VOCABULARY:
+            return True if variable is CURRENT else None
         if self.model.string("tokenizer.ggml.model") in ("none", "no_vocab"):
             return self[keys.VOCAB_SIZE].value
         tokens = self.model.strings(VOCABULARY.name)
         return None if tokens is None else len(tokens)
+
+    def _problems(self, size: Formula) -> Iterator[str]:
+        """Those of the formula's keys, and of the keys that they default to."""
+        for key in size.variables():
+            if isinstance(key, Key) and self[key].value is None:
+                declared = self.declared(key)
+                if problem := self[key].problem:
+                    yield problem
+                yield from self._problems(declared.read_when)
+                if isinstance(declared.default, Formula):
+                    yield from self._problems(declared.default)
 
     def _read(self, key: Key) -> Hyperparameter:
         name = key.full_name(self.model.architecture or "")
@@ -114,13 +189,15 @@ class Hyperparameters:
             return Hyperparameter(name, "stored", self._assumed[key.name])
         field = self.model.fields.get(name)
         read = self.evaluate(key.read_when)
-        if field is None and key.required and read:
-            return _invalid(name, "missing", "is missing")
-        if field is None and key.required and read is None:
-            return Hyperparameter(name, "defaulted")
+        if field is None and key.required:
+            needed = read and self.evaluate(key.required_when)
+            if needed is None:
+                return Hyperparameter(name, "defaulted")
+            if needed:
+                return _invalid(name, "missing", "is missing")
         if field is None or read is False or (key.form is Form.PERIOD and field.items is not None):
             return self._default(key, name)
-        if field.items is not None and key.form is not Form.SCALAR:
+        if key.form is Form.LIST or (field.items is not None and key.form is not Form.SCALAR):
             return self._array(key, field)
         if field.items is not None or field.type != key.type:
             return _invalid(name, "type", f"is {field.type_text}, not {type_name(key.type)}")
@@ -137,19 +214,44 @@ class Hyperparameters:
         return Hyperparameter(name, "defaulted", value)
 
     def _array(self, key: Key, field: Field) -> Hyperparameter:
-        name, items = field.key, field.value
-        if not isinstance(items, np.ndarray) or field.types[1] not in _COUNT_ARRAYS:
-            return _invalid(name, "type", f"is {field.type_text}, not an array of i32 or u32")
-        per_layer = key.form is Form.PER_LAYER
-        length = self.integer(keys.BLOCKS) if per_layer else SECTION_COUNT
+        name, items, real = field.key, field.value, key.type is GGUFValueType.FLOAT32
+        accepted = (key.type,) if real else _COUNT_ARRAYS
+        if not isinstance(items, np.ndarray) or field.types[1] not in accepted:
+            wanted = "f32" if real else "i32 or u32"
+            return _invalid(name, "type", f"is {field.type_text}, not an array of {wanted}")
+        if key.form is Form.LIST:
+            beyond = self._default(key, name).value or 0
+            return Hyperparameter(name, "stored", beyond, _numbers(items, real))
+        per_layer, counted = key.form is Form.PER_LAYER, key.entries is None
+        entries = keys.BLOCKS if key.entries is None else key.entries
+        length = self.evaluate(entries) if per_layer else SECTION_COUNT
         if len(items) != length and (length is not None or not 0 < len(items) <= MAX_LAYERS):
             needed = "one for each block" if length is None else str(length)
-            source = " (block_count)" if per_layer and length is not None else ""
+            source = " (block_count)" if per_layer and counted and length is not None else ""
             return _invalid(name, "length", f"has {len(items):,} entries, not {needed}{source}")
-        counts = tuple(map(int, items))
-        if per_layer and min(counts, default=0) < 0:
-            return _invalid(name, "range", f"has a negative entry, {min(counts)}")
-        return Hyperparameter(name, "stored", next(iter(counts), 0), counts)
+        values = _numbers(items, real)
+        if per_layer and not real and min(values, default=0) < 0:
+            return _invalid(name, "range", f"has a negative entry, {min(values)}")
+        return Hyperparameter(name, "stored", next(iter(values), 0), values)
+
+
+@dataclass(slots=True)
+class _Block:
+    """The scope in which a formula is evaluated."""
+
+    sizes: Hyperparameters
+    layer: int
+    stack: str
+
+    def __call__(self, variable: Variable, /) -> Scalar | None:
+        return self.sizes.lookup(variable, self.layer, self.stack)
+
+    def at(self, layer: int, /) -> "_Block":
+        return _Block(self.sizes, layer, self.stack or "blk")
+
+
+def _numbers(items: Any, real: bool) -> tuple[Any, ...]:
+    return tuple(map(float if real else int, items.tolist()))
 
 
 def _invalid(name: str, fault: KeyFault, what: str) -> Hyperparameter:

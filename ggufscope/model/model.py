@@ -4,31 +4,19 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
 from gguf import Keys
 
 from ggufscope.errors import UsageError
 from ggufscope.formats.header import Field, Tensor
 from ggufscope.formats.strings import StringArray
+from ggufscope.model.kind import Kind, kind_of
 from ggufscope.model.problems import Problem, duplicate_tensors, file_problems
 from ggufscope.model.shards import Shard, read_shards
 from ggufscope.sources.base import Source
 from ggufscope.sources.resolve import open_source
 from ggufscope.text import nearest
-
-Kind = Literal["model", "adapter", "projector", "imatrix", "control-vector", "vocabulary"]
-
-_KIND_BY_TYPE: dict[str | None, Kind] = {
-    "adapter": "adapter",
-    "mmproj": "projector",
-    "projector": "projector",
-    "imatrix": "imatrix",
-}
-_KIND_BY_ARCHITECTURE: dict[str | None, Kind] = {
-    "clip": "projector",
-    "controlvector": "control-vector",
-}
 
 
 class Model:
@@ -98,13 +86,9 @@ class Model:
     def architecture(self) -> str | None:
         return self.string(Keys.General.ARCHITECTURE)
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
-        declared = _KIND_BY_TYPE.get(self.string(Keys.General.TYPE))
-        if kind := declared or _KIND_BY_ARCHITECTURE.get(self.architecture):
-            return kind
-        weightless = not self.tensors and not self.partial
-        return "vocabulary" if weightless and Keys.Tokenizer.LIST in self.fields else "model"
+        return kind_of(self)
 
     def string(self, key: str) -> str | None:
         """The key's value, or None if it is absent or not a string."""

@@ -7,9 +7,6 @@ from collections import Counter
 import gguf
 import pytest
 
-from ggufscope.architectures import SPECS
-from ggufscope.architectures.caches import LAYOUTS, layout_for
-from ggufscope.architectures.positions import ENCODINGS, encoding_for
 from tests.support.llama import prefix
 from tests.support.probe import Seen, probe
 from tests.support.running import cli
@@ -28,9 +25,10 @@ LINEAR = {"rope.scale_linear": 8.0, "rope.freq_base": None, "rope.scaling.yarn_a
 VARIANTS = {"plain": {}, "yarn": YARN, "rare": RARE}
 
 # llama.cpp cannot load these from keys alone; and for the next it cannot build a graph that way.
-NO_SKELETON = {"wavtokenizer-dec"}
+NO_SKELETON = {"wavtokenizer-dec", "clip", "gptj"}
 NO_GRAPH = {"plm", "rwkv6qwen2"}
-WITHOUT_SPEC = sorted(set(ENCODINGS) - set(SPECS) - NO_SKELETON)
+TINY = {recipe.architecture for recipe in RECIPES.values()}
+OTHERS = sorted(set(gguf.MODEL_ARCH_NAMES.values()) - TINY - NO_SKELETON)
 PERIODIC = ("llama4", "cohere2", "plamo3", "gemma3n", "modern-bert", "smallthinker", "gemma3")
 SPECIAL = [
     ("baichuan", {"block_count": 32}),
@@ -90,13 +88,6 @@ def assert_same_cache(report, seen):
     assert report["kv_cache_bytes"] == sizes.total()
     logged = [f"{size:.2f}" for size, _, _ in seen.caches]
     assert [f"{size / 2**20:.2f}" for size in sorted(sizes.values())] == logged
-
-
-def test_every_architecture_of_the_gguf_package_is_described():
-    # A projector is no language model, and llama.cpp has only the name of GPT-J.
-    names = set(gguf.MODEL_ARCH_NAMES.values()) - {"clip", "gptj"}
-    assert [name for name in names if not (encoding_for(name) and layout_for(name))] == []
-    assert set(ENCODINGS) - set(SPECS) == set(LAYOUTS) - set(SPECS)
 
 
 @pytest.mark.llama
@@ -163,7 +154,7 @@ def test_a_cache_type_that_llama_cpp_refuses_is_declined(name, keys, path):
 @pytest.mark.parametrize(
     ("name", "keys"),
     [
-        *(pytest.param(n, VARIANTS[v], id=f"{n}-{v}") for n in WITHOUT_SPEC for v in VARIANTS),
+        *(pytest.param(n, VARIANTS[v], id=f"{n}-{v}") for n in OTHERS for v in VARIANTS),
         *SPECIAL,
     ],
 )

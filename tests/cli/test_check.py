@@ -177,7 +177,9 @@ def test_junit_counts(broken, suspicious):
         root = ElementTree.fromstring(
             cli("check", broken, suspicious, "--format", "junit", *flags).raw
         )
-        assert root.get("tests") == str(2 * len(all_rules()))
+        names = {case.get("name") for case in root.iter("testcase")}
+        assert {"missing-key", "non-finite"} <= names and not {"adapter", "imatrix"} & names
+        assert root.get("tests") == str(len(root.findall(".//testcase")))
         return [suite.get("failures") for suite in root]
 
     assert (failures(), failures("--strict")) == (["3", "0"], ["3", "1"])

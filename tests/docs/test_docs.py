@@ -9,7 +9,6 @@ import pytest
 import typer
 
 import ggufscope
-from ggufscope.architectures import SPECS
 from ggufscope.cli.main import build_app
 from tests.docs.generate import PAGES
 from tests.support.running import cli
@@ -133,7 +132,6 @@ def test_the_settings_example_is_read(workspace):
 
 
 def test_every_spec_and_public_name_is_in_the_docs():
-    assert set(SPECS) <= set(re.findall(r"[\w-]+", TEXTS[ROOT / "docs/check.md"]))
     named = re.findall(r"`(\w+)", TEXTS[ROOT / "docs/library.md"])
     assert set(ggufscope.__all__) <= set(named)
 

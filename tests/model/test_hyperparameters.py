@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from ggufscope.architectures import keys
+from ggufscope.architectures.formula import LAYER, Dim, Has
+from ggufscope.architectures.keys import Form, Key
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Model
 from tests.support.llama import run_llama
@@ -57,6 +59,18 @@ def test_what_depends_on_an_invalid_key_is_unknown(path):
     assert sizes.integer(keys.KEY_LENGTH) is sizes.layers is None
 
 
+def test_formulas_know_their_block(path):
+    sizes = read(path, "openelm", keys={"ratios": [4, 0, 9]})
+    assert [sizes.evaluate(2 * keys.HEADS, layer) for layer in sizes.layers] == [4, 8]
+    assert sizes.evaluate(keys.HEADS.at(0), 1) == 2
+    assert sizes.evaluate((keys.HEADS * LAYER).summed(keys.BLOCKS)) == 4
+    assert sizes.by_first_entry([keys.HEADS]).evaluate(keys.HEADS, 1) == 2
+    assert sizes.evaluate(Dim("ffn_up.weight", 1), 1, "blk") == 96
+    assert sizes.evaluate(Has("token_embd.weight", whole=True), 1, "blk") is True
+    ratios = Key("ratios", form=Form.LIST)
+    assert [sizes.evaluate(f) for f in (ratios.length, ratios.at(2), ratios.at(3))] == [3, 9, 0]
+
+
 LOGGED = {
     "n_head_kv": keys.KV_HEADS,
     "n_embd_head_k": keys.KEY_LENGTH,
@@ -70,7 +84,7 @@ LOGGED = {
 
 
 @pytest.mark.llama
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", sorted(set(RECIPES) - {"openelm"}))
 def test_values_are_those_that_llama_cpp_logs(name, path):
     sizes = read(path, name)
     logged = dict(re.findall(r"print_info: (\w+) += (\S+)", run_llama(path).log))

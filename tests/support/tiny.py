@@ -1,4 +1,4 @@
-"""Tiny seeded models, one or more for each spec, that the real llama.cpp runs.
+"""Tiny seeded models, of the commonest architectures, that the real llama.cpp runs.
 
 A Python int is written as u32, a float as f32, a list of ints as i32; a numpy scalar or array
 keeps its own type. A tensor is a numpy array (in numpy order), or `Stored` for any other type.
@@ -11,7 +11,8 @@ import numpy as np
 from gguf import GGMLQuantizationType, GGUFValueType
 
 from ggufscope.architectures import spec_for
-from ggufscope.architectures.formula import LABELS, LAYER, VOCABULARY, Has, formula
+from ggufscope.architectures.formula import CURRENT, LABELS, LAYER, VOCABULARY, Has, formula
+from ggufscope.architectures.keys import Key, Length
 from ggufscope.architectures.spec import Use
 from tests.support.vocabularies import VOCABULARIES
 
@@ -50,6 +51,8 @@ UNABSORBED |= {"attention.key_length": 64, "attention.value_length": 32}
 GRANITE = DECODER | {"logit_scale": 8.0, "residual_scale": 0.25, "embedding_scale": 12.0}
 GEMMA2 = WIDE_HEADS | WINDOW | {"attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0}
 GLM4 = DECODER | {"rope.dimension_count": 16}
+GROWING = {"attention.head_count": [2, 4], "attention.head_count_kv": [1, 2]}
+GROWING |= {"feed_forward_length": [64, 96]}
 MTP = {"nextn_predict_layers": 1}
 LONG_ROPE = {"rope.scaling.original_context_length": 64, "rope.scaling.attn_factor": 1.15}
 
@@ -89,6 +92,7 @@ RECIPES = {
     "qwen3moe": Recipe("qwen3moe", "gpt2", WIDE_HEADS | SMALL_EXPERTS, OUTPUT),
     "qwen35": Recipe("qwen35", "gpt2", QWEN35),
     "qwen35-mtp": Recipe("qwen35", "gpt2", QWEN35 | MTP | {"block_count": 5}),
+    "openelm": Recipe("openelm", "llama", WIDE_HEADS | GROWING),
     "gemma": Recipe("gemma", "llama", WIDE_HEADS),
     "gemma2": Recipe("gemma2", "llama", GEMMA2),
     "gemma3": Recipe("gemma3", "llama", DECODER | WINDOW | {"block_count": 6}),
@@ -188,33 +192,40 @@ def slots(keys, extras=()):
     """Yield (full name, numpy shape, spec entry) of each tensor that may go with these keys."""
     spec = spec_for(keys["general.architecture"])
 
-    def value(variable, layer):
-        if isinstance(variable, Has):
-            return not variable.stored_as and (variable.name in extras or variable.name in required)
-        if variable in (LAYER, LABELS):
-            return layer if variable == LAYER else 1
-        if variable == VOCABULARY:
-            return len(keys["tokenizer.ggml.tokens"])
-        key = spec.keys_by_name[variable.name]
-        stored = keys.get(key.full_name(spec.name))
-        if stored is None:
-            return formula(key.default).evaluate(lambda inner: value(inner, layer))
-        return stored[0] if isinstance(stored, list | np.ndarray) else stored
+    class Block:
+        def __init__(self, layer, required=()):
+            self.layer, self.required = layer, required
+
+        def at(self, layer):
+            return Block(layer)
+
+        def __call__(self, variable):
+            if isinstance(variable, Has):
+                return not variable.stored_as and variable.name in (*extras, *self.required)
+            if not isinstance(variable, Key | Length):
+                tokens = len(keys["tokenizer.ggml.tokens"])
+                return {LAYER: self.layer, LABELS: 1, CURRENT: True, VOCABULARY: tokens}.get(
+                    variable, 0
+                )
+            key = spec.keys_by_name.get(variable.name, variable)
+            stored = keys.get(key.full_name(spec.name))
+            array = isinstance(stored, list | np.ndarray)
+            if isinstance(variable, Length):
+                return len(stored) if array else 0
+            if stored is None:
+                return formula(key.default).evaluate(self)
+            return stored[self.layer if key in spec.by_block else 0] if array else stored
 
     places = [("", 0, spec.tensors)]
     for stack in spec.stacks:
-        count = value(stack.count, 0)
+        count = Block(0)(stack.count)
         places += [(f"{stack.prefix}.{layer}.", layer, stack.tensors) for layer in range(count)]
     for prefix, layer, tensors in places:
-        required = set()
-
-        def scope(variable, layer=layer):
-            return value(variable, layer)
-
+        block = Block(layer, set())
         for tensor in tensors:
-            if tensor.when.evaluate(scope):
-                required |= {tensor.name} if tensor.required else set()
-                shape = tuple(int(dim.evaluate(scope)) for dim in reversed(tensor.dims))
+            if tensor.when.evaluate(block):
+                block.required |= {tensor.name} if tensor.required else set()
+                shape = tuple(int(dim.evaluate(block)) for dim in reversed(tensor.dims))
                 yield prefix + tensor.name, shape, tensor
 
 

@@ -12,7 +12,8 @@ from ggufscope.analysis.description.summary import file_bytes, totals, totals_by
 from ggufscope.errors import FormatError, GGUFScopeError
 from ggufscope.formats.ggml_types import file_type_label
 from ggufscope.model.discovery import distinct_models, find_models
-from ggufscope.model.model import Kind, Model
+from ggufscope.model.kind import Kind
+from ggufscope.model.model import Model
 from ggufscope.progress import Progress, no_progress
 from ggufscope.sources.names import display_name, is_remote
 from ggufscope.sources.ollama import names_by_blob
@@ -105,7 +106,7 @@ def _row(model: Model) -> Row:
     return Row(
         source=model.source.name,
         name=name and shorten(name, _LONGEST_NAME),
-        kind=model.kind,
+        kind=model.kind.reported,
         architecture=architecture and shorten(architecture, _LONGEST_NAME),
         elements=whole.elements,
         file_type=None if file_type is None else file_type_label(file_type),

@@ -10,7 +10,8 @@ from gguf import Keys
 from ggufscope.formats.ggml_types import file_type_label
 from ggufscope.formats.header import Tensor, plain
 from ggufscope.formats.preview import SHORT_ARRAY
-from ggufscope.model.model import Kind, Model
+from ggufscope.model.kind import Kind
+from ggufscope.model.model import Model
 from ggufscope.model.tokenizer import Tokenizer, read_tokenizer
 
 # The keys that a summary shows, with their labels. `*` stands for the architecture.
@@ -103,7 +104,7 @@ def summarize(model: Model) -> Summary:
     file_type = model.integer(Keys.General.FILE_TYPE)
     return Summary(
         name=model.string(Keys.General.NAME),
-        kind=model.kind,
+        kind=model.kind.reported,
         architecture=model.architecture,
         tensor_count=whole.tensor_count,
         elements=whole.elements,

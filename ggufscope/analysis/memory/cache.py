@@ -7,18 +7,11 @@ from typing import Literal
 
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from ggufscope.analysis.blocks import (
-    CELL_PADDING,
-    MAX_CONTEXT,
-    Blocks,
-    Unknowable,
-    padded,
-    why_not_a_model,
-)
+from ggufscope.analysis.context import CELL_PADDING, MAX_CONTEXT, padded
 from ggufscope.architectures import keys as k
-from ggufscope.architectures.caches import Layout, layout_for
+from ggufscope.architectures.caches import Caching
 from ggufscope.architectures.formula import choose
-from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
 from ggufscope.model.model import Model
 from ggufscope.text import ranges, shorten
 
@@ -102,41 +95,41 @@ class CachePlan:
 
 def plan_cache(model: Model, cache_type: CacheType, sequences: int) -> CachePlan:
     """Raises Unknowable rather than guess at a layout."""
-    if reason := why_not_a_model(model):
-        raise Unknowable(reason)
-    layout = layout_for(model.architecture)
-    if layout is None:
+    sizes = Hyperparameters(model)
+    if (spec := sizes.runnable()) is None:
         name = shorten(model.architecture or "")
         raise Unknowable(f"the cache layout of architecture {name} is not known")
-    if not layout.cached:
+    cache = spec.cache
+    if not cache.cached:
         return CachePlan({}, sequences, ("This model reads its input whole, and keeps no cache.",))
-    blocks = Blocks(Hyperparameters(model))
     slots: dict[Cell, list[int]] = defaultdict(list)
-    for layer in blocks.where(layout.attends & ~layout.predicts & ~layout.borrows):
-        if slot := _attention(blocks, layout, layer, cache_type):
+    for layer in sizes.where(cache.attends & ~cache.predicts & ~cache.borrows):
+        if slot := _attention(sizes, cache, layer, cache_type):
             slots[slot].append(layer)
-    for layer in blocks.where(layout.recurrent):
-        if (values := blocks.value(layout.state, layer)) <= 0:
+    for layer in sizes.where(cache.recurrent):
+        if (values := sizes.value(cache.state, layer)) <= 0:
             raise Unknowable("the file gives its recurrent state no size")
         slots[Cell("recurrent", _STATE_BYTES * values)].append(layer)
     if not slots:
-        raise Unknowable(f"{blocks.keys[k.KV_HEADS].key} gives no block any key/value heads")
-    return CachePlan(dict(slots), sequences, _notes(blocks, layout))
+        raise Unknowable(f"{sizes[k.KV_HEADS].key} gives no block any key/value heads")
+    return CachePlan(dict(slots), sequences, _notes(sizes, cache))
 
 
-def _attention(blocks: Blocks, layout: Layout, layer: int, cache_type: CacheType) -> Cell | None:
-    if not (heads := blocks.value(k.KV_HEADS, layer)):
+def _attention(
+    sizes: Hyperparameters, cache: Caching, layer: int, cache_type: CacheType
+) -> Cell | None:
+    if not (heads := sizes.value(k.KV_HEADS, layer)):
         return None
-    slides, latent = blocks.value(layout.sliding, layer), blocks.value(layout.latent, layer)
-    key = blocks.value(choose(layout.sliding, k.KEY_LENGTH_SWA, k.KEY_LENGTH), layer)
-    value = blocks.value(choose(layout.sliding, k.VALUE_LENGTH_SWA, k.VALUE_LENGTH), layer)
+    slides, latent = sizes.value(cache.sliding, layer), sizes.value(cache.latent, layer)
+    key = sizes.value(choose(cache.sliding, k.KEY_LENGTH_SWA, k.KEY_LENGTH), layer)
+    value = sizes.value(choose(cache.sliding, k.VALUE_LENGTH_SWA, k.VALUE_LENGTH), layer)
     if not key:
         raise Unknowable("the file gives its attention heads no size")
     block_size, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType[cache_type.upper()]]
     refusal = f"llama.cpp refuses a {cache_type} cache for this model"
     if uneven := [length for length in (key, value) if length % block_size]:
         raise Unknowable(f"{refusal}: heads of {uneven[0]:,} do not fill blocks of {block_size}")
-    if block_size > 1 and not layout.quantizable:
+    if block_size > 1 and not cache.quantizable:
         raise Unknowable(f"{refusal}, which runs without flash attention")
     value = 0 if latent else value
     return Cell(
@@ -145,17 +138,19 @@ def _attention(blocks: Blocks, layout: Layout, layer: int, cache_type: CacheType
         heads,
         key,
         value,
-        blocks.value(layout.window, layer) if slides else None,
+        sizes.value(cache.window, layer) if slides else None,
     )
 
 
-def _notes(blocks: Blocks, layout: Layout) -> tuple[str, ...]:
-    notes = [layout.note] if layout.note else []
-    if layers := blocks.where(layout.predicts):
+def _notes(sizes: Hyperparameters, cache: Caching) -> tuple[str, ...]:
+    notes = [cache.note] if cache.note else []
+    if not cache.used:
+        notes.append("llama.cpp allocates this cache, although an encoder never uses it.")
+    if layers := sizes.where(cache.predicts):
         notes.append(f"Multi-token prediction blocks keep nothing: {ranges(layers)}.")
-    if layers := blocks.where(layout.borrows):
+    if layers := sizes.where(cache.borrows):
         notes.append(f"These blocks reuse the cache of earlier ones: {ranges(layers)}.")
-    window = blocks.keys[k.WINDOW].key
-    if blocks.model.integer(window) and not blocks.where(layout.sliding):
+    window = sizes[k.WINDOW].key
+    if sizes.model.integer(window) and not sizes.where(cache.sliding):
         notes.append(f"The file stores {window}, but llama.cpp gives every block a full cache.")
     return tuple(notes)

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 
-from ggufscope.analysis.blocks import CELL_PADDING, Blocks, Unknowable, padded
+from ggufscope.analysis.context import CELL_PADDING, padded
 from ggufscope.analysis.description.summary import totals
 from ggufscope.analysis.memory.cache import MICRO_BATCH, CachePart, CachePlan, CacheType, plan_cache
 from ggufscope.architectures import keys as k
 from ggufscope.errors import UsageError
-from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
 from ggufscope.model.problems import Problem
@@ -72,9 +72,9 @@ def estimate_memory(
     budget: int | None = None,
 ) -> Memory:
     """`context` defaults to the longest that fits in `budget`, or else to the trained one."""
-    blocks = Blocks(Hyperparameters(model))
+    sizes = Hyperparameters(model)
     weights = totals(model.tensors)
-    trained = blocks.keys.integer(k.CONTEXT) or None
+    trained = sizes.integer(k.CONTEXT) or None
     plan, fit, declined = None, None, None
     try:
         plan = plan_cache(model, cache_type, sequences)
@@ -102,7 +102,7 @@ def estimate_memory(
         parameters=weights.elements,
         weights_bytes=weights.bytes,
         weights_exact=not model.partial and not any(t.size_estimated for t in model.tensors),
-        experts=_experts(blocks, weights.elements),
+        experts=_experts(sizes, weights.elements),
         kv_cache_bytes=cache_bytes,
         total_bytes=None if cache_bytes is None else weights.bytes + cache_bytes,
         caches=caches,
@@ -125,12 +125,12 @@ def _fit(plan: CachePlan, budget: int, weights: int, trained: int | None, asked:
     )
 
 
-def _experts(blocks: Blocks, parameters: int) -> Experts | None:
-    tensors = [t for t in blocks.model.tensors if _EXPERT_ROLE.fullmatch(parse_name(t.name).role)]
+def _experts(sizes: Hyperparameters, parameters: int) -> Experts | None:
+    tensors = [t for t in sizes.model.tensors if _EXPERT_ROLE.fullmatch(parse_name(t.name).role)]
     if not tensors:
         return None
     routed = totals(tensors)
-    count, used = blocks.keys.integer(k.EXPERTS), blocks.keys.integer(k.EXPERTS_USED)
+    count, used = sizes.integer(k.EXPERTS), sizes.integer(k.EXPERTS_USED)
     active = None
     if count and used and used <= count:
         active = parameters - routed.elements + routed.elements * used // count

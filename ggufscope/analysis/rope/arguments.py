@@ -7,14 +7,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ggufscope.analysis.blocks import Blocks, Unknowable, padded
+from ggufscope.analysis.context import padded
 from ggufscope.analysis.rope.rotation import SECTIONED
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import positions as p
-from ggufscope.architectures.caches import Layout
-from ggufscope.architectures.positions import Encoding, Scaling
-from ggufscope.architectures.spec import Key
-from ggufscope.model.hyperparameters import SECTION_COUNT
+from ggufscope.architectures.caches import Caching
+from ggufscope.architectures.formula import ALWAYS
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.positions import Scaling
+from ggufscope.model.hyperparameters import SECTION_COUNT, Hyperparameters, Unknowable
 from ggufscope.text import shorten
 
 ArgumentOrigin = Literal["stored", "defaulted", "flag", "invalid", "unknown"]
@@ -50,17 +51,20 @@ def yarn_gain(freq_scale: float, multiplier: float = 1.0) -> float:
 class RopeKeys:
     """One method for each argument. They raise Unknowable where llama.cpp would refuse the file."""
 
-    def __init__(self, blocks: Blocks, encoding: Encoding) -> None:
-        self.blocks = blocks
-        self.encoding = encoding
-        self.sections_key = k.ROPE_SECTIONS if encoding.with_sections else k.ROPE_SECTIONS.needed()
+    def __init__(self, sizes: Hyperparameters) -> None:
+        self.sizes, spec = sizes, sizes.spec
+        self.position = spec.position if spec else p.UNKNOWN
+        self.single_factors = spec.applies(p.FACTORS) if spec else ALWAYS
+        self.paired_factors = spec.applies(p.LONG_FACTORS) if spec else ALWAYS
+        optional = self.position.with_sections
+        self.sections_key = k.ROPE_SECTIONS if optional else k.ROPE_SECTIONS.needed()
         self._read: set[str] = set()
 
-    def rotating_layers(self, layout: Layout) -> tuple[int, ...]:
-        if self.encoding.position not in p.ROTARY:
+    def rotating_layers(self, cache: Caching) -> tuple[int, ...]:
+        if self.position.scheme not in p.ROTARY:
             return ()
-        attends = layout.attends & ~layout.predicts & (k.KV_HEADS > 0)
-        return self.blocks.where(attends & self.encoding.rotates)
+        attends = cache.attends & ~cache.predicts & (k.KV_HEADS > 0)
+        return self.sizes.where(attends & self.position.rotates)
 
     def full(self, context: int | None) -> Arguments:
         """For the full-attention blocks. `freq_factors` is the name of a tensor, or None."""
@@ -70,7 +74,7 @@ class RopeKeys:
             "sections": self.sections,
             "mode": self.mode,
         }
-        if self.encoding.fixed:
+        if self.position.fixed:
             fixed = {"n_ctx_orig": 0, "freq_base": 10000.0, "freq_scale": 1.0, "ext_factor": 0.0}
             fixed |= {"attn_factor": 1.0, "beta_fast": 0.0, "beta_slow": 0.0}
             constants = {
@@ -83,19 +87,19 @@ class RopeKeys:
             "freq_scale": self.freq_scale,
             "ext_factor": self.ext_factor,
             "attn_factor": self.attn_factor,
-            "beta_fast": lambda: self.key(self.encoding.key(p.BETA_FAST)),
-            "beta_slow": lambda: self.key(self.encoding.key(p.BETA_SLOW)),
+            "beta_fast": lambda: self.key(self.position.key(p.BETA_FAST)),
+            "beta_slow": lambda: self.key(self.position.key(p.BETA_SLOW)),
         }
         return _attempt(readers)
 
     def sliding(self, full: Arguments) -> Arguments:
-        encoding, scaling = self.encoding, self.encoding.sliding_scaling
+        position, scaling = self.position, self.position.sliding_scaling
         if scaling is Scaling.SAME:
             return full
         unscaled = "sliding blocks are not scaled"
         readers: dict[str, Callable[[], Argument]] = {
-            "n_dims": lambda: self.key(encoding.sliding_dims),
-            "freq_base": lambda: self.key(encoding.sliding_base),
+            "n_dims": lambda: self.key(position.sliding_dims),
+            "freq_base": lambda: self.key(position.sliding_base),
             "freq_scale": self.stored_scale,
         }
         own = _attempt(readers)
@@ -103,45 +107,45 @@ class RopeKeys:
             own["freq_scale"] = default(1.0, unscaled)
         if scaling is Scaling.PLAIN:
             own |= {"ext_factor": default(0.0, unscaled), "attn_factor": default(1.0, unscaled)}
-        if not encoding.sliding_factors:
+        if not position.sliding_factors:
             own["freq_factors"] = default(None, unscaled)
         return full | own
 
     def unread(self) -> list[str]:
         """The file's rope.* keys that have played no part so far."""
-        prefix = f"{self.blocks.model.architecture}.rope."
-        fields = self.blocks.model.fields
+        prefix = f"{self.sizes.model.architecture}.rope."
+        fields = self.sizes.model.fields
         return [name for name in fields if name.startswith(prefix) and name not in self._read]
 
     def key(self, key: Key) -> Argument:
-        found = self.blocks.keys[key]
+        found = self.sizes[key]
         if found.origin != "defaulted":
             self._read.add(found.key)
-        value = self.blocks.value(key)
+        value = self.sizes.value(key)
         value = single(value) if isinstance(value, float) else value
         if found.origin == "stored":
             return Argument(value, "stored", key.name)
-        if isinstance(other := self.blocks.keys.declared(key).default, Key):
+        if isinstance(other := self.sizes.declared(key).default, Key):
             return default(value, f"{_FALLBACKS.get(other.name, other.name)} (no {key.name})")
-        if found.key in self.blocks.model.fields:
+        if found.key in self.sizes.model.fields:
             return default(value, f"llama.cpp ignores {key.name}")
         return (
-            default(value, f"no {key.name}") if self.blocks.value(key.read_when) else default(value)
+            default(value, f"no {key.name}") if self.sizes.value(key.read_when) else default(value)
         )
 
     def scaling_type(self) -> Argument:
         found = self.key(k.ROPE_SCALING)
         if found.value not in p.SCALING_TYPES:
             raise Unknowable(
-                f"{self.blocks.keys[k.ROPE_SCALING].key} is '{shorten(found.value)}', "
+                f"{self.sizes[k.ROPE_SCALING].key} is '{shorten(found.value)}', "
                 f"not one of {', '.join(p.SCALING_TYPES)}"
             )
         return found
 
     def mode(self) -> Argument:
-        if self.encoding.with_sections and min(self._sections().value[:2]) > 0:
-            return Argument(self.encoding.with_sections.value, "stored", k.ROPE_SECTIONS.name)
-        return default(self.encoding.position.value, "the architecture")
+        if self.position.with_sections and min(self._sections().value[:2]) > 0:
+            return Argument(self.position.with_sections.value, "stored", k.ROPE_SECTIONS.name)
+        return default(self.position.scheme.value, "the architecture")
 
     def sections(self) -> Argument:
         if self.mode().value not in SECTIONED:
@@ -150,8 +154,8 @@ class RopeKeys:
 
     def _sections(self) -> Argument:
         key = self.sections_key
-        found = self.blocks.keys[key]
-        field = self.blocks.model.fields.get(found.key)
+        found = self.sizes[key]
+        field = self.sizes.model.fields.get(found.key)
         if field and isinstance(field.value, np.ndarray) and found.fault == "length":
             # Ollama leaves out the fourth section. The rest of such a file can still be explained.
             self._read.add(found.key)
@@ -161,7 +165,7 @@ class RopeKeys:
 
     def n_dims(self) -> Argument:
         found = self.key(k.ROPE_DIMS)
-        if (divisor := self.encoding.dims_divisor) == 1:
+        if (divisor := self.position.dims_divisor) == 1:
             return found
         return Argument(
             found.value // divisor, found.origin, f"{found.source}, divided by {divisor}"
@@ -169,12 +173,12 @@ class RopeKeys:
 
     def n_ctx_orig(self) -> Argument:
         found = self.key(k.ROPE_ORIGINAL_CONTEXT)
-        return found if found.value else default(self.blocks.value(k.CONTEXT), k.CONTEXT.name)
+        return found if found.value else default(self.sizes.value(k.CONTEXT), k.CONTEXT.name)
 
     def freq_base(self) -> Argument:
         base = self.key(k.ROPE_BASE)
-        alpha = self.key(p.ALPHA).value if p.ALPHA in self.encoding.extra_keys else 0
-        if not alpha > 0 or (head := self.blocks.value(k.KEY_LENGTH)) <= 2:
+        alpha = self.key(p.ALPHA).value if p.ALPHA in self.position.extra_keys else 0
+        if not alpha > 0 or (head := self.sizes.value(k.KEY_LENGTH)) <= 2:
             return base
         raised = single(base.value * alpha ** (head / (head - 2)))
         return Argument(raised, "stored", f"{base.source}, raised by {p.ALPHA.name}")
@@ -199,7 +203,7 @@ class RopeKeys:
         return self.stored_scale()
 
     def ext_factor(self) -> Argument:
-        if (own := self.key(self.encoding.key(p.EXT_FACTOR))).value >= 0:
+        if (own := self.key(self.position.key(p.EXT_FACTOR))).value >= 0:
             return own
         kind = self.scaling_type()
         source = f"{kind.source} is {kind.value}" if kind.origin == "stored" else kind.source
@@ -207,11 +211,11 @@ class RopeKeys:
 
     def log_multiplier(self) -> float:
         """The mscale_all_dim of the model's config, or 0."""
-        unit = self.encoding.log_multiplier_unit
+        unit = self.position.log_multiplier_unit
         return float(self.key(k.ROPE_LOG_MULTIPLIER).value / unit) if unit else 0.0
 
     def attn_factor(self) -> Argument:
-        stored, own = self.key(k.ROPE_ATTN_FACTOR), self.key(self.encoding.key(p.YARN_ATTN_FACTOR))
+        stored, own = self.key(k.ROPE_ATTN_FACTOR), self.key(self.position.key(p.YARN_ATTN_FACTOR))
         if not self.ext_factor().value:
             if own.origin != "stored":
                 return stored
@@ -221,7 +225,7 @@ class RopeKeys:
         wanted = yarn_gain(min(scale, 1))
         if multiplier:
             divisor = yarn_gain(min(scale, 1), multiplier)
-            wanted = 1.0 if self.encoding.cancels_magnitude else _ratio(wanted, divisor)
+            wanted = 1.0 if self.position.cancels_magnitude else _ratio(wanted, divisor)
         value = single(stored.value * _ratio(wanted, yarn_gain(scale)))
         if multiplier:
             return Argument(value, "stored", f"from {k.ROPE_LOG_MULTIPLIER.name}")
@@ -229,23 +233,23 @@ class RopeKeys:
 
     def softmax_factor(self) -> float:
         """What the usual scale of the attention scores, 1 / √(head size), is multiplied by."""
-        if not self.encoding.scales_softmax:
+        if not self.position.scales_softmax:
             return 1.0
         scale = self.freq_scale().value
         gain = self.attn_factor().value * yarn_gain(scale) * yarn_gain(scale, self.log_multiplier())
         return single(gain * gain)
 
     def factors(self, context: int | None) -> Argument:
-        tensors = self.blocks.model.tensors_by_name
-        if p.FACTORS in tensors and self.blocks.value(self.encoding.single_factors):
+        tensors = self.sizes.model.tensors_by_name
+        if p.FACTORS in tensors and self.sizes.value(self.single_factors):
             return Argument(p.FACTORS, "stored", p.FACTORS)
         paired = p.LONG_FACTORS in tensors or p.SHORT_FACTORS in tensors
-        if not paired or not self.blocks.value(self.encoding.paired_factors):
-            if self.blocks.model.partial and self._takes_factors():
+        if not paired or not self.sizes.value(self.paired_factors):
+            if self.sizes.model.partial and self._takes_factors():
                 return Argument(None, "unknown", "a factor tensor may be in a missing shard")
             return default(None, "no factor tensor applies")
-        cells = padded(context or self.blocks.value(k.CONTEXT))
-        original = self.blocks.value(k.ROPE_ORIGINAL_CONTEXT)
+        cells = padded(context or self.sizes.value(k.CONTEXT))
+        original = self.sizes.value(k.ROPE_ORIGINAL_CONTEXT)
         name, relation = (p.LONG_FACTORS, ">") if cells > original else (p.SHORT_FACTORS, "≤")
         because = f"context {cells:,} {relation} {original:,}"
         if name not in tensors:
@@ -253,7 +257,7 @@ class RopeKeys:
         return Argument(name, "stored", f"{name} ({because})")
 
     def _takes_factors(self) -> bool:
-        return bool(self.blocks.value(self.encoding.single_factors | self.encoding.paired_factors))
+        return bool(self.sizes.value(self.single_factors | self.paired_factors))
 
 
 _FALLBACKS = {k.KEY_LENGTH.name: "the head size"}

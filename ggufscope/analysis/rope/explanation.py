@@ -7,17 +7,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ggufscope.analysis.blocks import Blocks, Unknowable, why_not_a_model
 from ggufscope.analysis.rope.arguments import Argument, Arguments, RopeKeys, default
 from ggufscope.analysis.rope.factors import read_factors
 from ggufscope.analysis.rope.rotation import SECTIONED, BadParameter, Floats, Rotation
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import positions as p
-from ggufscope.architectures.caches import Layout, layout_for
-from ggufscope.architectures.positions import Encoding, encoding_for
-from ggufscope.architectures.spec import Key, Position
+from ggufscope.architectures.caches import Caching
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.positions import Position, Positioning
 from ggufscope.errors import UsageError
-from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
 from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
 from ggufscope.text import shorten
@@ -96,37 +95,38 @@ def explain_flags(context: int | None, overrides: Overrides, channels: int | Non
 
 
 def explain_model(model: Model, context: int | None, overrides: Overrides) -> Rope:
-    blocks = Blocks(Hyperparameters(model))
+    sizes = Hyperparameters(model)
     report = Rope(
         source=model.source.name,
         filename=model.source.filename,
         architecture=model.architecture,
         kind="unknown",
-        context=context or blocks.keys.integer(k.CONTEXT),
+        context=context or sizes.integer(k.CONTEXT),
         problems=model.problems,
     )
-    if reason := why_not_a_model(model):
-        return replace(report, explanation=f"How position is encoded cannot be told: {reason}.")
-    encoding, layout = encoding_for(model.architecture), layout_for(model.architecture)
-    if encoding is None or layout is None:
-        return _unknown(report, blocks, overrides)
     try:
-        keys = RopeKeys(blocks, encoding)
-        rotating = keys.rotating_layers(layout)
+        spec = sizes.runnable()
+    except Unknowable as reason:
+        return replace(report, explanation=f"How position is encoded cannot be told: {reason}.")
+    if spec is None:
+        return _unknown(report, sizes, overrides)
+    try:
+        keys, cache = RopeKeys(sizes), spec.cache
+        rotating = keys.rotating_layers(cache)
         if not rotating:
-            kind, explanation = _without_rope(blocks, encoding, layout)
+            kind, explanation = _without_rope(sizes, spec.position, cache)
             return replace(report, kind=kind, explanation=explanation)
-        return _rotary(report, keys, layout, rotating, overrides)
+        return _rotary(report, keys, cache, rotating, overrides)
     except Unknowable as reason:
         return replace(report, explanation=f"llama.cpp will not run this file: {reason}.")
 
 
 def _rotary(
-    report: Rope, keys: RopeKeys, layout: Layout, rotating: tuple[int, ...], overrides: Overrides
+    report: Rope, keys: RopeKeys, cache: Caching, rotating: tuple[int, ...], overrides: Overrides
 ) -> Rope:
-    blocks = keys.blocks
+    sizes = keys.sizes
     full = keys.full(report.context)
-    slides = tuple(layer for layer in rotating if blocks.value(layout.sliding, layer))
+    slides = tuple(layer for layer in rotating if sizes.value(cache.sliding, layer))
     others = tuple(layer for layer in rotating if layer not in slides)
     sliding = keys.sliding(full) if slides else full
     if not others:
@@ -137,19 +137,19 @@ def _rotary(
         factors = _factors(keys, full["freq_factors"])
         sliding = sliding | {"freq_factors": factors} if sliding["freq_factors"].value else sliding
         full = full | {"freq_factors": factors}
-    head = blocks.keys.integer(k.KEY_LENGTH)
-    if blocks.value(layout.latent):
-        head = blocks.keys.integer(k.KEY_LENGTH_MLA)
+    head = sizes.integer(k.KEY_LENGTH)
+    if sizes.value(cache.latent):
+        head = sizes.integer(k.KEY_LENGTH_MLA)
     report = replace(
         report,
         kind="rope",
         full=_group(full, overrides, others if apart else rotating, tensor, head),
-        unrotated=tuple(sorted(set(blocks.where(~layout.predicts)) - set(rotating))),
-        rotates_last=keys.encoding.rotates_last,
+        unrotated=tuple(sorted(set(sizes.where(~cache.predicts)) - set(rotating))),
+        rotates_last=keys.position.rotates_last,
     )
     if apart:
-        own_tensor = tensor if keys.encoding.sliding_factors else None
-        head = blocks.keys.integer(k.KEY_LENGTH_SWA)
+        own_tensor = tensor if keys.position.sliding_factors else None
+        head = sizes.integer(k.KEY_LENGTH_SWA)
         report = replace(report, sliding=_group(sliding, overrides, slides, own_tensor, head))
     with suppress(Unknowable):  # the arguments already show the key at fault
         report = replace(report, softmax_factor=keys.softmax_factor())
@@ -157,31 +157,31 @@ def _rotary(
 
 
 def _factors(keys: RopeKeys, named: Argument) -> Argument:
-    model = keys.blocks.model
+    model = keys.sizes.model
     try:
         values = read_factors(model, model.tensor(named.value))
     except Unknowable as reason:
         return Argument(None, "unknown", str(reason))
-    return replace(named, value=values[: len(values) // keys.encoding.dims_divisor])
+    return replace(named, value=values[: len(values) // keys.position.dims_divisor])
 
 
 def _ignored(keys: RopeKeys) -> tuple[str, ...]:
-    blocks, encoding = keys.blocks, keys.encoding
-    switches = {blocks.keys[v].key for v in encoding.rotates.variables() if isinstance(v, Key)}
-    used = {p.FACTORS: encoding.single_factors}
-    used |= dict.fromkeys((p.LONG_FACTORS, p.SHORT_FACTORS), encoding.paired_factors)
+    sizes, position = keys.sizes, keys.position
+    switches = {sizes[v].key for v in position.rotates.variables() if isinstance(v, Key)}
+    used = {p.FACTORS: keys.single_factors}
+    used |= dict.fromkeys((p.LONG_FACTORS, p.SHORT_FACTORS), keys.paired_factors)
     return (
         *(name for name in keys.unread() if name not in switches),
         *(
             name
             for name, condition in used.items()
-            if name in blocks.model.tensors_by_name and blocks.keys.evaluate(condition) is False
+            if name in sizes.model.tensors_by_name and sizes.evaluate(condition) is False
         ),
     )
 
 
-def _unknown(report: Rope, blocks: Blocks, overrides: Overrides) -> Rope:
-    keys = RopeKeys(blocks, p.COMMON)
+def _unknown(report: Rope, sizes: Hyperparameters, overrides: Overrides) -> Rope:
+    keys = RopeKeys(sizes)
     stranger = f"Architecture {shorten(report.architecture or '')} is not known to ggufscope"
     if not keys.unread():
         explanation = f"{stranger} and the file has no RoPE keys, so its encoding cannot be told."
@@ -195,31 +195,33 @@ def _unknown(report: Rope, blocks: Blocks, overrides: Overrides) -> Rope:
         "architectures. The pairing of channels, which blocks rotate, and any defaults of its "
         "own are in the runtime's code, and cannot be told from the file."
     )
-    group = _group(arguments, overrides, None, tensor, blocks.keys.integer(k.KEY_LENGTH))
+    group = _group(arguments, overrides, None, tensor, sizes.integer(k.KEY_LENGTH))
     return replace(report, explanation=explanation, full=group)
 
 
-def _without_rope(blocks: Blocks, encoding: Encoding, layout: Layout) -> tuple[Kind, str]:
-    if encoding.position is Position.BUCKETS:
+def _without_rope(
+    sizes: Hyperparameters, position: Positioning, cache: Caching
+) -> tuple[Kind, str]:
+    if position.scheme is Position.BUCKETS:
         return "buckets", (
             "No RoPE: T5's relative position buckets. The distance between two tokens falls into "
-            f"one of {blocks.value(k.BUCKETS):,} buckets, and each head adds a learned bias for "
+            f"one of {sizes.value(k.BUCKETS):,} buckets, and each head adds a learned bias for "
             "that bucket (attn_rel_b) to its attention scores."
         )
-    if (bias := blocks.value(encoding.alibi)) > 0:
+    if (bias := sizes.value(position.alibi)) > 0:
         return "alibi", (
             "No RoPE: ALiBi. Each head lowers its attention scores in proportion to the distance "
             f"between two tokens, with slopes from a maximum bias of {bias:g}."
         )
-    if encoding.position is Position.LEARNED or blocks.value(encoding.learned):
+    if position.scheme is Position.LEARNED or sizes.value(position.learned):
         return "learned", (
             "No RoPE: learned positions. A row of position_embd is added to each token's "
-            f"embedding, so the model cannot go beyond {blocks.value(k.CONTEXT):,} tokens."
+            f"embedding, so the model cannot go beyond {sizes.value(k.CONTEXT):,} tokens."
         )
-    if blocks.where(layout.recurrent):
+    if sizes.where(cache.recurrent):
         return "none", "No position encoding: the recurrent blocks take the tokens in order."
-    if encoding.position in p.ROTARY and not blocks.where(k.KV_HEADS > 0):
-        raise Unknowable(f"{blocks.keys[k.KV_HEADS].key} gives no block any key/value heads")
+    if position.scheme in p.ROTARY and not sizes.where(k.KV_HEADS > 0):
+        raise Unknowable(f"{sizes[k.KV_HEADS].key} gives no block any key/value heads")
     return "none", "No position encoding: llama.cpp applies none to this file."
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ggufscope.analysis.blocks import Unknowable
 from ggufscope.analysis.rope.rotation import MAX_ROTARY_DIMS
 from ggufscope.errors import SourceError
 from ggufscope.formats.header import Tensor
+from ggufscope.model.hyperparameters import Unknowable
 from ggufscope.model.model import Model
 
 

@@ -1,1 +1,1 @@
-"""One module for each family of architectures; each lists its specs in SPECS."""
+"""One module for each family of architectures; each lists its records in SPECS."""

@@ -1,12 +1,12 @@
 """BERT and Nomic BERT: encoders with a norm after each sublayer, and no output matrix."""
 
-from dataclasses import replace
-
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import LABELS, LAYER
-from ggufscope.architectures.spec import Cache, Constraint, Key, Position, Spec, Topic
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _EMBEDDINGS = p.group(
     p.EMBEDDING,
@@ -49,16 +49,15 @@ BERT = Spec(
         c.positive(k.TOKEN_TYPES),
         c.KNOWN_POOLING,
     ),
-    position=Position.LEARNED,
-    cache=Cache.NONE,
+    position=positions.LEARNED,
+    cache=caches.NONE,
 )
 
 _EXPERT_PERIOD = Key("moe_every_n_layers", default=0)
 _SPARSE = (_EXPERT_PERIOD > 0) & (LAYER % _EXPERT_PERIOD).equals(1)
 
-NOMIC_BERT = replace(
-    BERT,
-    name="nomic-bert",
+NOMIC_BERT = BERT.variant(
+    "nomic-bert",
     keys=(*BERT.keys, _EXPERT_PERIOD),
     tensors=_EMBEDDINGS,
     stacks=p.blocks(
@@ -78,7 +77,7 @@ NOMIC_BERT = replace(
             Topic.EXPERTS, (_EXPERT_PERIOD < 2) | (k.EXPERTS > 0), "sparse blocks need experts"
         ),
     ),
-    position=Position.NEOX,
+    position=positions.NEOX,
 )
 
 SPECS = BERT, NOMIC_BERT

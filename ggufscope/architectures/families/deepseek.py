@@ -1,17 +1,20 @@
 """DeepSeek V2 and V3, whose attention caches one low-rank vector for each token (MLA)."""
 
+from dataclasses import replace
+
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import LAYER, VOCABULARY, Has, choose
-from ggufscope.architectures.spec import Cache, Constraint, Key, Position, Spec, Topic
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 # llama.cpp knows the "lite" models, which have a plain Q matrix, by their size alone.
 _LITE = (
     k.BLOCKS.equals(26) | k.BLOCKS.equals(27) | (k.BLOCKS.equals(48) & VOCABULARY.equals(128256))
 )
-# Newer files describe the cached vector in key_length and value_length, and a head in *_mla.
-_ABSORBED = (k.KEY_LENGTH_MLA > 0) & (k.VALUE_LENGTH_MLA > 0)
+_ABSORBED = caches.ABSORBED
 _HEAD_KEY = choose(_ABSORBED, k.KEY_LENGTH_MLA, k.KEY_LENGTH)
 _HEAD_VALUE = choose(_ABSORBED, k.VALUE_LENGTH_MLA, k.VALUE_LENGTH)
 _UNROTATED = _HEAD_KEY - k.ROPE_DIMS
@@ -109,8 +112,8 @@ DEEPSEEK2 = Spec(
             "attention.key_length must be attention.kv_lora_rank plus rope.dimension_count",
         ),
     ),
-    position=Position.NORMAL,
-    cache=Cache.MLA,
+    position=replace(positions.LATENT, log_multiplier_unit=0.1, cancels_magnitude=True),
+    cache=caches.Caching(latent=_ABSORBED),
 )
 
 SPECS = (DEEPSEEK2,)

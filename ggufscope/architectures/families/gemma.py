@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import ALWAYS
-from ggufscope.architectures.spec import Cache, Position, Spec
+from ggufscope.architectures.spec import Spec
 
 _BLOCK = p.group(p.norm("attn_norm"), p.ATTENTION, p.norm("ffn_norm"), p.GATED_FFN)
 _POST_NORMS = p.norm("post_attention_norm"), p.norm("post_ffw_norm")
@@ -19,12 +20,12 @@ GEMMA = Spec(
     tensors=p.group(p.EMBEDDING, p.norm("output_norm")),  # always tied: output.weight is refused
     stacks=p.blocks(_BLOCK),
     constraints=(*c.DECODER, *c.PARTIAL_ROTATION),
-    position=Position.NEOX,
+    position=positions.NEOX,
+    cache=caches.FULL,
 )
 
-GEMMA2 = replace(
-    GEMMA,
-    name="gemma2",
+GEMMA2 = GEMMA.variant(
+    "gemma2",
     keys=(
         *GEMMA.keys,
         k.WINDOW.defaulting_to(4096),
@@ -40,13 +41,12 @@ GEMMA2 = replace(
         c.scale(_ATTENTION_CAP),
         c.scale(_FINAL_CAP),
     ),
-    cache=Cache.SLIDING,
-    sliding=p.SLIDES,
+    position=replace(positions.NEOX, sliding_scaling=positions.Scaling.STORED),
+    cache=caches.SLIDING,
 )
 
-GEMMA3 = replace(
-    GEMMA2,
-    name="gemma3",
+GEMMA3 = GEMMA2.variant(
+    "gemma3",
     keys=(
         *GEMMA.keys,
         k.WINDOW,
@@ -57,7 +57,7 @@ GEMMA3 = replace(
     tensors=p.TIED_ENDS,
     stacks=p.blocks(_BLOCK, _POST_NORMS, p.HEAD_NORMS),
     constraints=(*GEMMA.constraints, *c.slides(k.WINDOW > 0), c.scale(_FINAL_CAP)),
-    sliding_rope_scaled=False,
+    position=positions.OWN_SLIDING_BASE,
 )
 
 SPECS = GEMMA, GEMMA2, GEMMA3

@@ -1,10 +1,13 @@
 """GPT-2 and gpt-oss."""
 
+from dataclasses import replace
+
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import ALWAYS
-from ggufscope.architectures.spec import Cache, Position, Spec
+from ggufscope.architectures.spec import Spec, unrunnable
 
 _QKV = k.WIDTH + 2 * p.VALUE_WIDTH
 
@@ -27,7 +30,8 @@ GPT2 = Spec(
         p.bias("ffn_down", k.WIDTH),
     ),
     constraints=(*c.ATTENDS, c.HEADS_FILL_WIDTH, *c.epsilon(k.EPSILON)),
-    position=Position.LEARNED,
+    position=positions.LEARNED,
+    cache=caches.FULL,
 )
 
 GPT_OSS = Spec(
@@ -54,9 +58,10 @@ GPT_OSS = Spec(
         p.bias("ffn_down_exps", k.WIDTH, k.EXPERTS),
     ),
     constraints=(c.HAS_EXPERTS, *c.DECODER, *c.FULL_ROTATION, *c.slides(ALWAYS)),
-    position=Position.NEOX,
-    cache=Cache.SLIDING,
-    sliding=p.SLIDES,
+    position=replace(positions.NEOX, sliding_scaling=positions.Scaling.STORED),
+    cache=caches.SLIDING,
 )
 
-SPECS = GPT2, GPT_OSS
+GPTJ = unrunnable("gptj", "it has only the name, and no loader")
+
+SPECS = GPT2, GPT_OSS, GPTJ

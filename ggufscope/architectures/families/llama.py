@@ -1,9 +1,12 @@
 """Llama (also Mistral and Mixtral), and the architectures that vary it a little."""
 
+from dataclasses import replace
+
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.spec import Cache, Constraint, Position, Spec, Topic
+from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _BLOCK = p.group(
     p.norm("attn_norm"),
@@ -34,7 +37,8 @@ LLAMA = Spec(
     tensors=p.group(p.TIED_ENDS, p.ROPE_FACTORS),
     stacks=p.blocks(_BLOCK),
     constraints=(*c.DECODER, *c.FULL_ROTATION),
-    position=Position.NORMAL,
+    position=positions.NORMAL,
+    cache=caches.FULL,
 )
 
 _LOGIT_SCALE = k.real("logit_scale").needed()
@@ -66,8 +70,9 @@ GRANITE = Spec(
         ),
         *map(c.scale, _SCALES),
     ),
-    position=Position.NORMAL,
-    rotates=k.ROPE_FINETUNED,  # Granite borrows this key as its switch for RoPE
+    # Granite borrows this key as its switch for RoPE.
+    position=replace(positions.NORMAL, rotates=k.ROPE_FINETUNED),
+    cache=caches.FULL,
 )
 
 OLMO2 = Spec(
@@ -89,10 +94,10 @@ OLMO2 = Spec(
         p.norm("post_ffw_norm"),
     ),
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.FULL_ROTATION, *c.slides(k.WINDOW > 0)),
-    position=Position.NEOX,
-    cache=Cache.SLIDING,
-    sliding=p.SLIDES,
-    sliding_rope_scaled=False,
+    position=replace(
+        positions.NEOX, sliding_scaling=positions.Scaling.PLAIN, sliding_base=k.ROPE_BASE
+    ),
+    cache=caches.SLIDING,
 )
 
 PHI3 = Spec(
@@ -101,7 +106,8 @@ PHI3 = Spec(
     tensors=p.group(p.TIED_ENDS, p.LONG_ROPE_FACTORS),
     stacks=p.blocks(p.norm("attn_norm"), p.SQUARE_ATTENTION, p.norm("ffn_norm"), p.FUSED_FFN),
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROTATION),
-    position=Position.NEOX,
+    position=positions.NEOX,
+    cache=caches.FULL,
 )
 
 GLM4 = Spec(
@@ -121,9 +127,8 @@ GLM4 = Spec(
         )
     ),
     constraints=(*c.DECODER, c.PREDICTION_FITS, *c.PARTIAL_ROTATION),
-    position=Position.NORMAL,
-    position_with_sections=Position.MROPE,
-    predicts=p.PREDICTS,
+    position=replace(positions.NORMAL, with_sections=positions.Position.MROPE),
+    cache=caches.Caching(predicts=p.PREDICTS),
 )
 
 SPECS = LLAMA, GRANITE, OLMO2, PHI3, GLM4

@@ -1,10 +1,11 @@
 """Mamba, which has a state-space layer in place of attention."""
 
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import ALWAYS
-from ggufscope.architectures.spec import Cache, Constraint, Position, Spec, Topic
+from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 MAMBA = Spec(
     name="mamba",
@@ -39,9 +40,8 @@ MAMBA = Spec(
             "ssm.inner_size must be twice the embedding length",
         ),
     ),
-    position=Position.NONE,
-    cache=Cache.RECURRENT,
-    recurrent=ALWAYS,
+    position=positions.NONE,
+    cache=caches.hybrid(ALWAYS, caches.MAMBA_STATE),
 )
 
 SPECS = (MAMBA,)

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import LAYER, VOCABULARY
-from ggufscope.architectures.spec import Cache, Constraint, Key, Position, Spec, Topic
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
 _NORMS = p.norm("attn_norm"), p.norm("ffn_norm")
@@ -19,21 +21,20 @@ QWEN2 = Spec(
     tensors=p.group(p.TIED_ENDS, p.optional(p.bias("output", VOCABULARY))),
     stacks=p.blocks(_NORMS, p.SQUARE_ATTENTION, p.GATED_FFN),
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.FULL_ROTATION),
-    position=Position.NEOX,
+    position=positions.NEOX,
+    cache=caches.FULL,
 )
 
-QWEN2VL = replace(
-    QWEN2,
-    name="qwen2vl",
+QWEN2VL = QWEN2.variant(
+    "qwen2vl",
     # The build that we follow forgets to read the epsilon here, and earlier builds need it.
     keys=(*k.COMMON_KEYS, replace(k.RMS_EPSILON, enforced=False), k.ROPE_SECTIONS.needed()),
     tensors=p.group(p.TIED_ENDS, p.idle(p.bias("output", VOCABULARY))),
-    position=Position.MROPE,
+    position=positions.MROPE,
 )
 
-QWEN2MOE = replace(
-    QWEN2,
-    name="qwen2moe",
+QWEN2MOE = QWEN2.variant(
+    "qwen2moe",
     keys=(*_KEYS, k.EXPERT_WIDTH, k.SHARED_EXPERT_WIDTH),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
@@ -52,12 +53,12 @@ QWEN3 = Spec(
     tensors=p.group(p.TIED_ENDS, p.RANKING_HEAD),
     stacks=p.blocks(_NORMS, p.ATTENTION, p.HEAD_NORMS, p.GATED_FFN),
     constraints=(*c.DECODER, *c.FULL_ROTATION),
-    position=Position.NEOX,
+    position=positions.NEOX,
+    cache=caches.FULL,
 )
 
-QWEN3VL = replace(
-    QWEN3,
-    name="qwen3vl",
+QWEN3VL = QWEN3.variant(
+    "qwen3vl",
     keys=(*_KEYS, k.ROPE_SECTIONS.needed(), _DEEPSTACK),
     constraints=(
         *QWEN3.constraints,
@@ -65,12 +66,11 @@ QWEN3VL = replace(
             Topic.VALUES, _DEEPSTACK < k.BLOCKS, "image features cannot enter the last block"
         ),
     ),
-    position=Position.IMROPE,
+    position=positions.IMROPE,
 )
 
-QWEN3MOE = replace(
-    QWEN3,
-    name="qwen3moe",
+QWEN3MOE = QWEN3.variant(
+    "qwen3moe",
     keys=(*_KEYS, k.EXPERT_WIDTH),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(_NORMS, p.ATTENTION, p.HEAD_NORMS, p.experts(_EXPERT_WIDTH)),
@@ -146,10 +146,8 @@ QWEN35 = Spec(
             "ssm.time_step_rank must be a multiple of ssm.group_count",
         ),
     ),
-    position=Position.IMROPE,
-    cache=Cache.HYBRID,
-    recurrent=_RECURRENT,
-    predicts=p.PREDICTS,
+    position=positions.IMROPE,
+    cache=replace(caches.hybrid(_RECURRENT, caches.MAMBA2_STATE), predicts=p.PREDICTS),
 )
 
 SPECS = QWEN2, QWEN2VL, QWEN2MOE, QWEN3, QWEN3VL, QWEN3MOE, QWEN35

@@ -1,7 +1,6 @@
 """T5, whole or as the encoder alone."""
 
-from dataclasses import replace
-
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
@@ -9,7 +8,7 @@ from ggufscope.architectures.formula import (
     ALWAYS,
     LAYER,
 )
-from ggufscope.architectures.spec import Cache, Constraint, Key, Position, Spec, Stack, Topic
+from ggufscope.architectures.spec import Constraint, Spec, Stack, Topic
 
 
 def _attention(prefix: str) -> p.Tensors:
@@ -47,14 +46,13 @@ T5ENCODER = Spec(
     tensors=p.group(p.EMBEDDING, p.norm("enc.output_norm"), p.idle(p.OUTPUT)),
     stacks=(Stack("enc.blk", k.BLOCKS, _BLOCK),),
     constraints=(*_CONSTRAINTS, c.KNOWN_POOLING),
-    position=Position.BUCKETS,
-    cache=Cache.NONE,
+    position=positions.BUCKETS,
+    cache=caches.Caching(used=False),
 )
 
-T5 = replace(
-    T5ENCODER,
-    name="t5",
-    keys=(*T5ENCODER.keys, k.DECODER_BLOCKS, Key("decoder_start_token_id")),
+T5 = T5ENCODER.variant(
+    "t5",
+    keys=(*T5ENCODER.keys, k.DECODER_BLOCKS, k.DECODER_START),
     tensors=p.group(
         p.EMBEDDING, p.norm("enc.output_norm"), p.norm("dec.output_norm"), p.optional(p.OUTPUT)
     ),
@@ -70,7 +68,9 @@ T5 = replace(
             "llama.cpp cannot load a decoder that is deeper than the encoder",
         ),
     ),
-    cache=Cache.ENCODER_DECODER,
+    cache=caches.Caching(
+        note="The cache is the decoder's. Cross-attention keeps no keys or values."
+    ),
 )
 
 SPECS = T5, T5ENCODER

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from ggufscope.architectures import keys
+from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.formula import Scalar
-from ggufscope.architectures.spec import MAX_LAYERS, Key
+from ggufscope.architectures.keys import Key
 from ggufscope.checks.review.slots import blocks_present
 from ggufscope.model.hyperparameters import Hyperparameters
 
@@ -22,7 +23,7 @@ class Miscount:
 
 
 def stacks_of(sizes: Hyperparameters) -> list[tuple[str, Key]]:
-    if sizes.spec is None:
+    if sizes.spec is None or not sizes.spec.stacks:
         return [("blk", keys.BLOCKS)]
     return [(stack.prefix, stack.count) for stack in sizes.spec.stacks]
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from gguf import GGUFValueType
 
 from ggufscope.architectures import keys
-from ggufscope.architectures.spec import Constraint, Key
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint
 from ggufscope.checks.review.slots import Placement, Slot, lay_out
 from ggufscope.checks.review.wording import keys_behind
 from ggufscope.model.hyperparameters import Hyperparameters
@@ -30,7 +31,13 @@ class Culprit:
 
 
 def broken(constraints: Sequence[Constraint], sizes: Hyperparameters) -> list[Constraint]:
-    return [constraint for constraint in constraints if sizes.evaluate(constraint.holds) is False]
+    return [constraint for constraint in constraints if breaking(constraint, sizes)]
+
+
+def breaking(constraint: Constraint, sizes: Hyperparameters) -> list[int]:
+    """The blocks in which it does not hold. Block 0 stands for all, if they cannot differ."""
+    layers = (sizes.varies(constraint.met) and sizes.layers) or range(1)
+    return [layer for layer in layers if sizes.evaluate(constraint.met, layer) is False]
 
 
 def find_culprit(

@@ -9,11 +9,10 @@ from gguf import Keys
 from ggufscope.architectures.tokenizers import (
     FLAGS,
     SPECIAL_ROLES,
-    TOKENIZERS,
-    TokenizerKind,
 )
 from ggufscope.formats.header import Field, type_name
 from ggufscope.model.model import Model
+from ggufscope.model.vocabulary import tokenizer_kind
 
 _NUMBERS = tuple(kind for kind in Type if kind not in (Type.STRING, Type.ARRAY))
 
@@ -43,10 +42,6 @@ class Typed:
     def problem(self, field: Field) -> str:
         needed = ("an array of " if self.array else "") + type_name(self.type)
         return f"{self.key} is {field.type_text}, not {needed}"
-
-
-def tokenizer_kind(model: Model) -> TokenizerKind | None:
-    return TOKENIZERS.get(model.string(Keys.Tokenizer.MODEL) or "")
 
 
 def model_keys(model: Model) -> Iterator[Typed]:

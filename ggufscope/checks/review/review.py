@@ -9,17 +9,18 @@ from dataclasses import dataclass, replace
 
 from gguf import GGUFValueType, Keys
 
-from ggufscope.architectures import constraints, general, keys
+from ggufscope.architectures import constraints, keys, spec_for
 from ggufscope.architectures.formula import Scalar
-from ggufscope.architectures.spec import Constraint, Key, Topic
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Spec
 from ggufscope.checks.review.block_counts import Miscount, count_blocks
 from ggufscope.checks.review.culprit import Culprit, broken, find_culprit
 from ggufscope.checks.review.slots import Placement, lay_out
 from ggufscope.checks.review.wording import keys_behind, keys_in, quoted
-from ggufscope.checks.rule import Skipped
+from ggufscope.checks.rule import NOT_APPLICABLE, Outcome, Skipped
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.target import Target, target_of
 from ggufscope.model.hyperparameters import Hyperparameter, Hyperparameters
+from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
 
 _MOST_CULPRITS = 4
@@ -30,21 +31,21 @@ _CONVERSIONS = {GGUFValueType.UINT32: int, GGUFValueType.FLOAT32: float, GGUFVal
 class Review:
     sizes: Hyperparameters
     """With every correction applied."""
-    known: bool
-    """Whether llama.cpp has the architecture. If not, a fault is only a suspicion."""
     invalid: list[tuple[Key, Hyperparameter]]
     miscounts: list[Miscount]
     culprits: list[Culprit]
     unmet: list[Constraint]
     layout: Placement
 
+    @property
+    def known(self) -> bool:
+        """Whether llama.cpp has the architecture. If not, a fault is only a suspicion."""
+        return self.sizes.spec is not None
 
-def target(subject: Subject) -> Target:
-    return subject.shared(_target)
-
-
-def _target(subject: Subject) -> Target:
-    return target_of(subject.model)
+    @property
+    def spec(self) -> Spec | None:
+        """The record, if it lists the tensors."""
+        return self.sizes.spec if self.sizes.spec and self.sizes.spec.stacks else None
 
 
 def reviewed(subject: Subject) -> Review | None:
@@ -52,13 +53,18 @@ def reviewed(subject: Subject) -> Review | None:
     return subject.shared(_review)
 
 
-def not_reviewed(subject: Subject) -> Iterator[Skipped]:
-    """Why there is no review, unless the file is of a kind that has rules of its own."""
-    if target(subject) is Target.HEADLESS:
+def not_reviewed(subject: Subject) -> Iterator[Outcome]:
+    """Why there is no review."""
+    kind, spec = subject.model.kind, spec_for(subject.model.architecture)
+    if kind is Kind.HEADLESS:
         yield Skipped("the first shard, which holds the metadata, was not read")
-    elif target(subject) is Target.FOREIGN:
+    elif kind is Kind.FOREIGN:
         yield Skipped("the file is not a model for llama.cpp")
-    elif target(subject) is Target.MODEL:
+    elif kind is not Kind.MODEL:
+        yield NOT_APPLICABLE
+    elif spec and spec.refusal:
+        yield Skipped("llama.cpp cannot run the architecture")
+    else:
         yield Skipped("the architecture is not known")
 
 
@@ -69,22 +75,31 @@ def other_prefix(model: Model) -> str | None:
         return None
     suffix = f".{keys.BLOCKS.name}"
     prefixes = (key.removesuffix(suffix) for key in model.fields if key.endswith(suffix))
-    return next((prefix for prefix in prefixes if prefix in general.KNOWN), None)
+    return next((prefix for prefix in prefixes if spec_for(prefix)), None)
 
 
 def without_spec(subject: Subject) -> str:
     return f"there is no spec for the architecture {quoted(subject.model.architecture or '')}"
 
 
+def uniform_keys(spec: Spec) -> list[Key]:
+    """The keys that may be arrays, and whose first entry sizes every block all the same."""
+    own = {key.name for key in spec.by_block}
+    sizing = (keys.HEADS, keys.KV_HEADS, keys.FEED_FORWARD)
+    return [key for key in sizing if key.name not in own and spec.stacks]
+
+
 def _review(subject: Subject) -> Review | None:
     model = subject.model
     architecture = model.string(Keys.General.ARCHITECTURE)
-    if target(subject) is not Target.MODEL or architecture is None or other_prefix(model):
+    if subject.model.kind is not Kind.MODEL or architecture is None or other_prefix(model):
         return None
     stored = Hyperparameters(model)
-    declared = (
-        [*stored.spec.keys_by_name.values()] if stored.spec else general.keys_of(architecture)
-    )
+    if spec := stored.spec:
+        if spec.refusal:
+            return None
+        stored = stored.by_first_entry(uniform_keys(spec))
+    declared = [*spec.keys_by_name.values()] if spec else keys.COMMON_KEYS
     meant = {key.name: value for key in declared if (value := _meant(stored, key)) is not None}
     miscounts, sizes = count_blocks(stored.assuming(meant))
     miscounted = {miscount.key for miscount in miscounts}
@@ -94,7 +109,7 @@ def _review(subject: Subject) -> Review | None:
         if stored[key].fault == "type"
         or (stored[key].fault and stored[key].key not in miscounted and _remains(key, sizes))
     ]
-    relations = _constraints(sizes, architecture)
+    relations = _constraints(sizes)
     layout = lay_out(sizes)
     culprits: list[Culprit] = []
     while not model.partial and len(culprits) < _MOST_CULPRITS:
@@ -104,7 +119,7 @@ def _review(subject: Subject) -> Review | None:
         sizes = sizes.assuming({culprit.key.name: culprit.value})
         layout = lay_out(sizes)
     unmet = _independent(broken(relations, sizes), sizes)
-    return Review(sizes, architecture in general.KNOWN, invalid, miscounts, culprits, unmet, layout)
+    return Review(sizes, invalid, miscounts, culprits, unmet, layout)
 
 
 def _meant(sizes: Hyperparameters, key: Key) -> Scalar | None:
@@ -124,18 +139,9 @@ def _remains(key: Key, corrected: Hyperparameters) -> bool:
     return key is keys.BLOCKS or corrected[key].fault is not None
 
 
-def _constraints(sizes: Hyperparameters, architecture: str) -> list[Constraint]:
-    if sizes.spec:
-        relations = list(sizes.spec.constraints)
-    else:
-        relations = list(constraints.COMMON_CONSTRAINTS)
-        if architecture in general.IGNORES_LONE_EXPERT:
-            relations = [relation for relation in relations if relation.topic is not Topic.EXPERTS]
-        if architecture in general.FULL_ROTATION:
-            relations += constraints.FULL_ROTATION
-        relations.append(replace(constraints.ROTATION_FITS, advisory=True))
-        for key in general.keys_of(architecture)[len(keys.COMMON_KEYS) :]:
-            relations += constraints.epsilon(key)
+def _constraints(sizes: Hyperparameters) -> list[Constraint]:
+    common = (*constraints.COMMON_CONSTRAINTS, replace(constraints.ROTATION_FITS, advisory=True))
+    relations = sizes.spec.constraints if sizes.spec else common
     return [
         relation
         if all(sizes.declared(key).enforced for key in keys_in(relation.holds))

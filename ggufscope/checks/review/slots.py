@@ -1,11 +1,12 @@
 """A file's tensors, set against those that its spec asks for."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ggufscope.architectures import spec as specs
 from ggufscope.architectures.formula import VOCABULARY, Formula
+from ggufscope.architectures.spec import TensorSpec
 from ggufscope.formats.header import Tensor
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Model
@@ -18,10 +19,15 @@ Dims = tuple[int | None, ...]
 class Slot:
     """The place for one tensor: a spec's entry in one block."""
 
-    entry: specs.Tensor
-    prefix: str
+    entry: TensorSpec
+    stack: str
+    """Empty outside the blocks."""
     layer: int
     found: Tensor | None
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.stack}.{self.layer}." if self.stack else ""
 
     @property
     def name(self) -> str:
@@ -30,23 +36,27 @@ class Slot:
     @property
     def kind(self) -> tuple[str, int]:
         """What the same slot in another block of the stack shares with this one."""
-        return self.prefix.rstrip(".0123456789"), id(self.entry)
+        return self.stack, id(self.entry)
 
     def evaluate(self, formula: Formula, sizes: Hyperparameters) -> bool | None:
-        holds: bool | None = sizes.evaluate(formula, self.layer, self.prefix)
+        holds: bool | None = sizes.evaluate(formula, self.layer, self.stack)
         return holds
 
     def dims(self, sizes: Hyperparameters) -> Dims:
         """The dims that belong here, with None for a size that an invalid key hides."""
-        return tuple(sizes.evaluate(size, self.layer, self.prefix) for size in self.entry.dims)
+        return tuple(sizes.evaluate(size, self.layer, self.stack) for size in self.entry.dims)
 
     def fits(self, sizes: Hyperparameters) -> bool:
         """Whether the tensor has those dims. The vocabulary's axis has a rule of its own."""
         assert self.found
-        found = padded(self.found.dims, len(self.entry.dims))
-        return len(found) == len(self.entry.dims) and all(
-            size is VOCABULARY or expected in (None, actual)
-            for size, expected, actual in zip(self.entry.dims, self.dims(sizes), found, strict=True)
+        dims = self.dims(sizes)
+        if self.entry.reshaped:
+            return None in dims or math.prod(size or 0 for size in dims) == self.found.elements
+        if self.entry.dims[-1] is VOCABULARY:
+            dims = (*dims[:-1], None)
+        found = padded(self.found.dims, len(dims))
+        return len(found) == len(dims) and all(
+            expected in (None, actual) for expected, actual in zip(dims, found, strict=True)
         )
 
 
@@ -105,7 +115,7 @@ def lay_out(sizes: Hyperparameters) -> Placement:
 
 
 def _slots(sizes: Hyperparameters) -> Iterator[Slot]:
-    if sizes.spec is None:
+    if sizes.spec is None or not sizes.spec.stacks:
         return
     tensors = sizes.model.tensors_by_name
     for entry in sizes.spec.tensors:
@@ -114,4 +124,4 @@ def _slots(sizes: Hyperparameters) -> Iterator[Slot]:
         for layer in range(sizes.integer(stack.count) or 0):
             prefix = f"{stack.prefix}.{layer}."
             for entry in stack.tensors:
-                yield Slot(entry, prefix, layer, tensors.get(prefix + entry.name))
+                yield Slot(entry, stack.prefix, layer, tensors.get(prefix + entry.name))

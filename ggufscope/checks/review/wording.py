@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ggufscope.architectures.formula import Formula, formula
-from ggufscope.architectures.spec import Key
+from ggufscope.architectures.keys import Key
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.text import listing, shorten
 
@@ -29,6 +29,10 @@ def keys_behind(sizes: Hyperparameters, *formulas: Formula) -> list[Key]:
         if sizes[key].origin == "defaulted" and default is not None:
             found |= {other.name: other for other in keys_behind(sizes, formula(default))}
     return list(found.values())
+
+
+def full_names(sizes: Hyperparameters, keys: Iterable[Key]) -> tuple[str, ...]:
+    return tuple(sizes[key].key for key in keys)
 
 
 def value_text(sizes: Hyperparameters, key: Key) -> str:

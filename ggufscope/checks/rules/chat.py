@@ -6,18 +6,19 @@ from collections.abc import Iterator
 from gguf import Keys, TokenType
 
 from ggufscope.architectures import keys
-from ggufscope.checks.review.review import not_reviewed, reviewed, target
+from ggufscope.checks.review.review import not_reviewed, reviewed
 from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.target import Target
 from ggufscope.checks.templates import (
     MAX_TEMPLATE_CHARACTERS,
     MAX_TEMPLATES,
     Template,
     parsed_templates,
 )
-from ggufscope.checks.vocabulary import Vocabulary, has_tokenizer, no_vocabulary, vocabulary_of
+from ggufscope.checks.vocabulary import no_vocabulary, vocabulary_of
+from ggufscope.model.kind import Kind
+from ggufscope.model.vocabulary import Vocabulary
 from ggufscope.text import decode, listing, shorten
 
 _CHAT_WORD = re.compile(r"(?<![a-z])(?:instruct|chat|it)(?![a-z])", re.IGNORECASE)
@@ -62,7 +63,7 @@ def chat_template(subject: Subject) -> Iterator[Outcome]:
     """A chat model has no template, or a template is not Jinja that can format messages. The
     model still loads, and chat with it fails or uses the wrong format. Hugging Face's extensions
     (`generation`, `break`, `continue`) are accepted."""
-    if not has_tokenizer(subject):
+    if not subject.model.kind.has_tokenizer:
         yield from not_reviewed(subject)
         return
     templates = subject.shared(parsed_templates)
@@ -98,7 +99,7 @@ def _markers(templates: list[Template]) -> list[str]:
     )
 
 
-def _unexamined(subject: Subject) -> Iterator[Skipped]:
+def _unexamined(subject: Subject) -> Iterator[Outcome]:
     templates = subject.shared(parsed_templates)
     if templates is None:
         yield _TOO_LARGE
@@ -149,7 +150,7 @@ def end_of_turn(subject: Subject) -> Iterator[Outcome]:
         if "eos_token" in template.names or any(text in template.literal for text in texts):
             return
     if ends:
-        generates = target(subject) is Target.MODEL
+        generates = subject.model.kind is Kind.MODEL
         stated = ", ".join(
             f"{role.upper()} is {vocabulary.show(n)}" for role, n in declared.items()
         )

@@ -6,15 +6,14 @@ from collections.abc import Iterable, Iterator
 
 from gguf import Keys
 
-from ggufscope.architectures import general
+from ggufscope.architectures import general, spec_for
 from ggufscope.checks.review.key_types import encoders
-from ggufscope.checks.review.review import target
 from ggufscope.checks.review.slots import blocks_present, padded
 from ggufscope.checks.review.wording import quoted
-from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.target import Target
 from ggufscope.formats.header import Tensor
+from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded, parse_name
 from ggufscope.text import dims_text, plural, shorten
@@ -45,7 +44,8 @@ def _pairs(model: Model, first: str, second: str) -> tuple[list[tuple[Tensor, Te
 def adapter(subject: Subject) -> Iterator[Outcome]:
     """A LoRA adapter is not made of `lora_a` and `lora_b` pairs of one rank, for tensors that its
     architecture has."""
-    if target(subject) is not Target.ADAPTER:
+    if subject.model.kind is not Kind.ADAPTER:
+        yield NOT_APPLICABLE
         return
     model = subject.model
     yield Skipped("whether the adapter fits a base model cannot be told from this file")
@@ -63,7 +63,7 @@ def adapter(subject: Subject) -> Iterator[Outcome]:
         a, b = uneven[0]
         what = f"the ranks differ, as in lora_a {dims_text(a.dims)} and lora_b {dims_text(b.dims)}"
         yield from _fault(what, (a.name for a, _ in uneven))
-    if model.architecture in general.KNOWN:
+    if model.architecture and spec_for(model.architecture):
         roles = general.roles_of(model.architecture)
         aliens = (a.name for a, _ in pairs if parse_name(a.name).role not in roles)
         yield from _fault(f"for tensors that {model.architecture} does not have", aliens, "warning")
@@ -78,7 +78,8 @@ def _same_rank(a: Tensor, b: Tensor) -> bool:
 @rule("projector", "error", hint="Convert it again with convert_hf_to_gguf.py --mmproj.")
 def projector(subject: Subject) -> Iterator[Outcome]:
     """A multimodal projector declares no encoder, or lacks blocks or tensors of one."""
-    if target(subject) is not Target.PROJECTOR:
+    if subject.model.kind is not Kind.PROJECTOR:
+        yield NOT_APPLICABLE
         return
     model = subject.model
     yield Skipped("the shapes, and the tensors particular to each type of projector, have no spec")
@@ -106,7 +107,8 @@ def _encoder_blocks(model: Model, sense: str) -> Iterator[Hit]:
 def imatrix(subject: Subject) -> Iterator[Outcome]:
     """An importance matrix is not made of F32 pairs of `in_sum2` and `counts`, with one count for
     each matrix."""
-    if target(subject) is not Target.IMATRIX:
+    if subject.model.kind is not Kind.IMATRIX:
+        yield NOT_APPLICABLE
         return
     model = subject.model
     if not model.tensors:
@@ -122,7 +124,8 @@ def imatrix(subject: Subject) -> Iterator[Outcome]:
 def control_vector(subject: Subject) -> Iterator[Outcome]:
     """A control vector's tensors are not F32 vectors of one length, named `direction.N` with N
     from 1."""
-    if target(subject) is not Target.CONTROL_VECTOR:
+    if subject.model.kind is not Kind.CONTROL_VECTOR:
+        yield NOT_APPLICABLE
         return
     tensors = subject.model.tensors
     if not tensors:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from ggufscope.checks.review.review import target
 from ggufscope.checks.review.wording import NO_SIZE
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.target import Target
 from ggufscope.formats.ggml_types import Standing, tensor_type
 from ggufscope.formats.header import Header
+from ggufscope.model.kind import Kind
 from ggufscope.model.problems import RECONVERT
 from ggufscope.model.shards import Shard
 from ggufscope.text import encode, listing, plural, shorten
@@ -48,7 +47,7 @@ def _for_llama_cpp(subject: Subject, cases: list[str], names: list[str]) -> Iter
     """ggml's limits do not bind the runtimes of diffusion models."""
     if not cases:
         return
-    if target(subject) is Target.FOREIGN:
+    if subject.model.kind is Kind.FOREIGN:
         hint = "Nothing to do, unless llama.cpp is to read this file."
         yield Hit(listing(cases, 3, "; "), hint, "note", tuple(names))
     else:

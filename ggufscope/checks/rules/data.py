@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ggufscope.checks.damage.zeros import Piece, Zeros, classify
-from ggufscope.checks.review.review import target
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.target import Target
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.formats.header import Tensor, row_length
+from ggufscope.model.kind import Kind
 from ggufscope.text import byte_size, listing, plural
 from ggufscope.values.scan import ModelScan, Scan, scan_model
 
@@ -97,7 +96,7 @@ def zero_weights(subject: Subject) -> Iterator[Outcome]:
     yield from _not_scanned(subject)
     zeros = subject.shared(_zeros)
     if names := tuple(tensor.name for tensor in zeros.tensors):
-        severity: Severity = "error" if target(subject) is Target.MODEL else "warning"
+        severity: Severity = "error" if subject.model.kind is Kind.MODEL else "warning"
         yield Hit(f"every value is zero in {listing(names)}", severity=severity, tensors=names)
     if zeros.rows:
         cases = [

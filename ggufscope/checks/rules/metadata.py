@@ -4,67 +4,74 @@ from collections.abc import Iterator
 
 from gguf import Keys
 
-from ggufscope.architectures import general, keys
-from ggufscope.architectures.spec import LLAMA_CPP_BUILD, Cache, Form
+from ggufscope.architectures import all_specs, keys, spec_for
+from ggufscope.architectures.builds import LLAMA_CPP_BUILD
+from ggufscope.architectures.keys import Form
+from ggufscope.architectures.outsiders import OUTSIDERS, Outsider
 from ggufscope.checks.review import key_types
 from ggufscope.checks.review.review import (
     Review,
     not_reviewed,
     other_prefix,
     reviewed,
-    target,
+    uniform_keys,
     without_spec,
 )
 from ggufscope.checks.review.wording import keys_in, quoted, value_text
-from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.target import Target
+from ggufscope.model.kind import Kind
 from ggufscope.model.names import MOST_LISTED
 from ggufscope.text import listing, nearest, plural, shorten
 
-_KEYS_BY_TARGET = {
-    Target.MODEL: key_types.model_keys,
-    Target.VOCABULARY: key_types.model_keys,
-    Target.ADAPTER: key_types.adapter_keys,
-    Target.IMATRIX: key_types.imatrix_keys,
-    Target.PROJECTOR: key_types.projector_keys,
+_KEYS_BY_KIND = {
+    Kind.MODEL: key_types.model_keys,
+    Kind.VOCABULARY: key_types.model_keys,
+    Kind.ADAPTER: key_types.adapter_keys,
+    Kind.IMATRIX: key_types.imatrix_keys,
+    Kind.PROJECTOR: key_types.projector_keys,
 }
+_ARCHITECTURE = (Keys.General.ARCHITECTURE,)
+_NAMELESS = Outsider("without an architecture")
 _SEVERITIES: dict[bool, Severity] = {True: "error", False: "warning"}
 
 
 @rule("architecture", "error", hint="Set general.architecture to the name that the keys use.")
 def architecture(subject: Subject) -> Iterator[Outcome]:
-    """`general.architecture` is not the prefix of the hyperparameters, which is an error, or is
-    not one that llama.cpp is known to have, which is a warning. A file for another runtime, such
-    as a diffusion model, gets a note: only its container and data are checked."""
+    """`general.architecture` is not the prefix of the hyperparameters, which is an error, as is one
+    that llama.cpp names and cannot run. One that llama.cpp is not known to have is a warning. A
+    file for another runtime, such as a diffusion model, gets a note: only its container and data
+    are checked."""
     model, name = subject.model, subject.model.architecture
-    if target(subject) is Target.HEADLESS:
+    if subject.model.kind is Kind.HEADLESS:
         yield from not_reviewed(subject)
-    elif target(subject) is Target.FOREIGN and (name is None or name in general.DIFFUSION):
-        what = f"is a {name} diffusion model" if name else "names no architecture"
-        hint = "Try it in the program that it was made for."
-        yield Hit(f"the file {what}, so it is not for llama.cpp", hint, "note")
-    elif name is None or target(subject) in (Target.IMATRIX, Target.CONTROL_VECTOR):
-        return
-    elif target(subject) is Target.MODEL and (prefix := other_prefix(model)):
-        yield Hit(f"general.architecture is {quoted(name)}, but the keys start with {prefix}.")
-    elif name not in general.KNOWN:
+    elif model.kind is Kind.FOREIGN and (name is None or name in OUTSIDERS):
+        outsider = OUTSIDERS.get(name or "", _NAMELESS)
+        message = f"the file is {outsider.description}, so it is not for llama.cpp"
+        yield Hit(message, outsider.remedy, "note", keys=_ARCHITECTURE)
+    elif name is None or model.kind in (Kind.IMATRIX, Kind.CONTROL_VECTOR):
+        yield NOT_APPLICABLE
+    elif model.kind is Kind.MODEL and (prefix := other_prefix(model)):
+        message = f"general.architecture is {quoted(name)}, but the keys start with {prefix}."
+        yield Hit(message, keys=_ARCHITECTURE, about="prefix")
+    elif (spec := spec_for(name)) is None and name not in OUTSIDERS:
         message = f"llama.cpp {LLAMA_CPP_BUILD} has no architecture {quoted(name)}"
-        hint = (
-            nearest(shorten(name), general.KNOWN) or "It needs a newer build, or another runtime."
-        )
-        yield Hit(message, hint, "warning")
+        hint = nearest(shorten(name), all_specs()) or "It needs a newer build, or another runtime."
+        yield Hit(message, hint, "warning", keys=_ARCHITECTURE)
+    elif spec and spec.refusal and model.kind is Kind.MODEL:
+        message = f"llama.cpp cannot run {name}: {spec.refusal}"
+        yield Hit(message, "Use the runtime that the file was made for.", keys=_ARCHITECTURE)
 
 
 def _typed_keys(subject: Subject) -> list[key_types.Typed]:
-    listed = _KEYS_BY_TARGET.get(target(subject))
+    listed = _KEYS_BY_KIND.get(subject.model.kind)
     return list(listed(subject.model)) if listed else []
 
 
-def _hyperparameters_unchecked(subject: Subject, review: Review | None) -> Iterator[Skipped]:
-    if review is None:
+def _hyperparameters_unchecked(subject: Subject, review: Review | None) -> Iterator[Outcome]:
+    if review is None and (subject.model.kind is Kind.MODEL or not _typed_keys(subject)):
         yield from not_reviewed(subject)
-    elif review.sizes.spec is None:
+    elif review and review.spec is None:
         yield Skipped(f"{without_spec(subject)}, so only the keys of every model were checked")
 
 
@@ -83,7 +90,7 @@ def missing_key(subject: Subject) -> Iterator[Outcome]:
     for fatal, severity in _SEVERITIES.items():
         if names := [name for name, enforced in absent.items() if enforced == fatal]:
             message = f"{plural(len(names), 'key')} missing: {listing(names, MOST_LISTED)}"
-            yield Hit(message, severity=severity)
+            yield Hit(message, severity=severity, keys=tuple(names))
 
 
 @rule("key-type", "error", hint="Write the key with exactly that type; llama.cpp converts none.")
@@ -94,16 +101,16 @@ def key_type(subject: Subject) -> Iterator[Outcome]:
     review, model = reviewed(subject), subject.model
     yield from _hyperparameters_unchecked(subject, review)
     problems = {
-        typed.problem(field): typed.fatal(field)
+        typed.key: (typed.problem(field), typed.fatal(field))
         for typed in _typed_keys(subject)
         if (field := model.fields.get(typed.key)) and not typed.accepts(field)
     }
     for key, found in review.invalid if review else ():
         if review and found.fault == "type":
-            problems[found.problem] = key.enforced and review.known
+            problems[found.key] = found.problem, key.enforced and review.known
     for fatal, severity in _SEVERITIES.items():
-        if same := [problem for problem, is_fatal in problems.items() if is_fatal == fatal]:
-            yield Hit("; ".join(same), severity=severity)
+        if same := {key: text for key, (text, is_fatal) in problems.items() if is_fatal == fatal}:
+            yield Hit("; ".join(same.values()), severity=severity, keys=tuple(same))
 
 
 @rule("per-layer-array", "error", hint="Store one value, or an array with one for each block.")
@@ -113,28 +120,29 @@ def per_layer_array(subject: Subject) -> Iterator[Outcome]:
     if (review := reviewed(subject)) is None:
         yield from not_reviewed(subject)
         return
-    problems = [
-        found.problem
+    problems = {
+        found.key: found.problem
         for key, found in review.invalid
         if key.form is Form.PER_LAYER and found.fault in ("length", "range")
-    ]
+    }
     if problems:
-        yield Hit("; ".join(problems), severity=_SEVERITIES[review.known])
+        severity = _SEVERITIES[review.known]
+        yield Hit("; ".join(problems.values()), severity=severity, keys=tuple(problems))
     yield from _varying_arrays(review)
 
 
 def _varying_arrays(review: Review) -> Iterator[Hit]:
-    sizes, spec = review.sizes, review.sizes.spec
+    sizes, spec = review.sizes, review.spec
     if spec is None:
         return
     reported = keys_in(*(constraint.holds for constraint in review.unmet))
+    cache, each = spec.cache, sizes.by_first_entry(())
     cached = [
         layer
         for layer in sizes.layers or ()
-        if spec.cache is not Cache.NONE
-        and not sizes.evaluate(spec.recurrent | spec.predicts, layer)
+        if cache.cached and cache.used and each.evaluate(cache.attends & ~cache.predicts, layer)
     ]
-    for key in (keys.HEADS, keys.KV_HEADS, keys.FEED_FORWARD):
+    for key in uniform_keys(spec):
         found = sizes[key]
         if found.origin == "stored" and len(set(found.items)) > 1 and key not in reported:
             # The cache is sized block by block, and then does not fit the tensors.
@@ -145,6 +153,8 @@ def _varying_arrays(review: Review) -> Iterator[Hit]:
                 "block by the first entry",
                 "Store one value; this architecture has no per-layer sizes.",
                 _SEVERITIES[fatal],
+                keys=(found.key,),
+                about="varies",
             )
 
 
@@ -152,9 +162,11 @@ def _varying_arrays(review: Review) -> Iterator[Hit]:
 def vocabulary_only(subject: Subject) -> Iterator[Outcome]:
     """The file has a tokenizer and no tensors, as `--vocab-only` writes it. Nothing tells such a
     file from a model that lost every tensor, so this is a note; only the tokenizer is checked."""
-    if target(subject) is Target.VOCABULARY:
+    if subject.model.kind is Kind.VOCABULARY:
         tokens = len(subject.model.strings(Keys.Tokenizer.LIST) or ())
         yield Hit(
             f"the file has {plural(tokens, 'token')} and no tensors: llama.cpp can tokenize with "
             "it, and cannot run it"
         )
+    elif subject.model.kind is not Kind.MODEL:
+        yield NOT_APPLICABLE

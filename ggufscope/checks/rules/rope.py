@@ -4,19 +4,19 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ggufscope.analysis.blocks import Blocks, Unknowable
 from ggufscope.analysis.rope.arguments import RopeKeys, yarn_gain
 from ggufscope.analysis.rope.factors import read_factors
 from ggufscope.analysis.rope.rotation import SECTIONED
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import positions as p
-from ggufscope.architectures.caches import layout_for
-from ggufscope.architectures.spec import Key, Topic
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Topic
 from ggufscope.checks.review.review import not_reviewed, reviewed
 from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.formats.header import Tensor
+from ggufscope.model.hyperparameters import Unknowable
 from ggufscope.text import dims_text, plural
 
 _COMPARE = "Compare it with rope_scaling in the source model's config.json."
@@ -27,8 +27,7 @@ def _keys(subject: Subject) -> RopeKeys | None:
     """With the faults that other rules report already corrected."""
     if (review := reviewed(subject)) is None:
         return None
-    encoding = p.encoding_for(subject.model.architecture) or p.COMMON
-    return RopeKeys(Blocks(review.sizes.assuming({})), encoding)
+    return RopeKeys(review.sizes.by_first_entry(()))
 
 
 def _each(subject: Subject, *tests: Callable[[RopeKeys], Iterator[Hit]]) -> Iterator[Outcome]:
@@ -36,23 +35,27 @@ def _each(subject: Subject, *tests: Callable[[RopeKeys], Iterator[Hit]]) -> Iter
     if (keys := subject.shared(_keys)) is None:
         yield from not_reviewed(subject)
         return
-    layout = layout_for(subject.model.architecture)
+    spec = keys.sizes.spec
     for test in tests:
         try:
-            if layout is None:  # another runtime may give these keys another meaning
+            if spec is None:  # another runtime may give these keys another meaning
                 yield from (replace(hit, severity=hit.severity or "warning") for hit in test(keys))
-            elif keys.rotating_layers(layout):
+            elif keys.rotating_layers(spec.cache):
                 yield from test(keys)
         except Unknowable as reason:
             yield Skipped(str(reason))
 
 
 def _name(keys: RopeKeys, key: Key) -> str:
-    return keys.blocks.keys[key].key
+    return keys.sizes[key].key
+
+
+def _declares(keys: RopeKeys, key: Key) -> bool:
+    return keys.sizes.spec is not None and key.name in keys.sizes.spec.keys_by_name
 
 
 def _has(keys: RopeKeys, *tensors: str) -> bool:
-    return any(name in keys.blocks.model.tensors_by_name for name in tensors)
+    return any(name in keys.sizes.model.tensors_by_name for name in tensors)
 
 
 @rule("rope-base", "error", hint="Set it to rope_theta of the source model's config.json.")
@@ -64,19 +67,19 @@ def rope_base(subject: Subject) -> Iterator[Outcome]:
 
 
 def _bases(keys: RopeKeys) -> Iterator[Hit]:
-    layout, encoding = layout_for(keys.blocks.model.architecture), keys.encoding
-    if encoding.fixed:
+    spec, position = keys.sizes.spec, keys.position
+    if position.fixed:
         return
-    slides = layout and keys.blocks.where(layout.sliding)
-    apart = slides and encoding.sliding_scaling is not p.Scaling.SAME
-    for key in (k.ROPE_BASE, encoding.sliding_base) if apart else (k.ROPE_BASE,):
+    slides = spec and keys.sizes.where(spec.cache.sliding)
+    apart = slides and position.sliding_scaling is not p.Scaling.SAME
+    for key in (k.ROPE_BASE, position.sliding_base) if apart else (k.ROPE_BASE,):
         base = keys.key(key)
         if base.origin == "stored" and not base.value > 0:
             yield Hit(f"{_name(keys, key)} is {base.value:g}, not a positive number")
         elif base.origin == "stored" and not 1 < base.value < math.inf:
             message = f"{_name(keys, key)} is {base.value:g}; expected 100 or more, and finite"
             yield Hit(message, severity="warning")
-    if layout and (base := keys.key(k.ROPE_BASE)).origin == "defaulted":
+    if spec and (base := keys.key(k.ROPE_BASE)).origin == "defaulted":
         scaled = keys.factor().value not in (0, 1) or _has(keys, p.FACTORS)
         yield Hit(
             f"{_name(keys, k.ROPE_BASE)} is absent, so llama.cpp uses {base.value:g}",
@@ -92,10 +95,10 @@ def rope_scaling(subject: Subject) -> Iterator[Outcome]:
     applies: YaRN without its factor or original context, for one. A YaRN key that llama.cpp does
     not read for this architecture is a note."""
     keys = subject.shared(_keys)
-    kind = keys.blocks.keys[k.ROPE_SCALING] if keys else None
+    kind = keys.sizes[k.ROPE_SCALING] if keys else None
     # llama.cpp looks the type up for every architecture, even one without RoPE.
     if kind and isinstance(kind.value, str) and kind.value not in p.SCALING_TYPES:
-        known = p.encoding_for(subject.model.architecture)
+        known = keys and keys.sizes.spec
         yield Hit(
             f"{kind.key} is {quoted(kind.value)}, not one of {', '.join(p.SCALING_TYPES)}",
             "Convert again. Llama 3's scaling needs no type: it is stored as rope_freqs.weight.",
@@ -107,7 +110,7 @@ def rope_scaling(subject: Subject) -> Iterator[Outcome]:
 
 def _factor(keys: RopeKeys) -> Iterator[Hit]:
     kind, factor = keys.scaling_type(), keys.factor()
-    name = f"{keys.blocks.model.architecture}.{factor.source}"
+    name = f"{keys.sizes.model.architecture}.{factor.source}"
     stated = f"{_name(keys, k.ROPE_SCALING)} is {kind.value}"
     if factor.value in (0, 1):
         if kind.value == "yarn":
@@ -148,8 +151,8 @@ def _attn_factor(keys: RopeKeys) -> Iterator[Hit]:
 
 def _original_context(keys: RopeKeys) -> Iterator[Hit]:
     kind, original = keys.scaling_type().value, keys.key(k.ROPE_ORIGINAL_CONTEXT)
-    name, trained = _name(keys, k.ROPE_ORIGINAL_CONTEXT), keys.blocks.value(k.CONTEXT)
-    longrope = _has(keys, p.LONG_FACTORS) and keys.blocks.value(keys.encoding.paired_factors)
+    name, trained = _name(keys, k.ROPE_ORIGINAL_CONTEXT), keys.sizes.value(k.CONTEXT)
+    longrope = _has(keys, p.LONG_FACTORS) and keys.sizes.value(keys.paired_factors)
     if kind != "yarn" and not longrope:
         return
     if original.origin != "stored" or (kind == "yarn" and not original.value):
@@ -166,23 +169,23 @@ def _original_context(keys: RopeKeys) -> Iterator[Hit]:
 
 def _yarn_keys(keys: RopeKeys) -> Iterator[Hit]:
     ext_factor = keys.ext_factor().value
-    fast, slow = (keys.key(keys.encoding.key(key)).value for key in (p.BETA_FAST, p.BETA_SLOW))
+    fast, slow = (keys.key(keys.position.key(key)).value for key in (p.BETA_FAST, p.BETA_SLOW))
     if ext_factor and not 0 < slow < fast < math.inf:
         names = f"{_name(keys, p.BETA_FAST)} is {fast:g} and {_name(keys, p.BETA_SLOW)} {slow:g}"
         yield Hit(f"{names}; both must be positive, and the first larger", severity="warning")
     in_use = {p.EXT_FACTOR: ext_factor, p.BETA_FAST: fast, p.BETA_SLOW: slow}
     in_use[p.YARN_ATTN_FACTOR] = yarn_gain(keys.freq_scale().value) if ext_factor else 1.0
     for key, used in in_use.items():
-        field = keys.blocks.model.fields.get(_name(keys, key))
+        field = keys.sizes.model.fields.get(_name(keys, key))
         if field is None or not isinstance(field.value, float):
             continue
         stored = f"{field.key} is {field.value:g}"
-        ignored = keys.blocks.keys[keys.encoding.key(key)].origin == "defaulted"
+        ignored = keys.sizes[keys.position.key(key)].origin == "defaulted"
         instead = f"llama.cpp ignores it for this architecture and uses {used:g}"
         if key is p.EXT_FACTOR and field.value > 1:
             message = f"{stored}, but it is a share from 0 to 1, not the scaling factor"
             yield Hit(message + f"; {instead}" * ignored, severity="warning")
-        elif ignored and keys.encoding is not p.COMMON and _differs(field.value, used):
+        elif ignored and keys.sizes.spec and _differs(field.value, used):
             yield Hit(f"{stored}, but {instead}", severity="note")
 
 
@@ -200,21 +203,21 @@ def rope_sections(subject: Subject) -> Iterator[Outcome]:
 
 
 def _sections(keys: RopeKeys) -> Iterator[Hit]:
-    encoding, model = keys.encoding, keys.blocks.model
-    if encoding.position not in SECTIONED and not encoding.with_sections:
+    position, model = keys.position, keys.sizes.model
+    if position.scheme not in SECTIONED and not position.with_sections:
         return
-    found = keys.blocks.keys[keys.sections_key]
+    found = keys.sizes[keys.sections_key]
     if found.fault == "length":
         if (items := model.fields[found.key].items) is not None and len(items) == 3:
             hint = "For llama.cpp, add a fourth entry of 0, or use a file converted for it."
             yield Hit(f"{found.problem}: the file looks made for Ollama, not llama.cpp", hint)
         else:
             yield Hit(found.problem)
-    elif found.fault and keys.blocks.keys.spec is None:  # with a spec, the rules on keys say so
+    elif found.fault and not _declares(keys, keys.sections_key):  # or the rules on keys say so
         yield Hit(found.problem)
     elif (sections := keys.sections().value) is not None:
         stored, dims = f"{found.key} is {list(sections)}", keys.n_dims().value
-        total, head = sum(sections), keys.blocks.value(k.KEY_LENGTH)
+        total, head = sum(sections), keys.sizes.value(k.KEY_LENGTH)
         if min(sections) < 0 or not any(sections[:3]):
             yield Hit(f"{stored}: none may be negative, nor the first three all 0")
         elif total != dims // 2 and not _dims_reported(keys):
@@ -225,11 +228,11 @@ def _sections(keys: RopeKeys) -> Iterator[Hit]:
 
 def _dims_reported(keys: RopeKeys) -> bool:
     """Whether another rule blames the rotary dims, so that nothing can be measured by them."""
-    sizes, dims = keys.blocks.keys, keys.n_dims().value
-    if not 0 < dims <= keys.blocks.value(k.KEY_LENGTH) or dims % 2:
+    sizes, dims = keys.sizes, keys.n_dims().value
+    if not 0 < dims <= keys.sizes.value(k.KEY_LENGTH) or dims % 2:
         return True
     relations = sizes.spec.constraints if sizes.spec else ()
-    return any(c.topic is Topic.ROTARY and sizes.evaluate(c.holds) is False for c in relations)
+    return any(c.topic is Topic.ROTARY and sizes.evaluate(c.met) is False for c in relations)
 
 
 @rule("rope-factors", "error", hint="Convert the model again with a current converter.")
@@ -263,7 +266,7 @@ def _factor_values(tensor: Tensor, values: tuple[float, ...]) -> Iterator[Hit]:
 
 
 def _factor_pair(keys: RopeKeys) -> Iterator[Hit]:
-    if keys.blocks.model.partial:
+    if keys.sizes.model.partial:
         raise Unknowable("some shards were not read")
     pair = (p.LONG_FACTORS, p.SHORT_FACTORS)
     absent = tuple(name for name in pair if not _has(keys, name))
@@ -271,17 +274,19 @@ def _factor_pair(keys: RopeKeys) -> Iterator[Hit]:
         [present] = set(pair) - set(absent)
         message = f"{present} is present without {absent[0]}; LongRoPE needs both"
         yield Hit(message, severity="warning", tensors=absent)
-    elif absent and keys.blocks.keys[k.ROPE_SCALING].value == "longrope":
+    elif absent and keys.sizes[k.ROPE_SCALING].value == "longrope":
         message = f"{_name(keys, k.ROPE_SCALING)} is longrope, but {' and '.join(pair)} are absent"
         yield Hit(message, severity="warning", tensors=absent)
 
 
 def _factor_lengths(keys: RopeKeys) -> Iterator[Hit]:
-    if keys.blocks.keys.spec:  # the rules on shapes and types cover its tensors
+    if (
+        keys.sizes.spec and keys.sizes.spec.stacks
+    ):  # the rules on shapes and types cover its tensors
         return
     for name in p.FACTOR_TENSORS:
-        if tensor := keys.blocks.model.tensors_by_name.get(name):
-            dims = keys.blocks.value(k.ROPE_DIMS)
+        if tensor := keys.sizes.model.tensors_by_name.get(name):
+            dims = keys.sizes.value(k.ROPE_DIMS)
             if tensor.dims[:1] != (dims // 2,) or tensor.elements != dims // 2:
                 expected = f"[{dims // 2}] (half of the {dims:,} rotary dims)"
                 yield Hit(f"{name} is {dims_text(tensor.dims)}, not {expected}", tensors=(name,))

@@ -10,7 +10,7 @@ from ggufscope.architectures.formula import VOCABULARY
 from ggufscope.architectures.spec import Use
 from ggufscope.checks.review.review import Review, not_reviewed, reviewed, without_spec
 from ggufscope.checks.review.slots import Dims, Slot, padded
-from ggufscope.checks.review.wording import keys_behind, quoted, settings_text
+from ggufscope.checks.review.wording import full_names, keys_behind, quoted, settings_text
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.formats.header import Tensor
@@ -43,7 +43,7 @@ def tensor_shape(subject: Subject) -> Iterator[Outcome]:
         yield from not_reviewed(subject)
         return
     sizes, misshapen = review.sizes, review.layout.misshapen
-    if sizes.spec is None:
+    if review.spec is None:
         yield Skipped(f"{without_spec(subject)}, so only the embedding and output were checked")
         misshapen = [slot for slot in _ends_without_spec(review) if not slot.fits(sizes)]
     elif hidden := [key for key, found in review.invalid if sizes[key].value is None]:
@@ -54,7 +54,7 @@ def tensor_shape(subject: Subject) -> Iterator[Outcome]:
     alike: dict[object, list[Slot]] = defaultdict(list)
     for slot in misshapen:
         assert slot.found
-        alike[parse_name(slot.name).pattern, slot.found.dims].append(slot)
+        alike[parse_name(slot.name).pattern, slot.found.dims, slot.dims(sizes)].append(slot)
     groups = list(alike.values())
     yield from (_misshapen(slots, review) for slots in groups[:MOST_LISTED])
     if rest := tuple(slot.name for slots in groups[MOST_LISTED:] for slot in slots):
@@ -74,7 +74,8 @@ def _misshapen(slots: list[Slot], review: Review) -> Hit:
         message += ": it is transposed"
     if given := ", ".join(filter(None, sources)):
         message += f" (from {given})"
-    return Hit(message, _TRANSPOSE_HINT if transposed else "", tensors=names)
+    behind = full_names(sizes, keys_behind(sizes, *slot.entry.dims))
+    return Hit(message, _TRANSPOSE_HINT if transposed else "", tensors=names, keys=behind)
 
 
 def _dims_text(dims: Dims) -> str:
@@ -83,7 +84,7 @@ def _dims_text(dims: Dims) -> str:
 
 def vocabulary_rows(review: Review) -> dict[str, int]:
     """How many tokens each tensor that is indexed by token has room for."""
-    slots = review.layout.filled if review.sizes.spec else _ends_without_spec(review)
+    slots = review.layout.filled if review.spec else _ends_without_spec(review)
     return {
         slot.name: padded(slot.found.dims, len(slot.entry.dims))[-1]
         for slot in slots
@@ -117,10 +118,10 @@ def vocabulary_size(subject: Subject) -> Iterator[Outcome]:
         if beyond := [f"{n} {quoted(tokens[n])}" for n in range(fewest, len(tokens))[:5]]:
             more = f" and {count - fewest - 5:,} more" if count - fewest > 5 else ""
             message += f"; tokens without a row: {', '.join(beyond)}{more}"
-        yield Hit(message, tensors=wrong)
+        yield Hit(message, tensors=wrong, keys=(Keys.Tokenizer.LIST,))
     elif stated.origin == "stored" and stated.value != count:
         message = f"{stated.key} is {stated.value}, but there are {count} tokens and rows"
-        yield Hit(message, f"Set it to {count}.", "warning")
+        yield Hit(message, f"Set it to {count}.", "warning", keys=(stated.key,))
 
 
 @rule("tensor-type", "error", hint="Keep norms, biases and other vectors as F32.")
@@ -131,11 +132,13 @@ def tensor_type(subject: Subject) -> Iterator[Outcome]:
     if (review := reviewed(subject)) is None or not review.known:
         yield from not_reviewed(subject)
         return
-    if review.sizes.spec is None:
+    if review.spec is None:
         yield Skipped(f"{without_spec(subject)}, so only norms, biases and weights were checked")
     wrong: dict[tuple[bool, str], list[str]] = defaultdict(list)
     for tensor, use in _uses(review):
         plain = use is Use.VALUES
+        if use is Use.OTHER:
+            continue
         unusable = tensor.type != "F32" if plain else tensor.type in _NOT_FOR_WEIGHTS
         if unusable and not tensor.size_estimated:
             wrong[plain, tensor.type].append(tensor.name)
@@ -147,7 +150,7 @@ def tensor_type(subject: Subject) -> Iterator[Outcome]:
 
 
 def _uses(review: Review) -> Iterator[tuple[Tensor, Use]]:
-    if review.sizes.spec:
+    if review.spec:
         for slot in review.layout.filled + review.layout.misshapen:
             if slot.found and slot.evaluate(slot.entry.computed, review.sizes):
                 yield slot.found, slot.entry.use

@@ -3,12 +3,19 @@
 from collections.abc import Iterator
 
 from ggufscope.architectures import keys
-from ggufscope.architectures.spec import Constraint, Form, Topic
+from ggufscope.architectures.keys import Form
+from ggufscope.architectures.spec import Constraint, Topic
 from ggufscope.checks.review.block_counts import Miscount
-from ggufscope.checks.review.culprit import Culprit
+from ggufscope.checks.review.culprit import Culprit, breaking
 from ggufscope.checks.review.review import Review, not_reviewed, reviewed, without_spec
-from ggufscope.checks.review.wording import keys_behind, keys_in, settings_text, value_text
-from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
+from ggufscope.checks.review.wording import (
+    full_names,
+    keys_behind,
+    keys_in,
+    settings_text,
+    value_text,
+)
+from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.names import folded
@@ -42,11 +49,14 @@ def _miscount(count: Miscount, review: Review) -> Hit:
             f"Set {count.key} to {count.present} and {keys.PREDICTION_BLOCKS.name} to 0, "
             "or convert from a checkpoint that has the MTP weights."
         )
-    return Hit(message, hint, "error" if review.known else "warning")
+    return Hit(message, hint, "error" if review.known else "warning", keys=(count.key,))
 
 
 def _unmet(constraint: Constraint, sizes: Hyperparameters) -> str:
-    return f"{constraint.demand}: {settings_text(sizes, keys_behind(sizes, constraint.holds))}"
+    text = f"{constraint.demand}: {settings_text(sizes, keys_behind(sizes, constraint.holds))}"
+    layers = breaking(constraint, sizes)
+    partly = sizes.varies(constraint.holds) and len(layers) < len(sizes.layers or ())
+    return f"{text} (blocks {ranges(layers)})" if partly else text
 
 
 def _blamed(culprit: Culprit) -> Constraint | None:
@@ -66,13 +76,17 @@ def _relations(subject: Subject, topic: Topic) -> Iterator[Outcome]:
         if (constraint := _blamed(culprit)) and constraint.topic is topic:
             fit = f"the tensors fit {culprit.key.name} = {culprit.value}"
             names = tuple(slot.name for slot in culprit.slots)
-            yield Hit(
-                f"{_unmet(constraint, culprit.sizes)}; {fit}", _correction(culprit), None, names
-            )
+            message = f"{_unmet(constraint, culprit.sizes)}; {fit}"
+            named = full_names(culprit.sizes, (culprit.key,))
+            yield Hit(message, _correction(culprit), tensors=names, keys=named)
     for constraint in review.unmet:
         if constraint.topic is topic:
             fatal = review.known and not constraint.advisory
-            yield Hit(_unmet(constraint, review.sizes), severity="error" if fatal else "warning")
+            yield Hit(
+                _unmet(constraint, review.sizes),
+                severity="error" if fatal else "warning",
+                keys=full_names(review.sizes, keys_in(constraint.holds)),
+            )
 
 
 @rule("head-count", "error", hint=_CORRECT_IT)
@@ -80,7 +94,7 @@ def head_count(subject: Subject) -> Iterator[Outcome]:
     """The head counts and head sizes do not work out: for one, the number of heads is not a
     multiple of the number of key/value heads."""
     yield from _relations(subject, Topic.HEADS)
-    if (review := reviewed(subject)) and review.sizes.spec is None:
+    if (review := reviewed(subject)) and review.spec is None:
         sizes = review.sizes
         heads = (
             (n, sizes.integer(keys.HEADS, n), sizes.integer(keys.KV_HEADS, n))
@@ -92,6 +106,7 @@ def head_count(subject: Subject) -> Iterator[Outcome]:
                 "the head count must be a multiple of the key/value head count: "
                 f"{settings_text(sizes, (keys.HEADS, keys.KV_HEADS))} (blocks {ranges(uneven)})",
                 severity="error" if review.known else "warning",
+                keys=full_names(sizes, (keys.HEADS, keys.KV_HEADS)),
             )
 
 
@@ -117,7 +132,8 @@ def key_value(subject: Subject) -> Iterator[Outcome]:
     if review := reviewed(subject):
         for key, found in review.invalid:
             if found.fault == "range" and key.form is Form.SCALAR:
-                yield Hit(found.problem, severity="error" if review.known else "warning")
+                severity: Severity = "error" if review.known else "warning"
+                yield Hit(found.problem, severity=severity, keys=(found.key,))
 
 
 @rule("size-mismatch", "error", hint=_CORRECT_IT)
@@ -127,12 +143,13 @@ def size_mismatch(subject: Subject) -> Iterator[Outcome]:
     if (review := reviewed(subject)) is None:
         yield from not_reviewed(subject)
         return
-    if review.sizes.spec is None:
+    if review.spec is None:
         yield Skipped(without_spec(subject))
     for culprit in review.culprits:
         if _blamed(culprit) is None:
             names = tuple(slot.name for slot in culprit.slots)
-            yield Hit(_mismatch(culprit), _correction(culprit), tensors=names)
+            named = full_names(culprit.sizes, (culprit.key,))
+            yield Hit(_mismatch(culprit), _correction(culprit), tensors=names, keys=named)
 
 
 def _mismatch(culprit: Culprit) -> str:

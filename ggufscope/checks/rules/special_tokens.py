@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from gguf import Keys, TokenType
 
-from ggufscope.architectures import Cache, spec_for, tokenizers
+from ggufscope.architectures import keys, spec_for, tokenizers
 from ggufscope.checks.review.review import reviewed
 from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit, Outcome, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.vocabulary import Vocabulary, no_vocabulary, vocabulary_of
+from ggufscope.checks.vocabulary import no_vocabulary, vocabulary_of
+from ggufscope.model.vocabulary import Vocabulary
 from ggufscope.text import listing
 
 
@@ -22,11 +23,15 @@ def special_token(subject: Subject) -> Iterator[Outcome]:
         yield from no_vocabulary(subject)
         return
     needed = _needed_roles(vocabulary)
-    faults = [f for role in tokenizers.SPECIAL_ROLES if (f := _fault(vocabulary, role, needed))]
-    if fatal := [message for message, is_fatal in faults if is_fatal]:
-        yield Hit("; ".join(fatal))
-    if doubtful := [message for message, is_fatal in faults if not is_fatal]:
-        yield Hit("; ".join(doubtful), severity="warning")
+    faults = {
+        f"tokenizer.ggml.{role}_token_id": fault
+        for role in tokenizers.SPECIAL_ROLES
+        if (fault := _fault(vocabulary, role, needed))
+    }
+    if fatal := {key: message for key, (message, is_fatal) in faults.items() if is_fatal}:
+        yield Hit("; ".join(fatal.values()), keys=tuple(fatal))
+    if doubtful := {key: message for key, (message, _) in faults.items() if key not in fatal}:
+        yield Hit("; ".join(doubtful.values()), severity="warning", keys=tuple(doubtful))
     yield from _needed_by_name(vocabulary)
     if reviewed(subject):
         yield from _decoder_start(vocabulary)
@@ -77,16 +82,17 @@ def _needed_by_name(vocabulary: Vocabulary) -> Iterator[Hit]:
                 f"general.name is {quoted(name)}, which makes llama.cpp look up Phi-3's special "
                 f"tokens, and the vocabulary lacks {listing(absent)}",
                 f'Take "{word}" out of general.name.',
+                keys=(Keys.General.NAME,),
             )
 
 
 def _decoder_start(vocabulary: Vocabulary) -> Iterator[Hit]:
     model, spec = vocabulary.model, spec_for(vocabulary.model.architecture)
-    if spec is None or spec.cache is not Cache.ENCODER_DECODER:
+    if spec is None or keys.DECODER_START.name not in spec.keys_by_name:
         return
     key = Keys.LLM.DECODER_START_TOKEN_ID.format(arch=spec.name)
     start, count = model.integer(key), len(vocabulary.tokens)
     if key not in model.fields and vocabulary.special_id("bos") is None:
-        yield Hit(f"neither {key} nor a BOS token is set, so the decoder cannot start")
+        yield Hit(f"neither {key} nor a BOS token is set, so the decoder cannot start", keys=(key,))
     elif start is not None and start >= count:
-        yield Hit(f"{key} is {start}, outside 0-{count - 1}")
+        yield Hit(f"{key} is {start}, outside 0-{count - 1}", keys=(key,))

@@ -4,16 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from ggufscope.architectures import general, keys
+from ggufscope.architectures.builds import LLAMA_CPP_BUILD
 from ggufscope.architectures.formula import Has
-from ggufscope.architectures.spec import LLAMA_CPP_BUILD, Cache
 from ggufscope.checks.review.block_counts import is_hollow, stacks_of
-from ggufscope.checks.review.review import Review, not_reviewed, reviewed, target, without_spec
+from ggufscope.checks.review.review import Review, not_reviewed, reviewed, without_spec
 from ggufscope.checks.review.slots import Slot, blocks_present
 from ggufscope.checks.review.strays import Stray, likely_stray
 from ggufscope.checks.review.wording import keys_in, settings_text
-from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.target import Target
+from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded, parse_name
 from ggufscope.text import listing, plural, ranges
@@ -25,13 +25,13 @@ EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 def missing_tensor(subject: Subject) -> Iterator[Outcome]:
     """Tensors that the architecture needs are absent. llama.cpp names only the first; this lists
     them all."""
-    if target(subject) is Target.VOCABULARY:
+    if subject.model.kind is Kind.VOCABULARY:
         yield Skipped("the file has no tensors, and was taken for a vocabulary")
     elif (review := reviewed(subject)) is None:
         yield from not_reviewed(subject)
     elif subject.model.partial:
         yield Skipped("some shards were not read")
-    elif review.sizes.spec is None:
+    elif review.spec is None:
         yield Skipped(
             f"{without_spec(subject)}, so only the embedding and whole blocks were sought"
         )
@@ -60,8 +60,8 @@ def _as_in_other_blocks(missing: list[Slot], review: Review) -> tuple[str, ...]:
 
 
 def _in_trunk(slot: Slot, review: Review) -> bool:
-    assert review.sizes.spec
-    return bool(slot.prefix) and not slot.evaluate(review.sizes.spec.predicts, review.sizes)
+    assert review.spec
+    return bool(slot.prefix) and not slot.evaluate(review.spec.cache.predicts, review.sizes)
 
 
 def _holds_only_prediction(review: Review) -> bool:
@@ -87,10 +87,12 @@ def tied_output(subject: Subject) -> Iterator[Outcome]:
     """There is no `output.weight`, so llama.cpp computes logits with the embedding. That is
     normal for a model with tied weights, and gives nonsense for any other."""
     review = reviewed(subject)
-    if review is None or review.sizes.spec is None or subject.model.partial:
-        return
-    vacant = any(slot.name == OUTPUT for slot in review.layout.vacant)
-    if vacant and review.sizes.spec.cache is not Cache.NONE:
+    if review is None or review.spec is None or subject.model.partial:
+        yield NOT_APPLICABLE
+    elif any(
+        slot.name == OUTPUT and slot.evaluate(slot.entry.computed, review.sizes)
+        for slot in review.layout.vacant
+    ):
         yield Hit(f"there is no {OUTPUT}, so {EMBEDDING} serves as the output matrix")
 
 
@@ -118,7 +120,7 @@ def surplus_tensor(subject: Subject) -> Iterator[Outcome]:
             f"{plural(len(names), 'surplus tensor')}, {origin.description if origin else unknown}: "
             + folded(names, 10),
             origin.remedy if origin else "",
-            "error" if origin or review.sizes.spec else "warning",
+            "error" if origin or review.spec else "warning",
             tuple(names),
         )
 
@@ -130,7 +132,7 @@ def _surplus(review: Review) -> Iterator[str]:
     for name in sizes.model.tensors_by_name:
         parts = parse_name(name)
         count = counts.get(parts.stack, 0)
-        if sizes.spec:
+        if review.spec:
             if name not in review.layout.accounted and count is not None:
                 yield name
         elif (
@@ -144,10 +146,10 @@ def _surplus(review: Review) -> Iterator[str]:
 def _excluded(slot: Slot, review: Review) -> Stray:
     """Why a tensor that the architecture can have is not loaded from this file."""
     condition = slot.entry.when
-    others = {v.name for v in condition.variables() if isinstance(v, Has)}
+    others = {v.name: v.whole for v in condition.variables() if isinstance(v, Has)}
     reasons = [settings_text(review.sizes, keys_in(condition))]
-    for other in sorted(others):
-        found = review.sizes.model.tensors_by_name.get(slot.prefix + other)
+    for other, whole in sorted(others.items()):
+        found = review.sizes.model.tensors_by_name.get(other if whole else slot.prefix + other)
         reasons.append(f"{other} {f'stored as {found.type}' if found else 'absent'}")
     given = ", ".join(filter(None, reasons))
     return Stray(f"not loaded with {given}", "Correct the keys, or drop the tensors.")
@@ -162,7 +164,7 @@ def uneven_blocks(subject: Subject) -> Iterator[Outcome]:
         yield from not_reviewed(subject)
     elif subject.model.partial:
         yield Skipped("some shards were not read")
-    elif review.sizes.spec:
+    elif review.spec:
         yield from _uneven_options(review)
     elif _has_per_layer_keys(subject.model, len(review.sizes.layers or ())):
         yield Skipped("the blocks differ by design, and there is no spec to say how")

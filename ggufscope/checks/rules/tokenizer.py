@@ -7,21 +7,15 @@ import numpy as np
 from gguf import Keys, TokenType
 
 from ggufscope.architectures import tokenizers
-from ggufscope.architectures.spec import LLAMA_CPP_BUILD
-from ggufscope.checks.review.key_types import tokenizer_kind
+from ggufscope.architectures.builds import LLAMA_CPP_BUILD
 from ggufscope.checks.review.review import not_reviewed, reviewed
 from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
 from ggufscope.checks.rules.shapes import vocabulary_rows
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.vocabulary import (
-    MAX_TOKENS,
-    Vocabulary,
-    has_tokenizer,
-    no_vocabulary,
-    vocabulary_of,
-)
+from ggufscope.checks.vocabulary import no_vocabulary, vocabulary_of
 from ggufscope.formats.strings import StringArray
+from ggufscope.model.vocabulary import MAX_TOKENS, Vocabulary, tokenizer_kind
 from ggufscope.text import decode, listing, nearest, plural, shorten
 
 NAMES = Keys.Tokenizer
@@ -35,7 +29,7 @@ _BYTE_SYMBOLS = 256
 def tokenizer_model(subject: Subject) -> Iterator[Outcome]:
     """`tokenizer.ggml.model` is not one that llama.cpp is known to have, which is a warning; or
     the file's other keys do not suit that tokenizer, so that llama.cpp aborts on it."""
-    if not has_tokenizer(subject):
+    if not subject.model.kind.has_tokenizer:
         yield from not_reviewed(subject)
         return
     name = subject.model.string(NAMES.MODEL)
@@ -165,9 +159,9 @@ def merges(subject: Subject) -> Iterator[Outcome]:
     name tokens that do not exist or are too few to reach most tokens, which is a warning.
     SentencePiece and WordPiece vocabularies need none."""
     model, kind = subject.model, tokenizer_kind(subject.model)
-    if not has_tokenizer(subject):
+    if not subject.model.kind.has_tokenizer:
         yield from not_reviewed(subject)
-    if not has_tokenizer(subject) or kind is None or not kind.merges:
+    if not subject.model.kind.has_tokenizer or kind is None or not kind.merges:
         return
     stored, vocabulary = model.strings(NAMES.MERGES), vocabulary_of(subject)
     if model.string(NAMES.PRE) in tokenizers.PRE_TOKENIZERS_WITHOUT_MERGES and not stored:
@@ -217,7 +211,7 @@ def pre_tokenizer(subject: Subject) -> Iterator[Outcome]:
     """A byte-pair tokenizer names no pre-tokenizer, so llama.cpp splits text by a default that
     degrades the output; or it names one that only a newer llama.cpp can have."""
     model, kind = subject.model, tokenizer_kind(subject.model)
-    if not has_tokenizer(subject):
+    if not subject.model.kind.has_tokenizer:
         yield from not_reviewed(subject)
     elif kind and kind.pre_tokenized:
         name = model.string(NAMES.PRE)

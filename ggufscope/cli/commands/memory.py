@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ggufscope.analysis.blocks import MAX_CONTEXT
+from ggufscope.analysis.context import MAX_CONTEXT
 from ggufscope.analysis.memory.cache import MAX_SEQUENCES, CacheType
 from ggufscope.analysis.memory.needs import estimate_memory
 from ggufscope.cli.arguments import SourceArgument, count_option

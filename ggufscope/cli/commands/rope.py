@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from ggufscope.analysis.blocks import MAX_CONTEXT
+from ggufscope.analysis.context import MAX_CONTEXT
 from ggufscope.analysis.rope.explanation import (
     explain_flags,
     explain_model,

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ggufscope.architectures import Position, keys
+from ggufscope.architectures import keys
 from ggufscope.architectures.conversions import CONVERSIONS
-from ggufscope.architectures.spec import Key
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.positions import Position
 from ggufscope.compare.checkpoint import config_json as names
 from ggufscope.compare.checkpoint.config_json import Config, Setting
 from ggufscope.model.hyperparameters import Hyperparameters
@@ -74,7 +75,7 @@ class _Comparison:
                 yield self._compare(key, config.get(*spellings))
         yield from (self._compare(key, config.get(*_EPSILON)) for key in self._epsilon_keys())
         spec = self.parameters.spec
-        if config.rope_base and not (spec and spec.position in _UNROTATED):
+        if config.rope_base and not (spec and spec.position.scheme in _UNROTATED):
             yield self._compare(keys.ROPE_BASE, config.rope_base)
             yield self._compare(keys.ROPE_BASE_SWA, config.sliding_rope_base)
             yield self._compare(keys.ROPE_DIMS, config.rope_dims if known else None)

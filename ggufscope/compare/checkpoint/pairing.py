@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import gguf
 
+from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.conversions import CONVERSIONS, PLAIN
-from ggufscope.architectures.spec import MAX_LAYERS
 from ggufscope.compare.checkpoint.config_json import HEADS, KV_HEADS, Config
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.tensors import transforms

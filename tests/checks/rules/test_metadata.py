@@ -127,18 +127,19 @@ def test_an_array_with_one_value_for_every_block_is_fine(path):
     assert faults(write_tiny("llama", path, keys={KV: [2, 2]})) == []
 
 
-def test_per_layer_heads_are_judged_block_by_block_without_a_spec(path):
-    def hybrid(heads):
-        return renamed(build_tiny("llama", sizes={"block_count": 4}, keys={KV: heads}), "jamba")
+def test_per_layer_heads_are_judged_block_by_block(path):
+    def growing(heads):
+        return build_tiny("openelm", sizes={KV: heads}).write(path)
 
-    assert faults(hybrid([0, 0, 2, 0]).write(path)) == []
-    only_fault(hybrid([0, 0, 3, 0]).write(path), "head-count", "error", "blocks 2")
-    only_fault(hybrid([0, 2, 0]).write(path), "per-layer-array", "error", "3 entries, not 4")
+    assert faults(growing([2, 1])) == []
+    only_fault(growing([1, 3]), "head-count", "error", "blocks 1")
+    build_tiny("openelm", keys={KV: [1, 2, 2]}).write(path)
+    only_fault(path, "per-layer-array", "error", "3 entries, not 2")
 
 
 def test_an_unknown_architecture_is_a_warning_and_the_rest_is_listed_as_skipped(path):
     renamed(build_tiny("llama"), "llama9").write(path)
-    assert "llama" in only_fault(path, "architecture", "warning", "llama9", "b9222").hint
+    assert "llama" in only_fault(path, "architecture", "warning", "llama9").hint
     assert {"tensor-shape", "surplus-tensor"} <= {skip.rule for skip in check(path).skipped}
 
 

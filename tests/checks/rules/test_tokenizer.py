@@ -51,7 +51,7 @@ CASES = [
         "llama-3",
         "warning pre-tokenizer",
         '"llama"',
-        "b9222",
+        "does not know",
         keys=keys(pre="llama"),
         newer=True,
     ),

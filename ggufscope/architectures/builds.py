@@ -1,0 +1,11 @@
+"""The builds of llama.cpp that the records are held to, and their limits."""
+
+LLAMA_CPP_BUILD = "f5e6915"
+"""The commit that the records and name lists follow: that of llama-cpp-python 0.3.38."""
+OLDER_BUILD = "b9222"
+"""A file that only this build refuses gets a note."""
+
+MAX_LAYERS = 512
+"""llama.cpp keeps per-layer values in arrays of this size (LLAMA_MAX_LAYERS)."""
+MAX_EXPERTS = 512
+"""LLAMA_MAX_EXPERTS in the older build."""
