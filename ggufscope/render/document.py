@@ -3,16 +3,17 @@
 Blocks are named tuples because defining a dataclass costs a millisecond of every start-up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ggufscope.render.pictures import Chart, ModelMap
 
 Tone = Literal["good", "warn", "bad", "dim", "strong"]
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, which would triple the cost of a cell. Nothing changes one.
+@dataclass(slots=True, unsafe_hash=True)
 class Span:
     text: str
     tone: Tone | None = None
@@ -27,12 +28,12 @@ class Span:
 
 def code(text: str) -> Span:
     """For names and values that come from a file."""
-    return Span(text, code=True)
+    return Span(text, None, True)
 
 
 def number(text: str, value: float | None, tone: Tone | None = None) -> Span:
     """A table's cell that shows `text` and sorts by `value`."""
-    return Span(text, tone, value=value)
+    return Span(text, tone, False, None, None, value)
 
 
 Text = str | Span | tuple[str | Span, ...]
@@ -57,7 +58,8 @@ class Heading(NamedTuple):
     text: Text
     level: int = 2
     anchor: str | None = None
-    """Lowercase letters, digits and underscores."""
+    """Lowercase letters, digits and underscores. On a page, a level 2 heading with an anchor
+    starts a part about one model: tensor names link within their own part."""
 
 
 class Paragraph(NamedTuple):
@@ -81,7 +83,27 @@ class Column(NamedTuple):
     clip: bool = False
     """A preview: a narrow terminal cuts it short instead of wrapping it."""
     main: bool = False
-    """The value that a reader came for: a narrow page keeps it beside the first column."""
+    """The value that a reader came for: a narrow page keeps it beside the first column.
+    If the row's name is not in the first column, mark that column too."""
+    total: Literal["count", "bytes"] | None = None
+    """A page's filter adds this column up, over the rows that it keeps."""
+
+
+class LazyRows(Sequence[Sequence[Text]]):
+    """Rows that are made as they are read, so that a long table is never in memory whole."""
+
+    def __init__(self, items: Sequence[Any], row: Callable[[Any], Sequence[Text]]) -> None:
+        self._items, self._row = items, row
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Sequence[Text]]:
+        return map(self._row, self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = self._items[index]
+        return LazyRows(chosen, self._row) if isinstance(index, slice) else self._row(chosen)
 
 
 class Table(NamedTuple):
