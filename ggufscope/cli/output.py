@@ -84,9 +84,9 @@ class Output(NamedTuple):
 
             self.write(markdown(document()), inputs)
         elif self.format == "html":
-            from ggufscope.render.html import html
+            from ggufscope.render.html import html_bytes
 
-            self.write(html((page or document)()), inputs)
+            self.write(html_bytes((page or document)()), inputs)
         elif self.format == "csv":
             from ggufscope.render.csv import csv_text
 

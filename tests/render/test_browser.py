@@ -1,11 +1,10 @@
-"""The HTML reports in a real browser."""
-
-import os
+"""The HTML reports in Chromium, which can also turn scripts off, print and go dark."""
 
 import numpy as np
 import pytest
 
 from fixtures.build import broken_llama, quantized_llama, tiny_llama
+from tests.support.browsers import chromium
 from tests.support.builder import File, blob, hole, strings
 from tests.support.running import cli
 
@@ -17,10 +16,8 @@ COMMANDS = ["dump", "check", "stats", "diff"]
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=os.environ["GGUFSCOPE_CHROMIUM"])
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture
@@ -128,3 +125,24 @@ def test_five_thousand_tensors(show):
     filter_of(table).fill("role39")
     assert table.locator("tbody tr:not([hidden])").count() == 125
     assert table.locator("tbody td").first.text_content() == names[-1]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_print_fits_a4(show, command):
+    model = broken_llama()
+    model.tensors |= {f"blk.{layer}.attn_q_norm.weight": blob(np.ones(8)) for layer in range(80)}
+    # A4 less Chromium's margins.
+    page = show(command, model, viewport={"width": 718, "height": 1000})
+    page.emulate_media(media="print")
+    edges = "all => all.map(one => one.getBoundingClientRect().right)"
+    assert max(page.eval_on_selector_all("table, pre, .bar", edges)) <= 718
+
+
+@pytest.mark.parametrize("template", ["\n{{ '<a>' }}\n", "a\r\nb\x1b\u202e\n::error::##[x]"])
+def test_the_copy_button_gives_the_template_exactly(show, template):
+    model = quantized_llama()
+    model.keys["tokenizer.chat_template"] = template
+    page = show("dump", model, permissions=["clipboard-read", "clipboard-write"])
+    page.get_by_role("button", name="Copy").click()
+    page.get_by_role("button", name="Copied").wait_for()
+    assert page.evaluate("navigator.clipboard.readText()") == template

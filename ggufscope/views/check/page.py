@@ -2,13 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import PurePath
 
-from ggufscope.checks.results import Finding
+from ggufscope.checks.results import CheckResult, Finding
 from ggufscope.checks.sources import Checked
-from ggufscope.render.document import Block, Column, Heading, Page, Span, Table, code, joined
+from ggufscope.render.document import (
+    Block,
+    Bullets,
+    Column,
+    Heading,
+    Page,
+    Span,
+    Table,
+    code,
+    joined,
+    number,
+)
 from ggufscope.render.pictures import MapCell, Mark
-from ggufscope.text import dims_text
-from ggufscope.views.check.report import TONES, closing_blocks, model_blocks
+from ggufscope.text import dims_text, listing
+from ggufscope.views.check.report import TONES, closing_blocks, model_blocks, tally
 from ggufscope.views.shared.model_map import GREEN, GREY, RED, VIOLET, YELLOW, map_blocks
 
 _MARKS = {
@@ -21,11 +33,37 @@ _MARKS = {
 
 
 def check_page(checked: Sequence[Checked], config: str | None) -> Page:
-    page: list[Block] = [Heading("ggufscope check", level=1)]
-    page += closing_blocks([one.result for one in checked], config)
-    for one in checked:
-        page += [*model_blocks(one.result, "html"), *finding_map(one), *_tensors(one)]
+    results = [one.result for one in checked]
+    names = [PurePath(result.source).name or result.source for result in results]
+    page: list[Block] = [Heading(f"Check of {listing(names, 2) or 'no models'}", level=1)]
+    page += closing_blocks(results, config)
+    if len(results) > 1:
+        page.append(_verdicts(results))
+    for position, one in enumerate(checked):
+        heading, *findings = model_blocks(one.result, "html")
+        assert isinstance(heading, Heading)
+        page += [heading._replace(anchor=_anchor(position)), *findings]
+        page += [*finding_map(one), *_tensors(one)]
     return page
+
+
+def _anchor(position: int) -> str:
+    return f"model_{position + 1}"
+
+
+def _verdicts(results: Sequence[CheckResult]) -> Bullets:
+    """A link to each model, those that failed first."""
+    return Bullets(
+        [
+            (
+                Span(result.source, code=True, link=_anchor(position)),
+                ": ",
+                Span("passed", "good") if result.ok else Span("FAILED", "bad"),
+                f" ({tally(result)})",
+            )
+            for position, result in sorted(enumerate(results), key=lambda pair: pair[1].ok)
+        ]
+    )
 
 
 def _findings_by_tensor(checked: Checked) -> dict[str, list[Finding]]:
@@ -53,10 +91,17 @@ def _tensors(checked: Checked) -> list[Block]:
         (
             code(name),
             tensor.type if (tensor := checked.tensors.get(name)) else "absent",
-            dims_text(tensor.dims) if tensor else "",
+            number(dims_text(tensor.dims), tensor.elements) if tensor else "",
             joined([Span(finding.rule, TONES[finding.severity]) for finding in findings]),
         )
         for name, findings in found.items()
     ]
-    columns = (Column("Tensor"), Column("Type"), Column("Dims", right=True), Column("Findings"))
-    return [Heading("Tensors", level=3), Table(columns, rows, list(found))] if rows else []
+    columns = (
+        Column("Tensor"),
+        Column("Type"),
+        Column("Dims", right=True),
+        Column("Findings", main=True),
+    )
+    order = "those with findings first" if any(found.values()) else ""
+    table = Table(columns, rows, list(found), order=order)
+    return [Heading("Tensors", level=3), table] if rows else []

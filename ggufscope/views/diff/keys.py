@@ -39,7 +39,7 @@ def key_blocks(result: Diff) -> Iterator[Block]:
         return
     rows = [[code(found.key), _change(found), *_values(found)] for found in result.keys]
     yield Heading("Keys")
-    yield Table([Column("Key"), Column("Change"), Column("A"), Column("B")], rows)
+    yield Table([Column("Key"), Column("Change", main=True), Column("A"), Column("B")], rows)
     for found in result.keys:
         if found.text_diff:
             yield from (Heading(code(found.key), 3), CodeBlock(found.text_diff, "diff"))
@@ -63,7 +63,7 @@ def setting_blocks(result: Diff, full: bool) -> Iterator[Block]:
     ]
     numbers = (Column(title, right=True) for title in ("GGUF", "Config"))
     yield Heading("Hyperparameters against config.json")
-    yield Table([Column("Key"), *numbers, Column("From"), Column("Result")], rows)
+    yield Table([Column("Key"), *numbers, Column("From"), Column("Result", main=True)], rows)
 
 
 def aspect_blocks(title: str, aspects: Sequence[Aspect], full: bool) -> Iterator[Block]:

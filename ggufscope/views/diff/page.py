@@ -1,8 +1,21 @@
 """`diff` as a page, with the map of errors."""
 
+from pathlib import PurePath
+
 from ggufscope.compare.diff import Diff
 from ggufscope.compare.tensors.comparison import TensorDiff
-from ggufscope.render.document import Block, Column, Heading, Page, Span, Table, code
+from ggufscope.compare.tensors.sides import Side
+from ggufscope.render.document import (
+    Block,
+    Column,
+    Heading,
+    LazyRows,
+    Page,
+    Span,
+    Table,
+    Text,
+    code,
+)
 from ggufscope.render.pictures import MapCell, Mark
 from ggufscope.views.diff import report as parts
 from ggufscope.views.shared.model_map import GREY, RED, VIOLET, YELLOW, Scale, map_blocks
@@ -21,8 +34,11 @@ _BY_STATUS = {
 
 
 def diff_page(result: Diff) -> Page:
+    _, *names = parts.opening(result)
+    other = PurePath(result.b_name).name or result.b_name
     return [
-        *parts.opening(result),
+        Heading(f"Diff of {result.a.source.filename} and {other}", level=1),
+        *names,
         *parts.verdict(result),
         *parts.remarks(result),
         *error_map(result),
@@ -60,15 +76,24 @@ def _mark(found: TensorDiff, by_status: dict[str, Mark]) -> Mark:
 
 def _tensors(result: Diff) -> list[Block]:
     words, (a, b) = parts.status_words(result), parts.side_labels(result)
-    rows = [
-        [
-            code(name),
-            Span(words[found.status], None if found.ok or found.status == "retyped" else "bad"),
-            parts.layout_text(found.a),
-            parts.layout_text(found.b),
+    layouts: dict[tuple[str, tuple[int, ...]] | None, Text] = {}
+
+    def layout(side: Side | None) -> Text:
+        key = (side.type, side.shape) if side else None
+        return layouts.get(key) or layouts.setdefault(key, parts.layout_text(side))
+
+    def row(found: TensorDiff) -> list[Text]:
+        status = Span(words[found.status], None if found.ok or found.status == "retyped" else "bad")
+        return [
+            code(found.name),
+            status,
+            layout(found.a),
+            layout(found.b),
             *parts.error_cells(found),
         ]
-        for name, found in result.tensors.items()
-    ]
-    columns = [*map(Column, ("Tensor", "Result", a, b)), *parts.ERROR_COLUMNS]
-    return [Heading("Tensors, worst first"), Table(columns, rows, list(result.tensors))]
+
+    measured = result.values_compared
+    columns = [Column("Tensor"), Column("Result", main=not measured), Column(a), Column(b)]
+    columns += [column._replace(main=column.main and measured) for column in parts.ERROR_COLUMNS]
+    rows = LazyRows(list(result.tensors.values()), row)
+    return [Heading("Tensors"), Table(columns, rows, list(result.tensors), order="worst first")]

@@ -23,6 +23,7 @@ from ggufscope.render.document import (
     Tone,
     code,
     joined,
+    number,
 )
 from ggufscope.text import dims_text, listing, plural
 from ggufscope.views.diff.keys import aspect_blocks, key_blocks, setting_blocks
@@ -31,7 +32,10 @@ from ggufscope.views.stats.report import figure
 
 NOT_READ = "not compared; add --values"
 WORST_SHOWN = 10
-ERROR_COLUMNS = [Column(title, right=True) for title in ("Error", "Allowed", "Cosine", "Largest")]
+ERROR_COLUMNS = [
+    Column(title, right=True, main=title == "Error")
+    for title in ("Error", "Allowed", "Cosine", "Largest")
+]
 
 _BETWEEN_GGUFS = {
     "equal": "equal",
@@ -163,21 +167,28 @@ def error_cells(found: TensorDiff) -> list[Text]:
     measured, faulty = found.difference, not found.ok and found.status != "retyped"
     if measured is None:
         return ["-"] * len(ERROR_COLUMNS)
+    error, cosine, largest = measured.relative_error, measured.cosine, measured.max_error
     return [
-        Span(error_text(measured.relative_error), TONES[tensor_verdict(found)] if faulty else None),
+        number(error_text(error), error, TONES[tensor_verdict(found)] if faulty else None),
         error_text(found.tolerance),
-        "-" if measured.cosine is None else f"{measured.cosine:.5f}",
-        figure(measured.max_error, 3),
+        "-" if cosine is None else number(f"{cosine:.5f}", cosine),
+        number(figure(largest, 3), largest),
     ]
 
 
 def _summary(title: str, groups: dict[str, ErrorSummary]) -> Iterator[Block]:
     rows: list[list[Text]] = [
-        [code(name), f"{found.tensors:,}", error_text(found.median), error_text(found.worst)]
+        [
+            code(name),
+            f"{found.tensors:,}",
+            *(number(error_text(error), error) for error in (found.median, found.worst)),
+        ]
         for name, found in groups.items()
         if found.worst
     ]
-    numbers = (Column(name, right=True) for name in ("Tensors", "Median", "Worst"))
+    numbers = (
+        Column(name, right=True, main=name == "Worst") for name in ("Tensors", "Median", "Worst")
+    )
     if rows:
         yield from (Heading(f"Error by {title.lower()}"), Table([Column(title), *numbers], rows))
 

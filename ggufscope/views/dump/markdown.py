@@ -61,8 +61,8 @@ def metadata_blocks(result: Dump) -> Iterator[Block]:
             Column("POS", right=True),
             Column("TYPE"),
             Column("Count", right=True),
-            Column("Key"),
-            Column("Value"),
+            Column("Key", main=True),
+            Column("Value", main=True),
         ),
         [_field_row(position, field) for position, field in enumerate(result.fields, 1)],
     )

@@ -9,7 +9,17 @@ from ggufscope.analysis.description.folding import Fold, fold
 from ggufscope.analysis.description.roles import describe
 from ggufscope.analysis.description.summary import Summary, totals, totals_by_type
 from ggufscope.formats.header import Tensor
-from ggufscope.render.document import Block, Column, Heading, Page, Paragraph, Span, Table, code
+from ggufscope.render.document import (
+    Block,
+    Column,
+    Heading,
+    Page,
+    Paragraph,
+    Span,
+    Table,
+    code,
+    number,
+)
 from ggufscope.render.pictures import Bar, Chart, MapCell, Mark
 from ggufscope.text import byte_size, dims_text
 from ggufscope.views.dump.markdown import metadata_blocks
@@ -96,19 +106,24 @@ def _charts(result: Dump) -> Iterable[Chart]:
 
 def _tensors(result: Dump) -> Table:
     placed = [(group, tensor) for group in result.groups for tensor in group.tensors]
-    words = [Column(title) for title in ("Tensor", "Group", "Role", "Type")]
-    numbers = [Column(title, right=True) for title in ("Dims", "Elements", "Size", "Bits")]
+    columns = (
+        *(Column(title, main=title == "Type") for title in ("Tensor", "Group", "Role", "Type")),
+        Column("Dims", right=True),
+        Column("Elements", right=True, total="count"),
+        Column("Size", right=True, total="bytes"),
+        Column("Bits", right=True),
+    )
     rows = [
         (
             code(tensor.name),
             group.title,
             describe(tensor.name),
             tensor.type,
-            dims_text(tensor.dims),
+            number(dims_text(tensor.dims), tensor.elements),
             f"{tensor.elements:,}",
-            size_text(tensor),
+            number(size_text(tensor), tensor.nbytes),
             bits(totals([tensor]).bits_per_weight),
         )
         for group, tensor in placed
     ]
-    return Table(words + numbers, rows, [tensor.name for _, tensor in placed])
+    return Table(columns, rows, [tensor.name for _, tensor in placed])

@@ -16,6 +16,7 @@ from ggufscope.render.document import (
     Text,
     code,
     joined,
+    number,
 )
 from ggufscope.text import byte_size, listing, plural, ranges, short_count, shorten
 from ggufscope.views.shared.cells import bits, percent, problem_blocks
@@ -102,19 +103,24 @@ def _tokenizer(tokenizer: Tokenizer) -> Iterator[_Fact]:
 
 
 def _type_table(summary: Summary) -> Table:
-    titles = ("Tensors", "Elements", "Size", "Share of size", "Bits per weight")
+    columns = (
+        Column("Type"),
+        *(Column(title, right=True, total="count") for title in ("Tensors", "Elements")),
+        Column("Size", right=True, main=True, total="bytes"),
+        *(Column(title, right=True) for title in ("Share of size", "Bits per weight")),
+    )
     rows = [
         (
             name,
             f"{same.tensor_count:,}",
             f"{same.elements:,}",
-            byte_size(same.bytes),
+            number(byte_size(same.bytes), same.bytes),
             percent(same.bytes, summary.bytes),
             bits(same.bits_per_weight),
         )
         for name, same in summary.types.items()
     ]
-    return Table((Column("Type"), *(Column(title, right=True) for title in titles)), rows)
+    return Table(columns, rows)
 
 
 def _match(result: Dump) -> Paragraph:

@@ -17,6 +17,7 @@ from ggufscope.render.document import (
     Table,
     Text,
     code,
+    number,
 )
 from ggufscope.text import listing, plural
 from ggufscope.values.statistics import Statistics
@@ -27,8 +28,9 @@ SortKey = Literal["name", "min", "max", "absmax", "mean", "std", "rms", "nan", "
 _MEASURES = ("min", "max", "mean", "std", "rms")
 _COUNTS = ("nan", "inf", "zeros")
 _COLUMNS = [
-    Column(title, right=True)
-    for title in ("Min", "Max", "Mean", "Std", "RMS", "NaN", "Inf", "Zeros")
+    *(Column(title, right=True) for title in ("Min", "Max", "Mean", "Std")),
+    Column("RMS", right=True, main=True),
+    *(Column(title, right=True, total="count") for title in ("NaN", "Inf", "Zeros")),
 ]
 
 
@@ -84,7 +86,9 @@ def stats_sections(
             Heading("Tensors"),
             Table([Column("Tensor"), Column("Type"), *_COLUMNS], rows, list(tensors)),
             Heading("Groups"),
-            Table([Column("Group"), *_COLUMNS], [*groups, ["All", *_cells(result.total)]]),
+            Table(
+                [Column("Group"), *_COLUMNS], [*groups, ["All", *_cells(result.total)]], totals=1
+            ),
         ]
     if result.outliers:
         far = [_outlier(outlier) for outlier in result.outliers]
@@ -120,7 +124,8 @@ def _outlier(outlier: Outlier) -> Text:
 
 def _cells(found: Statistics) -> list[Text]:
     alarms = (Span(f"{count:,}", "bad" if count else None) for count in (found.nan, found.inf))
-    return [*(figure(getattr(found, name)) for name in _MEASURES), *alarms, f"{found.zeros:,}"]
+    measures = [getattr(found, name) for name in _MEASURES]
+    return [*(number(figure(value), value) for value in measures), *alarms, f"{found.zeros:,}"]
 
 
 def _sorted(tensors: dict[str, Statistics], sort: SortKey | None) -> dict[str, Statistics]:
