@@ -23,6 +23,7 @@ SWITCHES = {
     "converter": "GGUFSCOPE_CONVERTER",
     "hub": "GGUFSCOPE_HUB",
     "browser": "GGUFSCOPE_CHROMIUM",
+    "firefox": "GGUFSCOPE_FIREFOX",
     "packaging": "GGUFSCOPE_PACKAGING",
 }
 

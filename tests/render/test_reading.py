@@ -86,7 +86,7 @@ def test_an_infinite_error_sorts_as_the_largest(tab, show):
     errors = column(tab, TENSORS, "Error")
     assert (errors[0], errors[-1]) == ("inf", "-")
     sort(tab, TENSORS, "Error")
-    assert column(tab, TENSORS, "Error")[-2:] == ["inf", "-"]
+    assert column(tab, TENSORS, "Error")[-3:] == ["inf", "-", "-"]
     assert "worst first" not in tab.run("document.body.innerText")
 
 
@@ -174,7 +174,7 @@ def test_the_filter_reads_phrases_patterns_and_bare_numbers(tab, show, deep):
     third = [f"blk.3.{role}.weight" for role in ("attn_norm", "attn_q", "ffn_down")]
     assert kept("Block 3") == kept("blk.3") == kept("f32 block 3") == third
     assert kept("block 3 DOWN") == third[2:]
-    assert kept("(") == kept("blk.*.nothing") == []
+    assert kept("(+") == kept("blk.*.nothing") == []
     down = [f"blk.{layer}.ffn_down.weight" for layer in range(32)]
     for query in ("blk.*.ffn_down.weight", "884736", "884,736", "F32 1536", "[1536, 576]"):
         assert kept(query) == down
