@@ -1,8 +1,5 @@
 """`check` against the real llama.cpp, the real converter and real models."""
 
-import os
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,12 +9,10 @@ from hypothesis import strategies as st
 from tests.support import convert_tiny, mutants
 from tests.support.findings import check, faults
 from tests.support.llama import run_llama
+from tests.support.stock_models import NOT_RUN, STOCK_MODELS
 from tests.support.tiny import RECIPES, build_tiny, write_tiny
 
 SAMPLE = 2 * len(RECIPES) * len(mutants.MUTATIONS)
-# The packaged converter fails on importing its own DeepSeek module, which GLM's needs too.
-UNCONVERTIBLE = ("deepseek2", "glm4")
-CONVERTIBLE = [name for name in convert_tiny.CHECKPOINTS if name not in UNCONVERTIBLE]
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -73,21 +68,18 @@ def test_hostile_values_give_findings_of_bounded_size(path, name, data):
 
 @pytest.fixture(scope="module")
 def converted(models, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("converted")
-    python = Path(os.environ["GGUFSCOPE_CONVERTER"], "bin", "python")
-    subprocess.run([python, convert_tiny.__file__, models / "hf", folder, *CONVERTIBLE], check=True)
-    return folder
+    return convert_tiny.stock_conversions(models, tmp_path_factory.mktemp("converted"))
 
 
 @pytest.mark.converter
 @pytest.mark.models
 @pytest.mark.llama
 def test_the_converters_output_runs_and_passes(converted):
-    for name in CONVERTIBLE:
-        assert faults(converted / f"{name}.gguf") == [], name
-        assert run_llama(converted / f"{name}.gguf").sound, name
-    for name in convert_tiny.WITH_PROJECTOR:
-        assert faults(converted / f"mmproj-{name}.gguf") == [], name
+    for name in STOCK_MODELS.keys() - NOT_RUN:
+        assert faults(converted / name / "model.gguf") == [], name
+        assert run_llama(converted / name / "model.gguf").sound, name
+    for path in converted.glob("*/mmproj.gguf"):
+        assert faults(path) == [], path
 
 
 @pytest.mark.models

@@ -126,7 +126,9 @@ STOCK_MODELS = {
     "llama-moe": M("MixtralForCausalLM", "spm", DENSE | LOCAL_MOE),
     "mistral": M("MistralForCausalLM", "spm", DENSE | {"sliding_window": None}),
     "llama4": M(
-        "Llama4ForCausalLM", "bpe", WIDE | LOCAL_MOE | LLAMA3_ROPE | {"intermediate_size_mlp": 128, "num_hidden_layers": 4}
+        "Llama4ForCausalLM",
+        "bpe",
+        WIDE | LOCAL_MOE | LLAMA3_ROPE | {"intermediate_size_mlp": 128, "num_hidden_layers": 4},
     ),
     "arcee": M("ArceeForCausalLM", "spm", DENSE | YARN),
     "afmoe": M("AfmoeForCausalLM", "bpe", WIDE | MOE | WINDOWED | {"route_scale": 2.5}),
@@ -185,15 +187,19 @@ STOCK_MODELS = {
     "qwen3vl": M(
         "Qwen3VLForConditionalGeneration", "spm", sighted(QWEN3VL, DEEPSTACK), projector=True
     ),
-    "qwen3vlmoe": M("Qwen3VLMoeForConditionalGeneration", "bpe", sighted(QWEN3VL | MOE | {"moe_intermediate_size": 96}, DEEPSTACK), edit="experts_by_input"),
+    "qwen3vlmoe": M(
+        "Qwen3VLMoeForConditionalGeneration",
+        "bpe",
+        sighted(QWEN3VL | MOE | {"moe_intermediate_size": 96}, DEEPSTACK),
+        edit="experts_by_input",
+    ),
     "qwen35": M("Qwen3_5ForCausalLM", "bpe", QWEN35, flags=NO_MTP),
-    "qwen35moe": M("Qwen3_5MoeForCausalLM", "bpe", QWEN35 | SHARED_MOE, AS_WRITTEN, edit="with_mtp"),
+    "qwen35moe": M(
+        "Qwen3_5MoeForCausalLM", "bpe", QWEN35 | SHARED_MOE, AS_WRITTEN, edit="with_mtp"
+    ),
     "gemma": M("GemmaForCausalLM", "spm", WIDE),
     "gemma2": M("Gemma2ForCausalLM", "spm", WIDE | WINDOW | {"query_pre_attn_scalar": 32}),
-    "gemma3": M(
-        "Gemma3ForCausalLM",
-        "spm",
-        GEMMA3),
+    "gemma3": M("Gemma3ForCausalLM", "spm", GEMMA3),
     "gemma3-vision": M(
         "Gemma3ForConditionalGeneration",
         "spm",
@@ -312,10 +318,14 @@ STOCK_MODELS = {
     "xlm-roberta": M("XLMRobertaModel", "unigram", ROBERTA),
     "nomic-bert": M("NomicBertModel", "wordpiece", ENCODER, NOMIC),
     "modern-bert": M("ModernBertModel", "bpe", MODERN_BERT, MODERN_PUBLISHED),
-    "modern-bert-reranker": M("ModernBertForSequenceClassification", "bpe", MODERN_BERT | ONE_LABEL, MODERN_PUBLISHED),
+    "modern-bert-reranker": M(
+        "ModernBertForSequenceClassification", "bpe", MODERN_BERT | ONE_LABEL, MODERN_PUBLISHED
+    ),
     "eurobert": M("EuroBertModel", "bpe", FULL | {"mask_token_id": 3}),
     "t5": M("T5ForConditionalGeneration", "unigram", T5),
     "mt5": M("MT5ForConditionalGeneration", "unigram", GATED_T5),
     "umt5": M("UMT5ForConditionalGeneration", "unigram", GATED_T5),
     "t5encoder": M("T5EncoderModel", "unigram", GATED_T5),
 }
+# llama.cpp b9222 does not know the first two, and asks the third for a shape that no file has.
+NOT_RUN = ("cohere2moe", "mellum", "mamba2")

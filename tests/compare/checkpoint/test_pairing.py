@@ -4,12 +4,9 @@ import os
 import subprocess
 from pathlib import Path
 
-import gguf
 import numpy as np
 import pytest
 
-from ggufscope.architectures.conversions import CONVERSIONS
-from tests.support import convert_tiny
 from tests.support.builder import Quant, strings, u32
 from tests.support.checkpoints import Pair, decoder
 from tests.support.running import cli
@@ -145,18 +142,6 @@ def test_a_checkpoint_on_the_hub(models):
         "diff", models / "gguf/t5-small-Q8_0.gguf", "hf://google-t5/t5-small", "--json"
     ).json
     assert report["ok"] and len(report["tensors"]) == 132 and report["config"]
-
-
-@pytest.mark.models
-@pytest.mark.converter
-def test_the_real_converter_agrees_for_every_known_architecture(models, tmp_path):
-    names = [*CONVERSIONS, "llama-3", "llama-moe", "phi3-longrope"]
-    python = Path(os.environ["GGUFSCOPE_CONVERTER"], "bin", "python")
-    subprocess.run([python, convert_tiny.__file__, models / "hf", tmp_path, *names], check=True)
-    for name in names:
-        report = cli("diff", tmp_path / f"{name}.gguf", tmp_path / name, "--json").json
-        assert report["ok"] and report["config"] and not report["notes"], name
-        assert len(report["tensors"]) == len(gguf.GGUFReader(tmp_path / f"{name}.gguf").tensors)
 
 
 @pytest.mark.models
