@@ -9,6 +9,8 @@ Only these can be NaN or infinite: the rest of a quantized block is integer code
 The offsets are those of ggml-common.h, and the tests hold them against `gguf.dequantize`.
 """
 
+import math
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,13 +32,22 @@ class FloatFormat:
     """The smallest magnitude that is not finite."""
     nan: int
     """The smallest that is NaN."""
+    fraction_bits: int
+
+    def value(self, magnitude: int) -> float:
+        """Of a finite magnitude."""
+        exponent, fraction = divmod(magnitude, 1 << self.fraction_bits)
+        bias = self.magnitude >> self.fraction_bits + 1
+        if exponent:
+            fraction += 1 << self.fraction_bits
+        return math.ldexp(fraction, max(exponent, 1) - bias - self.fraction_bits)
 
 
-_F16 = FloatFormat(2, 0x7FFF, 0x7C00, 0x7C01)
-_BF16 = FloatFormat(2, 0x7FFF, 0x7F80, 0x7F81)
-_F32 = FloatFormat(4, 2**31 - 1, 0xFF << 23, (0xFF << 23) + 1)
-_F64 = FloatFormat(8, 2**63 - 1, 0x7FF << 52, (0x7FF << 52) + 1)
-_E8M0 = FloatFormat(1, 0xFF, 0xFF, 0xFF)
+_F16 = FloatFormat(2, 0x7FFF, 0x7C00, 0x7C01, 10)
+_BF16 = FloatFormat(2, 0x7FFF, 0x7F80, 0x7F81, 7)
+_F32 = FloatFormat(4, 2**31 - 1, 0xFF << 23, (0xFF << 23) + 1, 23)
+_F64 = FloatFormat(8, 2**63 - 1, 0x7FF << 52, (0x7FF << 52) + 1, 52)
+_E8M0 = FloatFormat(1, 0xFF, 0xFF, 0xFF, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,24 +60,37 @@ class Scales:
     in_nibbles: bool = False
     """One f16, spread over the top nibbles of the `count` words, least significant first."""
 
-    def bits(self, data: NDArray[np.uint8], kind: TensorType, order: ByteOrder) -> NDArray[Any]:
-        """Their bit patterns in whole blocks of data, a row for each block."""
-        word = np.dtype(f"u{self.encoding.width}").newbyteorder(order)
+    @property
+    def per_block(self) -> int:
+        return 1 if self.in_nibbles else self.count
+
+    def magnitudes(
+        self, data: NDArray[np.uint8], kind: TensorType, order: ByteOrder
+    ) -> NDArray[Any]:
+        """Their bit patterns without the sign, in whole blocks of data, as a flat array.
+
+        These sort as the numbers do, with infinity and NaN last.
+        """
+        width, step = self.encoding.width, kind.block_bytes
         # Taking a block's floats as one wider word halves the strided reads.
-        packed = np.ndarray(
-            len(data) // kind.block_bytes,
-            f"u{self.encoding.width * self.count}",
-            data,
-            self.offset,
-            kind.block_bytes,
-        )
-        words = np.ascontiguousarray(packed).view(word).reshape(-1, self.count)
+        words = np.ndarray(len(data) // step, _WORDS[width * self.count], data, self.offset, step)
+        if step > width:
+            words = words.copy().view(_WORDS[width])
+        if order != sys.byteorder:
+            words = words.byteswap()
         if self.in_nibbles:
-            low, second, third, high = words.T >> 12
-            words = (low | second << 4 | third << 8 | high << 12).reshape(-1, 1)
-        return words.astype(word.newbyteorder("="), copy=False)
+            low, second, third, high = words.reshape(-1, self.count).T >> 12
+            words = low | second << 4 | third << 8 | high << 12
+        found: NDArray[Any] = words & self.encoding.magnitude
+        return found
+
+    def byte_of(self, index: int, kind: TensorType) -> int:
+        """Where the float with this place in `magnitudes` lies in the data."""
+        block, place = divmod(index, self.per_block)
+        return block * kind.block_bytes + self.offset + place * self.encoding.width
 
 
+_WORDS = {width: np.dtype(f"u{width}") for width in (1, 2, 4, 8)}
 _LAYOUTS = {
     "F16": Scales(_F16),
     "BF16": Scales(_BF16),

@@ -1,34 +1,45 @@
-"""One pass over every byte of tensor data, for numbers that are not finite and runs of zeros."""
+"""One pass over every byte of tensor data: for NaN and infinity, runs of zeros, and peaks.
 
-from collections.abc import Iterator
+A tensor is cut into parts, and neighbouring parts, of any tensors, are read as one batch. Each part
+gives the largest float in each of its SEGMENTS stretches, and nearly all else follows from those.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufscope.formats.ggml_types import tensor_type
+from ggufscope.formats.ggml_types import TensorType, tensor_type
 from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress
 from ggufscope.values.data import threads_for
 from ggufscope.values.obstacles import Obstacle, in_file_order
-from ggufscope.values.scales import SCALES, FloatFormat
+from ggufscope.values.scales import SCALES, Scales
 from ggufscope.values.workers import ordered_map
 
-# With smaller chunks, the threads spend their time handing each other the interpreter lock.
-_CHUNK_BYTES = 4 * 2**20
-_REMOTE_CHUNK_BYTES = 8 * 2**20
-_JOB_BYTES = 32 * 2**20
+SEGMENTS = 16
 WORD = 8
 SHORTEST_ZERO_RUN = 2048
 """Shorter runs are recorded only at the ends of a tensor. Runs are found to the nearest word."""
 
+# Parts are the same from every source, since a tensor's level depends on them.
+_PART_BYTES = 2**20
+# With smaller batches, the threads spend their time handing each other the interpreter lock.
+_BATCH_BYTES = 4 * 2**20
+_REMOTE_BATCH_BYTES = 8 * 2**20
+_MOST_PARTS = 512
+# A batch reads through padding, but not through a tensor that is left out.
+_LONGEST_GAP = 4096
+
 
 @dataclass(slots=True)
 class Scan:
-    """What a tensor, or a part of one, holds."""
+    """What a tensor holds. Its floats are its values, or for a quantized type its scales."""
 
     tensor: Tensor
     nan: int = 0
@@ -36,20 +47,14 @@ class Scan:
     first_bad_block: int | None = None
     all_zero: bool = True
     """Every value decodes to zero."""
-    zero_runs: list[range] = field(default_factory=list)
+    zero_runs: Sequence[range] = ()
     """Of bytes, from the tensor's start."""
-
-    def extend(self, following: "Scan") -> None:
-        self.nan += following.nan
-        self.inf += following.inf
-        if self.first_bad_block is None:
-            self.first_bad_block = following.first_bad_block
-        self.all_zero &= following.all_zero
-        for run in following.zero_runs:
-            if self.zero_runs and self.zero_runs[-1].stop == run.start:
-                self.zero_runs[-1] = range(self.zero_runs[-1].start, run.stop)
-            else:
-                self.zero_runs.append(run)
+    peak: float = 0.0
+    """The largest magnitude among its floats; 0 if any of them is not finite."""
+    peak_byte: int = 0
+    """Where that lies, from the tensor's start."""
+    level: float = 0.0
+    """The magnitude that three quarters of its segments stay within; 0 if it has too few floats."""
 
 
 class ModelScan(NamedTuple):
@@ -57,87 +62,173 @@ class ModelScan(NamedTuple):
     """In file order."""
     left_out: dict[str, Obstacle]
     """The tensors that could not be scanned, by name."""
+    kept: dict[tuple[str, range], bytes]
+    """The bytes that were asked for, of the tensors that were scanned."""
 
 
-class _Job(NamedTuple):
-    tensor: Tensor
-    span: range
-    """Of bytes, stepping by one chunk."""
+class _Part(NamedTuple):
+    scan: Scan
+    kind: TensorType
+    start: int
+    """In bytes, from the tensor's start."""
+    size: int
+    offset: int
+    """From the file's start."""
 
 
-def scan_model(model: Model, progress: Progress) -> ModelScan:
-    tensors, left_out = _scannable(model)
-    total, done = sum(tensor.nbytes for tensor in tensors), 0
-    jobs = [job for tensor in tensors for job in _jobs(tensor, model.source.remote)]
-    threads = threads_for(model)
-    scans: list[Scan] = []
-    with closing(ordered_map(lambda job: _scan_job(model, job), jobs, threads)) as parts:
-        for job, part in zip(jobs, parts, strict=True):
-            if job.span.start:
-                scans[-1].extend(part)
-            else:
-                scans.append(part)
-            done += job.span.stop - job.span.start
-            progress(done, total)
-    return ModelScan(scans, left_out)
+@dataclass(slots=True)
+class _Batch:
+    """Parts that are read at once, and then what they hold, by their number."""
+
+    parts: list[_Part]
+    maxima: NDArray[np.uint64] = field(init=False)
+    """For each part, the largest magnitude in each segment, as bits."""
+    peaks: list[tuple[int, int]] = field(default_factory=list)
+    """For each part, its largest magnitude, and which of its floats that is."""
+    non_finite: dict[int, tuple[int, int, int]] = field(default_factory=dict)
+    """NaNs, infinities, and which float is the first of them."""
+    zero_runs: dict[int, list[range]] = field(default_factory=dict)
+    kept: list[tuple[tuple[str, range], bytes]] = field(default_factory=list)
 
 
-def _scannable(model: Model) -> tuple[list[Tensor], dict[str, Obstacle]]:
+def scan_model(
+    model: Model, progress: Progress, keep: Mapping[str, Sequence[range]] | None = None
+) -> ModelScan:
+    """`keep` asks for some bytes of some tensors, since a pipe cannot be read again."""
     checked = list(in_file_order(model, (t for t in model.tensors if t.elements), decoding=False))
     left_out = {tensor.name: found for tensor, found in checked if found}
-    return [tensor for tensor, found in checked if not found], left_out
+    result = ModelScan([Scan(tensor) for tensor, found in checked if not found], left_out, {})
+    total, done = sum(scan.tensor.nbytes for scan in result.scans), 0
+    batches = _batches(result.scans, _REMOTE_BATCH_BYTES if model.source.remote else _BATCH_BYTES)
+    gatherer = _Gatherer()
+    read = ordered_map(lambda batch: _read(model, batch, keep or {}), batches, threads_for(model))
+    with closing(read):
+        for batch in read:
+            gatherer.add(batch)
+            for key, data in batch.kept:
+                result.kept[key] = result.kept.get(key, b"") + data
+            done += sum(part.size for part in batch.parts)
+            progress(done, total)
+    return result
 
 
-def _jobs(tensor: Tensor, remote: bool) -> Iterator[_Job]:
-    unit = WORD * tensor_type(tensor.type_id).block_bytes
-    chunk = (_REMOTE_CHUNK_BYTES if remote else _CHUNK_BYTES) // unit * unit
-    step = chunk if remote else _JOB_BYTES // chunk * chunk
-    for start in range(0, tensor.nbytes, step):
-        yield _Job(tensor, range(start, min(start + step, tensor.nbytes), chunk))
+def _batches(scans: list[Scan], most_bytes: int) -> Iterator[_Batch]:
+    parts: list[_Part] = []
+    shard = reached = 0
+    for scan in scans:
+        tensor, kind = scan.tensor, tensor_type(scan.tensor.type_id)
+        step = _PART_BYTES - _PART_BYTES % (WORD * kind.block_bytes)
+        for start in range(0, tensor.nbytes, step):
+            size, offset = min(step, tensor.nbytes - start), tensor.data_offset + start
+            if parts and (
+                offset + size - parts[0].offset > most_bytes
+                or offset - reached > _LONGEST_GAP
+                or tensor.shard != shard
+                or len(parts) == _MOST_PARTS
+            ):
+                yield _Batch(parts)
+                parts = []
+            parts.append(_Part(scan, kind, start, size, offset))
+            shard, reached = tensor.shard, offset + size
+    if parts:
+        yield _Batch(parts)
 
 
-def _scan_job(model: Model, job: _Job) -> Scan:
-    tensor, span = job
-    shard = model.shard_of(tensor)
-    kind, scales = tensor_type(tensor.type_id), SCALES[tensor.type]
-    words = np.empty(-(-min(span.step, span.stop - span.start) // WORD), np.uint64)
-    whole = Scan(tensor)
-    for start in span:
-        size = min(span.step, span.stop - start)
-        used = words[: -(-size // WORD)]
-        used[-1] = 0  # the data may end inside the last word
-        data = used.view(np.uint8)[:size]
-        shard.source.read_into(tensor.data_offset + start, data.data)
-        part = Scan(tensor, zero_runs=_zero_runs(used, start, size))
-        if scales is None:
-            part.all_zero = part.zero_runs == [range(start, start + size)]
+def _read(model: Model, batch: _Batch, keep: Mapping[str, Sequence[range]]) -> _Batch:
+    first, last = batch.parts[0], batch.parts[-1]
+    shard = model.shard_of(first.scan.tensor)
+    whole = np.empty(last.offset + last.size - first.offset, np.uint8)
+    view = whole.data
+    shard.source.read_into(first.offset, view)
+    # A run of zeros that is long enough to matter covers one of these words.
+    probed = whole[: len(whole) // WORD * WORD].view(np.uint64)[:: SHORTEST_ZERO_RUN // WORD // 2]
+    any_long_run = not probed.all()
+    batch.maxima = np.zeros((len(batch.parts), SEGMENTS), np.uint64)
+    for number, (scan, kind, start, size, offset) in enumerate(batch.parts):
+        low = offset - first.offset
+        high = low + size
+        data = whole[low:high]
+        ends = view[low : min(low + WORD, high)], view[high - (size % WORD or WORD) : high]
+        if any_long_run or not (any(ends[0]) and any(ends[1])):
+            batch.zero_runs[number] = _zero_runs(data, start)
+        if scales := SCALES[kind.name]:
+            _inspect(batch, number, scales.magnitudes(data, kind, shard.header.byte_order), scales)
         else:
-            bits = scales.bits(data, kind, shard.header.byte_order)
-            _inspect(part, bits, scales.encoding, start // kind.block_bytes)
-        whole.extend(part)
-    return whole
+            batch.peaks.append((0, 0))
+        for span in keep.get(scan.tensor.name, ()):
+            if wanted := data[max(0, span.start - start) : max(0, span.stop - start)].tobytes():
+                batch.kept.append(((scan.tensor.name, span), wanted))
+    return batch
 
 
-def _inspect(part: Scan, bits: NDArray[Any], encoding: FloatFormat, first_block: int) -> None:
-    """Two maxima clear a sound chunk: unsigned for its negative numbers, signed for the rest."""
-    negative = int(bits.max()) & encoding.magnitude
-    positive = int(bits.view(f"i{encoding.width}").max())
-    part.all_zero = max(negative, positive) == 0
-    if max(negative, positive) < encoding.non_finite:
-        return
-    magnitudes = bits & bits.dtype.type(encoding.magnitude)
-    bad = magnitudes >= bits.dtype.type(encoding.non_finite)
-    part.nan = int(np.count_nonzero(magnitudes >= bits.dtype.type(encoding.nan)))
-    part.inf = int(np.count_nonzero(bad)) - part.nan
-    part.first_bad_block = first_block + int(bad.argmax()) // bits.shape[1]
+@lru_cache(maxsize=256)
+def _segment_starts(count: int) -> NDArray[np.intp]:
+    return np.arange(SEGMENTS) * count // SEGMENTS
 
 
-def _zero_runs(words: NDArray[np.uint64], start: int, size: int) -> list[range]:
-    """A run long enough to matter covers one of the words probed, so most chunks stop there."""
-    shortest = SHORTEST_ZERO_RUN // WORD
+def _inspect(batch: _Batch, number: int, magnitudes: NDArray[Any], scales: Scales) -> None:
+    count = len(magnitudes)
+    batch.maxima[number] = maxima = np.maximum.reduceat(magnitudes, _segment_starts(count))
+    top = int(maxima.argmax())
+    low = top * count // SEGMENTS
+    place = low + int(magnitudes[low : low + count // SEGMENTS + 1].argmax())
+    batch.peaks.append((peak := magnitudes.item(place), place))
+    if peak >= scales.encoding.non_finite:
+        bad = magnitudes >= scales.encoding.non_finite
+        nan = int(np.count_nonzero(magnitudes >= scales.encoding.nan))
+        batch.non_finite[number] = nan, int(np.count_nonzero(bad)) - nan, int(bad.argmax())
+
+
+def _zero_runs(data: NDArray[np.uint8], start: int) -> list[range]:
+    size = len(data)
+    if size % WORD:
+        data = np.concatenate([data, np.zeros(-size % WORD, np.uint8)])
+    words, shortest = data.view(np.uint64), SHORTEST_ZERO_RUN // WORD
     if words[-1] and words[::shortest].all():
         return []
     edges = np.flatnonzero(np.diff(words == 0, prepend=False, append=False)).reshape(-1, 2)
     first, last = edges.T
     kept = edges[(last - first >= shortest) | (first == 0) | (last == len(words))]
     return [range(start + a * WORD, start + min(b * WORD, size)) for a, b in kept.tolist()]
+
+
+class _Gatherer:
+    """Fills in each tensor's Scan as its parts pass, in order."""
+
+    def __init__(self) -> None:
+        self._peak = 0
+        self._maxima: list[int] = []
+        self._zero_runs: list[range] = []
+
+    def add(self, batch: _Batch) -> None:
+        rows = zip(batch.parts, batch.maxima.tolist(), batch.peaks, strict=True)
+        for number, ((scan, kind, start, size, _), maxima, (peak, place)) in enumerate(rows):
+            for run in batch.zero_runs.get(number, ()):
+                joins = self._zero_runs and self._zero_runs[-1].stop == run.start
+                first = self._zero_runs.pop().start if joins else run.start
+                self._zero_runs.append(range(first, run.stop))
+            if scales := SCALES[kind.name]:
+                # A short last part would weigh as much as a whole one.
+                self._maxima += maxima[:: max(1, _PART_BYTES // size) if start else 1]
+                if peak > self._peak:
+                    self._peak, scan.peak_byte = peak, start + scales.byte_of(place, kind)
+                if number in batch.non_finite:
+                    nan, inf, first = batch.non_finite[number]
+                    scan.nan, scan.inf = scan.nan + nan, scan.inf + inf
+                    if scan.first_bad_block is None:
+                        scan.first_bad_block = start // kind.block_bytes + first // scales.per_block
+            if start + size == scan.tensor.nbytes:
+                self._finish(scan, kind, scales)
+
+    def _finish(self, scan: Scan, kind: TensorType, scales: Scales | None) -> None:
+        scan.zero_runs = tuple(self._zero_runs)
+        if scales is None:
+            scan.all_zero = scan.zero_runs == (range(scan.tensor.nbytes),)
+        else:
+            scan.all_zero = not self._peak
+            if scan.first_bad_block is None:
+                scan.peak = scales.encoding.value(self._peak)
+                if scan.tensor.nbytes >= SEGMENTS * kind.block_bytes:
+                    self._maxima.sort()
+                    scan.level = scales.encoding.value(self._maxima[len(self._maxima) * 3 // 4 - 1])
+        self._peak, self._maxima, self._zero_runs = 0, [], []

@@ -75,8 +75,8 @@ def test_quantized_zeros_are_zeros_though_their_bytes_are_not(path):
 
 @given(st.integers(0, 9000), st.integers(1024, 9000), st.integers(0, 20000))
 def test_chunks_make_no_difference(path, monkeypatch, start, length, poisoned):
-    monkeypatch.setattr(scan, "_CHUNK_BYTES", 4096)
-    monkeypatch.setattr(scan, "_JOB_BYTES", 8192)
+    monkeypatch.setattr(scan, "_PART_BYTES", 4096)
+    monkeypatch.setattr(scan, "_BATCH_BYTES", 8192)
     values = np.full(20001, 1.1, np.float32)
     values[start : start + length] = 0
     [run] = [r for r in scanned(path, blob(values)).zero_runs if len(r) > 8]

@@ -20,7 +20,7 @@ _OVERFLOW = (
 
 def _scan(subject: Subject) -> ModelScan:
     if subject.settings.why_no_data(subject.model.source):
-        return ModelScan([], {})
+        return ModelScan([], {}, {})
     return scan_model(subject.model, subject.progress)
 
 

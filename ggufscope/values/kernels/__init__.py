@@ -1,0 +1,1 @@
+"""Compiled loops for the `fast` extra. They import numba, so only `values.fast` may load them."""
