@@ -4,8 +4,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
 from ggufscope.errors import FormatError
@@ -14,7 +16,9 @@ from ggufscope.formats.header import Tensor
 from ggufscope.formats.strings import ByteOrder
 from ggufscope.model.model import Model
 from ggufscope.sources.base import Source
+from ggufscope.values import fast
 from ggufscope.values.decode import Numbers, decode, decoded_dtype
+from ggufscope.values.fast import LANES, TILE
 from ggufscope.values.obstacles import obstacle, obstacles
 
 PIECE = 2**19
@@ -23,6 +27,35 @@ SPAN = 2**20
 """Values read at once, as one thread's job."""
 # Each read is a request. Two F32 spans on each thread still come to under 100 MiB.
 _REMOTE_SPAN = 2**21
+LONGEST_GAP = 4096
+"""One read for several tensors goes through padding this long, but not through other tensors."""
+
+
+class Feed(NamedTuple):
+    """Values as a kernel takes them."""
+
+    decoder: int
+    raw: NDArray[np.uint8]
+    kind: TensorType
+
+    @property
+    def arguments(self) -> tuple[int, NDArray[np.uint8], int]:
+        """The decoder's address, the bytes that it reads, and how many of them make a tile."""
+        return self.decoder, self.raw, TILE // self.kind.block_size * self.kind.block_bytes
+
+    def pieces(self) -> Iterator[Numbers]:
+        """For the numpy path, when a kernel gives up: a pipe cannot be read again."""
+        step = PIECE // self.kind.block_size * self.kind.block_bytes
+        return (decode(self.raw[a:b], self.kind, "little") for a, b in spans(len(self.raw), step))
+
+
+def feed_of(values: Numbers) -> Feed | None:
+    """Of a flat array, or None if no kernel can take it."""
+    decoder = fast.decoder("F32")
+    if decoder is None or values.dtype != np.float32 or values.size % LANES:
+        return None
+    kind = tensor_type(GGMLQuantizationType.F32)
+    return Feed(decoder, np.ascontiguousarray(values).view(np.uint8), kind)
 
 
 class Values(ABC):
@@ -48,6 +81,10 @@ class Values(ABC):
         values = self.read(start, stop)
         return (values[at : at + PIECE] for at in range(0, stop - start, PIECE))
 
+    def feed(self, start: int, stop: int) -> Feed | None:
+        """The same values as `read`, undecoded. None, with nothing read, if no kernel has them."""
+        return None
+
 
 def spans(size: int, step: int) -> Iterator[tuple[int, int]]:
     return ((start, min(start + step, size)) for start in range(0, size, step))
@@ -66,6 +103,18 @@ class Stored(Values):
     @property
     def span(self) -> int:
         return _REMOTE_SPAN if self.source.remote else SPAN
+
+    @property
+    def nbytes(self) -> int:
+        return self._bytes(0, self.size)[1]
+
+    def feed(self, start: int, stop: int) -> Feed | None:
+        block = self.kind.block_size
+        if self.order != "little" or start % block or (stop - start) % max(LANES, block):
+            return None
+        if not (decoder := fast.decoder(self.kind.name)):
+            return None
+        return Feed(decoder, np.frombuffer(self.raw(start, stop), np.uint8), self.kind)
 
     def raw(self, start: int, stop: int) -> bytes:
         """The blocks that hold these values."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ggufscope.formats.ggml_types import TensorType
 from ggufscope.formats.strings import ByteOrder
+from ggufscope.values import fast
 
 Numbers = NDArray[Any]
 
@@ -49,11 +50,24 @@ def decode(raw: NDArray[np.uint8], kind: TensorType, order: ByteOrder) -> Number
     blocks = raw.reshape(-1, kind.block_bytes)
     if order != sys.byteorder:
         blocks = _swapped(blocks, _WORDS.get(kind.name, ()))
+    if (compiled := _by_kernel(blocks, kind)) is not None:
+        return compiled
     if kind.name == "F16":
         return _widened(blocks.view(np.uint16).reshape(-1))
     with np.errstate(all="ignore"):  # a scale may be NaN or infinite
         values: Numbers = _decoder(kind.name).dequantize_blocks(blocks)
     return values.reshape(-1)
+
+
+def _by_kernel(blocks: NDArray[np.uint8], kind: TensorType) -> Numbers | None:
+    count = len(blocks) * kind.block_size
+    if count % fast.LANES:
+        return None
+    if not (decoder := fast.decoder(kind.name)) or not (kernel := fast.kernel("decode")):
+        return None
+    values = np.empty(count, np.float32)
+    kernel(decoder, blocks.ravel(), values)
+    return values
 
 
 @cache

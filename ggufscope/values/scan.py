@@ -17,7 +17,7 @@ from ggufscope.formats.ggml_types import TensorType, tensor_type
 from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress
-from ggufscope.values.data import threads_for
+from ggufscope.values.data import LONGEST_GAP, threads_for
 from ggufscope.values.obstacles import Obstacle, in_file_order
 from ggufscope.values.scales import SCALES, Scales
 from ggufscope.values.workers import ordered_map
@@ -33,8 +33,6 @@ _PART_BYTES = 2**20
 _BATCH_BYTES = 4 * 2**20
 _REMOTE_BATCH_BYTES = 8 * 2**20
 _MOST_PARTS = 512
-# A batch reads through padding, but not through a tensor that is left out.
-_LONGEST_GAP = 4096
 
 
 @dataclass(slots=True)
@@ -122,7 +120,7 @@ def _batches(scans: list[Scan], most_bytes: int) -> Iterator[_Batch]:
             size, offset = min(step, tensor.nbytes - start), tensor.data_offset + start
             if parts and (
                 offset + size - parts[0].offset > most_bytes
-                or offset - reached > _LONGEST_GAP
+                or offset - reached > LONGEST_GAP
                 or tensor.shard != shard
                 or len(parts) == _MOST_PARTS
             ):

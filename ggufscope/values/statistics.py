@@ -10,7 +10,9 @@ import numpy as np
 from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress, no_progress
-from ggufscope.values.data import Values, spans, stored, threads_for
+from ggufscope.values import fast
+from ggufscope.values.batches import Stretch, jobs_of, read_together, runs_of
+from ggufscope.values.data import Values, feed_of, spans, stored, threads_for
 from ggufscope.values.decode import Numbers
 from ggufscope.values.workers import ordered_map
 
@@ -53,6 +55,9 @@ class Statistics:
 def measure(values: Numbers) -> Statistics:
     """Of a flat array."""
     count, nan = values.size, 0
+    kernel, feed = fast.kernel("measure"), feed_of(values)
+    if count and kernel and feed and (found := _from_sums(count, *kernel(*feed.arguments, count))):
+        return found
     if count and not (math.isfinite(low := values.min()) & math.isfinite(high := values.max())):
         nan = int(np.count_nonzero(np.isnan(values)))
         values = values[np.isfinite(values)]
@@ -62,7 +67,8 @@ def measure(values: Numbers) -> Statistics:
         return Statistics(count, nan, inf)
     zeros = int(np.count_nonzero(values == 0)) if low <= 0 <= high else 0
     total, std = _moments(values.astype(np.float64), max(-float(low), float(high)))
-    return Statistics(count, nan, inf, zeros, low.item(), high.item(), total, std)
+    # Adding 0 turns -0.0 into 0.0, so that it does not matter which of them was met first.
+    return Statistics(count, nan, inf, zeros, low.item() + 0, high.item() + 0, total + 0, std)
 
 
 def merge(parts: Iterable[Statistics]) -> Statistics:
@@ -77,18 +83,67 @@ def tensor_statistics(model: Model, tensor: Tensor) -> Statistics:
 def measure_all(
     tensors: Sequence[Values], threads: int | None = None, progress: Progress = no_progress
 ) -> list[Statistics]:
-    def work(job: tuple[int, int, int]) -> tuple[int, Statistics]:
-        index, start, stop = job
-        return index, merge(map(measure, tensors[index].pieces(start, stop)))
+    def work(job: list[Stretch]) -> list[tuple[int, Statistics]]:
+        parts: list[Statistics] = []
+        for run in runs_of(job):
+            if len(run) > 1:
+                parts += _measure_each(read_together([tensors[stretch.number] for stretch in run]))
+            else:
+                parts.append(_measure_span(tensors[run[0].number], run[0].start, run[0].stop))
+        return [(stretch.number, part) for stretch, part in zip(job, parts, strict=True)]
 
-    jobs = ((n, *span) for n, data in enumerate(tensors) for span in spans(data.size, data.span))
+    stretches = (
+        Stretch(n, *span) for n, data in enumerate(tensors) for span in spans(data.size, data.span)
+    )
     found = [Statistics()] * len(tensors)
     done, total = 0, sum(data.size for data in tensors)
-    for index, part in ordered_map(work, jobs, threads):
-        found[index] = _merge_two(found[index], part)
-        done += part.count
+    fast.expect(total)
+    for parts in ordered_map(work, jobs_of(stretches), threads):
+        for index, part in parts:
+            found[index] = _merge_two(found[index], part) if found[index].count else part
+            done += part.count
         progress(done, total)
     return found
+
+
+def _measure_span(data: Values, start: int, stop: int) -> Statistics:
+    kernel = fast.kernel("measure")
+    if kernel and (feed := data.feed(start, stop)):
+        count = stop - start
+        return _from_sums(count, *kernel(*feed.arguments, count)) or merge(
+            map(measure, feed.pieces())
+        )
+    return merge(map(measure, data.pieces(start, stop)))
+
+
+def _measure_each(arrays: list[Numbers]) -> list[Statistics]:
+    """Of many short arrays, none empty, in a few calls to numpy."""
+    if any(values.dtype != np.float32 for values in arrays):
+        return [measure(values) for values in arrays]
+    sizes = [len(values) for values in arrays]
+    starts = np.cumsum(sizes) - sizes
+    with np.errstate(all="ignore"):
+        wide = np.concatenate(arrays, dtype=np.float64)
+        columns = (
+            np.minimum.reduceat(wide, starts),
+            np.maximum.reduceat(wide, starts),
+            np.add.reduceat(wide == 0, starts, dtype=np.intp),
+            np.add.reduceat(wide, starts),
+            np.add.reduceat(wide * wide, starts),
+        )
+    rows = zip(sizes, *(column.tolist() for column in columns), strict=True)
+    return [_from_sums(*row) or measure(values) for row, values in zip(rows, arrays, strict=True)]
+
+
+def _from_sums(
+    count: int, low: float, high: float, zeros: int, total: float, squares: float
+) -> Statistics | None:
+    """Of float32 values. None if some are not finite, or the sums do not give their spread."""
+    mean, square = total / count, squares / count
+    variance = 0.0 if low == high else square - mean * mean
+    if not math.isfinite(square) or (low != high and variance < _CANCELLATION * square):
+        return None
+    return Statistics(count, 0, 0, zeros, low + 0, high + 0, total + 0, math.sqrt(variance))
 
 
 def dot(a: Numbers, b: Numbers) -> float:

@@ -14,6 +14,7 @@ from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
 from ggufscope.model.tokenizer import token_text
 from ggufscope.progress import Progress, no_progress
+from ggufscope.values import fast
 from ggufscope.values.data import InMemory, Values, spans, threads_for
 from ggufscope.values.decode import Numbers, decoded_dtype
 from ggufscope.values.histogram import Histogram, histogram
@@ -105,6 +106,7 @@ def inspect_tensor(
     shown = _edges(count, edge) if rows is None else list(range(len(rows)))
     columns = _edges(length, edge)
     survey = _Survey(length, [row * length + column for row in shown for column in columns], rows)
+    fast.expect(data.size)
     for piece, found, counted in _measured(data, threads_for(model)):
         survey.add(piece, found, counted)
         if npy:

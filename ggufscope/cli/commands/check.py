@@ -12,6 +12,7 @@ from ggufscope.checks.settings_file import find_config, read_config
 from ggufscope.checks.sources import Checked, check_source, unreadable
 from ggufscope.cli.output import HtmlFlag, JsonFlag, MapFlag, MarkdownFlag, Output, OutputOption
 from ggufscope.cli.progress import progress_bar
+from ggufscope.cli.speed import ThreadsOption
 from ggufscope.cli.streams import tell
 from ggufscope.errors import GGUFScopeError, MissingSourceError, UsageError
 from ggufscope.model.discovery import distinct_models, find_models
@@ -58,6 +59,7 @@ def command(
     ] = None,
     no_config: Annotated[bool, typer.Option("--no-config", help="Read no settings file.")] = False,
     map: MapFlag = False,
+    threads: ThreadsOption = None,
     format: Annotated[
         Literal["table", "markdown", "json", "html", "github", "junit"] | None,
         typer.Option("--format", help="The output format.  [default: table]"),

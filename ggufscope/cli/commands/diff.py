@@ -18,6 +18,7 @@ from ggufscope.cli.output import (
     files_of,
 )
 from ggufscope.cli.progress import progress_bar
+from ggufscope.cli.speed import ThreadsOption
 from ggufscope.cli.streams import tell
 from ggufscope.compare.checkpoint.files import open_either
 from ggufscope.compare.diff import diff
@@ -56,6 +57,7 @@ def command(
     match: MatchOption = None,
     full: Annotated[bool, typer.Option("--full", help="List what passes too.")] = False,
     map: MapFlag = False,
+    threads: ThreadsOption = None,
     format: PageFormatOption = None,
     markdown: MarkdownFlag = False,
     json: JsonFlag = False,

@@ -13,15 +13,16 @@ from ggufscope.cli.output import (
     MarkdownFlag,
     Output,
     OutputOption,
-    PageFormatOption,
+    PageCsvFormatOption,
     files_of,
 )
 from ggufscope.cli.progress import progress_bar
+from ggufscope.cli.speed import ThreadsOption
 from ggufscope.cli.streams import tell
 from ggufscope.model.model import Model
 from ggufscope.text import plural
 from ggufscope.views.stats.page import magnitude_map, stats_page
-from ggufscope.views.stats.report import SortKey, stats_json, stats_report
+from ggufscope.views.stats.report import SortKey, stats_json, stats_report, stats_sheet
 
 
 def command(
@@ -32,7 +33,8 @@ def command(
         typer.Option(help="Order the tensors, largest first; for min and name, smallest first."),
     ] = None,
     map: MapFlag = False,
-    format: PageFormatOption = None,
+    threads: ThreadsOption = None,
+    format: PageCsvFormatOption = None,
     markdown: MarkdownFlag = False,
     json: JsonFlag = False,
     html: HtmlFlag = False,
@@ -45,6 +47,7 @@ def command(
       ggufscope stats model.gguf
       ggufscope stats model.gguf --match ffn_down --sort absmax
       ggufscope stats model.gguf --json | jq .total.nan
+      ggufscope stats model.gguf --format csv -o stats.csv
     """
     out = Output.choose(format, output, markdown=markdown, json=json, html=html)
     with Model.open(source) as model, progress_bar(model.source.filename) as progress:
@@ -53,6 +56,7 @@ def command(
         document=lambda: stats_report(result, sort, magnitude_map(result) if map else ()),
         page=lambda: stats_page(result, sort),
         data=lambda: stats_json(result, sort),
+        sheet=lambda: stats_sheet(result, sort),
         inputs=files_of(model),
     )
     if out.is_terminal:

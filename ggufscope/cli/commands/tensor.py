@@ -18,6 +18,7 @@ from ggufscope.cli.output import (
     files_of,
 )
 from ggufscope.cli.progress import progress_bar
+from ggufscope.cli.speed import ThreadsOption
 from ggufscope.cli.streams import replacing
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
@@ -49,6 +50,7 @@ def command(
             metavar="FILE", parser=file_to_write, help="Save the decoded values for numpy."
         ),
     ] = None,
+    threads: ThreadsOption = None,
     format: FormatOption = None,
     markdown: MarkdownFlag = False,
     json: JsonFlag = False,

@@ -27,8 +27,6 @@ from ggufscope.values.kernels.lanes import (
     words,
 )
 
-SIGNATURE = "void(CPointer(uint8), CPointer(float32), intp)"
-
 _IQ4_LEVELS = np.array(gguf.quants.IQ4_NL.kvalues, np.float32)
 _MXFP4_LEVELS = np.array(gguf.quants.MXFP4.kvalues, np.float32)
 

@@ -15,9 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-WIDTH = 16
-TILE = 2048
-"""Values decoded at once. Two tiles and their sources fit a core's first cache."""
+from ggufscope.values.fast import LANES, TILE
 
 Lanes = Any
 Pointer = Any
@@ -40,11 +38,11 @@ _INTEGERS, _FLOATS, _DOUBLES = map(_LanesType, (types.int32, types.float32, type
 
 
 def _vector(element: Any) -> Any:
-    return ir.VectorType(element, WIDTH)
+    return ir.VectorType(element, LANES)
 
 
 def _constant(number: int) -> Any:
-    return ir.Constant(_vector(_I32), [number] * WIDTH)
+    return ir.Constant(_vector(_I32), [number] * LANES)
 
 
 def _repeated(builder: Any, number: Any) -> Any:
@@ -181,7 +179,7 @@ def repeat(builder: Any, number: Any) -> Any:
 @_instruction(_INTEGERS)
 def bits_of(builder: Any, number: Any) -> Any:
     """The low 16 bits of an int32, one in each lane."""
-    places = ir.Constant(_vector(_I32), list(range(WIDTH)))
+    places = ir.Constant(_vector(_I32), list(range(LANES)))
     return builder.and_(builder.lshr(_repeated(builder, number), places), _constant(1))
 
 
@@ -208,7 +206,7 @@ def from_half(builder: Any, bits: Any) -> Any:
     moved = builder.shl(size, _constant(13))
     normal = builder.add(moved, _constant((127 - 15) << 23))
     non_finite = builder.or_(moved, _constant(0xFF << 23))
-    subnormal = builder.fmul(builder.sitofp(size, as_floats), as_floats([2.0**-24] * WIDTH))
+    subnormal = builder.fmul(builder.sitofp(size, as_floats), as_floats([2.0**-24] * LANES))
     wide = builder.select(builder.icmp_signed(">=", size, _constant(0x7C00)), non_finite, normal)
     is_subnormal = builder.icmp_signed("<", size, _constant(0x400))
     wide = builder.select(is_subnormal, builder.bitcast(subnormal, wide.type), wide)
@@ -220,7 +218,7 @@ def from_half(builder: Any, bits: Any) -> Any:
 def pick(builder: Any, table: Any, indexes: Any) -> Any:
     """`table[indexes]`. LLVM knows this pattern as one shuffle."""
     picked = table
-    for number in map(_I32, range(WIDTH)):
+    for number in map(_I32, range(LANES)):
         item = builder.extract_element(table, builder.extract_element(indexes, number))
         picked = builder.insert_element(picked, item, number)
     return picked
@@ -266,7 +264,7 @@ def magnitude(builder: Any, lanes: Any) -> Any:
 
 def _folded(builder: Any, lanes: Any, combine: Callable[[Any, Any], Any]) -> Any:
     for distance in (8, 4, 2, 1):
-        partners = ir.Constant(_vector(_I32), [index ^ distance for index in range(WIDTH)])
+        partners = ir.Constant(_vector(_I32), [index ^ distance for index in range(LANES)])
         lanes = combine(lanes, builder.shuffle_vector(lanes, lanes, partners))
     return builder.extract_element(lanes, _I32(0))
 

@@ -1,6 +1,6 @@
 """Loops that reduce values as they are decoded, a tile at a time, without the interpreter lock.
 
-A feed is the address of a decoder, the bytes that it reads, and how many of them make a tile.
+Their first arguments are `Feed.arguments`. Nothing here checks a bound.
 """
 
 from typing import Any
@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 from numba import float32, float64, int32
 
+from ggufscope.values.fast import LANES, TILE
 from ggufscope.values.kernels.lanes import (
-    TILE,
-    WIDTH,
-    new_tile,
     call,
     equal,
     floats,
     larger,
     largest,
+    new_tile,
     pointer_to,
     repeat,
     smaller,
@@ -39,7 +38,7 @@ def measure(decoder: int, raw: Array, step: int, count: int) -> tuple[float, ...
     for start in range(0, count, TILE):
         size = min(TILE, count - start)
         call(decoder, pointer_to(raw, start // TILE * step), values, size)
-        for at in range(0, size, WIDTH):
+        for at in range(0, size, LANES):
             x = floats(values, at)
             wide = to_double(x)
             low, high, zeros = smaller(low, x), larger(high, x), zeros + equal(x, zero)

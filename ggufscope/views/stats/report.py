@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from ggufscope.analysis.weights.stats import ModelStatistics, Outlier
 from ggufscope.model.names import parse_name
+from ggufscope.render.csv import Field
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -61,6 +62,26 @@ def stats_json(result: ModelStatistics, sort: SortKey | None = None) -> dict[str
         "skipped": result.skipped,
         "problems": [problem.message for problem in model.problems],
     }
+
+
+def stats_sheet(
+    result: ModelStatistics, sort: SortKey | None
+) -> tuple[list[str], list[list[Field]]]:
+    """A row for each tensor. One that was not measured has only its reason."""
+    figures = list(statistics_json(result.total))
+    cells: dict[str, list[Field]] = {
+        name: [*statistics_json(found).values(), None]
+        for name, found in _sorted(result.tensors, sort).items()
+    }
+    cells |= {name: [*[None] * len(figures), reason] for name, reason in result.skipped.items()}
+    tensors, far = result.model.tensors_by_name, {outlier.tensor for outlier in result.outliers}
+    rows: list[list[Field]] = []
+    for name, found in cells.items():
+        parts = parse_name(name)
+        rows.append(
+            [name, tensors[name].type, parts.layer, parts.pattern, int(name in far), *found]
+        )
+    return ["tensor", "type", "layer", "role", "outlier", *figures, "skipped"], rows
 
 
 def stats_report(result: ModelStatistics, sort: SortKey | None, map: Iterable[Block]) -> Document:

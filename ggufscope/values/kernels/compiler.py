@@ -1,0 +1,31 @@
+"""Compiles a kernel for its one signature, or takes it from numba's cache on disk.
+
+numba renews a cached kernel when the kernel's own file changes. After a change to `lanes.py`
+alone, delete the `__pycache__` beside it.
+"""
+
+from typing import Any
+
+from numba import cfunc, njit, types
+
+from ggufscope.values.kernels import decoders, reductions
+
+_BYTES = types.Array(types.uint8, 1, "C", readonly=True)
+_FEED = (types.intp, _BYTES, types.intp)
+_DECODER = types.void(types.CPointer(types.uint8), types.CPointer(types.float32), types.intp)
+
+LOOPS = {
+    "decode": (reductions.decode, (types.intp, _BYTES, types.float32[::1])),
+    "measure": (reductions.measure, (*_FEED, types.intp)),
+}
+
+
+def decoder(type_name: str) -> Any:
+    """None for a type that has no kernel."""
+    function = decoders.BY_TYPE.get(type_name)
+    return function and cfunc(_DECODER, cache=True)(function)
+
+
+def loop(name: str) -> Any:
+    function, signature = LOOPS[name]
+    return njit([signature], cache=True, nogil=True, no_cfunc_wrapper=True)(function)
