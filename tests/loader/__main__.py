@@ -7,7 +7,7 @@ from collections import Counter
 from ggufscope.architectures import spec_for
 from tests.loader.builds import builds, knowing
 from tests.loader.judging import judge
-from tests.loader.layout import lay_out, verdict
+from tests.loader.layout import lay_out_to_run, verdict
 from tests.loader.sample import samples_named
 from tests.loader.show import LEGEND, show
 
@@ -27,7 +27,7 @@ def list_command(options):
     """Every sample: which builds run it, and whether we have a record of its tensors."""
     for sample in _samples(options.names):
         build, *others = knowing(sample.architecture)
-        layout, spec = lay_out(build, sample), spec_for(sample.architecture)
+        layout, spec = lay_out_to_run(build, sample), spec_for(sample.architecture)
         outcome = layout.failure or verdict(build, sample, layout.model).reason
         older = [b.name for b in others if verdict(b, sample, layout.model).ok]
         record = "record" if spec and spec.tensors else "-"

@@ -15,6 +15,11 @@ _REALS = ("freq_base", "freq_scale", "ext_factor", "attn_factor", "beta_fast", "
 _TABLES = {"position_embd": "learned", "attn_rel_b": "buckets"}
 
 
+def cache_tensors(answer):
+    """(bytes, rows, name) of each. Fixed rotation tables share their buffer, but are no cache."""
+    return [words for words in answer.marked("cache") if "_rot_" not in words[2]]
+
+
 def measure(build, model):
     """Plain data, or None if the build cannot run the model."""
     answer = build.ask(model, "measure", CONTEXT)
@@ -28,7 +33,7 @@ def measure(build, model):
     others = [encoding for table, encoding in _TABLES.items() if table in tables]
     others += ["alibi"] * any(float(bias) for _, bias in answer.marked("attention"))
     return {
-        "cache": sum(int(size) for size, *_ in answer.marked("cache")),
+        "cache": sum(int(size) for size, _, name, *_ in cache_tensors(answer)),
         "pairing": int(answer.marked("pairing")[0][0]),
         "rope": dict(blocks),
         "others": others,

@@ -79,7 +79,7 @@ def _fit(length, moves):
             best = np.where(exact, np.abs(factors).sum(axis=1), np.inf).argmin()
             parts = zip(factors[best], choices[best], strict=True)
             text = " + ".join(_term(f, [(names[i], 1) for i in products[c]]) for f, c in parts)
-            return text.replace("+ -", "- ")
+            return text.replace("+ -1*", "- ").replace("+ -", "- ")
     return None
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tests.loader import facts
 from tests.loader.builds import CURRENT, OLDER, knowing, scratch
-from tests.loader.layout import lay_out, verdict
+from tests.loader.layout import lay_out_to_run, verdict
 from tests.loader.mutants import Mutant, faults, relatives
 from tests.support.findings import check
 
@@ -79,7 +79,7 @@ def sound_problems(trial):
 def judge(sample, seed, only=""):
     """`only` keeps the mutants that have this text in their description."""
     result, builds = Judgement(), knowing(sample.architecture)
-    layout = lay_out(builds[0], sample)
+    layout = lay_out_to_run(builds[0], sample)
     answer = verdict(builds[0], sample, layout.model)
     if layout.failure or not answer.ok:
         result.problems.append(f"THE SAMPLE IS NOT SOUND {layout.failure or answer.reason}")

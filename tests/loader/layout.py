@@ -40,6 +40,7 @@ class Layout:
     tensors: dict  # name: Request
     sought: tuple = ()  # tensors whose presence or shape the loader looks at first
     failure: str = ""
+    needed: tuple = ()  # optional roles that were added because the graph fails without them
 
 
 @cache
@@ -92,7 +93,8 @@ def _matches(name, patterns):
 
 def _wanted(sample, layout):
     def included(name, request):
-        chosen = name in layout.sought or _matches(name, sample.tensors)
+        kept = name in layout.sought or name in layout.model.tensors
+        chosen = kept or _matches(name, sample.tensors)
         usable = min(request.dims) > 0 and not _matches(name, sample.without)
         return (request.required and min(request.dims) >= 0) or (chosen and usable)
 
@@ -102,7 +104,7 @@ def _wanted(sample, layout):
 def plausible(name, reading, keys):
     """A value for a key that the sample does not give: from the table, or else by its type."""
     kind, blocks = re.split("[|,]", reading.type)[0], keys.get("block_count") or 1
-    if name == "attention.sliding_window_pattern" and "[u32]" in reading.type:
+    if name.endswith("_pattern") and "[" in reading.type.replace("ignored[]", ""):
         return [block % 2 == 0 for block in range(blocks)]
     by_type = {"u32": 2 if name.endswith(("count", "interval")) else 32, "bool": True}
     by_type["f32"] = 1e-5 if "eps" in name else 0.5
@@ -121,12 +123,13 @@ def lay_out(build, sample, start=None):
         types = {n: kind for n in tensors for p, kind in sample.types.items() if _matches(n, p)}
         layout = survey(build, ModelFile(file_keys(architecture, keys), tensors, types))
         read = {short_key(name, architecture): r for name, r in layout.keys.items()}
-        if layout.failure:
-            lacking = [name for name, r in read.items() if r.required and name not in keys]
-            if not lacking or (value := plausible(lacking[-1], read[lacking[-1]], keys)) is None:
+        wanted = _wanted(sample, layout)
+        lacking = [name for name, r in read.items() if r.required and name not in keys]
+        if layout.failure and lacking:
+            if (value := plausible(lacking[-1], read[lacking[-1]], keys)) is None:
                 return layout
             keys = keys | {lacking[-1]: value}
-        elif list((wanted := _wanted(sample, layout)).items()) != list(tensors.items()):
+        elif layout.tensors and [*wanted.items()] != [*tensors.items()]:
             tensors = wanted
         else:
             used = {name: v for name, v in keys.items() if name in read or name in sample.keys}
@@ -140,6 +143,34 @@ def lay_out_again(build, sample, layout, keys=None, tensors=""):
     present = {short_key(name, architecture): v for name, v in layout.model.keys.items()}
     changed = replace(sample, keys=sample.keys | present | (keys or {}))
     return lay_out(build, replace(changed, tensors=f"{sample.tensors} {tensors}"), layout.model)
+
+
+def is_scale(name):
+    """One of the quantization scales that the loader offers beside nearly every matrix."""
+    return name.endswith((".scale", ".input_scale", ".k_scale", ".v_scale"))
+
+
+def lay_out_to_run(build, sample):
+    """Also adds the fewest optional tensors without which the graph fails, if any will do."""
+    layout = lay_out(build, sample)
+    if layout.failure or verdict(build, sample, layout.model).ok:
+        return layout
+
+    def running(roles):
+        again = lay_out_again(build, sample, layout, tensors=" ".join(roles))
+        return not again.failure and verdict(build, sample, again.model).ok and again
+
+    absent = [n for n in layout.tensors if n not in layout.model.tensors and not is_scale(n)]
+    everywhere = list(dict.fromkeys(split_name(name)[0] for name in absent))
+    in_blocks = [role for role in everywhere if role not in absent]
+    unfused = [role for role in in_blocks if not re.search("qkv|gate_up|beta_alpha", role)]
+    roles = next((roles for roles in (in_blocks, unfused, everywhere) if running(roles)), None)
+    if roles is None:
+        return layout
+    for role in list(roles):
+        if running(fewer := [other for other in roles if other != role]):
+            roles = fewer
+    return replace(running(roles), needed=tuple(roles))
 
 
 def verdict(build, sample, model):

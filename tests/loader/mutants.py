@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tests.loader.files import ModelFile
-from tests.loader.layout import lay_out_again, plausible, short_key, split_name
+from tests.loader.layout import is_scale, lay_out_again, plausible, short_key, split_name
 from tests.loader.sample import WIDE_HEADS
 
 _STRAYS = """
@@ -31,11 +31,6 @@ class Mutant:
 
     def __str__(self):
         return f"{self.kind}: {self.subject}"
-
-
-def is_scale(name):
-    """One of the quantization scales that the loader offers beside nearly every matrix."""
-    return name.endswith((".scale", ".input_scale"))
 
 
 def by_role(names):

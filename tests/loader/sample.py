@@ -44,6 +44,7 @@ USUAL = {
     "attention.head_count": 6,
     "attention.head_count_kv": 2,
     "rope.freq_base": 50000.0,
+    "expert_gating_func": 2,
     "expert_feed_forward_length": 56,
     "expert_shared_feed_forward_length": 88,
 }
@@ -87,7 +88,6 @@ ON_DEMAND = {
     "expert_shared_count": 1,
     "expert_weights_scale": 1.5,
     "expert_weights_norm": True,
-    "expert_gating_func": 2,
     "expert_group_scale": 0.5,
     "experts_per_group": 1,
     "leading_dense_block_count": 1,

@@ -1,5 +1,6 @@
 """What the loader wants of a sample, in a few lines."""
 
+import re
 import textwrap
 from collections import defaultdict
 from functools import cache
@@ -8,14 +9,24 @@ from ggufscope.text import ranges
 from tests.loader import facts
 from tests.loader.builds import builds, knowing
 from tests.loader.formulas import dim_formulas
-from tests.loader.layout import FLAGS, lay_out, short_key, split_name, survey, verdict
-from tests.loader.mutants import is_scale, model_keys
+from tests.loader.layout import (
+    FLAGS,
+    is_scale,
+    lay_out,
+    lay_out_to_run,
+    short_key,
+    split_name,
+    survey,
+    verdict,
+)
+from tests.loader.mutants import model_keys
 from tests.loader.sample import Sample
 
 LEGEND = """\
 Keys: ! is required, and :TYPE is how the loader reads it (u32 if nothing is said).
 Tensors: ? is optional and absent, + optional and in the sample; dims are in GGUF order.
-Attention's keys are named without `attention.`; 12<a,b> is a length that depends on a and b."""
+Dims name keys without `attention.`; 12<a,b> is a length that depends on a and b.
+--all adds the optional .scale, .input_scale, .k_scale and .v_scale, and the keys read for all."""
 
 
 def _wrapped(title, items):
@@ -76,7 +87,9 @@ def _tensors(layout, dims, everything):
         if lines:
             yield f"blocks {ranges(blocks)}:" if blocks else "outside the blocks:"
             yield from lines
-    sought = [name + "(absent)" * (name not in layout.model.tensors) for name in layout.sought]
+    yield from _wrapped("optional to the loader, but the graph fails without", layout.needed)
+    sought = [name for name in layout.sought if not is_scale(name)]
+    sought = [name + "(absent)" * (name not in layout.model.tensors) for name in sought]
     yield from _wrapped("looked for first", sought)
 
 
@@ -94,7 +107,7 @@ def _facts(build, model):
         yield f"  blocks {ranges(blocks)} rotate: {mode} {' '.join(shown)}"
     yield f"cache for {facts.CONTEXT} tokens, f16: {found['cache']} bytes"
     parts = defaultdict(list)
-    for size, rows, *name in build.ask(model, "measure", facts.CONTEXT).marked("cache"):
+    for size, rows, *name in facts.cache_tensors(build.ask(model, "measure", facts.CONTEXT)):
         stem = " ".join(name).rstrip("0123456789")
         block = " ".join(name).removeprefix(stem)
         parts[stem, int(rows), int(size) // max(int(rows), 1)].append(int(block or 0))
@@ -109,9 +122,9 @@ def _differences(build, sample, layout):
     if other.failure:
         return
     ours, theirs = ({_key(k, x) for k in model_keys(x.keys, architecture)} for x in (layout, other))
-    common = _read_for_all(builds()[0]) ^ _read_for_all(build)
+    common = _read_for_all(builds()[0]) ^ _read_for_all(build) | {"expert_used_count"}
     for title, keys in (("does not read", ours - theirs), ("reads", theirs - ours)):
-        own = [key for key in sorted(keys) if key.partition(":")[0] not in common]
+        own = [key for key in sorted(keys) if re.split("[:=]", key)[0] not in common]
         yield from _wrapped(f"  {title}", own)
 
     def requests(x):
@@ -129,7 +142,7 @@ def _differences(build, sample, layout):
 
 def show(sample, everything=False):
     build, *others = knowing(sample.architecture)
-    layout = lay_out(build, sample)
+    layout = lay_out_to_run(build, sample)
     outcome = layout.failure or verdict(build, sample, layout.model).reason
     only = "" if others or len(builds()) == 1 else " only"
     yield f"== {sample.name} ({build.name}{only}): {outcome}"
