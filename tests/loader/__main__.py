@@ -30,7 +30,7 @@ def list_command(options):
         layout, spec = lay_out_to_run(build, sample), spec_for(sample.architecture)
         outcome = layout.failure or verdict(build, sample, layout.model).reason
         older = [b.name for b in others if verdict(b, sample, layout.model).ok]
-        record = "record" if spec and spec.tensors else "-"
+        record = "record" if spec and (spec.stacks or spec.refusal) else "-"
         print(
             f"{sample.name:28} {record:6} {' '.join(older) or '-':5} {build.name} {outcome[:150]}"
         )

@@ -14,6 +14,7 @@ from tests.support.vocabularies import sentencepiece
 FLAGS = {1: "optional", 4: "skipped", 16: "any-shape-of-this-size"}
 """The flags of llama_model_loader::create_tensor that say something about a file."""
 _UNPREFIXED = ("general.", "tokenizer.", "xielu.")
+_COUNTS = ("count", "interval", "layers", "type", "step", "func")
 _ROUNDS = 60
 
 
@@ -106,7 +107,7 @@ def plausible(name, reading, keys):
     kind, blocks = re.split("[|,]", reading.type)[0], keys.get("block_count") or 1
     if name.endswith("_pattern") and "[" in reading.type.replace("ignored[]", ""):
         return [block % 2 == 0 for block in range(blocks)]
-    by_type = {"u32": 2 if name.endswith(("count", "interval")) else 32, "bool": True}
+    by_type = {"u32": 2 if name.endswith(_COUNTS) else 32, "bool": True}
     by_type["f32"] = 1e-5 if "eps" in name else 0.5
     return ON_DEMAND.get(name, by_type.get(kind))
 
@@ -124,7 +125,8 @@ def lay_out(build, sample, start=None):
         layout = survey(build, ModelFile(file_keys(architecture, keys), tensors, types))
         read = {short_key(name, architecture): r for name, r in layout.keys.items()}
         wanted = _wanted(sample, layout)
-        lacking = [name for name, r in read.items() if r.required and name not in keys]
+        required = [name for name, r in read.items() if r.required and name not in keys]
+        lacking = [n for n in required if full_key(n, architecture) not in layout.model.keys]
         if layout.failure and lacking:
             if (value := plausible(lacking[-1], read[lacking[-1]], keys)) is None:
                 return layout
