@@ -2,13 +2,16 @@
 
 import gc
 import io
+import logging
 import os
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, cast
 
 import typer
+from typer.core import TyperGroup, TyperOption
 
 from ggufscope.cli.commands import COMMANDS
 from ggufscope.errors import GGUFScopeError
@@ -17,11 +20,12 @@ from ggufscope.version import __version__
 COULD_NOT = 2
 INTERRUPTED = 130
 _OBJECTS_PER_COLLECTION = 50_000
+_SHELL_EXPANDS = sys.platform != "win32"
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"ggufscope {__version__}")
+        typer.echo(f"ggufscope {__version__}")
         raise typer.Exit
 
 
@@ -58,12 +62,23 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     return app
 
 
+class _Warnings(logging.Handler):
+    """What the layers below say in passing, such as that a server has asked them to wait."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _tell("warning", record.getMessage())
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit code."""
     # Importing every command would slow each of them down.
     named = [name for name in arguments[:1] if name in COMMANDS]
+    log, warnings = logging.getLogger("ggufscope"), _Warnings(logging.WARNING)
+    log.addHandler(warnings)
     try:
         app = build_app(named or COMMANDS)
+        if named and not _SHELL_EXPANDS:
+            arguments = [*named, *_expanded(app, named[0], arguments[1:])]
         code = app(list(arguments) or ["--help"], prog_name="ggufscope", standalone_mode=False)
     except typer.TyperException as error:
         hint = " ".join(["ggufscope", *named, "--help"])
@@ -73,23 +88,94 @@ def run(arguments: Sequence[str]) -> int:
         return _fail(str(error))
     except (KeyboardInterrupt, typer.Abort):
         return INTERRUPTED
+    except SystemExit as ending:
+        # typer ends with 1 when the reader of its help has left, as `head` does.
+        if isinstance(ending.__context__, BrokenPipeError):
+            return 0
+        raise
+    finally:
+        log.removeHandler(warnings)
     return int(code or 0)
 
 
-def _fail(message: str) -> int:
+def _expanded(app: typer.Typer, command: str, arguments: Sequence[str]) -> Iterable[str]:
+    from ggufscope.cli.wildcards import expand
+
+    parameters = cast(TyperGroup, typer.main.get_command(app)).commands[command].params
+    options = [one for one in parameters if isinstance(one, TyperOption) and not one.is_flag]
+    return expand(arguments, {name for option in options for name in option.opts})
+
+
+def _tell(kind: str, message: str) -> None:
     from ggufscope.cli.streams import tell
 
-    tell("error", message)
+    tell(kind, message)
+
+
+def _fail(message: str) -> int:
+    _tell("error", message)
     return COULD_NOT
 
 
-def main() -> None:
+def _run_whatever_happens(arguments: Sequence[str]) -> int:
+    """Python would exit with 1 after an exception, and that means that the model has failed."""
+    try:
+        return run(arguments)
+    except Exception as error:
+        import traceback
+
+        if sys.flags.dev_mode:
+            traceback.print_exc()
+        try:
+            return _fail(_unexpected(error))
+        except Exception:  # a broken install, in which `tell` cannot be imported either
+            traceback.print_exception(error)
+            return COULD_NOT
+
+
+def _unexpected(error: Exception) -> str:
+    from ggufscope.cli.streams import write_stdout
+
+    try:
+        write_stdout(b"")  # fails again if it was standard output that failed
+    except GGUFScopeError as cause:
+        return str(cause)
+    if isinstance(error, MemoryError):
+        return "out of memory. Free some, or raise this process's limit."
+    if isinstance(error, FileNotFoundError) and not _has_working_folder():
+        return "the working folder has been deleted. Change to one that exists."
+    if isinstance(error, OSError):
+        return f"the system reports: {error}. Check the files named, and where the output is sent."
+    return (
+        f"unexpected {type(error).__name__}: {error}. "
+        "Run it again with PYTHONDEVMODE=1 for a traceback, and report that."
+    )
+
+
+def _has_working_folder() -> bool:
+    try:
+        return bool(Path.cwd())
+    except OSError:
+        return False
+
+
+def _prepare_streams() -> None:
+    """Python makes a closed stream None. Writing to a closed output must fail like any other."""
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w", errors="replace")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a narrow console lacks some characters
+        # A narrow console lacks some characters.
+        sys.stdout.reconfigure(errors="replace")
+
+
+def main() -> None:
+    _prepare_streams()
     # Data is already spread over threads, and a pool for linear algebra would only compete.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Start-up makes many objects and no garbage; searching them for cycles is a tenth of a `dump`.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    code = run(sys.argv[1:])
+    code = _run_whatever_happens(sys.argv[1:])
     gc.freeze()
     sys.exit(code)

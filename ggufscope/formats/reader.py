@@ -9,6 +9,7 @@ Upstream's parse loop runs as it is. The overrides feed it bytes from any source
 length before using it, keep an array as one span, and record what upstream would raise on.
 """
 
+import io
 import math
 from bisect import bisect_right
 from functools import cache, cached_property
@@ -67,6 +68,12 @@ def _in_order(dtype: Any, order: Literal["I", "S", "<"]) -> np.dtype[Any]:
     return np.dtype(dtype).newbyteorder(order)  # type: ignore[no-any-return]
 
 
+class _NoFile(io.BytesIO):
+    def fileno(self) -> int:
+        """To `mmap` this means plain memory."""
+        return -1
+
+
 class _Reader(GGUFReader):
     def __init__(self, prefix: Prefix) -> None:
         self._prefix = prefix
@@ -77,9 +84,9 @@ class _Reader(GGUFReader):
         self._value: Value = 0
         self._nested_arrays = 0
         self._end = 0
-        # The constructor insists on mapping some file, but reads only through `_get`. Giving it
-        # this one leaves the model unmapped: it may be a URL or a pipe, or shrink as we read.
-        super().__init__(__file__)
+        # The constructor insists on mapping something, but reads only through `_get`. The model
+        # stays unmapped: it may be a URL or a pipe, or shrink as we read.
+        super().__init__(_NoFile(b"\0"))  # type: ignore[arg-type]
 
     def header(self) -> Header:
         return Header(

@@ -25,7 +25,7 @@ def find_models(name: str | os.PathLike[str]) -> Iterator[str]:
         yield from _in_folder(Path(name))
     elif name == OLLAMA:
         yield from ollama_models()
-    elif repo := open_hub_repo(name):
+    elif repo := open_hub_repo(name, whole=True):
         with closing(repo):
             yield from repo.models()
     else:

@@ -1,9 +1,10 @@
-"""A repo on Hugging Face and its files; in offline mode, what the local cache has of them."""
+"""A repo on Hugging Face and its files; without the Hub, what the local cache has of them."""
 
 import json
+import logging
 import posixpath
 from abc import abstractmethod
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
@@ -14,10 +15,12 @@ from huggingface_hub import constants
 from ggufscope.errors import MissingSourceError, SourceError
 from ggufscope.sources.base import Folder, Source
 from ggufscope.sources.http import FIRST_BYTES, SIBLING_FIRST_BYTES, HttpSource
-from ggufscope.sources.hub_names import HubName, choose_model, models_among
+from ggufscope.sources.hub_choice import choose_model, models_among
+from ggufscope.sources.hub_names import HubName
 from ggufscope.sources.hub_session import HubSession
 from ggufscope.sources.local import LocalSource
 from ggufscope.sources.names import display_name, has_gguf_suffix
+from ggufscope.sources.retries import UnreachableError
 from ggufscope.sources.session import parse_url
 from ggufscope.text import byte_size
 
@@ -65,6 +68,7 @@ class _CachedRepo(Repo):
     def __init__(self, place: HubName, name: str, snapshot: Path) -> None:
         super().__init__(place, name)
         self._snapshot = snapshot
+        self.commit = snapshot.name
 
     def open_path(self, path: str, name: str) -> Source:
         return LocalSource(self._snapshot / path, name)
@@ -149,7 +153,7 @@ def open_repo(place: HubName, name: str) -> Repo:
     raise SourceError(message, source=name, remedy="Unset HF_HUB_OFFLINE to read it from the Hub.")
 
 
-def _cached_repo(place: HubName, name: str) -> Repo | None:
+def _cached_repo(place: HubName, name: str) -> _CachedRepo | None:
     """None if the cache has nothing at the name's path."""
     from huggingface_hub import snapshot_download
 
@@ -168,22 +172,53 @@ def _cached_repo(place: HubName, name: str) -> Repo | None:
         return None
 
 
-def open_hub_folder(place: HubName, name: str) -> Repo | None:
+def open_hub_folder(place: HubName, name: str, whole: bool) -> Repo | None:
     """None if the name means one file."""
     if place.quant or has_gguf_suffix(place.path):
         return None
-    repo = open_repo(place, name)
+    try:
+        return _as_folder(open_repo(place, name))
+    except UnreachableError as error:
+        if not (cached := _cached_repo(place, display_name(name))):
+            raise
+        if whole:
+            error.remedy += " HF_HUB_OFFLINE=1 reads the part of it that the local cache holds."
+            raise
+        _say_cached(error, cached)
+        return _as_folder(cached)
+
+
+def open_hub_file(place: HubName, name: str) -> Source:
+    try:
+        return _named_file(open_repo(place, name))
+    except UnreachableError as error:
+        if cached := _cached_repo(place, display_name(name)):
+            with suppress(MissingSourceError):
+                source = _named_file(cached)
+                _say_cached(error, cached)
+                return source
+        raise
+
+
+def _say_cached(error: UnreachableError, repo: _CachedRepo) -> None:
+    logging.getLogger(__name__).warning(
+        f"{repo.name}: {error.cause}. Reading the local cache's copy of commit "
+        f"{repo.commit[:7]} instead, which may be out of date."
+    )
+
+
+def _as_folder(repo: Repo) -> Repo | None:
     is_folder = False
     try:
-        is_folder = repo.paths != [place.path]
+        is_folder = repo.paths != [repo.place.path]
     finally:
         if not is_folder:
             repo.close()
     return repo if is_folder else None
 
 
-def open_hub_file(place: HubName, name: str) -> Source:
-    repo = open_repo(place, name)
+def _named_file(repo: Repo) -> Source:
+    place = repo.place
     try:
         if has_gguf_suffix(place.path) or repo.paths == [place.path]:
             source = repo.open_path(place.path, repo.name)

@@ -1,15 +1,13 @@
-"""Names of things on Hugging Face, and which file of a repo a name means."""
+"""Names of things on Hugging Face."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
 from huggingface_hub import constants
 
-from ggufscope.errors import MissingSourceError, UsageError
-from ggufscope.sources.names import HUB, HUB_LINK, SHARD_NAME, display_name, has_gguf_suffix, scheme
-from ggufscope.text import listing
+from ggufscope.errors import UsageError
+from ggufscope.sources.names import HUB, HUB_LINK, display_name, scheme
 
 _FORMS = "Write hf://owner/repo/file.gguf or hf://owner/repo:Q4_K_M, with @revision after the repo."
 # The grammar of huggingface_hub, whose older versions have no parser for it.
@@ -25,8 +23,6 @@ _NOT_OWNERS = ("api", "buckets", "collections", "docs", "papers")
 # Beyond that grammar: `:Q4_K_M` as llama.cpp and Ollama write it, and `@revision` at the end.
 _QUANT = re.compile(r"([^/]+/[^/:@]+(?:@[^:]+)?):([\w.-]+)(@.+)?")
 _LATE_REVISION = re.compile(r"(?i)((?:datasets/|spaces/)?[^/]+/[^/@]+)(/.+\.gguf)@(.+)")
-_PROJECTOR = "mmproj"
-_MOST_CHOICES = 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +56,8 @@ def parse_hub_name(name: str) -> HubName | None:
     path = link.removeprefix(mirror) if link.startswith(mirror) else HUB_LINK.sub("", link, 1)
     page = _PAGE.fullmatch(re.sub("/+", "/", path).strip("/"))
     if not page:
-        return None
+        # Written with no scheme, it cannot be fetched as a URL.
+        return None if "://" in link else parse_hub_name(HUB + path)
     # An escaped slash belongs to a branch's name, and must outlast the splitting.
     rest = "/".join(unquote(part).replace("/", "%2F") for part in (page["rest"] or "").split("/"))
     return _parse(f"{page['repo']}@{rest}" if rest else page["repo"])
@@ -80,35 +77,3 @@ def _parse(text: str) -> HubName | None:
     if {"", ".", ".."} & set(steps):
         return None
     return HubName(parts["kind"] or "model", parts["repo"], revision, path, quant)
-
-
-def models_among(paths: Iterable[str]) -> list[str]:
-    """The GGUF files, in order, with one shard standing for its set."""
-    models: dict[object, str] = {}
-    for path in sorted(filter(has_gguf_suffix, paths)):
-        shard = SHARD_NAME.fullmatch(path)
-        models.setdefault(shard.group("stem", "count") if shard else path, path)
-    return list(models.values())
-
-
-def choose_model(paths: Iterable[str], quant: str | None, name: str) -> str:
-    """The one model among the paths that the name can mean."""
-    models = models_among(paths)
-    if not models:
-        remedy = "Name a repo of GGUF files; their names often end in -GGUF."
-        raise MissingSourceError("it holds no GGUF file", source=name, remedy=remedy)
-    fitting = [path for path in models if not quant or _is_labelled(path, quant)]
-    # A projector is often stored in the same type as the model that it goes with.
-    fitting = [path for path in fitting if _PROJECTOR not in path.lower()] or fitting
-    if len(fitting) == 1:
-        return fitting[0]
-    how = "Add /FILE or :QUANTIZATION to the repo's name, to choose from"
-    remedy = f"{how}: {listing(fitting or models, _MOST_CHOICES)}."
-    if not fitting:
-        raise MissingSourceError(f"no model is labelled {quant}", source=name, remedy=remedy)
-    raise UsageError(f"this could mean {len(fitting)} models", source=name, remedy=remedy)
-
-
-def _is_labelled(path: str, quant: str) -> bool:
-    """Whole labels only: Q4_K is not Q4_K_M, and F16 is not BF16."""
-    return bool(re.search(rf"(?i)(?:^|[-._/]){re.escape(quant)}(?:[-./]|$)", path))

@@ -4,7 +4,7 @@ import httpx2
 from huggingface_hub import constants, get_token
 
 from ggufscope.errors import MissingSourceError, SourceError
-from ggufscope.sources.session import Session, answered, parse_url
+from ggufscope.sources.session import Session, answered, origin, parse_url
 
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
@@ -13,17 +13,17 @@ class HubSession(Session):
     """huggingface_hub's own requests are not used: they differ in their retries and timeouts."""
 
     def __init__(self, repo_page: str) -> None:
-        self._hub = _origin(parse_url(constants.ENDPOINT, "HF_ENDPOINT"))
+        self._hub = origin(parse_url(constants.ENDPOINT, "HF_ENDPOINT"))
         self._page = repo_page
         self._token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else _stored_token()
         super().__init__(constants.HF_HUB_DOWNLOAD_TIMEOUT)
 
     def credentials(self, url: httpx2.URL) -> dict[str, str]:
-        is_hub = _origin(url) == self._hub
+        is_hub = origin(url) == self._hub
         return {"authorization": f"Bearer {self._token}"} if self._token and is_hub else {}
 
     def refusal(self, response: httpx2.Response, name: str) -> SourceError:
-        if _origin(response.url) != self._hub:
+        if origin(response.url) != self._hub:
             message = f"{answered(response)} after the Hub redirected to it"
             return SourceError(message, source=name, remedy="Try again later.")
         error, message, remedy = self._explain(response)
@@ -70,7 +70,3 @@ def _stored_token() -> str | None:
     if token and not (token.isascii() and token.isprintable()):
         raise SourceError("the Hugging Face token has characters that no token has", remedy=remedy)
     return token
-
-
-def _origin(url: httpx2.URL) -> tuple[str, str, int | None]:
-    return url.scheme, url.host, url.port

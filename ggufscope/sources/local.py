@@ -22,7 +22,8 @@ class LocalSource(Source):
 
     def __init__(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         self.name = name or os.fspath(path)
-        self.path = Path(path)
+        self._given = Path(path)
+        self.path = anchored(self._given)
         self.filename = self.path.name
         with named_errors(self.name):
             status = self.path.stat()
@@ -46,7 +47,7 @@ class LocalSource(Source):
             self._require(offset, len(buffer), file.readinto(buffer))
 
     def sibling(self, filename: str) -> "LocalSource":
-        return LocalSource(self.path.with_name(filename))
+        return LocalSource(self.path.with_name(filename), str(self._given.with_name(filename)))
 
     @contextmanager
     def _open_at(self, offset: int) -> Iterator[BufferedReader]:
@@ -56,3 +57,11 @@ class LocalSource(Source):
                 raise changed(self.name)
             file.seek(min(offset, self.size))
             yield file
+
+
+def anchored(path: Path) -> Path:
+    """A path that leads to the same file after the working folder changes."""
+    try:
+        return path.absolute()
+    except OSError:  # the working folder has been deleted
+        return path

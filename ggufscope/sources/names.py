@@ -10,13 +10,18 @@ SHARD_NAME = re.compile(r"(?s)(?P<stem>.*)-(?P<number>[0-9]{5})-of-(?P<count>[0-
 
 # One letter would be a Windows drive.
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
-HUB_LINK = re.compile(r"(?i)https?://(www\.)?(huggingface\.co|hf\.co)/")
+HUB_LINK = re.compile(r"(?i)(https?://)?(www\.)?(huggingface\.co|hf\.co)/")
 
 
 def scheme(name: str | os.PathLike[str]) -> str | None:
     """`https`, `hf` and so on, or None for a path."""
-    found = _SCHEME.match(name) if isinstance(name, str) else None
-    return found[1].lower() if found else None
+    if not isinstance(name, str):
+        return None
+    if found := _SCHEME.match(name):
+        return found[1].lower()
+    # `hf.co/owner/repo:Q4_K_M`, as model pages write it for Ollama, unless it is a folder here.
+    site = HUB_LINK.match(name)
+    return "https" if site and not os.path.lexists(site[0]) else None
 
 
 def is_remote(name: str | os.PathLike[str]) -> bool:

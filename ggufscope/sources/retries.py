@@ -1,23 +1,30 @@
 """Which network faults are worth another try, and how long to wait before it."""
 
+import logging
+import os
 import re
 import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email.utils import mktime_tz, parsedate_tz
-from threading import Event
+from threading import Event, Lock
 
 import httpx2
 
-from ggufscope.errors import SourceError
+from ggufscope.errors import SourceError, UsageError
 
 PAUSES = (0.5, 1.0, 2.0)
 """Seconds before each further try of one request."""
-# A server that asks for more than this has a limit that the user should hear about.
-MAX_WAIT_SECONDS = 60
+# The Hub counts requests in windows of 300 seconds: one whole window, and a margin.
+MAX_WAIT_SECONDS = 360
+MAX_WAIT_VARIABLE = "GGUFSCOPE_MAX_WAIT"
 
-_TRY_LATER = "Check the address and the connection, or try again later."
+TRY_LATER = "Check the address and the connection, or try again later."
+
+
+class UnreachableError(SourceError):
+    """The server gave no usable answer, and may give one later."""
 
 
 class PassingFault(Exception):
@@ -28,6 +35,23 @@ class PassingFault(Exception):
         self.wait = wait
 
 
+class _WaitNotice:
+    """Threads that meet one rate limit together say so once."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._quiet_until = 0.0
+
+    def give(self, message: str, wait: float) -> None:
+        with self._lock:
+            if time.monotonic() >= self._quiet_until:
+                self._quiet_until = time.monotonic() + wait
+                logging.getLogger(__name__).warning(message)
+
+
+_NOTICE = _WaitNotice()
+
+
 class Retries:
     """The tries of one request: `while True: with retries.attempt(): return ...`."""
 
@@ -35,6 +59,7 @@ class Retries:
         self._name = name
         self._closed = closed
         self._failures = 0
+        self._waited = 0.0
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -53,13 +78,31 @@ class Retries:
             self._pause(_in_words(error), 0)
 
     def _pause(self, cause: str, wait: float) -> None:
-        if wait > MAX_WAIT_SECONDS:
-            message = f"{cause}, and asks for a wait of {wait:,.0f} seconds"
-            raise SourceError(message, source=self._name, remedy="Try again then.") from None
         self._failures += 1
-        if self._failures > len(PAUSES) or self._closed.wait(max(wait, PAUSES[self._failures - 1])):
-            message = f"{cause}; gave up after {self._failures} tries"
-            raise SourceError(message, source=self._name, remedy=_TRY_LATER) from None
+        if self._failures <= len(PAUSES):
+            if wait > 0:
+                self._accept(cause, wait)
+            if not self._closed.wait(max(wait, PAUSES[self._failures - 1])):
+                return
+        message = f"{cause}; gave up after {self._failures} tries"
+        raise UnreachableError(message, source=self._name, remedy=TRY_LATER) from None
+
+    def _accept(self, cause: str, wait: float) -> None:
+        """Announce a wait that the server asks for, or refuse it."""
+        asked, most = f"{cause}, and asks for a wait of {wait:,.0f} s", _max_wait()
+        self._waited += wait
+        if self._waited > most:
+            remedy = f"Try again then, or raise {MAX_WAIT_VARIABLE} from {most:,} seconds."
+            raise UnreachableError(asked, source=self._name, remedy=remedy) from None
+        _NOTICE.give(f"{self._name}: {asked}. Waiting; {MAX_WAIT_VARIABLE}=0 would not.", wait)
+
+
+def _max_wait() -> int:
+    text = os.environ.get(MAX_WAIT_VARIABLE, "").strip() or str(MAX_WAIT_SECONDS)
+    if not (seconds := re.fullmatch(r"([0-9]{1,6}) ?s?", text)):
+        message = f"{MAX_WAIT_VARIABLE} is '{text}', not a number of seconds below a million"
+        raise UsageError(message, remedy="Write it as 600, or as 0 never to wait.") from None
+    return int(seconds[1])
 
 
 def requested_wait(headers: httpx2.Headers) -> float:

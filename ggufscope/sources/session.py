@@ -1,17 +1,25 @@
 """Requests: connections, redirects, timeouts, and who is shown a token."""
 
 import os
+import re
 import ssl
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from functools import cache
 from http.client import responses
-from threading import Event
+from threading import Event, Thread
 
 import httpx2
 
 from ggufscope.errors import MissingSourceError, SourceError
-from ggufscope.sources.retries import PassingFault, Retries, requested_wait
+from ggufscope.sources.retries import (
+    TRY_LATER,
+    PassingFault,
+    Retries,
+    UnreachableError,
+    requested_wait,
+)
 from ggufscope.version import __version__
 
 TIMEOUT_SECONDS = 10.0
@@ -19,7 +27,11 @@ TIMEOUT_SECONDS = 10.0
 MAX_REDIRECTS = 10
 # A server that trickles never times out. Below this rate a header would take hours.
 MIN_BYTES_PER_SECOND = 1024
+# One each for connecting, for the handshake, and for the answer's headers.
+_TIMEOUTS_BEFORE_BODY = 3
 
+# Stores send other words here too, such as `aws-chunked` or `utf-8`, over unchanged bytes.
+_COMPRESSED = re.compile(r"(?i)\b(gzip|deflate|br|zstd|compress)\b")
 _PASSING_STATUSES = {408, 429, *range(500, 600)} - {501}
 
 
@@ -51,6 +63,7 @@ class Session:
         The library would follow redirects too, but reads each one's body, however long.
         """
         earlier: list[httpx2.Response] = []
+        first = url
         for _ in range(MAX_REDIRECTS + 1):
             response = self._send(url, headers, name)
             if response.next_request is None:
@@ -58,7 +71,7 @@ class Session:
                 return response
             response.close()
             earlier.append(response)
-            url = response.next_request.url
+            url = _with_password(response.next_request.url, first)
         message = f"the server redirected more than {MAX_REDIRECTS} times"
         raise SourceError(message, source=name, remedy="Check the address.")
 
@@ -75,7 +88,7 @@ class Session:
             raise PassingFault(answered(response), requested_wait(response.headers))
         if response.status_code not in (200, 206):
             raise self.refusal(response, name)
-        if response.headers.get("content-encoding", "identity").lower() != "identity":
+        if _COMPRESSED.search(response.headers.get("content-encoding", "")):
             raise SourceError(
                 "the server compressed its answer, though asked not to",
                 source=name,
@@ -109,9 +122,38 @@ class Session:
             request = self._client.build_request(
                 "GET", url, headers={**headers, **self.credentials(url)}
             )
-            return self._client.send(request, stream=True)
+            return self._headers_in_time(request, name)
         except (httpx2.InvalidURL, ValueError, OverflowError):
             raise bad_address(name) from None
+
+    def _headers_in_time(self, request: httpx2.Request, name: str) -> httpx2.Response:
+        """The library's timeouts are for one read, so a trickle of headers would outlast them."""
+        answer: Future[httpx2.Response] = Future()
+
+        def send() -> None:
+            try:
+                answer.set_result(self._client.send(request, stream=True))
+            except BaseException as error:
+                answer.set_exception(error)
+
+        # If left behind, it ends when the session closes its connection.
+        Thread(target=send, daemon=True).start()
+        most = self._timeout * _TIMEOUTS_BEFORE_BODY
+        try:
+            return answer.result(most)
+        except TimeoutError:
+            message = f"the server took over {most:g} s to send the headers of its answer"
+            raise UnreachableError(message, source=name, remedy=TRY_LATER) from None
+
+
+def origin(url: httpx2.URL) -> tuple[str, str, int | None]:
+    return url.scheme, url.host, url.port
+
+
+def _with_password(url: httpx2.URL, first: httpx2.URL) -> httpx2.URL:
+    """A link's password follows a redirect to the same server, or to its https form."""
+    own = origin(url) in (origin(first), ("https", *origin(first)[1:]))
+    return url.copy_with(userinfo=first.userinfo) if own and not url.userinfo else url
 
 
 @cache

@@ -1,6 +1,5 @@
 """`check` against the real llama.cpp, the real converter and real models."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given, settings

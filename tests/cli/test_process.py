@@ -1,8 +1,10 @@
 """What only a whole process shows, and where output goes."""
 
+import os
 import re
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -10,6 +12,7 @@ import ggufscope
 from ggufscope.cli.main import COMMANDS
 from tests.support.builder import File, hole, llama, minimal, strings
 from tests.support.running import cli, command_line, process
+from tests.support.schemas import ROOT
 
 
 def test_version_and_completion():
@@ -94,3 +97,75 @@ def test_a_usage_error_does_not_echo_a_signed_link(path):
     line = cli("dump", path, "https://user:word@example.org/m.gguf?sig=secret").refusal
     assert "example.org/m.gguf" in line
     assert not any(secret in line for secret in ("word", "secret"))
+
+
+def in_shell(script, *arguments, cwd=None):
+    """`script` runs the command as "$@"."""
+    if sys.platform != "linux":
+        pytest.skip("needs a POSIX shell and /dev/full")
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    command = ["sh", "-c", script, "sh", *command_line(*arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd)
+
+
+@pytest.mark.parametrize(("redirect", "cause"), [(">&-", "closed"), (">/dev/full", "No space")])
+@pytest.mark.parametrize("first", ["dump", "--help", "--version"])
+def test_an_output_that_fails_is_exit_2(path, redirect, cause, first):
+    done = in_shell(f'"$@" {redirect}', first, minimal().write(path))
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, cause in line) == (2, True)
+
+
+def test_help_to_a_reader_that_has_left_is_no_failure():
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    done = subprocess.run(command_line("--help"), stdout=write_end, stderr=subprocess.PIPE)
+    os.close(write_end)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("redirect", ["2>&-", "2>/dev/full"])
+def test_an_error_that_cannot_be_shown_is_still_exit_2(redirect):
+    done = in_shell(f'"$@" {redirect}', "dump", "absent.gguf")
+    assert (done.returncode, done.stdout) == (2, "")
+
+
+def test_closed_streams_do_not_matter_with_an_output_file(path, tmp_path):
+    done = in_shell('"$@" <&- >&- 2>&-', "check", llama().write(path), "-o", tmp_path / "out")
+    assert (done.returncode, "passed" in (tmp_path / "out").read_text()) == (0, True)
+
+
+def test_a_deleted_working_folder_is_no_failed_model(path, tmp_path):
+    script = 'mkdir gone && cd gone && rmdir ../gone && "$@"'
+    assert in_shell(script, "dump", llama().write(path), cwd=tmp_path).returncode == 0
+    done = in_shell(script, "check", path, cwd=tmp_path)
+    assert done.returncode == 0 or (done.returncode, "folder" in done.stderr) == (2, True)
+
+
+def test_a_bug_is_exit_2_and_one_line(path):
+    script = (
+        "import ggufscope.cli.main as cli, ggufscope.model.model as model;"
+        "model.Model.open = lambda *_, **__: 1 / 0; cli.main()"
+    )
+    done = subprocess.run([sys.executable, "-c", script, "dump", path], capture_output=True)
+    [line] = done.stderr.decode().splitlines()
+    assert (done.returncode, "unexpected ZeroDivisionError" in line) == (2, True)
+
+
+def test_a_message_holds_no_command_for_a_ci_runner():
+    line = cli("dump", "##[error]x\n::error::y").refusal
+    assert "##[" not in line
+
+
+def test_the_package_runs_from_a_zip(path, tmp_path):
+    archive = tmp_path / "package.zip"
+    with zipfile.ZipFile(archive, "w") as file:
+        for member in (ROOT / "ggufscope").rglob("*.*"):
+            if member.suffix != ".pyc":
+                file.write(member, member.relative_to(ROOT))
+    script = "import ggufscope.cli.main as cli; assert '.zip' in cli.__file__; cli.main()"
+    arguments = ["check", llama().write(path), "--html"]
+    environment = os.environ | {"PYTHONPATH": str(archive)}
+    command = [sys.executable, "-c", script, *arguments]
+    page = subprocess.check_output(command, env=environment, cwd=tmp_path)
+    assert page == cli(*arguments).raw

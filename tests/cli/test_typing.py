@@ -2,6 +2,7 @@
 
 import pytest
 
+from ggufscope.cli import main
 from ggufscope.errors import UsageError
 from ggufscope.sizes import parse_size, read_count
 from tests.support.builder import llama
@@ -41,3 +42,15 @@ def test_a_context_is_a_count(model, command):
 def test_a_choice_is_taken_in_any_case(model):
     typed = cli("stats", model, "--format", "JSON", "--sort", "RMS")
     assert typed.json == cli("stats", model, "--json", "--sort", "rms").json
+
+
+def test_wildcards_are_expanded_where_the_shell_does_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(main, "_SHELL_EXPANDS", False)
+    monkeypatch.chdir(tmp_path)
+    for name in ("a[1].gguf", "b.gguf"):
+        llama().write(tmp_path / name)
+    listed = cli("ls", "--json", "*.gguf").json["models"]
+    assert [row["source"] for row in listed] == ["a[1].gguf", "b.gguf"]
+    assert cli("check", "a[1]*").code == 0
+    assert "none*: no such file" in cli("dump", "none*").refusal
+    assert "'*'" in cli("memory", "b.*", "--context", "*").refusal

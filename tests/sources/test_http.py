@@ -7,13 +7,14 @@ import time
 from contextlib import closing
 from dataclasses import replace
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ggufscope.errors import SourceError
-from ggufscope.sources import session
+from ggufscope.sources import retries, session
 from ggufscope.sources.resolve import open_source
 from tests.support.builder import File, Type, Typed, hole, llama, strings
 from tests.support.running import cli, command_line, process
@@ -153,10 +154,55 @@ def test_after_a_dropped_connection_only_the_rest_is_fetched(server, source):
     assert server.requests[-1].headers["range"] == "bytes=2000300-2000999"
 
 
-def test_retry_after_is_waited_for(server, model):
-    server.faults = [lambda answer: Answer(429, {"Retry-After": "1"})]
-    assert cli("dump", server.add(model)).code == 0
-    assert server.requests[1].time - server.requests[0].time >= 0.95
+@pytest.mark.parametrize("headers", [{"Retry-After": "1"}, {"RateLimit": '"resolvers";r=0;t=1'}])
+def test_a_wait_that_is_asked_for_is_sat_out_and_said_once(server, tmp_path, headers):
+    url = server.add(*llama().write_shards(tmp_path, [4, 4, 4]))
+    server.faults = [None, *[lambda answer: Answer(429, headers)] * 2]
+    result = cli("dump", url)
+    assert (result.code, result.err.count("asks for a wait of 1 s. Waiting")) == (0, 1)
+    assert server.requests[-1].time - server.requests[1].time >= 0.95
+
+
+def test_a_whole_window_of_the_hubs_limit_is_sat_out(monkeypatch):
+    monkeypatch.setattr(retries, "_NOTICE", retries._WaitNotice())
+    waits = []
+    with retries.Retries("m", SimpleNamespace(wait=waits.append)).attempt():
+        raise retries.PassingFault("limited", 300)
+    assert waits == [300]
+
+
+@pytest.mark.parametrize(("bound", "cause"), [("0", "raise GGUFSCOPE_MAX_WAIT"), ("x", "number")])
+def test_the_user_bounds_the_wait(server, model, monkeypatch, bound, cause):
+    monkeypatch.setenv("GGUFSCOPE_MAX_WAIT", bound)
+    server.always = lambda answer: Answer(429, {"Retry-After": "1"})
+    assert cause in cli("dump", server.add(model)).refusal
+
+
+def test_headers_that_never_end_are_given_up(server, model, monkeypatch):
+    monkeypatch.setattr(session, "TIMEOUT_SECONDS", 0.3)
+    server.always = lambda answer: replace(answer, endless_headers=True, pause=0.01)
+    assert "to send the headers" in cli("dump", server.add(model)).refusal
+
+
+@pytest.mark.parametrize("encoding", ["", "aws-chunked", "Identity", "utf-8"])
+def test_an_encoding_that_compresses_nothing_is_read(server, model, encoding):
+    server.always = with_headers(Content_Encoding=encoding)
+    assert report(server.add(model)) == report(model)
+
+
+def test_a_password_follows_a_redirect_to_the_same_server(server):
+    server.files["/data"] = DATA
+    server.faults = [lambda answer: Answer(302, {"Location": f"{server.url}/data"})]
+    with closing(open_source(server.url.replace("//", "//me:pw@") + "/m.gguf")) as source:
+        source.read_at(2 * MIB, 10)
+    assert [r.headers.get("authorization") for r in server.requests] == ["Basic bWU6cHc="] * 3
+
+
+@pytest.mark.parametrize("command", ["check", "dump", "ls"])
+def test_a_link_longer_than_any_path_can_replace_a_report(server, model, tmp_path, command):
+    (output := tmp_path / "report").write_text("old")
+    assert cli(command, f"{server.add(model)}?sig={'x' * 5000}", "-o", output).code == 0
+    assert "model.gguf" in output.read_text()
 
 
 @pytest.mark.parametrize("form", ["seconds", "date", "hub"])

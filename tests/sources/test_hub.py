@@ -66,6 +66,10 @@ def repo(hub):
         ("hf://o/r@refs/pr/7/m-Q4_K_M.gguf", "proposed"),
         ("hf://o/r@refs/pr/7:Q4_K_M", "proposed"),
         ("hf://datasets/o/r", "dataset"),
+        ("hf.co/o/r:Q4_K", "m-Q4_K.gguf"),
+        ("hf.co/o/r/m-Q4_K.gguf", "m-Q4_K.gguf"),
+        ("huggingface.co/o/r/blob/v1/m-Q4_K_M.gguf", "old"),
+        ("https://hf.co/o/r:Q4_K", "m-Q4_K.gguf"),
         ("{hub}/o/r/blob/main/a%20b%23c.gguf", "a b#c.gguf"),
         ("{hub}/o/r/resolve/v1/m-Q4_K_M.gguf?download=true", "old"),
         ("{hub}/o/r/blob/refs%2Fpr%2F7/m-Q4_K_M.gguf", "proposed"),
@@ -81,8 +85,7 @@ def test_each_form_of_name_finds_its_file(hub, repo, source, expected):
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ("hf://o/r", ["could mean 7 models", "m-IQ4_XS.gguf", "big/m-UD-Q2_K_XL.gguf"]),
-        ("hf://o/r:Q4_XS", ["no model is labelled Q4_XS", "m-IQ4_XS.gguf"]),
+        ("hf://o/r:Q5_0", ["no model is labelled Q5_0", "m-IQ4_XS.gguf"]),
         ("hf://o/r/none.gguf", ["no such file", "ggufscope ls"]),
         ("hf://o/r/none", ["no such file", "ggufscope ls hf://o/r"]),
         ("hf://o/r/README.md", ["not a GGUF file"]),
@@ -149,7 +152,6 @@ def test_the_real_client_asks_for_the_same_addresses(hub, repo):
         "https://huggingface.co/o/r/blob/a%2Fb/50%25.gguf",
         "https://huggingface.co/o",
         "https://huggingface.co/datasets/o",
-        "https://huggingface.co/papers/1234",
         "https://huggingface.co/o/r/discussions/3",
     ],
 )
@@ -249,6 +251,42 @@ def test_offline_mode_reads_the_cache_and_asks_nobody(hub, repo, monkeypatch):
     for source in ("hf://o/r/m.f16.gguf", "hf://o/other", "hf://o/r@v1"):
         assert "Unset HF_HUB_OFFLINE" in cli("dump", source).refusal
     assert hub.requests == []
+
+
+def test_a_folder_named_like_the_site_is_local(repo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    File({"general.name": "local"}).write(tmp_path / "hf.co/o/r/m-Q4_K.gguf")
+    assert name_in("hf.co/o/r/m-Q4_K.gguf") == "local"
+
+
+class TestHubThatIsDown:
+    @pytest.fixture(autouse=True, params=[Answer(503), Answer(200, drop_after=-1)])
+    def _down(self, hub, request):
+        files = {"m-Q4_K.gguf": named("cached"), "config.json": b"{}"}
+        cache_snapshot(Path(constants.HF_HUB_CACHE), "o/r", "a" * 40, files)
+        hub.always = lambda answer: request.param
+
+    @pytest.mark.parametrize("name", ["hf://o/r", "hf://o/r:Q4_K", "hf://o/r/m-Q4_K.gguf"])
+    def test_gives_way_to_the_cache_and_says_so(self, name):
+        result = cli("get", name, "general.name")
+        assert (result.code, result.out) == (0, "cached")
+        assert "cache's copy of commit aaaaaaa" in result.err
+
+    def test_gives_a_cached_checkpoint(self):
+        assert "config.json" in open_folder("hf://o/r").filenames()
+
+    @pytest.mark.parametrize("name", ["hf://o/other", "hf://o/r:Q8_0", "hf://o/r/m-Q8_0.gguf"])
+    def test_is_the_cause_given_for_what_the_cache_lacks(self, name):
+        assert "gave up after 4 tries" in cli("dump", name).refusal
+
+    def test_lets_no_repo_pass_on_the_part_that_is_cached(self):
+        result = cli("check", "hf://o/r")
+        assert result.code == 2
+        assert "HF_HUB_OFFLINE=1" in result.err
+
+    def test_is_not_one_that_refuses(self, hub):
+        hub.always = None
+        assert "does not exist" in cli("dump", "hf://o/r/m-Q4_K.gguf").refusal
 
 
 class TestRealHub:

@@ -14,6 +14,7 @@ STRANGER = "hf_strangerToken"
 SIGNATURE = "s1gned"
 
 _API = re.compile(r"/api/(?:models/|(?=datasets/))((?:datasets/)?[^/]+/[^/]+)(?:/revision/(.+))?")
+_TREE = re.compile(r"/api/models/([^/]+/[^/]+)/(?:refs|tree/(\w+))")
 _FILE = re.compile(r"/((?:datasets/)?[^/]+/[^/]+)/resolve/(refs/pr/\d+|[^/]+)/(.+)")
 
 
@@ -47,6 +48,8 @@ class Hub(Server):
 
     def answer(self, request):
         api, file = _API.fullmatch(request.path), _FILE.fullmatch(request.path)
+        if tree := _TREE.fullmatch(request.path):
+            return self._for_llama_cpp(self.repos[tree[1]], tree[2])
         if not (route := api or file):
             return Answer(404)
         token = request.headers.get("authorization", "").removeprefix("Bearer ")
@@ -65,6 +68,17 @@ class Hub(Server):
             return self._file(request, commit, file[3], repo.commits[commit].get(file[3]))
         siblings = [{"rfilename": path} for path in repo.commits[commit]]
         info = {"id": route[1], "sha": commit, "siblings": siblings}
+        return Answer(200, {"Content-Type": "application/json"}, json.dumps(info).encode())
+
+    def _for_llama_cpp(self, repo, commit):
+        """It asks for the branches, and then for the tree of one commit."""
+        if commit:
+            info = [
+                {"type": "file", "path": path, "oid": hashlib.sha1(data).hexdigest()}
+                for path, data in sorted(repo.commits[commit].items())
+            ]
+        else:
+            info = {"branches": [{"name": "main", "targetCommit": repo.refs["main"]}]}
         return Answer(200, {"Content-Type": "application/json"}, json.dumps(info).encode())
 
     def _file(self, request, commit, path, data):

@@ -34,6 +34,7 @@ class Answer:
     piece: int = _PIECE
     pause: float = 0
     """Seconds before each piece of the body."""
+    endless_headers: bool = False
 
 
 class Server:
@@ -111,13 +112,21 @@ class _Handler(BaseHTTPRequestHandler):
         if answer.drop_after != -1:
             self._send(request, answer)
 
+    def do_HEAD(self):
+        self.do_GET()
+
     def _send(self, request, answer):
         self.send_response(answer.status)
+        if answer.endless_headers:
+            self.flush_headers()
+            while not self.server.owner.stopped.wait(answer.pause):
+                self.wfile.write(b"x")
+            return
         length = {"Content-Length": len(answer.body)} if answer.length else {}
         for name, value in (length | answer.headers).items():
             self.send_header(name, str(value))
         self.end_headers()
-        body = memoryview(answer.body)[: answer.drop_after]
+        body = memoryview(answer.body)[: 0 if self.command == "HEAD" else answer.drop_after]
         for start in range(0, len(body), answer.piece):
             if self.server.owner.stopped.wait(answer.pause):
                 return
