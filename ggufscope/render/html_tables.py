@@ -1,13 +1,15 @@
 """Tables as HTML. On a narrow screen, page.css stacks each row under its name and main value."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 
-from ggufscope.render.document import Column, Span, Table, Text
+from ggufscope.render.document import Column, Table, Text
 from ggufscope.render.escape import visible
 from ggufscope.render.html_text import inline, safe
 
 _ROWS_A_PIECE = 256
+_repeated = lru_cache(maxsize=1024)(safe)
 
 
 def row_id(position: int, row: int) -> str:
@@ -44,24 +46,29 @@ def table_html(table: Table, position: int, *, linked: bool) -> Iterator[str]:
         f"<thead><tr>{''.join(titles)}</tr></thead>\n<tbody>"
     )
 
-    def line(number: int, row: Sequence[Text]) -> str:
-        parts = [f'<tr id="{row_id(position, number)}">' if number < named else "<tr>"]
-        for style, cell in zip(classes, row, strict=True):
-            if isinstance(cell, str):
-                parts.append(f"<td{style}>{safe(cell)}</td>")
-            elif isinstance(cell, Span) and cell.value is not None:
-                # A count is written whole, to be added up. Nine digits tell float32 values apart.
-                value = cell.value if isinstance(cell.value, int) else f"{cell.value:.9g}"
-                parts.append(f'<td{style} data-v="{value}">{inline(cell, linked=linked)}</td>')
-            else:
-                parts.append(f"<td{style}>{inline(cell, linked=linked)}</td>")
-        parts.append("</tr>\n")
-        return "".join(parts)
-
     named = len(table.tensors) if linked else 0
-    lines = (line(number, row) for number, row in enumerate(table.rows))
+    openings = [f"<td{style}" for style in classes]
+    lines = (
+        _row(row_id(position, number) if number < named else "", openings, row, linked)
+        for number, row in enumerate(table.rows)
+    )
     body = islice(lines, len(table.rows) - table.totals)
     while piece := "".join(islice(body, _ROWS_A_PIECE)):
         yield piece
     totals = "".join(lines)
     yield f"</tbody>{f'<tfoot>{totals}</tfoot>' if totals else ''}</table></div>"
+
+
+def _row(anchor: str, openings: Sequence[str], row: Sequence[Text], linked: bool) -> str:
+    """A page may have half a million cells, so the plain ones take the shortest way."""
+    line = f'<tr id="{anchor}">' if anchor else "<tr>"
+    for opening, cell in zip(openings, row, strict=True):
+        if isinstance(cell, str):
+            line += f"{opening}>{_repeated(cell)}</td>"
+        elif isinstance(cell, tuple) or (value := cell.value) is None:
+            line += f"{opening}>{inline(cell, linked)}</td>"
+        elif isinstance(value, int):
+            line += f'{opening} data-v="{value}">{inline(cell, linked)}</td>'
+        else:  # nine digits tell float32 values apart
+            line += f'{opening} data-v="{value:.9g}">{inline(cell, linked)}</td>'
+    return line + "</tr>\n"

@@ -26,11 +26,10 @@ def plain(text: Text) -> str:
     return "".join(safe(span.text) for span in spans(text))
 
 
-def inline(text: Text, *, linked: bool = True) -> str:
-    if isinstance(text, str):
-        return safe(text)
-    if isinstance(text, tuple):
-        return "".join(inline(piece, linked=linked) for piece in text)
+def inline(text: Text, linked: bool) -> str:
+    """Without `linked`, links to anchors are left out."""
+    if not isinstance(text, Span):
+        return safe(text) if isinstance(text, str) else "".join(inline(t, linked) for t in text)
     shown = safe(text.text)
     if text.code:
         opening = '<code class="long">' if len(text.text) > _LONG_CODE else "<code>"
