@@ -1,5 +1,6 @@
 import re
 
+from fixtures.build import broken_llama, tiny_llama
 from ggufscope.render.document import (
     CodeBlock,
     Column,
@@ -13,6 +14,7 @@ from ggufscope.render.document import (
 from ggufscope.render.html import fragment, html, html_bytes
 from ggufscope.render.pictures import MapCell, Mark
 from ggufscope.views.shared.model_map import map_blocks
+from tests.support.running import cli
 
 NAMES = ["blk.1.up.weight", "blk.10.up.weight", "output.weight", "is"]
 TABLE = Table([Column("Tensor")], [[code(name)] for name in NAMES], NAMES)
@@ -60,3 +62,16 @@ def test_a_fragment_touches_nothing_outside_itself():
     selectors = [re.sub(r"\(.*?\)", "", found) for found in re.findall(r"([^{}]+)\{", rules)]
     assert selectors
     assert all(one.strip().startswith(".ggufscope ") and "," not in one for one in selectors)
+
+
+def test_a_diff_of_very_many_tensors_lists_the_worst_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("ggufscope.views.diff.page.MOST_TENSORS", 3)
+    pair = broken_llama().write(tmp_path / "a.gguf"), tiny_llama().write(tmp_path / "b.gguf")
+    short, full = (cli("diff", *pair, "--values", "--html", *more).out for more in ([], ["--full"]))
+    assert "Only the worst 3 of 39 tensors" in short and "Only the worst" not in full
+    assert re.findall("<tr id=.*?<code>(.*?)<", short) == [
+        "blk.1.ffn_down.weight",
+        "blk.3.attn_q.weight",
+        "blk.2.ffn_up.weight",
+    ]
+    assert (full.count("<tr id="), full.count('<a class="cell"')) == (39, 39)

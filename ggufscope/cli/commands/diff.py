@@ -99,7 +99,7 @@ def command(
     others = files_of(other) if isinstance(other, Model) else [s.path for s in other.sources]
     out.report(
         document=lambda: diff_report(result, full, error_map(result) if map else ()),
-        page=lambda: diff_page(result),
+        page=lambda: diff_page(result, full),
         data=lambda: diff_json(result),
         inputs=[*files_of(model), *others],
     )

@@ -11,6 +11,7 @@ from ggufscope.render.document import (
     Heading,
     LazyRows,
     Page,
+    Paragraph,
     Span,
     Table,
     Text,
@@ -19,6 +20,9 @@ from ggufscope.render.document import (
 from ggufscope.render.pictures import MapCell, Mark
 from ggufscope.views.diff import report as parts
 from ggufscope.views.shared.model_map import GREY, RED, VIOLET, YELLOW, Scale, map_blocks
+
+# With many more rows and cells than this, a browser takes too long to open the page.
+MOST_TENSORS = 10_000
 
 _ERROR = Scale("error", (0.001, 0.01, 0.025, 0.05, 0.1, 0.25), lambda share: f"{100 * share:g}%")
 _WRONG = Mark("X", "more error than is allowed", RED)
@@ -33,7 +37,13 @@ _BY_STATUS = {
 }
 
 
-def diff_page(result: Diff) -> Page:
+def diff_page(result: Diff, full: bool = False) -> Page:
+    listed = list(result.tensors.values())[: None if full else MOST_TENSORS]
+    cut = (
+        f"Only the worst {len(listed):,} of {len(result.tensors):,} tensors are listed, and the "
+        "map is left out. --full gives both, in a page that is slow to open; --match picks tensors."
+    )
+    whole = len(listed) == len(result.tensors)
     _, *names = parts.opening(result)
     other = PurePath(result.b_name).name or result.b_name
     return [
@@ -41,10 +51,12 @@ def diff_page(result: Diff) -> Page:
         *names,
         *parts.verdict(result),
         *parts.remarks(result),
-        *error_map(result),
+        *(error_map(result) if whole else ()),
         *parts.metadata(result, full=True),
         *parts.error_summaries(result),
-        *_tensors(result),
+        Heading("Tensors"),
+        *(() if whole else [Paragraph(Span(cut, "warn"))]),
+        _tensors(result, listed),
         *parts.dropped(result, full=True),
     ]
 
@@ -74,7 +86,7 @@ def _mark(found: TensorDiff, by_status: dict[str, Mark]) -> Mark:
     return by_status[found.status]
 
 
-def _tensors(result: Diff) -> list[Block]:
+def _tensors(result: Diff, listed: list[TensorDiff]) -> Table:
     words, (a, b) = parts.status_words(result), parts.side_labels(result)
     layouts: dict[tuple[str, tuple[int, ...]] | None, Text] = {}
 
@@ -95,5 +107,5 @@ def _tensors(result: Diff) -> list[Block]:
     measured = result.values_compared
     columns = [Column("Tensor"), Column("Result", main=not measured), Column(a), Column(b)]
     columns += [column._replace(main=column.main and measured) for column in parts.ERROR_COLUMNS]
-    rows = LazyRows(list(result.tensors.values()), row)
-    return [Heading("Tensors"), Table(columns, rows, list(result.tensors), order="worst first")]
+    names = [found.name for found in listed]
+    return Table(columns, LazyRows(listed, row), names, order="worst first")
