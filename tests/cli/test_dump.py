@@ -1,23 +1,37 @@
+import csv
 import json
 import re
 
 import pytest
+from gguf import GGUFReader
 from hypothesis import given
 from markdown_it import MarkdownIt
 
 from fixtures.build import t5_shapes
 from tests.support import strategies
-from tests.support.builder import File, Quant, blob, hole, llama, minimal, strings, u32, weights
-from tests.support.running import cli
+from tests.support.builder import (
+    File,
+    Quant,
+    Type,
+    array,
+    blob,
+    hole,
+    llama,
+    minimal,
+    strings,
+    u32,
+    weights,
+)
+from tests.support.running import cli, process
 from tests.support.stock import assert_superset, stock_dump
 
 T5_LINES = [
     "## Tensors Overview ~61M Elements",
     "Total number of elements in all tensors: 60506880 Elements",
     *(f"- [Decoder Block {n} Tensor Group - ~4M Elements](#dec_blk_{n})" for n in range(6)),
-    "- [Decoder Tensor Group - 512 Elements](#dec)",
+    "- [Decoder Tensor Group - 512 Elements](#dec) (outside blocks)",
     *(f"- [Encoder Block {n} Tensor Group - ~3M Elements](#enc_blk_{n})" for n in range(6)),
-    "- [Encoder Tensor Group - 512 Elements](#enc)",
+    "- [Encoder Tensor Group - 512 Elements](#enc) (outside blocks)",
     "- [Base Tensor Group - ~16M Elements](#base)",
 ]
 
@@ -27,13 +41,93 @@ def overview(text):
     return [line for line in section.splitlines() if line]
 
 
-def test_the_overview_of_t5_small(path):
+def write_t5_small(path):
     shapes = t5_shapes(blocks=6, width=512, hidden=2048, heads=8, tokens=32128)
     del shapes["enc.blk.0.attn_rel_b.weight"], shapes["token_embd.weight"]
     shapes |= {"enc.blk.0.attn_rel_b.weight": [8, 32], "token_embd.weight": [512, 32128]}
     tensors = {name: hole(dims, Quant.F16) for name, dims in shapes.items()}
-    File({"general.architecture": "t5"}, tensors).write(path)
-    assert overview(cli("dump", path, "--markdown").out) == T5_LINES
+    return File({"general.architecture": "t5"}, tensors).write(path)
+
+
+def test_the_overview_of_t5_small(path):
+    assert overview(cli("dump", write_t5_small(path), "--markdown").out) == T5_LINES
+
+
+def test_each_stack_has_its_total_near_the_top(path):
+    expected = {"encoder": 18_881_280, "decoder": 25_176_064, "shared": 16_449_536}
+    report = cli("dump", write_t5_small(path), "--json").json
+    assert {
+        name: sums["elements"] for name, sums in report["summary"]["stacks"].items()
+    } == expected
+    assert {"Encoder", "Decoder"} < {group["title"] for group in report["groups"]}
+    for flags in ([], ["--markdown"], ["--html"]):
+        text = cli("dump", path, "--summary", *flags).out
+        assert all(f"{count:,}" in text for count in expected.values())
+    assert "Encoder, outside blocks" in cli("dump", path).out
+
+
+@pytest.mark.parametrize(
+    ("names", "stacks"),
+    [
+        (["blk.0.x", "token_embd", "a"], []),
+        (["v.blk.0.x", "v.norm", "a.blk.0.x", "mm.0"], ["vision", "audio", "projector"]),
+        (["blk.0.x", "v.blk.0.x", "token_embd"], ["text", "vision", "shared"]),
+    ],
+)
+def test_which_stacks_a_file_has(path, names, stacks):
+    File(tensors={name: hole([8]) for name in names}).write(path)
+    assert list(cli("dump", path, "--json").json["summary"]["stacks"]) == stacks
+
+
+def test_active_parameters_count_shared_experts_and_only_the_used_ones(path):
+    keys = {"general.architecture": "x", "x.expert_count": u32(8), "x.expert_used_count": u32(2)}
+    tensors = {"blk.0.ffn_up_exps.weight": hole([32, 10, 8]), "blk.0.ffn_up_shexp": hole([32, 20])}
+    File(keys, tensors).write(path)
+    assert cli("dump", path, "--json").json["summary"]["active_parameters"] == 32 * (2 * 10 + 20)
+    assert "1.3K (1,280) for each token" in cli("dump", path).out
+    assert "Active" not in cli("dump", llama().write(path)).out
+
+
+def test_long_arrays_are_cut_unless_full_or_one_for_each_block(path):
+    model = llama()
+    model.keys |= {"llama.block_count": u32(80), "heads": array(Type.INT32, range(100, 180))}
+    model.write(path)
+    for flags in ([], ["--markdown"]):
+        text = cli("dump", path, *flags).out
+        assert (text.count(" 6,") < 50, "178, 179]" in text) == (True, True)
+        assert cli("dump", path, "--full", *flags).out.count(" 6,") == 255
+
+
+def test_compact_markdown_folds_blocks_and_has_no_offsets(path):
+    text = cli("dump", llama(blocks=80).write(path), "--markdown", "--compact").out
+    assert len(text.splitlines()) < 65
+    assert ("Blocks 0-79" in text, "Share of elements" in text) == (True, True)
+    assert "offset" not in text.lower()
+
+
+def test_csv_has_the_tensors_of_the_stock_reader(path):
+    model = llama()
+    model.tensors["=1+1"] = blob(weights(32, 2), Quant.Q4_0)
+    rows = csv.DictReader(cli("dump", model.write(path), "--format", "csv").out.splitlines())
+    assert [(r["name"], r["type"], int(r["elements"]), int(r["bytes"])) for r in rows] == [
+        (t.name.replace("=", "'="), t.tensor_type.name, t.n_elements, t.n_bytes)
+        for t in GGUFReader(path).tensors
+    ]
+
+
+def test_a_fallback_is_explained_only_where_it_happened(path):
+    def dumped(row, kind):
+        tensors = {"blk.0.attn_q.weight": hole([row, 4], kind), "x_norm.weight": hole([8, 4])}
+        return cli("dump", File({"general.file_type": u32(15)}, tensors).write(path)).out
+
+    line = "Q4_K needs rows that are a multiple of 256, so 1 tensor with rows of 576 is"
+    assert f"{line} Q5_0 instead\n" in dumped(576, Quant.Q5_0)
+    assert "Fallback" not in dumped(512, Quant.Q5_0) + dumped(576, Quant.Q4_1)
+
+
+def test_a_format_loads_only_its_own_view(path):
+    run = process("dump", llama().write(path), "--json", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert re.findall(r"ggufscope\.views\.dump\.\w+", run.err) == ["ggufscope.views.dump.data"]
 
 
 @pytest.mark.models
@@ -170,6 +264,8 @@ def test_verbose_speaks_only_on_standard_error(path):
         (["--match", "*"], "--match"),
         (["--json", "--markdown"], "more than one format"),
         (["--format", "yaml"], "--format"),
+        (["--json", "--compact"], "--compact"),
+        (["--format", "csv", "--summary"], "only tensors"),
         (["--jsn"], "--json"),
     ],
 )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ggufscope.analysis.description.grouping import Group
+from ggufscope.analysis.description.grouping import Group, group_label
 from ggufscope.formats.header import Tensor
 from ggufscope.model.names import parse_name
 from ggufscope.text import ranges
@@ -23,7 +23,9 @@ class Fold:
     @property
     def title(self) -> str:
         first = self.groups[0]
-        return first.title if len(self.groups) == 1 else f"{first.family}s {ranges(self.layers)}"
+        if len(self.groups) == 1:
+            return group_label(first)
+        return f"{first.family}s {ranges(self.layers)}"
 
     @property
     def tensors(self) -> list[Tensor]:

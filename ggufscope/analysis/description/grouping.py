@@ -127,6 +127,16 @@ def _title(stack: str) -> str:
     return re.sub(r"\b(Block|Layer)s$", r"\1", words)
 
 
+def is_remainder(group: Group) -> bool:
+    """Whether it is what a stack holds outside its blocks, though titled like the whole stack."""
+    return group.name in ("enc", "dec", "v", "a") and group.title != group.name
+
+
+def group_label(group: Group) -> str:
+    """The title, for a row that must not read as a total."""
+    return f"{group.title}, outside blocks" if is_remainder(group) else group.title
+
+
 def stack_title(stack: str) -> str:
     """`Encoder Blocks` for `enc.blk`."""
     family, layer = _place(f"{stack}.0", [])

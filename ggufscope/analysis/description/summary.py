@@ -1,8 +1,9 @@
 """A model in a few lines: what it is, how large, and how it is stored."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gguf import Keys
@@ -39,6 +40,20 @@ MAIN_KEYS = {
     "imatrix.chunk_count": "Calibration chunks",
     "imatrix.chunk_size": "Tokens per chunk",
 }
+
+# By the first part of a tensor's name. What is in none of them is "shared".
+_STACKS = {
+    "enc": "encoder",
+    "dec": "decoder",
+    "blk": "text",
+    "v": "vision",
+    "a": "audio",
+    "mm": "projector",
+    "resampler": "projector",
+    "adapter": "projector",
+}
+# Early Mixtral files have a tensor for each expert: blk.0.ffn_up.7.weight.
+_ROUTED_EXPERT = r"_(?:ch)?exps(?:\.|\Z)|\.ffn_(?:gate|up|down)\.[0-9]+\."
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +92,10 @@ class Summary:
     hyperparameters: dict[str, Any]
     """The main ones that the file stores, by key less the architecture."""
     tokenizer: Tokenizer | None
+    stacks: dict[str, Totals] = field(default_factory=dict)
+    """Of the encoder, the decoder and so on. Empty for a model with only plain blocks."""
+    active_parameters: int | None = None
+    """Of a mixture of experts: all elements but those of the experts that a token does not use."""
 
 
 def totals(tensors: Sequence[Tensor]) -> Totals:
@@ -91,6 +110,31 @@ def totals_by_type(tensors: Iterable[Tensor]) -> dict[str, Totals]:
         by_type[tensor.type].append(tensor)
     sums = {name: totals(same) for name, same in by_type.items()}
     return dict(sorted(sums.items(), key=lambda entry: -entry[1].bytes))
+
+
+def totals_by_stack(tensors: Iterable[Tensor]) -> dict[str, Totals]:
+    stacks: dict[str, list[Tensor]] = {name: [] for name in (*_STACKS.values(), "shared")}
+    for tensor in tensors:
+        prefix, dot, _ = tensor.name.partition(".")
+        stacks[_STACKS.get(prefix if dot else "", "shared")].append(tensor)
+    found = {name: same for name, same in stacks.items() if same}
+    if found.keys() <= {"text", "shared"}:
+        return {}
+    return {name: totals(same) for name, same in found.items()}
+
+
+def routed_experts(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """Shared experts run for every token, and are not among them."""
+    return [tensor for tensor in tensors if re.search(_ROUTED_EXPERT, tensor.name)]
+
+
+def active_parameters(model: Model) -> int | None:
+    count = model.integer(Keys.LLM.EXPERT_COUNT.format(arch=model.architecture))
+    used = model.integer(Keys.LLM.EXPERT_USED_COUNT.format(arch=model.architecture))
+    if not count or not used or not 0 < used <= count:
+        return None
+    routed = totals(routed_experts(model.tensors)).elements
+    return totals(model.tensors).elements - routed + routed * used // count if routed else None
 
 
 def file_bytes(model: Model) -> int | None:
@@ -117,13 +161,15 @@ def summarize(model: Model) -> Summary:
         types=totals_by_type(model.tensors),
         hyperparameters=_hyperparameters(model),
         tokenizer=read_tokenizer(model),
+        stacks=totals_by_stack(model.tensors),
+        active_parameters=active_parameters(model),
     )
 
 
 def _hyperparameters(model: Model) -> dict[str, Any]:
     return {
-        key.removeprefix("*."): plain(field.value)
+        key.removeprefix("*."): plain(stored.value)
         for key in MAIN_KEYS
-        if (field := model.fields.get(key.replace("*", model.architecture or "*")))
-        and (field.items is None or len(field.items) <= SHORT_ARRAY)
+        if (stored := model.fields.get(key.replace("*", model.architecture or "*")))
+        and (stored.items is None or len(stored.items) <= SHORT_ARRAY)
     }

@@ -1,20 +1,15 @@
 """What a model needs in memory: its weights and its cache."""
 
-import re
 from dataclasses import dataclass
 
 from ggufscope.analysis.context import CELL_PADDING, padded
-from ggufscope.analysis.description.summary import totals
+from ggufscope.analysis.description.summary import active_parameters, routed_experts, totals
 from ggufscope.analysis.memory.cache import MICRO_BATCH, CachePart, CachePlan, CacheType, plan_cache
 from ggufscope.architectures import keys as k
 from ggufscope.errors import UsageError
 from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
 from ggufscope.model.model import Model
-from ggufscope.model.names import parse_name
 from ggufscope.model.problems import Problem
-
-# Early Mixtral files have a tensor for each expert: blk.0.ffn_up.7.weight.
-_EXPERT_ROLE = re.compile(r".*_(?:ch)?exps|ffn_(?:gate|up|down)\.[0-9]+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +97,7 @@ def estimate_memory(
         parameters=weights.elements,
         weights_bytes=weights.bytes,
         weights_exact=not model.partial and not any(t.size_estimated for t in model.tensors),
-        experts=_experts(sizes, weights.elements),
+        experts=_experts(sizes),
         kv_cache_bytes=cache_bytes,
         total_bytes=None if cache_bytes is None else weights.bytes + cache_bytes,
         caches=caches,
@@ -125,15 +120,13 @@ def _fit(plan: CachePlan, budget: int, weights: int, trained: int | None, asked:
     )
 
 
-def _experts(sizes: Hyperparameters, parameters: int) -> Experts | None:
-    tensors = [t for t in sizes.model.tensors if _EXPERT_ROLE.fullmatch(parse_name(t.name).role)]
+def _experts(sizes: Hyperparameters) -> Experts | None:
+    tensors = routed_experts(sizes.model.tensors)
     if not tensors:
         return None
     routed = totals(tensors)
     count, used = sizes.integer(k.EXPERTS), sizes.integer(k.EXPERTS_USED)
-    active = None
-    if count and used and used <= count:
-        active = parameters - routed.elements + routed.elements * used // count
+    active = active_parameters(sizes.model)
     return Experts(count or None, used or None, routed.bytes, routed.elements, active)
 
 

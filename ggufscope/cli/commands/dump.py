@@ -14,18 +14,16 @@ from ggufscope.cli.output import (
     MarkdownFlag,
     Output,
     OutputOption,
-    PageFormatOption,
+    PageCsvFormatOption,
+    Sheet,
     files_of,
 )
 from ggufscope.cli.streams import tell
+from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
-from ggufscope.render.document import Document
+from ggufscope.render.document import Document, Page
 from ggufscope.sizes import parse_pair
 from ggufscope.text import plural
-from ggufscope.views.dump.data import dump_json
-from ggufscope.views.dump.markdown import markdown_report
-from ggufscope.views.dump.page import html_report, type_map
-from ggufscope.views.dump.terminal import terminal_report
 
 
 def command(
@@ -33,7 +31,12 @@ def command(
     summary: Annotated[
         bool, typer.Option("--summary", help="Only the summary, fit for a model card.")
     ] = False,
-    full: Annotated[bool, typer.Option("--full", help="List every tensor in the table.")] = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="List every tensor, and arrays of up to 512 numbers.")
+    ] = False,
+    compact: Annotated[
+        bool, typer.Option("--compact", help="In Markdown, fold like blocks and leave out offsets.")
+    ] = False,
     match: MatchOption = None,
     group: Annotated[
         list[str] | None,
@@ -53,7 +56,7 @@ def command(
         bool, typer.Option("--verbose", help="Say what was read, on standard error.")
     ] = False,
     map: MapFlag = False,
-    format: PageFormatOption = None,
+    format: PageCsvFormatOption = None,
     markdown: MarkdownFlag = False,
     json: JsonFlag = False,
     html: HtmlFlag = False,
@@ -64,13 +67,19 @@ def command(
     \b
     Examples:
       ggufscope dump model.gguf
-      ggufscope dump model.gguf --markdown --summary >> README.md
+      ggufscope dump model.gguf --markdown --compact >> README.md
+      ggufscope dump model.gguf --format csv -o tensors.csv
       ggufscope dump model.gguf --json | jq .summary.bits_per_weight
       ggufscope dump model.gguf --html -o report.html
       ggufscope dump model.gguf --match 'ffn_.*_exps'
       ggufscope dump model.gguf --group 'Norms=_norm'
     """
     out = Output.choose(format, output, markdown=markdown, json=json, html=html)
+    if compact and out.format not in ("markdown", "table"):
+        raise UsageError(f"--compact does not apply to {out.format}", remedy="Use --markdown.")
+    if out.format == "csv" and (summary or no_tensors):
+        cause = "CSV has only tensors, and --summary and --no-tensors leave them out"
+        raise UsageError(cause, remedy="Use --json, or `ggufscope ls --format csv`.")
     patterns = [parse_pair(text, "--group", "TITLE=REGEX") for text in group or ()]
     started = time.perf_counter()
     with Model.open(source) as model:
@@ -83,22 +92,47 @@ def command(
             return
         result = dump(model, match, patterns)
 
-    def document() -> Document:
-        if out.format == "markdown":
-            blocks = markdown_report(result, short=summary, tensors=not no_tensors)
-        else:
-            blocks = terminal_report(result, short=summary, tensors=not no_tensors, full=full)
-        return [*blocks, *type_map(result)] if map else blocks
+    tensors = not no_tensors
 
-    out.report(
-        document=document,
-        data=lambda: dump_json(result, short=summary, tensors=not no_tensors, arrays=json_array),
-        page=lambda: html_report(result, short=summary, tensors=not no_tensors),
-        inputs=files_of(model),
-    )
-    if model.problems and not out.is_terminal:
+    # Each format loads only its own view.
+    def document() -> Document:
+        if out.format != "markdown":
+            from ggufscope.views.dump.terminal import terminal_report
+
+            blocks = terminal_report(result, short=summary, tensors=tensors, full=full)
+        else:
+            from ggufscope.views.dump.markdown import compact_report, markdown_report
+
+            if compact and not summary:
+                blocks = compact_report(result, tensors=tensors, full=full)
+            else:
+                blocks = markdown_report(result, short=summary, tensors=tensors, full=full)
+        if not map:
+            return blocks
+        from ggufscope.views.dump.page import type_map
+
+        return [*blocks, *type_map(result)]
+
+    def data() -> object:
+        from ggufscope.views.dump.data import dump_json
+
+        return dump_json(result, short=summary, tensors=tensors, arrays=json_array)
+
+    def page() -> Page:
+        from ggufscope.views.dump.page import html_report
+
+        return html_report(result, short=summary, tensors=tensors)
+
+    def sheet() -> Sheet:
+        from ggufscope.views.dump.data import dump_rows
+
+        return dump_rows(result)
+
+    out.report(document=document, data=data, page=page, sheet=sheet, inputs=files_of(model))
+    if model.problems and (out.format == "csv" or not out.is_terminal):
         codes = ", ".join(dict.fromkeys(problem.code for problem in model.problems))
-        tell("warning", f"{model.source.name}: the report lists problems: {codes}.")
+        subject = "it has" if out.format == "csv" else "the report lists"
+        tell("warning", f"{model.source.name}: {subject} problems: {codes}.")
 
 
 def _log_reading(model: Model, seconds: float) -> None:

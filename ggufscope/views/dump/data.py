@@ -1,14 +1,16 @@
-"""`dump` as JSON: every field of `gguf-dump --json`, and more."""
+"""`dump` as JSON, with every field of `gguf-dump --json` and more, and as CSV."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ggufscope.analysis.description.dump import Dump
 from ggufscope.analysis.description.summary import totals
 from ggufscope.formats.header import Field, Tensor
 from ggufscope.formats.preview import SHORT_ARRAY
+from ggufscope.text import dims_text
 
 _Entry = dict[str, Any]
+_COLUMNS = "name type elements bytes bits_per_weight dims group shard data_offset bytes_estimated"
 
 
 def dump_json(result: Dump, *, short: bool, tensors: bool, arrays: bool) -> _Entry:
@@ -19,6 +21,7 @@ def dump_json(result: Dump, *, short: bool, tensors: bool, arrays: bool) -> _Ent
         "filename": model.source.name,
         "endian": model.header.byte_order.upper(),
         "summary": result.summary,
+        "fallback": result.fallback._asdict() if result.fallback else None,
         "problems": model.problems,
         "alignment": model.header.alignment,
         "shards": [
@@ -54,6 +57,26 @@ def dump_json(result: Dump, *, short: bool, tensors: bool, arrays: bool) -> _Ent
     if result.match is not None:
         report["match"] = totals(list(result.tensors.values()))
     return report
+
+
+def dump_rows(result: Dump) -> tuple[Sequence[str], list[tuple[str | int | float | None, ...]]]:
+    """The columns, and a row for each tensor in file order."""
+    group_of = {tensor.name: group.name for group in result.groups for tensor in group.tensors}
+    return _COLUMNS.split(), [
+        (
+            tensor.name,
+            tensor.type,
+            tensor.elements,
+            tensor.nbytes,
+            totals([tensor]).bits_per_weight,
+            dims_text(tensor.dims),
+            group_of[tensor.name],
+            tensor.shard,
+            tensor.data_offset,
+            str(tensor.size_estimated).lower(),
+        )
+        for tensor in result.tensors.values()
+    ]
 
 
 def _by_name(entries: Iterable[tuple[str, _Entry]]) -> dict[str, _Entry]:

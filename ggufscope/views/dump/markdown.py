@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ggufscope.analysis.description.dump import Dump
-from ggufscope.analysis.description.grouping import Group
+from ggufscope.analysis.description.grouping import Group, is_remainder
 from ggufscope.analysis.description.roles import describe
 from ggufscope.analysis.description.summary import totals
 from ggufscope.formats.header import Field, Tensor
@@ -24,7 +24,7 @@ from ggufscope.render.document import (
     code,
 )
 from ggufscope.text import dims_text, rounded_count
-from ggufscope.views.dump.summary import summary_blocks
+from ggufscope.views.dump.summary import brief_value, summary_blocks
 from ggufscope.views.shared.cells import DIMS_NOTE, bits, percent
 
 # GitHub gives these headings anchors of their own.
@@ -32,7 +32,7 @@ _TAKEN_ANCHORS = ("summary", "problems")
 _LONGEST_VALUE = 120
 
 
-def markdown_report(result: Dump, *, short: bool, tensors: bool) -> Document:
+def markdown_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> Document:
     filename = result.model.source.filename
     if short:
         return [Heading(code(filename)), *summary_blocks(result)]
@@ -40,7 +40,7 @@ def markdown_report(result: Dump, *, short: bool, tensors: bool) -> Document:
         Heading(f"{filename} - GGUF Internal File Dump", level=1),
         Heading("Summary"),
         *summary_blocks(result),
-        *metadata_blocks(result),
+        *metadata_blocks(result, full),
     ]
     if tensors:
         anchors = _anchors(result.groups)
@@ -53,7 +53,24 @@ def markdown_report(result: Dump, *, short: bool, tensors: bool) -> Document:
     return blocks
 
 
-def metadata_blocks(result: Dump) -> Iterator[Block]:
+def compact_report(result: Dump, *, tensors: bool, full: bool) -> Document:
+    """The terminal's report, under a heading that fits into a model card."""
+    from ggufscope.views.dump.terminal import folded_blocks
+
+    blocks = [
+        *summary_blocks(result),
+        *folded_blocks(result, tensors=tensors, full=full, quoted=True),
+    ]
+    lowered = [b._replace(level=b.level + 1) if isinstance(b, Heading) else b for b in blocks]
+    return [Heading(code(result.model.source.filename)), *lowered]
+
+
+def metadata_blocks(result: Dump, full: bool = True) -> Iterator[Block]:
+    def shown(field: Field) -> str:
+        if full:
+            return value_text(field, _LONGEST_VALUE)
+        return brief_value(result, field, _LONGEST_VALUE)
+
     yield Heading("Key Value Metadata Store")
     yield Paragraph(f"There are {len(result.fields)} key-value pairs in this file")
     yield Table(
@@ -64,14 +81,17 @@ def metadata_blocks(result: Dump) -> Iterator[Block]:
             Column("Key", main=True),
             Column("Value", main=True),
         ),
-        [_field_row(position, field) for position, field in enumerate(result.fields, 1)],
+        [
+            _field_row(position, field, shown(field))
+            for position, field in enumerate(result.fields, 1)
+        ],
     )
     for key, template in chat_templates(result.model).items():
         yield Heading(("Chat template ", code(key)), level=3)
         yield CodeBlock(template, "jinja")
 
 
-def _field_row(position: int, field: Field) -> tuple[Text, ...]:
+def _field_row(position: int, field: Field, value: str) -> tuple[Text, ...]:
     depth = len(field.types) - 1
     kind = "[" * depth + field.types[-1].name + "]" * depth
     return (
@@ -79,7 +99,7 @@ def _field_row(position: int, field: Field) -> tuple[Text, ...]:
         code(kind) if depth else kind,
         "1" if field.items is None else str(len(field.items)),
         code(field.key),
-        code(value_text(field, _LONGEST_VALUE)),
+        code(value),
     )
 
 
@@ -102,7 +122,13 @@ def _overview(result: Dump, anchors: dict[str, str]) -> Iterator[Block]:
     yield Heading(f"Tensors Overview {rounded_count(elements)} Elements")
     yield Paragraph(f"Total number of elements in {which} tensors: {elements} Elements{partial}")
     links = [
-        Span(f"{g.title} Tensor Group - {rounded_count(g.elements)} Elements", link=anchors[g.name])
+        (
+            Span(
+                f"{g.title} Tensor Group - {rounded_count(g.elements)} Elements",
+                link=anchors[g.name],
+            ),
+            " (outside blocks)" if is_remainder(g) else "",
+        )
         for g in result.groups
     ]
     if links:
@@ -140,6 +166,8 @@ def _group(group: Group, anchor: str, positions: dict[int, int], elements: int) 
     sums = totals(group.tensors)
     rounded = rounded_count(sums.elements)
     yield Heading(f"{group.title} Tensor Group : {rounded} Elements", level=3, anchor=anchor)
+    if is_remainder(group):
+        yield Paragraph("Only the tensors outside its blocks. The summary has the whole stack.")
     yield Table(
         (
             Column("T_ID", right=True),

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 
-from ggufscope.analysis.description.dump import Dump
-from ggufscope.analysis.description.summary import MAIN_KEYS, Summary, totals
+import numpy as np
+
+from ggufscope.analysis.description.dump import Dump, Fallback
+from ggufscope.analysis.description.summary import MAIN_KEYS, Summary, Totals, totals
+from ggufscope.formats.header import Field
+from ggufscope.formats.preview import value_text
 from ggufscope.model.model import Model
 from ggufscope.model.tokenizer import Tokenizer
 from ggufscope.render.document import (
@@ -28,10 +32,10 @@ _Fact = tuple[str, Text]
 
 def summary_blocks(result: Dump) -> list[Block]:
     summary = result.summary
-    facts = [*_identity(summary), *_sizes(summary), *_files(result.model)]
-    facts += [(_LABELS[key], _setting(value)) for key, value in summary.hyperparameters.items()]
-    if summary.tokenizer:
-        facts += _tokenizer(summary.tokenizer)
+    facts = [*identity_facts(summary), *parameter_facts(summary), *_sizes(summary)]
+    if result.fallback:
+        facts.append(("Fallback", _fallback(result.fallback)))
+    facts += [*_files(result.model), *setting_facts(summary)]
     blocks: list[Block] = [Facts(facts)]
     if summary.types:
         blocks.append(_type_table(summary))
@@ -40,7 +44,7 @@ def summary_blocks(result: Dump) -> list[Block]:
     return blocks + problem_blocks(result.model.problems)
 
 
-def _identity(summary: Summary) -> Iterator[_Fact]:
+def identity_facts(summary: Summary) -> Iterator[_Fact]:
     if summary.name:
         yield "Name", code(shorten(summary.name, 200))
     yield "Kind", summary.kind
@@ -48,13 +52,46 @@ def _identity(summary: Summary) -> Iterator[_Fact]:
     yield "Architecture", code(shorten(stated)) if stated else "not stated"
 
 
-def _sizes(summary: Summary) -> Iterator[_Fact]:
-    partial = Span(" (partial)" if summary.partial else "", "warn")
-    estimated = Span(" (estimated)" if summary.estimated else "", "warn")
+def parameter_facts(summary: Summary) -> Iterator[_Fact]:
+    def counted(sums: Summary | Totals) -> Text:
+        return f"{_count(sums.elements)} in {plural(sums.tensor_count, 'tensor')}", partial
+
+    partial = _partial(summary)
     if summary.tensor_count or summary.partial:
-        exact = f" ({summary.elements:,})" if summary.elements >= 1000 else ""
-        count = f"{short_count(summary.elements)}{exact}"
-        yield "Parameters", (f"{count} in {plural(summary.tensor_count, 'tensor')}", partial)
+        yield "Parameters", counted(summary)
+    for stack, sums in summary.stacks.items():
+        yield f"{stack.capitalize()} parameters", counted(sums)
+    if summary.active_parameters is not None:
+        yield "Active parameters", (f"{_count(summary.active_parameters)} for each token", partial)
+
+
+def setting_facts(summary: Summary) -> Iterator[_Fact]:
+    for key, value in summary.hyperparameters.items():
+        yield _LABELS[key], _setting(value)
+    if summary.tokenizer:
+        yield from _tokenizer(summary.tokenizer)
+
+
+def _count(count: int) -> str:
+    return f"{short_count(count)} ({count:,})" if count >= 1000 else str(count)
+
+
+def _partial(summary: Summary) -> Span:
+    return Span(" (partial)" if summary.partial else "", "warn")
+
+
+def _fallback(fallback: Fallback) -> str:
+    return (
+        f"{fallback.wanted} needs rows that are a multiple of {fallback.block_size}, so "
+        f"{plural(fallback.tensor_count, 'tensor')} with rows of "
+        f"{listing(fallback.row_lengths, 3, ' or ')} "
+        f"{'is' if fallback.tensor_count == 1 else 'are'} {listing(fallback.types, 5, ' or ')} instead"
+    )
+
+
+def _sizes(summary: Summary) -> Iterator[_Fact]:
+    partial = _partial(summary)
+    estimated = Span(" (estimated)" if summary.estimated else "", "warn")
     stored = "" if summary.file_bytes is None else f", {byte_size(summary.file_bytes)} in all"
     yield "Size", (f"{byte_size(summary.bytes)} of tensor data{stored}", estimated, partial)
     label = f"labelled {summary.file_type}" if summary.file_type else "no file-type label"
@@ -121,6 +158,15 @@ def _type_table(summary: Summary) -> Table:
         for name, same in summary.types.items()
     ]
     return Table(columns, rows)
+
+
+def brief_value(result: Dump, field: Field, longest: int) -> str:
+    """A long array of numbers is cut too, unless it has one for each block."""
+    text, items = value_text(field, longest), field.items
+    blocks = result.summary.hyperparameters.get("block_count")
+    if not isinstance(items, np.ndarray) or len(text) <= longest or len(items) == blocks:
+        return text
+    return f"{text[:longest].rpartition(', ')[0]}, …]"
 
 
 def _match(result: Dump) -> Paragraph:

@@ -1,4 +1,4 @@
-"""`dump` for a terminal: short enough to take in at once."""
+"""`dump` for a terminal, and compact Markdown: short enough to take in at once."""
 
 from collections.abc import Iterator
 
@@ -20,15 +20,18 @@ from ggufscope.render.document import (
     code,
 )
 from ggufscope.text import byte_size, dims_text, ranges, short_count
-from ggufscope.views.dump.summary import summary_blocks
+from ggufscope.views.dump.summary import brief_value, summary_blocks
 from ggufscope.views.shared.cells import DIMS_NOTE, percent, size_text
 
 
 def terminal_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> Document:
     blocks = [Heading(result.model.source.filename, level=1), *summary_blocks(result)]
-    if short:
-        return blocks
-    blocks += [Heading("Metadata"), _metadata(result, full)]
+    return blocks if short else [*blocks, *folded_blocks(result, tensors=tensors, full=full)]
+
+
+def folded_blocks(result: Dump, *, tensors: bool, full: bool, quoted: bool = False) -> list[Block]:
+    """With `quoted`, values are code, so that Markdown makes no link or mention of one."""
+    blocks: list[Block] = [Heading("Metadata"), _metadata(result, full, quoted)]
     if tensors and result.groups:
         folds = fold(result.groups)
         blocks += [Heading("Tensor groups"), _groups(folds, result.summary.elements)]
@@ -39,9 +42,13 @@ def terminal_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> 
     return blocks
 
 
-def _metadata(result: Dump, full: bool) -> Table:
+def _metadata(result: Dump, full: bool, quoted: bool) -> Table:
     rows = [
-        (code(field.key), Span(field.type_text, "dim"), value_text(field, 400 if full else 60))
+        (
+            code(field.key),
+            Span(field.type_text, "dim"),
+            Span(value_text(field, 400) if full else brief_value(result, field, 60), code=quoted),
+        )
         for field in result.model.header.fields
     ]
     return Table((Column("Key"), Column("Type"), Column("Value", clip=not full)), rows)
@@ -57,14 +64,17 @@ def _groups(folds: list[Fold], all_elements: int) -> Table:
             (
                 alike.title,
                 f"{count} × {each}" if count > 1 else each,
+                (
+                    f"{percent(sums.elements, all_elements):>7} ",
+                    bar(sums.elements / all_elements if all_elements else 0, width=8),
+                ),
                 byte_size(sums.bytes),
-                percent(sums.elements, all_elements),
-                bar(sums.elements / all_elements if all_elements else 0, width=8),
                 " ".join(totals_by_type(tensors)),
             )
         )
-    numbers = [Column(title, right=True) for title in ("Elements", "Size", "Share")]
-    return Table((Column("Group"), *numbers, Column(""), Column("Types")), rows)
+    elements, size = Column("Elements", right=True), Column("Size", right=True)
+    columns = (Column("Group"), elements, Column("Share of elements"), size, Column("Types"))
+    return Table(columns, rows)
 
 
 def _type_differences(folds: list[Fold]) -> Iterator[Block]:
