@@ -11,6 +11,8 @@ from ggufscope.version import __version__
 
 __all__ = [
     "CheckResult",
+    "DiffItem",
+    "DiffResult",
     "Finding",
     "GGUFScopeError",
     "Group",
@@ -22,6 +24,7 @@ __all__ = [
     "Tensor",
     "__version__",
     "check",
+    "diff",
     "find",
     "open",
     "rotate",
@@ -31,8 +34,9 @@ if TYPE_CHECKING:
     from ggufscope.analysis.description.grouping import Group
     from ggufscope.analysis.description.summary import Summary
     from ggufscope.analysis.rope.rotation import rotate
-    from ggufscope.api import ModelFile, check, find, open
+    from ggufscope.api import ModelFile, check, diff, find, open
     from ggufscope.checks.results import CheckResult, Finding, Skip
+    from ggufscope.compare.results import DiffItem, DiffResult
     from ggufscope.formats.header import Tensor
     from ggufscope.model.problems import Problem
     from ggufscope.values.statistics import Statistics

@@ -17,6 +17,9 @@ from ggufscope.checks.results import Skip as Skip
 from ggufscope.checks.settings import Settings, split_names
 from ggufscope.checks.settings_file import expectations
 from ggufscope.checks.sources import check_source
+from ggufscope.compare.results import DiffItem as DiffItem
+from ggufscope.compare.results import DiffResult, result_of
+from ggufscope.compare.sources import diff_sources
 from ggufscope.formats.header import Field, Tensor, plain
 from ggufscope.model.discovery import find_models
 from ggufscope.model.model import Model
@@ -123,6 +126,32 @@ def check(
         max_size=None if max_size is None else parse_size(str(max_size), "max_size"),
     )
     return check_source(source, settings).result
+
+
+def diff(
+    a: str | os.PathLike[str],
+    b: str | os.PathLike[str] | None = None,
+    *,
+    upstream: bool = False,
+    values: bool | None = None,
+    tolerance: float | None = None,
+    ignore: Iterable[str] = (),
+    match: str | None = None,
+) -> DiffResult:
+    """Compare a GGUF with another or with its checkpoint, as `ggufscope diff` does.
+
+    The result is true only if the two match. Raises GGUFScopeError if either cannot be opened.
+    """
+    found = diff_sources(
+        os.fspath(a),
+        None if b is None else os.fspath(b),
+        upstream=upstream,
+        values=values,
+        tolerance=tolerance,
+        ignore=[ignore] if isinstance(ignore, str) else list(ignore),
+        match=match,
+    )
+    return result_of(found)
 
 
 def find(source: str | os.PathLike[str]) -> list[str]:

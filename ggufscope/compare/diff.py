@@ -1,7 +1,9 @@
 """The whole of a diff: what was compared, what differs, and what could not be told."""
 
+import math
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
@@ -11,13 +13,17 @@ from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
 from ggufscope.compare.keys import KeyDiff, compare_keys
 from ggufscope.compare.tensors.comparison import MAX_DIAGNOSES, Rules, TensorDiff, compare_tensors
+from ggufscope.compare.tensors.distance import Difference
 from ggufscope.compare.tensors.sides import Heads, sides_of
+from ggufscope.compare.tokenizer.comparison import compare_tokenizer
+from ggufscope.compare.upstream import Upstream
 from ggufscope.compare.verdicts import Aspect, Verdict, overall
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
 from ggufscope.progress import Progress, no_progress
 from ggufscope.text import listing, plural
+from ggufscope.values.statistics import measure_all
 
 # With these, part of a file goes unseen, so that it cannot be called the same as another.
 _HIDING_PROBLEMS = ("missing-shard", "truncated", "duplicate-key", "duplicate-tensor")
@@ -43,6 +49,13 @@ class Diff:
     doubted: dict[str, str] = field(default_factory=dict)
     """Why a setting that is not ok may yet be right, by its key."""
     aspects: Sequence[Aspect] = ()
+    tokenizer: Sequence[Aspect] = ()
+    """Against a checkpoint, with the chat templates."""
+    tokens_compared: bool = False
+    relative_error: float | None = None
+    """‖A−B‖/‖B‖ over all the tensors whose values were compared."""
+    upstream: Upstream | None = None
+    """If B was taken from A's keys."""
     ignored: Sequence[str] = ()
     """Keys that differ, and were left out on request."""
     dropped: dict[str, str] = field(default_factory=dict)
@@ -54,7 +67,7 @@ class Diff:
         found = [
             *map(tensor_verdict, self.tensors.values()),
             *map(self.setting_verdict, self.settings),
-            *(aspect.verdict for aspect in self.aspects),
+            *(aspect.verdict for aspect in (*self.aspects, *self.tokenizer)),
         ]
         if self.keys:
             found.append("differs")
@@ -65,6 +78,13 @@ class Diff:
     @property
     def ok(self) -> bool:
         return self.verdict == "matches"
+
+    @property
+    def worst_tensor(self) -> str | None:
+        """The one with the largest relative error, if any has an error."""
+        errors = {n: t.difference.relative_error for n, t in self.tensors.items() if t.difference}
+        worst = max(errors, key=errors.__getitem__, default=None)
+        return worst if worst and errors[worst] else None
 
     def setting_verdict(self, found: SettingDiff) -> Verdict:
         return "matches" if found.ok else "not-verified" if found.key in self.doubted else "differs"
@@ -97,52 +117,86 @@ def diff(
     a: Model,
     b: Model | Checkpoint,
     *,
-    values: bool = False,
+    values: bool | None = None,
     tolerance: float | None = None,
     ignore: Sequence[str] = (),
     match: str | None = None,
     progress: Progress = no_progress,
 ) -> Diff:
-    """A tolerance or a checkpoint implies `values`."""
+    """Unless `values` says, a tolerance or a checkpoint has the weights read."""
+    if values is None:
+        values = tolerance is not None or not isinstance(b, Model)
+    elif tolerance is not None and not values:
+        remedy = "Leave out --tolerance or --no-values."
+        raise UsageError("a tolerance is for values, and none are to be read", remedy=remedy)
     if tolerance is not None and not 0 <= tolerance < float("inf"):
         raise UsageError(f"a tolerance of {tolerance} is out of range", remedy="Give 5% or 0.05.")
     patterns = [compile_pattern(pattern, "--ignore") for pattern in ignore]
     chosen = compile_pattern(match or "", "--match")
     if isinstance(b, Model):
-        rules = Rules(values or tolerance is not None, False, tolerance, Heads.of(b))
+        rules = Rules(values, False, tolerance, Heads.of(b))
         tensors = compare_tensors(sides_of(a), sides_of(b), chosen.search, rules, progress)
         found = Diff(a, b, rules.values, tensors, keys=compare_keys(a.fields, b.fields))
     else:
-        made = compare_with_checkpoint(
-            a, b, values=True, chosen=chosen, tolerance=tolerance, progress=progress
-        )
-        found = Diff(
-            a,
-            b,
-            True,
-            made.tensors,
-            settings=made.settings,
-            doubted=made.doubted,
-            aspects=made.aspects,
-            dropped=made.dropped,
-            problems=made.problems,
-            notes=made.notes,
-        )
+        found = _against_checkpoint(a, b, values, chosen, tolerance, progress)
     if match and not found.tensors:
         raise UsageError(f"no tensor matches {match}", remedy="`ggufscope dump --full` lists them.")
 
     differing = [*(k.key for k in found.keys), *(s.key for s in found.settings if not s.ok)]
-    differing += [aspect.name for aspect in found.aspects if aspect.verdict != "matches"]
+    differing += [x.name for x in (*found.aspects, *found.tokenizer) if x.verdict != "matches"]
     ignored = dict.fromkeys(key for key in differing if any(p.search(key) for p in patterns))
     return replace(
         found,
         keys=[key for key in found.keys if key.key not in ignored],
         settings=[setting for setting in found.settings if setting.key not in ignored],
         aspects=[aspect for aspect in found.aspects if aspect.name not in ignored],
+        tokenizer=[aspect for aspect in found.tokenizer if aspect.name not in ignored],
+        relative_error=_whole_error(found.tensors.values()),
         ignored=list(ignored),
         problems=[*found.problems, *_problems(a), *(_problems(b) if isinstance(b, Model) else ())],
         notes=[*found.notes, *_notes(found, match)],
     )
+
+
+def _against_checkpoint(
+    model: Model,
+    checkpoint: Checkpoint,
+    values: bool,
+    chosen: re.Pattern[str],
+    tolerance: float | None,
+    progress: Progress,
+) -> Diff:
+    made = compare_with_checkpoint(
+        model, checkpoint, values=values, chosen=chosen, tolerance=tolerance, progress=progress
+    )
+    tokenizer = compare_tokenizer(model, checkpoint)
+    return Diff(
+        model,
+        checkpoint,
+        values,
+        made.tensors,
+        settings=made.settings,
+        doubted=made.doubted,
+        aspects=made.aspects,
+        tokenizer=tokenizer.aspects,
+        tokens_compared=tokenizer.compared,
+        dropped=made.dropped,
+        problems=made.problems,
+        notes=[*made.notes, *tokenizer.notes],
+    )
+
+
+def _whole_error(tensors: Iterable[TensorDiff]) -> float | None:
+    measured = [(found.difference, found.a) for found in tensors if found.difference]
+    if not measured:
+        return None
+    whole = sum((difference for difference, _ in measured), Difference())
+    if not whole.distance:
+        return whole.relative_error
+    # Tensors with the same bytes on both sides were not decoded, and their size counts too.
+    alike = [a.values for d, a in measured if a and a.values and not (d.norm_b or d.max_error)]
+    norms = ((found.rms or 0) * math.sqrt(found.finite) for found in measure_all(alike))
+    return replace(whole, norm_b=math.hypot(whole.norm_b, *norms)).relative_error
 
 
 def tensor_verdict(found: TensorDiff) -> Verdict:

@@ -68,7 +68,7 @@ def _compare(key: str, a: Field | None, b: Field | None) -> KeyDiff | None:
     if isinstance(a.value, str) and isinstance(b.value, str):
         template = key.startswith(Keys.Tokenizer.CHAT_TEMPLATE)
         if template or "\n" in a.value or "\n" in b.value:
-            return KeyDiff(key, "changed", a, b, text_diff=_text_diff(a.value, b.value))
+            return KeyDiff(key, "changed", a, b, text_diff=text_diff(a.value, b.value))
     return KeyDiff(key, "changed", a, b)
 
 
@@ -98,13 +98,13 @@ def _item(items: Array, index: int) -> Any:
     return items[index].item() if isinstance(items, np.ndarray) else plain(items[index])
 
 
-def _text_diff(a: str, b: str) -> str:
+def text_diff(a: str, b: str, names: tuple[str, str] = ("A", "B")) -> str:
     lines = [list(_lines(text)) for text in (a, b)]
     if max(map(len, lines)) > MAX_DIFF_LINES:
         pairs = enumerate(zip_longest(*lines, fillvalue=""), 1)
         number, (old, new) = next((n, pair) for n, pair in pairs if pair[0] != pair[1])
         return f"@@ too long to diff; the first change is in line {number} @@\n-{old}\n+{new}"
-    return "\n".join(difflib.unified_diff(lines[0], lines[1], "A", "B", n=2, lineterm=""))
+    return "\n".join(difflib.unified_diff(lines[0], lines[1], *names, n=2, lineterm=""))
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ import pytest
 
 from ggufscope.model.model import Model
 from ggufscope.model.stop_tokens import STOP_TEXTS, stop_tokens
+from ggufscope.model.vocabulary import read_vocabulary
 from tests.support import builder
 from tests.support.vocabularies import byte_pairs
 
@@ -46,7 +47,7 @@ def write(path, tokens, ids):
 def test_the_ids_that_stop(case, path):
     tokens, ids, more = CASES[case]
     with Model.open(write(path, tokens, ids)) as model:
-        assert list(stop_tokens(model)) == sorted([257, 258, *more])
+        assert list(stop_tokens(read_vocabulary(model))) == sorted([257, 258, *more])
 
 
 @pytest.mark.llama

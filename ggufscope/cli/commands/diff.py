@@ -1,7 +1,7 @@
 """The `diff` command."""
 
 import math
-from contextlib import ExitStack
+from pathlib import PurePath
 from typing import Annotated
 
 import typer
@@ -14,18 +14,17 @@ from ggufscope.cli.output import (
     MarkdownFlag,
     Output,
     OutputOption,
-    PageFormatOption,
+    PageCsvFormatOption,
     files_of,
 )
 from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.speed import ThreadsOption
 from ggufscope.cli.streams import tell
-from ggufscope.compare.checkpoint.files import open_either
-from ggufscope.compare.diff import diff
+from ggufscope.compare.sources import diff_sources
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
-from ggufscope.sources.names import STDIN
-from ggufscope.views.diff.data import diff_json
+from ggufscope.sources.names import display_name
+from ggufscope.views.diff.data import diff_json, diff_sheet
 from ggufscope.views.diff.page import diff_page, error_map
 from ggufscope.views.diff.report import diff_report
 
@@ -33,16 +32,28 @@ from ggufscope.views.diff.report import diff_report
 def command(
     a: Annotated[str, typer.Argument(metavar="A", help="A GGUF model, from any source.")],
     b: Annotated[
-        str,
+        str | None,
         typer.Argument(
-            metavar="B",
+            metavar="[B]",
             help="The reference: another GGUF, or a checkpoint as a folder, an hf:// repo "
             "or a safetensors file.",
         ),
-    ],
-    values: Annotated[
-        bool, typer.Option("--values", help="Compare the tensor data of two GGUFs too.")
+    ] = None,
+    upstream: Annotated[
+        bool,
+        typer.Option(
+            "--upstream", help="In place of B, the Hub repo that A names as its source or base."
+        ),
     ] = False,
+    values: Annotated[
+        bool | None,
+        typer.Option(
+            "--values/--no-values",
+            help="Compare the tensor data, or read none. By default it is compared with a "
+            "checkpoint's, and not with another GGUF's.",
+            show_default=False,
+        ),
+    ] = None,
     tolerance: Annotated[
         str | None,
         typer.Option(
@@ -58,7 +69,7 @@ def command(
     full: Annotated[bool, typer.Option("--full", help="List what passes too.")] = False,
     map: MapFlag = False,
     threads: ThreadsOption = None,
-    format: PageFormatOption = None,
+    format: PageCsvFormatOption = None,
     markdown: MarkdownFlag = False,
     json: JsonFlag = False,
     html: HtmlFlag = False,
@@ -67,7 +78,8 @@ def command(
     """Compare a model with another, or with its source checkpoint.
 
     Between two GGUFs, only keys, tensor names, dims and types are compared unless --values is
-    given. Exit 1 means that the two differ, or that something could not be compared.
+    given. Against a checkpoint, so are the weights, settings, tokenizer and chat templates.
+    Exit 1 means that the two differ, or that something could not be verified.
 
     \b
     Examples:
@@ -75,33 +87,29 @@ def command(
       ggufscope diff model-Q4_K_M.gguf model-F16.gguf --values
       ggufscope diff model.gguf path/to/checkpoint
       ggufscope diff t5.gguf hf://google-t5/t5-small
+      ggufscope diff model.gguf --upstream --no-values
     """
     out = Output.choose(format, output, markdown=markdown, json=json, html=html)
     allowed = None if tolerance is None else _share(tolerance)
-    if a == b == STDIN:
-        raise UsageError("standard input can be only one of the two", remedy="Name a file.")
-    with ExitStack() as closing:
-        model = open_either(a, closing)
-        if not isinstance(model, Model):
-            remedy = "Put the GGUF first and the checkpoint second."
-            raise UsageError("this is a checkpoint", source=model.name, remedy=remedy)
-        other = open_either(b, closing)
-        with progress_bar(model.source.filename) as progress:
-            result = diff(
-                model,
-                other,
-                values=values,
-                tolerance=allowed,
-                ignore=ignore or (),
-                match=match,
-                progress=progress,
-            )
+    with progress_bar(PurePath(display_name(a)).name) as progress:
+        result = diff_sources(
+            a,
+            b,
+            upstream=upstream,
+            values=values,
+            tolerance=allowed,
+            ignore=ignore or (),
+            match=match,
+            progress=progress,
+        )
+    other = result.b
     others = files_of(other) if isinstance(other, Model) else [s.path for s in other.sources]
     out.report(
         document=lambda: diff_report(result, full, error_map(result) if map else ()),
         page=lambda: diff_page(result, full),
         data=lambda: diff_json(result),
-        inputs=[*files_of(model), *others],
+        sheet=lambda: diff_sheet(result),
+        inputs=[*files_of(result.a), *others],
     )
     raise typer.Exit(0 if result.ok else 1)
 

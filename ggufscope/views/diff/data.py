@@ -1,15 +1,20 @@
-"""The `diff` report as JSON."""
+"""The `diff` report as JSON and as CSV."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
 from ggufscope.compare.diff import Diff, tensor_verdict
 from ggufscope.compare.keys import KeyDiff
+from ggufscope.compare.results import DiffItem, items_of
 from ggufscope.compare.tensors.comparison import TensorDiff
 from ggufscope.compare.tensors.sides import Side
 from ggufscope.formats.header import Field
 from ggufscope.model.model import Model
+from ggufscope.render.csv import Field as CsvField
+
+_TENSOR_COLUMNS = ("status", "relative_error", "tolerance", "cosine", "max_error", "test", "cause")
 
 
 def diff_json(result: Diff) -> dict[str, Any]:
@@ -20,9 +25,14 @@ def diff_json(result: Diff) -> dict[str, Any]:
         "b": result.b_name,
         "against": "gguf" if isinstance(result.b, Model) else "checkpoint",
         "values_compared": result.values_compared,
+        "upstream": result.upstream,
+        "relative_error": result.relative_error,
+        "worst_tensor": result.worst_tensor,
         "keys": {found.key: _key(found) for found in result.keys},
         "config": [_setting(result, found) for found in result.settings],
         "aspects": result.aspects,
+        "tokenizer": result.tokenizer,
+        "tokens_compared": result.tokens_compared,
         "ignored_keys": result.ignored,
         "tensors": {name: _tensor(found) for name, found in result.tensors.items()},
         "by_type": result.by_type(),
@@ -31,6 +41,17 @@ def diff_json(result: Diff) -> dict[str, Any]:
         "problems": result.problems,
         "notes": result.notes,
     }
+
+
+def diff_sheet(result: Diff) -> tuple[Sequence[str], Iterable[Sequence[CsvField]]]:
+    """A row for each thing that was compared. The columns from `status` on are for tensors."""
+    columns = ("kind", "name", "verdict", "message", *_TENSOR_COLUMNS)
+
+    def row(item: DiffItem) -> list[CsvField]:
+        tensor = _tensor(result.tensors[item.name]) if item.kind == "tensor" else {}
+        return [item.kind, item.name, item.verdict, item.message, *map(tensor.get, _TENSOR_COLUMNS)]
+
+    return columns, map(row, items_of(result))
 
 
 def _setting(result: Diff, found: SettingDiff) -> dict[str, Any]:

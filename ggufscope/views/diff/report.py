@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from ggufscope.compare.diff import Diff, ErrorSummary, tensor_verdict
 from ggufscope.compare.tensors.comparison import TensorDiff
+from ggufscope.compare.tensors.proof import OrderProof, ProofFault
 from ggufscope.compare.tensors.sides import Side
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded, parse_name
@@ -30,7 +31,6 @@ from ggufscope.views.diff.keys import aspect_blocks, key_blocks, setting_blocks
 from ggufscope.views.diff.verdicts import TONES, tally
 from ggufscope.views.stats.report import figure
 
-NOT_READ = "not compared; add --values"
 WORST_SHOWN = 10
 ERROR_COLUMNS = [
     Column(title, right=True, main=title == "Error")
@@ -80,8 +80,13 @@ def status_words(result: Diff) -> dict[str, str]:
 
 
 def opening(result: Diff) -> list[Block]:
-    names = (code(result.a.source.name), code(result.b_name))
-    return [Heading("Diff", 1), Facts(list(zip(side_labels(result), names, strict=True)))]
+    a, b = side_labels(result)
+    rows: list[tuple[Text, Text]] = [(a, code(result.a.source.name)), (b, code(result.b_name))]
+    if named := result.upstream:
+        caution = ". If the model was tuned from it, the two will differ" * named.base_model
+        role = "base model" if named.base_model else "source"
+        rows.append(("Upstream", (f"the {role} that ", code(named.key), f" names{caution}")))
+    return [Heading("Diff", 1), Facts(rows)]
 
 
 def metadata(result: Diff, full: bool) -> list[Block]:
@@ -89,6 +94,7 @@ def metadata(result: Diff, full: bool) -> list[Block]:
         *key_blocks(result),
         *setting_blocks(result, full),
         *aspect_blocks("Other settings", result.aspects, full),
+        *aspect_blocks("Tokenizer and chat templates", result.tokenizer, full),
     ]
 
 
@@ -150,6 +156,26 @@ def _errors(result: Diff, full: bool) -> Iterator[Block]:
     yield Table(columns, rows, [t.name for t in shown])
     if rest := len(measured) - len(shown):
         yield Paragraph(Span(f"And {rest:,} more; --full lists them.", "dim"))
+    yield from _proofs([found for found in shown if full or found.status == "different"])
+
+
+def _proofs(tensors: list[TensorDiff]) -> Iterator[Block]:
+    """Why a tensor may fail with an error that its type allows."""
+    rows = [[code(found.name), *_proof_cells(found.proof)] for found in tensors if found.proof]
+    titles = ("Inversions", "Slope", "Worst row", "Its error")
+    if rows:
+        yield Heading("Order test")
+        yield Table([Column("Tensor"), *(Column(title, right=True) for title in titles)], rows)
+
+
+def _proof_cells(proof: OrderProof) -> list[Text]:
+    tones: dict[ProofFault | None, Tone] = {proof.fault: "bad"}
+    return [
+        Span(f"{proof.inversions:,}", tones.get("order")),
+        Span("-" if proof.slope is None else f"{proof.slope:.4f}", tones.get("slope")),
+        f"{proof.worst_row:,}",
+        Span(error_text(proof.worst_row_error), tones.get("row")),
+    ]
 
 
 def error_summaries(result: Diff) -> Iterator[Block]:
@@ -232,33 +258,60 @@ def _findings(result: Diff) -> list[Block]:
 
 
 def verdict(result: Diff) -> list[Block]:
-    two_ggufs = isinstance(result.b, Model)
     words = status_words(result)
     counts = Counter(found.status for found in result.tensors.values())
     tensors = ", ".join(f"{count:,} {words[status]}" for status, count in counts.items())
-    ignored = f" (ignored: {listing(result.ignored)})" if result.ignored else ""
-    rows: list[tuple[str, Text]] = [("Tensors", tensors or "none")]
-    if two_ggufs:
-        keys = f"{plural(len(result.keys), 'difference')}" if result.keys else "the same"
-        measured = sum(found.difference is not None for found in result.tensors.values())
-        read = f"compared in {measured:,} of {plural(len(result.tensors), 'tensor')}"
-        rows.insert(0, ("Keys", keys + ignored))
-        rows.append(("Values", read if result.values_compared else Span(NOT_READ, "warn")))
+    rows: list[tuple[str, Text]] = [("Tensors", tensors or "none"), *_values(result)]
+    if isinstance(result.b, Model):
+        keys = plural(len(result.keys), "difference") if result.keys else "the same"
+        rows.insert(0, ("Keys", keys))
     else:
-        config = tally(
-            [*map(result.setting_verdict, result.settings), *(a.verdict for a in result.aspects)]
-        )
-        rows.append(("Settings", (config or "not compared") + ignored))
-        rows.append(("Tokenizer", "not compared"))
+        settings = [*map(result.setting_verdict, result.settings)]
+        settings += [aspect.verdict for aspect in result.aspects]
+        rows.append(("Settings", tally(settings) or Span("not compared", "warn")))
+        if result.a.kind.has_tokenizer:
+            rows.append(("Tokenizer", _tokenizer(result)))
+    if result.ignored:
+        rows.append(("Ignored", listing(result.ignored)))
     rows.append(("Verdict", Span(_conclusion(result), TONES[result.verdict])))
     return [Heading("Result"), Facts(rows)]
+
+
+def _values(result: Diff) -> Iterator[tuple[str, Text]]:
+    if not result.values_compared:
+        way = "add --values" if isinstance(result.b, Model) else "leave out --no-values"
+        yield "Values", Span(f"not compared; {way}", "warn")
+        return
+    tensors = result.tensors.values()
+    measured = sum(found.difference is not None for found in tensors)
+    yield "Values", f"compared in {measured:,} of {plural(len(tensors), 'tensor')}"
+    if (name := result.worst_tensor) and (worst := result.tensors[name].difference):
+        whole = f"{error_text(result.relative_error)} over all of them; worst is "
+        yield "Error", (whole, code(name), f", at {error_text(worst.relative_error)}")
+    # Only the order test shows where a quant came from, so say how many had it.
+    ordered = sum(found.test == "order" for found in tensors)
+    tests = [f"{ordered:,} by the order test"] if ordered else []
+    for reason, count in Counter(found.fallback for found in tensors if found.fallback).items():
+        tests.append(f"{count:,} only by the type's bound, as {reason}")
+    if tests:
+        yield "Quants", "judged " + "; ".join(tests)
+
+
+def _tokenizer(result: Diff) -> Text:
+    counts = tally(aspect.verdict for aspect in result.tokenizer)
+    if result.tokens_compared:
+        return counts
+    return (Span("tokens not compared", "warn"), f"; of the rest, {counts}" if counts else "")
 
 
 def _conclusion(result: Diff) -> str:
     if result.verdict == "not-verified":
         return "not verified: not everything could be compared"
-    if not isinstance(result.b, Model):
-        return f"the GGUF {'matches' if result.ok else 'does not match'} the checkpoint"
+    if isinstance(result.b, Model):
+        if not result.ok:
+            return "the files differ"
+        return "no difference found" if result.values_compared else "no difference in the headers"
     if not result.ok:
-        return "the files differ"
-    return "no difference found" if result.values_compared else "no difference in the headers"
+        return "the GGUF does not match the checkpoint"
+    unread = "" if result.values_compared else ", but its weights were not read"
+    return f"the GGUF matches the checkpoint{unread}"

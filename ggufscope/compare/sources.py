@@ -1,0 +1,53 @@
+"""A diff from two names. The command and the library both start here."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from ggufscope.compare.checkpoint.files import open_either
+from ggufscope.compare.diff import Diff, diff
+from ggufscope.compare.upstream import upstream_of
+from ggufscope.errors import UsageError
+from ggufscope.model.model import Model
+from ggufscope.progress import Progress, no_progress
+from ggufscope.sources.names import STDIN
+
+
+def diff_sources(
+    a: str,
+    b: str | None,
+    *,
+    upstream: bool = False,
+    values: bool | None = None,
+    tolerance: float | None = None,
+    ignore: Sequence[str] = (),
+    match: str | None = None,
+    progress: Progress = no_progress,
+) -> Diff:
+    """With `upstream` in place of `b`, the reference is the Hub repo that A names."""
+    if b is None and not upstream:
+        remedy = "Name a GGUF or a checkpoint as B, or add --upstream."
+        raise UsageError("there is nothing to compare A with", remedy=remedy)
+    if b is not None and upstream:
+        raise UsageError("--upstream takes the place of B", remedy="Give only one of the two.")
+    if a == b == STDIN:
+        raise UsageError("standard input can be only one of the two", remedy="Name a file.")
+    with ExitStack() as closing:
+        model = open_either(a, closing)
+        if not isinstance(model, Model):
+            remedy = "Put the GGUF first and the checkpoint second."
+            raise UsageError("this is a checkpoint", source=model.name, remedy=remedy)
+        followed = None
+        if b is None:
+            followed = upstream_of(model)
+            b = followed.repo
+        found = diff(
+            model,
+            open_either(b, closing),
+            values=values,
+            tolerance=tolerance,
+            ignore=ignore,
+            match=match,
+            progress=progress,
+        )
+    return replace(found, upstream=followed)

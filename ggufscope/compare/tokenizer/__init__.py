@@ -1,0 +1,1 @@
+"""A GGUF's tokenizer and chat templates against a checkpoint's files."""

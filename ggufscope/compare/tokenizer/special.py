@@ -1,0 +1,207 @@
+"""Compares the special ids, what is put around a prompt, and what stops generation."""
+
+from collections.abc import Iterator
+
+from gguf import Keys
+
+from ggufscope.architectures.splitting import ADDING_BOS
+from ggufscope.compare.tokenizer.files import (
+    CONFIG,
+    GENERATION,
+    SETTINGS,
+    TOKENIZER,
+    TokenizerFiles,
+    mapping,
+    sequence,
+)
+from ggufscope.compare.tokenizer.flags import compare_flag, generates, stored_flag
+from ggufscope.compare.tokenizer.vocabulary import SourceVocabulary, quoted
+from ggufscope.compare.verdicts import Aspect
+from ggufscope.model.stop_tokens import stop_tokens
+from ggufscope.model.tokenizer import chat_templates, token_text
+from ggufscope.model.vocabulary import Vocabulary
+from ggufscope.text import listing
+
+STOP_TOKENS = "stop-tokens"
+_MAP = "special_tokens_map.json"
+# A GGUF's name for each role, and the checkpoint's: its own, then the one that stands in for it.
+_ROLES = {
+    "bos": ("bos", "cls"),
+    "eos": ("eos", "sep"),
+    "unknown": ("unk",),
+    "seperator": ("sep",),
+    "padding": ("pad",),
+    "mask": ("mask",),
+}
+
+Claims = dict[str, list[int]]
+"""The ids that each file gives, by the file's name."""
+
+
+def named_tokens(files: TokenizerFiles) -> set[str]:
+    """The texts that the settings call special, which transformers then never splits."""
+    found: list[object] = []
+    for settings in (files.settings, files.json(_MAP) or {}):
+        for name, value in settings.items():
+            if name.endswith("_token"):
+                found.append(value)
+            elif name.endswith("special_tokens"):
+                found += [*sequence(value), *mapping(value).values()]
+    return {text for text in map(_content, found) if text}
+
+
+def _content(entry: object) -> str | None:
+    text = entry.get("content") if isinstance(entry, dict) else entry
+    return text if isinstance(text, str) else None
+
+
+def _ids(value: object) -> list[int]:
+    return [n for n in sequence(value) or [value] if type(n) is int and n >= 0]
+
+
+class SpecialComparison:
+    def __init__(
+        self, ours: Vocabulary, files: TokenizerFiles, source: SourceVocabulary | None
+    ) -> None:
+        self.ours, self.model, self.files, self.source = ours, ours.model, files, source
+        self.kind = ours.model.string(Keys.Tokenizer.MODEL) or ""
+        self.count = len(ours.tokens)
+
+    def run(self) -> Iterator[Aspect | None]:
+        yield from map(self._role, _ROLES)
+        if self.source:
+            yield from map(self._addition, ("bos", "eos"))
+        if generates(self.model):
+            yield self._stops()
+
+    def _by_tokenizer(self, role: str) -> Claims:
+        for file, settings in ((SETTINGS, self.files.settings), (_MAP, self.files.json(_MAP))):
+            texts = (_content((settings or {}).get(f"{name}_token")) for name in _ROLES[role])
+            text = next(filter(None, texts), None)
+            if text and self.source and (found := self._id_of(text)) is not None:
+                return {file: [found]}
+        return {}
+
+    def _id_of(self, text: str) -> int | None:
+        """If the vocabulary lacks it, transformers appends it, and the GGUF says where."""
+        assert self.source
+        found = self.source.id_of(text)
+        appended = range(self.source.size, min(self.count, self.source.size + len(_ROLES)))
+        if found is None:
+            return next((n for n in appended if token_text(self.model, n) == text), None)
+        return found
+
+    def _by_configs(self, role: str) -> Claims:
+        key = f"{_ROLES[role][0]}_token_id"
+        configs = {CONFIG: self.files.config, GENERATION: self.files.json(GENERATION) or {}}
+        return {file: ids for file, config in configs.items() if (ids := _ids(config.get(key)))}
+
+    def _around(self, role: str) -> list[int] | None:
+        """What tokenizer.json puts before a text (`bos`) or after it. None without that file."""
+        if self.files.json(TOKENIZER) is None:
+            return None
+        sides: dict[str, list[int]] = {"bos": [], "eos": []}
+        for step in self.files.steps("post_processor"):
+            if step["type"] in ("BertProcessing", "RobertaProcessing"):
+                sides["bos"] += _ids(step.get("cls"))
+                sides["eos"] += _ids(step.get("sep"))
+            side = "bos"
+            for part in map(mapping, sequence(step.get("single"))):
+                if "Sequence" in part:
+                    side = "eos"
+                name = str(mapping(part.get("SpecialToken")).get("id"))
+                entry = mapping(mapping(step.get("special_tokens")).get(name))
+                sides[side] += _ids(entry.get("ids"))
+        return sides[role]
+
+    def _adds(self, role: str) -> bool:
+        """Whether llama.cpp puts this token around a prompt."""
+        if self.kind == "bert" or (self.kind, role) == ("gemma4", "bos"):
+            return True  # whatever the keys say
+        kind, pre = self.ours.kind, self.model.string(Keys.Tokenizer.PRE)
+        by_rule = (self.kind, role) == ("gpt2", "bos") and pre in ADDING_BOS
+        default = by_rule or bool(kind and role in kind.adds)
+        return stored_flag(self.model, f"tokenizer.ggml.add_{role}_token", default)
+
+    def _added_as(self, role: str) -> str | None:
+        """The end of a prompt at which llama.cpp puts this role's token, if it does."""
+        ends = {"bos": "bos", "seperator" if self.kind == "bert" else "eos": "eos"}
+        return ends[role] if role in ends and self._adds(ends[role]) else None
+
+    def _role(self, role: str) -> Aspect | None:
+        key, ours = f"tokenizer.ggml.{role}_token_id", self.ours.special_id(role)
+        own, configs, end = self._by_tokenizer(role), self._by_configs(role), self._added_as(role)
+        claims = own | configs
+        if role in ("bos", "eos") and _contradictory(claims):
+            self.files.notes.append(
+                f"The checkpoint contradicts itself on {role.upper()}: {self._said(claims)}. "
+                f"The converter picks one in silence, and the GGUF has {self._show(ours)}."
+            )
+        if end and (around := self._around(end)):
+            claims = {TOKENIZER: around[:1] if end == "bos" else around[-1:]}
+        elif end or any(f"{role}_token" in text for text in chat_templates(self.model).values()):
+            claims = own or configs  # its text goes into prompts, so the tokenizer's word counts
+        elif key not in self.model.fields and (role != "unknown" or self.kind == "gpt2"):
+            return None  # llama.cpp has no use for it, but for stopping, which is compared apart
+        if not any(n < self.count for ids in claims.values() for n in ids) and not own:
+            return None
+        if agreeing := [file for file, ids in claims.items() if ours in ids]:
+            return Aspect(key, "matches", f"{self._show(ours)}, as in {listing(agreeing)}")
+        message = f"llama.cpp will use {self._show(ours)}, but it is {self._said(claims)}"
+        return Aspect(key, "differs", message)
+
+    def _addition(self, role: str) -> Aspect | None:
+        key, around = f"tokenizer.ggml.add_{role}_token", self._around(role)
+        claims = {
+            SETTINGS: self.files.settings.get(f"add_{role}_token"),
+            TOKENIZER: None if around is None else bool(around),
+        }
+        if around and len(around) > 1:
+            shown = listing([*map(self._show, around)])
+            message = f"{TOKENIZER} adds {shown} to each text, and llama.cpp at most one token"
+            return Aspect(key, "differs", message)
+        action = f"add {role.upper()} to a prompt"
+        return compare_flag(self.model, self.files, key, self._adds(role), claims, action)
+
+    def _stops(self) -> Aspect | None:
+        """transformers goes by the configs. Servers such as vLLM add the tokenizer's EOS."""
+        configs = self._by_configs("eos")
+        claims = self._by_tokenizer("eos") | (
+            {GENERATION: configs[GENERATION]} if GENERATION in configs else configs
+        )
+        theirs = sorted({n for ids in claims.values() for n in ids if n < self.count})
+        if not theirs:
+            return None
+        ours = stop_tokens(self.ours)
+        if missed := [n for n in theirs if n not in ours]:
+            files = [file for file, ids in claims.items() if set(ids) & set(missed)]
+            return Aspect(
+                STOP_TOKENS,
+                "differs",
+                f"the checkpoint stops at {listing([*map(self._show, missed)])} "
+                f"({listing(files)}), and llama.cpp will not: it stops at "
+                f"{listing([*map(self._show, ours)]) or 'no token'}. "
+                "The keys eos_token_id, eot_token_id and eom_token_id can each name one",
+            )
+        message = f"both stop at {listing([*map(self._show, theirs)])}"
+        if more := [self._show(n) for n in ours if n not in theirs]:
+            message += f"; llama.cpp also at {listing(more)}"
+        return Aspect(STOP_TOKENS, "matches", message)
+
+    def _show(self, token_id: int | None) -> str:
+        if token_id is None:
+            return "none"
+        text = token_text(self.model, token_id)
+        return f"{token_id} (past the last token)" if text is None else f"{token_id} {quoted(text)}"
+
+    def _said(self, claims: Claims) -> str:
+        return ", ".join(
+            f"{listing([*map(self._show, ids)], separator=' and ')} in {file}"
+            for file, ids in claims.items()
+        )
+
+
+def _contradictory(claims: Claims) -> bool:
+    """A list of ids may hold what the other files give, and more."""
+    sets = [set(ids) for ids in claims.values()]
+    return bool(sets) and set().union(*sets) not in sets

@@ -1,0 +1,247 @@
+"""Compares the tokens by id, their types and scores, and the merges."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+from gguf import Keys, TokenType
+from numpy.typing import NDArray
+
+from ggufscope.architectures.tokenizer_conversions import RESPELLED
+from ggufscope.compare.tokenizer.files import SETTINGS, TOKENIZER, TokenizerFiles
+from ggufscope.compare.tokenizer.special import named_tokens
+from ggufscope.compare.tokenizer.vocabulary import (
+    SCORED_KINDS,
+    SourceVocabulary,
+    quoted,
+    read_merges,
+)
+from ggufscope.compare.verdicts import Aspect
+from ggufscope.model.vocabulary import Vocabulary
+from ggufscope.text import decode, plural, ranges
+
+_SHOWN = 4
+_PADDING = re.compile(r"\[PAD\d+\]")
+_BYTE = re.compile(r"<0x[0-9A-Fa-f]{2}>")
+_BRACKETED = re.compile(r"<.+>|\[.+\]")
+# The converter types these CONTROL, whatever the checkpoint says.
+_LOOKS_SPECIAL = re.compile(r"<[|｜].*[|｜]>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]", re.DOTALL)
+# The converter leaves these out of a unigram vocabulary.
+_FOR_TRAINING = re.compile(r"<extra_id_\d+>|<mask>")
+_NORMAL, _CONTROL, _USER = TokenType.NORMAL, TokenType.CONTROL, TokenType.USER_DEFINED
+
+
+class TokenComparison:
+    def __init__(self, ours: Vocabulary, files: TokenizerFiles, source: SourceVocabulary) -> None:
+        self.ours, self.files, self.source = ours, files, source
+        self.kind = ours.model.string(Keys.Tokenizer.MODEL)
+        self.tokens = list(map(decode, ours.tokens))
+        self.named = named_tokens(files)
+        self.same: list[int] = []
+        """The ids whose texts agree. Only their types and scores are worth comparing."""
+
+    def run(self) -> Iterator[Aspect]:
+        yield self._texts()
+        yield self._types()
+        if self.kind in SCORED_KINDS:
+            yield self._scores()
+        elif self.kind != "bert":
+            yield self._merges()
+
+    def _texts(self) -> Aspect:
+        source, wrong, padding, dropped = self.source, [], [], []
+        rows = self._rows()
+        for n in range(max(len(self.tokens), min(source.size, rows))):
+            ours, theirs = self._token(n), source.text_of(n)
+            padded = ours is None or (ours != theirs and _PADDING.fullmatch(ours))
+            if padded and theirs is None:
+                padding += [n] if ours else []
+            elif padded and self.kind == "t5" and _FOR_TRAINING.fullmatch(theirs or ""):
+                dropped.append(n)
+            elif ours is not None and self._spells(n, ours, theirs):
+                self.same.append(n)
+            else:
+                wrong.append(n)
+        self._remark(dropped, rows)
+        if wrong:
+            shown = [
+                f"{n} is {quoted(self._token(n))} for {quoted(source.text_of(n))}"
+                for n in wrong[:_SHOWN]
+            ]
+            lead = f"{plural(len(wrong), 'id')} with another token than in {source.file}"
+            return _differs(Keys.Tokenizer.LIST, lead, shown, len(wrong))
+        message = f"{plural(len(self.same), 'token')} as in {source.file}"
+        if padding:
+            message += f", and {plural(len(padding), 'row')} of padding ({_ids(padding)})"
+        return Aspect(Keys.Tokenizer.LIST, "matches", message)
+
+    def _token(self, token_id: int) -> str | None:
+        return self.tokens[token_id] if token_id < len(self.tokens) else None
+
+    def _rows(self) -> int:
+        """How many tokens the model has embeddings for, as the converter works it out."""
+        stated = self.files.config.get("vocab_size")
+        if isinstance(stated, int) and stated > 0:
+            return stated
+        return len(self.source.pieces.pieces) if self.source.pieces else self.source.size
+
+    def _spells(self, token_id: int, ours: str, theirs: str | None) -> bool:
+        if theirs is None:  # transformers appends a special token that the vocabulary lacks
+            return ours in self.named and self.source.id_of(ours) is None
+        if added := self.source.added.get(token_id):
+            texts = [form for t in added for form in (t.text, t.text.replace("▁", " "))]
+            return ours in texts or (self.kind == "bert" and ours in map(_word_piece, texts))
+        if self.kind == "bert":
+            return ours == _word_piece(theirs) or (ours == theirs and self._may_control(theirs))
+        return ours in (theirs, RESPELLED.get(theirs))
+
+    def _may_control(self, text: str) -> bool:
+        """Without tokenizer.json, the tokenizer's class has special tokens that no file names."""
+        unlisted = self.source.file != TOKENIZER and _BRACKETED.fullmatch(text)
+        return text in self.named or bool(unlisted)
+
+    def _remark(self, dropped: list[int], rows: int) -> None:
+        source = self.source
+        if dropped:
+            self.files.notes.append(
+                f"The converter puts padding in place of {plural(len(dropped), 'token')} meant for "
+                f"training, such as {quoted(source.text_of(dropped[-1]))} ({_ids(dropped)}). "
+                "llama.cpp splits their text like any other."
+            )
+        last = max(rows, len(self.tokens))
+        if beyond := sorted(n for n in {*source.added, *source.texts} if n >= last):
+            self.files.notes.append(
+                f"The checkpoint's tokenizer has {plural(len(beyond), 'token')} past the model's "
+                f"vocabulary of {rows:,}, such as {quoted(source.text_of(beyond[0]))} "
+                f"({_ids(beyond)}). The GGUF leaves them out."
+            )
+
+    def _types(self) -> Aspect:
+        key = Keys.Tokenizer.TOKEN_TYPE
+        stored = self.ours.types
+        types = [_NORMAL] * len(self.tokens) if stored is None else stored.tolist()
+        wrong = [n for n in self.same if types[n] not in self._right_types(n)]
+        if not wrong:
+            return Aspect(key, "matches", f"the types of {plural(len(self.same), 'token')}")
+        shown = [
+            f"{n} {quoted(self.tokens[n])} is {_type_name(types[n])} "
+            f"for {_type_name(self._right_types(n)[0])}"
+            for n in wrong[:_SHOWN]
+        ]
+        return _differs(key, f"{plural(len(wrong), 'token')} of another type", shown, len(wrong))
+
+    def _right_types(self, token_id: int) -> tuple[int, ...]:
+        """The best first. The converter has several routes, and they do not all agree."""
+        source, text = self.source, self.tokens[token_id]
+        if token_id in source.added:
+            return self._added_types(token_id)
+        if source.pieces and token_id < len(source.pieces.types):
+            own = source.pieces.types[token_id]
+            if own == _USER:  # the converter cannot ask SentencePiece for this type
+                return (_USER, _NORMAL, _CONTROL)
+            return (own, _CONTROL) if text in self.named else (own,)
+        if not text.startswith(("<", "[")) and text not in self.named:
+            return (_NORMAL,)
+        if _BYTE.fullmatch(text):
+            return (_NORMAL, TokenType.BYTE) if self.kind == "gpt2" else (TokenType.BYTE,)
+        return (_NORMAL, _CONTROL, TokenType.UNKNOWN) if self._may_control(text) else (_NORMAL,)
+
+    def _added_types(self, token_id: int) -> tuple[int, ...]:
+        source, added = self.source, self.source.added[token_id]
+        text, marks = added[0].text, {token.special for token in added} - {None}
+        right: list[int] = [_CONTROL if mark else _USER for mark in marks] or [_USER, _CONTROL]
+        if text in self.named or _LOOKS_SPECIAL.fullmatch(text):
+            right.append(_CONTROL)
+        if self.kind in ("gpt2", "bert"):
+            return tuple(right)
+        described = source.pieces and any(token.file == SETTINGS for token in added)
+        if self.kind == "t5" or not described:
+            right.append(_USER)
+        if source.pieces and token_id < len(source.pieces.types):
+            own = source.pieces.types[token_id]
+            if own != _NORMAL:
+                right.append(own)
+            if own == _USER and (self.kind == "t5" or not described):
+                right.append(_NORMAL)
+        elif token_id in source.texts:
+            right.append(TokenType.UNKNOWN if True in marks else _NORMAL)
+        return tuple(right)
+
+    def _scores(self) -> Aspect:
+        key, source = Keys.Tokenizer.SCORES, self.source
+        stored = self.ours.numbers(key)
+        ours = stored if stored is not None and len(stored) >= len(self.tokens) else None
+        if ours is None:
+            return Aspect(key, "differs", "the GGUF lacks a score for each token")
+        if source.scores is None:
+            return self._scores_by_merges(ours)
+        # An added token is found whole, before any score counts.
+        ids = np.array(
+            [n for n in self.same if n < len(source.scores) and n not in source.added], np.intp
+        )
+        with np.errstate(over="ignore"):
+            theirs = np.array(source.scores, np.float32)
+        wrong = ids[~np.isclose(ours[ids], theirs[ids], rtol=1e-6, atol=0, equal_nan=True)]
+        file = source.piece_file or source.file
+        if not len(wrong):
+            return Aspect(key, "matches", f"{plural(len(ids), 'score')} as in {file}")
+        shown = [
+            f"{n} {quoted(self.tokens[n])} has {ours[n]:.7g} for {theirs[n]:.7g}"
+            for n in wrong[:_SHOWN]
+        ]
+        lead = f"{plural(len(wrong), 'token')} with another score than in {file}"
+        return _differs(key, lead, shown, len(wrong))
+
+    def _scores_by_merges(self, scores: NDArray[Any]) -> Aspect:
+        """llama.cpp merges the best score first, where tokenizer.json has the merges in order."""
+        key, ids = Keys.Tokenizer.SCORES, {self.tokens[n]: n for n in self.same}
+        made = dict.fromkeys(merge.replace(" ", "") for merge in read_merges(self.files) or ())
+        ranked = scores[[ids[text] for text in made if text in ids]].astype(np.float64)
+        if (ranked[1:] < ranked[:-1]).all():
+            return Aspect(key, "matches", f"they follow the order of the merges in {TOKENIZER}")
+        if (ranked == ranked[0]).all():
+            return Aspect(
+                key,
+                "differs",
+                f"every score is {ranked[0]:g}, so llama.cpp does not merge in the order of "
+                f"{TOKENIZER}, and splits words differently. Put the model's tokenizer.model in "
+                "the checkpoint and convert again",
+            )
+        why = f"the checkpoint has no tokenizer.model, and they do not follow {TOKENIZER}'s merges"
+        return Aspect(key, "not-verified", why)
+
+    def _merges(self) -> Aspect:
+        key, theirs = Keys.Tokenizer.MERGES, read_merges(self.files)
+        ours = self.ours.model.strings(key) or ()
+        if theirs is None and ours:
+            return Aspect(key, "not-verified", "the checkpoint has no merges to compare them with")
+        count, shown = 0, []
+        for rank, (mine, other) in enumerate(zip_longest(ours, theirs or ())):
+            if mine != other:
+                count += 1
+                if count <= _SHOWN:
+                    shown.append(f"merge {rank} is {quoted(mine)} for {quoted(other)}")
+        if not count:
+            return Aspect(key, "matches", f"{plural(len(ours), 'merge')} in the same order")
+        lead = f"{len(ours):,} merges against the checkpoint's {len(theirs or ()):,}"
+        return _differs(key, lead, shown, count)
+
+
+def _word_piece(text: str) -> str:
+    """WordPiece marks what continues a word, and a GGUF what starts one."""
+    return text[2:] if text.startswith("##") else f"▁{text}"
+
+
+def _type_name(number: float) -> str:
+    return next((member.name for member in TokenType if member == number), f"type {number}")
+
+
+def _ids(ids: Sequence[int]) -> str:
+    return f"id {ids[0]}" if len(ids) == 1 else f"ids {ranges(ids)}"
+
+
+def _differs(key: str, lead: str, shown: Sequence[str], count: int) -> Aspect:
+    rest = f"; and {count - len(shown):,} more" if count > len(shown) else ""
+    return Aspect(key, "differs", f"{lead}: {'; '.join(shown)}{rest}")
