@@ -4,6 +4,7 @@ import re
 
 from ggufscope.errors import FormatError, NotGGUFError
 from ggufscope.formats.prefix import join_remedy
+from ggufscope.formats.text_damage import COPY_AS_BINARY
 from ggufscope.sources.base import Source
 from ggufscope.text import byte_size, decode, shorten
 
@@ -32,12 +33,34 @@ _SIGNATURES = (
     (rb"\x80[\x02-\x05]", "a pickle, such as a PyTorch checkpoint", _CONVERT),
     (rb"\x1f\x8b", "a gzip archive", _UNPACK),
     (rb"\x28\xb5\x2f\xfd", "a Zstandard archive", _UNPACK),
-    (rb"\0{16}", "a file that starts with zeros", "The download did not finish: run it again."),
+    (
+        rb"\0{16}",
+        "a file with zeros in place of its header",
+        "Quantizing or merging did not finish: llama.cpp writes the header last. Run it again. "
+        "If the file was downloaded, compare its checksum.",
+    ),
+    (rb"\xff\xfeG\0G\0U\0F\0|\xfe\xff\0G\0G\0U\0F", "a GGUF saved as UTF-16 text", COPY_AS_BINARY),
+    (rb"\xef\xbb\xbfGGUF[\x02\x03]", "a GGUF saved as UTF-8 text", COPY_AS_BINARY),
 )
+
+
+# i32 entries | i32 length | name | i32 calls | i32 count | f32 values ... | the next entry
+_OLD_IMATRIX = re.compile(rb"(?s)..\0\0(.)\0\0\0([\w.]+?\.weight)")
+
+
+class OldImatrixError(NotGGUFError):
+    """The file is an importance matrix from before they were GGUF. That is no fault in it."""
 
 
 def require_gguf(source: Source, start: bytes) -> None:
     """Raise unless these first bytes of the source open a GGUF of a version that can be read."""
+    if (entry := _OLD_IMATRIX.match(start)) and entry[1][0] == len(entry[2]):
+        raise OldImatrixError(
+            "not a GGUF file: it is an importance matrix in llama.cpp's older .dat format",
+            source=source.name,
+            remedy="llama-quantize takes it as it is. To look into it, convert it with "
+            "`llama-imatrix -m MODEL --in-file FILE -o imatrix.gguf`.",
+        )
     if not start or not MAGIC.startswith(start[:4]):
         what, remedy = _identify(start[:_SAMPLE_BYTES])
         raise NotGGUFError(
@@ -48,6 +71,9 @@ def require_gguf(source: Source, start: bytes) -> None:
     if len(start) < 8:
         return
     version = min(int.from_bytes(start[4:8], "little"), int.from_bytes(start[4:8], "big"))
+    if start[5:8] == b"   ":
+        message = "it was saved as text, which changed each zero byte to a space"
+        raise FormatError(message, source=source.name, offset=5, remedy=COPY_AS_BINARY)
     if version == 1:
         message = "this is GGUF v1, which neither the gguf package nor llama.cpp loads any more"
         raise FormatError(message, source=source.name, offset=4, remedy=_RECONVERT)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ggufscope.errors import FormatError
 from ggufscope.formats.limits import MAX_HEADER_BYTES
+from ggufscope.formats.text_damage import COPY_AS_BINARY, SAMPLE_BYTES, text_damage
 from ggufscope.sources.base import Source
 from ggufscope.text import byte_size
 
@@ -55,6 +56,8 @@ class Prefix:
 
     def error(self, message: str, offset: int) -> FormatError:
         remedy = join_remedy(self.source.filename) or GET_IT_AGAIN
+        if damage := text_damage(self.source, bytes(self.data[:SAMPLE_BYTES])):
+            message, remedy = f"{damage}; {message}", COPY_AS_BINARY
         return FormatError(message, source=self.source.name, offset=offset, remedy=remedy)
 
     def _append(self, more: bytes) -> None:

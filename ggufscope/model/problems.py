@@ -1,16 +1,18 @@
 """What is wrong with a file whose header could still be read."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from gguf import GGUFValueType
 
+from ggufscope.formats.foreign_layouts import RIVALS, fitting_rivals, lacks_row_scales
 from ggufscope.formats.ggml_types import Standing, tensor_type
 from ggufscope.formats.header import Field, Header, Tensor, row_length
 from ggufscope.formats.prefix import join_remedy
 from ggufscope.formats.preview import value_text
 from ggufscope.formats.reader import ALIGNMENT_KEY, valid_alignment
+from ggufscope.formats.text_damage import COPY_AS_BINARY, text_damage
 from ggufscope.sources.base import Source
 from ggufscope.text import listing, plural, shorten
 
@@ -36,12 +38,13 @@ class Problem:
 
 def file_problems(source: Source, header: Header) -> Iterator[Problem]:
     """The problems that one file shows by itself."""
-    yield from _truncation(source, header)
+    yield from _with_cause(source, _truncation(source, header))
     yield from _duplicate_keys(header.fields)
     yield from _unloadable_values(header)
-    yield from _unknown_types(header.tensors)
+    yield from _unknown_types(header)
     yield from _partial_blocks(header.tensors)
-    yield from _overlaps(header.tensors)
+    yield from _with_cause(source, _overlaps(header.tensors))
+    yield from _cut_rows(header)
     if header.byte_order == "big":
         yield Problem(
             "big-endian",
@@ -77,6 +80,14 @@ def _truncation(source: Source, header: Header) -> Iterator[Problem]:
         )
 
 
+def _with_cause(source: Source, problems: Iterable[Problem]) -> Iterator[Problem]:
+    for problem in problems:
+        if damage := text_damage(source):
+            yield replace(problem, message=f"{damage}; {problem.message}", remedy=COPY_AS_BINARY)
+        else:
+            yield problem
+
+
 def _duplicate_keys(fields: Iterable[Field]) -> Iterator[Problem]:
     by_key: dict[str, list[Field]] = defaultdict(list)
     for field in fields:
@@ -110,19 +121,49 @@ def _unloadable_values(header: Header) -> Iterator[Problem]:
         yield Problem("nested-array", message, "Store each as a flat array, or drop the key.")
 
 
-def _unknown_types(tensors: Iterable[Tensor]) -> Iterator[Problem]:
-    by_type: dict[int, list[str]] = defaultdict(list)
-    for tensor in tensors:
+def _unknown_types(header: Header) -> Iterator[Problem]:
+    by_type: dict[int, list[Tensor]] = defaultdict(list)
+    for tensor in header.tensors:
         if tensor.size_estimated:
-            by_type[tensor.type_id].append(tensor.name)
-    for type_id, names in by_type.items():
-        kind = tensor_type(type_id)
+            by_type[tensor.type_id].append(tensor)
+    for type_id, tensors in by_type.items():
+        names = [tensor.name for tensor in tensors]
+        fit = f"the offsets fit {_fit(tensors, header.alignment)}; " if type_id in RIVALS else ""
         yield Problem(
             "unknown-type",
-            f"type id {type_id} is {kind.note}; sizes are estimated from offsets for "
-            f"{plural(len(names), 'tensor')}: {listing(names, 3)}",
-            _TYPE_REMEDIES[kind.standing],
+            f"type id {type_id} is {tensor_type(type_id).note}; {fit}sizes are estimated from "
+            f"offsets for {plural(len(names), 'tensor')}: {listing(names, 3)}",
+            _TYPE_REMEDIES[standing_of(tensors, header.alignment)],
             tuple(names),
+        )
+
+
+def _fit(tensors: Sequence[Tensor], alignment: int) -> str:
+    fitting = fitting_rivals(tensors, alignment)
+    yes = " and ".join(layout.title for layout in fitting)
+    no = " nor ".join(rival.title for rival in RIVALS[tensors[0].type_id] if rival not in fitting)
+    if yes and no:
+        return f"{yes}, not {no}"
+    return f"both {yes}" if yes else f"neither {no}"
+
+
+def standing_of(tensors: Sequence[Tensor], alignment: int) -> Standing:
+    """Of tensors of one unknown type. Where two programs use its id, the offsets decide."""
+    fitting = fitting_rivals(tensors, alignment)
+    return fitting[0].standing if fitting else tensor_type(tensors[0].type_id).standing
+
+
+def _cut_rows(header: Header) -> Iterator[Problem]:
+    last = max((tensor.data_offset for tensor in header.tensors), default=0)
+    estimated = (t for t in header.tensors if t.size_estimated and t.data_offset < last)
+    if cut := [tensor for tensor in estimated if lacks_row_scales(tensor, header.alignment)]:
+        yield Problem(
+            "tensor-overlap",
+            f"no room was left for the scale that starts each row, so the next tensor is "
+            f"overlapped by {listing([f'{t.name} ({t.type})' for t in cut], 3)}",
+            "A tool that does not know these types rewrote the file, and cut their last rows. "
+            "Quantize it again; edit metadata only with a current gguf-py of ik_llama.cpp.",
+            tuple(tensor.name for tensor in cut),
         )
 
 

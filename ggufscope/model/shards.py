@@ -1,13 +1,15 @@
 """From any one file of a split model to the whole set."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gguf import Keys
 
-from ggufscope.errors import FormatError, MissingSourceError
+from ggufscope.errors import FormatError, MissingSourceError, SourceError
 from ggufscope.formats.header import Header
+from ggufscope.formats.identify import MAGIC
 from ggufscope.formats.limits import MAX_SHARDS
 from ggufscope.formats.reader import read_header
 from ggufscope.model.problems import Problem
@@ -51,6 +53,50 @@ def read_shards(source: Source) -> ShardSet:
     count = claimed_count(header)
     if count <= 1:
         return ShardSet([Shard(0, source, header)])
+    if fellows := source.fellows():
+        return _listed_shards(source, header, fellows, count)
+    found = _named_shards(source, header, count)
+    if len(found.shards) < found.count and (offset := next_gguf(source, header)):
+        found.problems = [_joined(source, offset, count)]
+    return found
+
+
+def next_gguf(source: Source, header: Header) -> int | None:
+    """Where a second GGUF file starts, if one has been joined to the end of this one."""
+    source.finish()
+    end = max((t.data_offset + t.nbytes for t in header.tensors), default=header.end)
+    padding = -end % header.alignment
+    if source.sequential or (source.size or 0) <= end + padding:
+        return None
+    with suppress(SourceError):  # as from a server that ignores ranges
+        for offset in (end + padding, end):
+            if source.read_up_to(offset, len(MAGIC)) == MAGIC:
+                return offset
+    return None
+
+
+def _joined(source: Source, offset: int, count: int) -> Problem:
+    return Problem(
+        "missing-shard",
+        f"another GGUF starts at byte {offset:,} of {source.filename}: shards of a set of "
+        f"{count:,} were joined end to end, as by cat, and llama.cpp sees only the first",
+        "Use the shards as they were, or merge them with llama-gguf-split --merge.",
+    )
+
+
+def _listed_shards(source: Source, header: Header, fellows: list[Source], count: int) -> ShardSet:
+    files = [(source, header), *((fellow, read_header(fellow)) for fellow in fellows)]
+    shards = {(shard := Shard(_number(file[1]), *file)).number: shard for file in files}
+    found = ShardSet([shards[number] for number in sorted(shards)], count)
+    if len(shards) < count:
+        message = f"missing {count - len(shards):,} of {count:,} shards"
+        found.problems.append(Problem("missing-shard", message, "Pull or create the model again."))
+    else:
+        found.problems += _mismatches(found)
+    return found
+
+
+def _named_shards(source: Source, header: Header, count: int) -> ShardSet:
     name = SHARD_NAME.fullmatch(source.filename)
     if not name or not 1 <= int(name["number"]) <= int(name["count"]) <= MAX_SHARDS:
         return _lone_shard(source, header, count)
@@ -78,7 +124,7 @@ def read_shards(source: Source) -> ShardSet:
 
 
 def _lone_shard(source: Source, header: Header, count: int) -> ShardSet:
-    number = _integer(header, Keys.Split.LLM_KV_SPLIT_NO) or 0
+    number = _number(header)
     if count > MAX_SHARDS:
         message = f"split.count claims {count:,} shards; the limit is {MAX_SHARDS:,}"
         problem = Problem("shard-mismatch", message, _SAME_RUN)
@@ -124,6 +170,10 @@ def _mismatches(found: ShardSet) -> Iterator[Problem]:
     ]
     if cases:
         yield Problem("shard-mismatch", listing(cases, 3), _SAME_RUN)
+
+
+def _number(header: Header) -> int:
+    return _integer(header, Keys.Split.LLM_KV_SPLIT_NO) or 0
 
 
 def _integer(header: Header, key: str) -> int | None:

@@ -23,6 +23,8 @@ class Source(ABC):
     """Whether each read is a request, so that few large reads beat many small ones."""
     sequential: bool = False
     """Whether it can only be read forwards, once."""
+    has_outside_template: bool = False
+    """Whether its store formats chats for it, as Ollama does with a template layer."""
 
     @abstractmethod
     def read_up_to(self, offset: int, size: int) -> bytes:
@@ -34,6 +36,10 @@ class Source(ABC):
 
         If there is none, this or the first read raises MissingSourceError.
         """
+
+    def fellows(self) -> list["Source"]:
+        """Its other shards, in any order, where a store lists them and their names say nothing."""
+        return []
 
     def read_ahead(self, offset: int, least: int, most: int) -> bytes:
         """The header's next bytes: `least` unless the file ends, and about `most` if at hand."""

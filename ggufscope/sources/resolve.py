@@ -1,6 +1,7 @@
 """From what the user typed to a source. Network libraries are imported only when needed."""
 
 import os
+from pathlib import Path
 
 from ggufscope.errors import UsageError
 from ggufscope.sources.base import Source
@@ -21,6 +22,10 @@ def open_source(name: str | os.PathLike[str], rereadable: bool = False) -> Sourc
         if place := parse_hub_name(text):
             return open_hub_file(place, text)
     match scheme(name):
+        case None if Path(text).match("blobs/sha256-*"):
+            from ggufscope.sources.ollama import open_blob
+
+            return open_blob(text)
         case None:
             return open_pipe(text, rereadable) if is_pipe(text) else LocalSource(text)
         case "http" | "https":

@@ -34,7 +34,7 @@ CASES = {
     "ggml": (b"lmgg" + struct.pack("<7I", *range(7)), "legacy GGML file", "again"),
     "v1": (b"GGUF" + struct.pack("<III", 1, 0, 0), "GGUF v1", "again"),
     "v4": (b"GGUF" + struct.pack("<IQQ", 4, 0, 0), "version 4", "upgrade"),
-    "zeros": (bytes(99), "zeros", "did not finish"),
+    "zeros": (bytes(99), "zeros", "Quantizing or merging did not finish"),
     "other": (b"\x01\x02\x03\x04", "01 02 03 04", "Check the path"),
 }
 

@@ -4,7 +4,7 @@ import pytest
 
 from ggufscope.model.discovery import find_models
 from ggufscope.sources import ollama
-from tests.support.builder import File
+from tests.support.builder import File, llama
 from tests.support.running import cli
 
 TINY = "registry.ollama.ai/library/tiny/latest"
@@ -75,3 +75,72 @@ def test_a_damaged_manifest_gets_one_line(store, model, text):
     store.manifest(TINY).write_text(text)
     assert "manifest is damaged" in cli("dump", "ollama://tiny").refusal
     assert list(find_models("ollama://")) == ["ollama://tiny:latest"]
+
+
+def named(text):
+    return File({"general.name": text}).header()
+
+
+def name_of(source):
+    return cli("get", source, "general.name").out
+
+
+def listed(*entries):
+    return {"mediaType": "application/vnd.ollama.manifest.list.v2+json", "manifests": entries}
+
+
+@pytest.mark.parametrize("name", ["tiny", "ollama.com/library/tiny", TINY.replace("/lat", ":lat")])
+def test_the_newer_layout_comes_first_unless_its_link_is_broken(store, name):
+    store.add(model=named("old"))
+    manifest = store.link(store.variant(("model", named("new"))))
+    assert name_of(f"ollama://{name}") == "new"
+    assert list(find_models("ollama://")) == ["ollama://tiny:latest"]
+    manifest.unlink()
+    assert name_of(f"ollama://{name}") == "old"
+
+
+@pytest.mark.parametrize("broken", ["model", "manifest"])
+def test_check_does_not_pass_a_broken_model_in_the_newer_layout(store, model, broken):
+    store.add("registry.ollama.ai/library/sound/latest", model=model.read_bytes())
+    assert cli("check", "ollama://").code == 0
+    manifest = store.link(store.variant(("model", model.read_bytes()[:-999])))
+    if broken == "manifest":
+        manifest.unlink()
+    assert cli("check", "ollama://").code == {"model": 1, "manifest": 2}[broken]
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_a_list_of_manifests_means_that_for_llama_cpp(store, inline):
+    (store.folder / "manifests").rmdir()
+    entries = [{"runner": "mlx", "digest": f"sha256:{'0' * 64}"}]  # never pulled
+    for runner in ("ggml", "llamacpp"):
+        variant = store.variant(("model", named(runner)))
+        entries.append(
+            {"runner": runner} | (variant if inline else {"digest": store.blob(variant)[0]})
+        )
+    store.link(listed(*entries))
+    assert [name_of(name) for name in find_models("ollama://")] == ["llamacpp", "ggml"]
+    store.link(listed(entries[0]), "ollama.com/me/gone/latest")
+    assert "`ollama pull me/gone:latest`" in cli("dump", "ollama://me/gone").refusal
+
+
+def test_the_shards_of_a_model_are_its_layers_in_any_order(store, tmp_path):
+    shards = [path.read_bytes() for path in llama().write_shards(tmp_path, [4, 4, 4])]
+    store.link(store.variant(*(("model", shard) for shard in reversed(shards))))
+    assert list(find_models("ollama://")) == ["ollama://tiny:latest"]
+    assert cli("check", "ollama://", "--strict").code == cli("check", store.folder).code == 0
+    store.blob(shards[1])[1].unlink()
+    assert "missing 1 of 3 shards" in cli("check", "ollama://").out
+
+
+@pytest.mark.parametrize(
+    ("layers", "config", "code"),
+    [([], {}, 1), ([("template", b"{{ .Messages }}")], {}, 0), ([], {"renderer": "qwen3"}, 0)],
+)
+def test_a_template_that_ollama_holds_is_not_missing(store, path, layers, config, code):
+    file = llama()
+    file.keys["general.name"] = "Tiny Instruct"
+    data = file.write(path).read_bytes()
+    store.link(store.variant(("model", data), *layers, config=config))
+    for source in ("ollama://tiny", store.blob(data)[1]):
+        assert cli("check", source, "--strict", "--select", "chat-template").code == code

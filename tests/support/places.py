@@ -55,18 +55,35 @@ class OllamaStore:
     def manifest(self, place):
         return self.folder.joinpath("manifests", *place.split("/"))
 
+    def blob(self, data):
+        """Stores bytes, or anything else as JSON. Gives its digest and its path."""
+        data = data if isinstance(data, bytes) else json.dumps(data).encode()
+        digest = hashlib.sha256(data).hexdigest()
+        (path := self.folder / "blobs" / f"sha256-{digest}").write_bytes(data)
+        return f"sha256:{digest}", path
+
+    def variant(self, *layers, config=None):
+        """A manifest, from pairs of role and bytes."""
+        entries = [
+            {"mediaType": f"application/vnd.ollama.image.{role}", "digest": self.blob(data)[0]}
+            for role, data in layers
+        ]
+        config = {"digest": self.blob(config or {})[0]}
+        return {"schemaVersion": 2, "config": config, "layers": entries}
+
     def add(self, place="registry.ollama.ai/library/tiny/latest", **layers):
-        """Layers are bytes by role. Gives the paths of their blobs, by role."""
-        entries, blobs = [], {}
-        for role, data in (layers | {"template": b"{{ .Prompt }}"}).items():
-            digest = hashlib.sha256(data).hexdigest()
-            blobs[role] = self.folder / "blobs" / f"sha256-{digest}"
-            blobs[role].write_bytes(data)
-            media = f"application/vnd.ollama.image.{role}"
-            entries.append({"mediaType": media, "digest": f"sha256:{digest}", "size": len(data)})
+        """As older versions do. Layers are bytes by role. Gives their blobs' paths, by role."""
+        layers |= {"template": b"{{ .Prompt }}"}
         self.manifest(place).parent.mkdir(parents=True, exist_ok=True)
-        self.manifest(place).write_text(json.dumps({"schemaVersion": 2, "layers": entries}))
-        return blobs
+        self.manifest(place).write_text(json.dumps(self.variant(*layers.items())))
+        return {role: self.blob(data)[1] for role, data in layers.items()}
+
+    def link(self, manifest, place="ollama.com/library/tiny/latest"):
+        """As newer versions do: the tag is a link to a blob. Gives that blob's path."""
+        tag, (_, blob) = self.folder / "manifests-v2" / place, self.blob(manifest)
+        tag.parent.mkdir(parents=True, exist_ok=True)
+        symlink(tag, os.path.relpath(blob, tag.parent))
+        return blob
 
 
 @pytest.fixture

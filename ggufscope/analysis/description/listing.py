@@ -11,6 +11,7 @@ from gguf import Keys
 from ggufscope.analysis.description.summary import file_bytes, totals, totals_by_type
 from ggufscope.errors import FormatError, GGUFScopeError
 from ggufscope.formats.ggml_types import file_type_label
+from ggufscope.formats.identify import OldImatrixError
 from ggufscope.model.discovery import distinct_models, find_models
 from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
@@ -122,6 +123,8 @@ def _row(model: Model) -> Row:
 
 
 def _damaged_row(name: str, error: GGUFScopeError) -> Row:
+    if isinstance(error, OldImatrixError):
+        return Row(display_name(name), kind=Kind.IMATRIX)
     return Row(display_name(name), problems=(RowProblem("unreadable", error.cause, error.remedy),))
 
 

@@ -85,6 +85,8 @@ def _sign_of_chat(subject: Subject) -> str | None:
     review, model = reviewed(subject), subject.model
     if review is None or Keys.Tokenizer.CHAT_TEMPLATE in model.fields:
         return None
+    if model.source.has_outside_template:
+        return None
     if review.sizes[keys.POOLING].value or not review.sizes[keys.CAUSAL].value:
         return None  # embedding models are called "instruct" too
     for key in (Keys.General.FINETUNE, Keys.General.NAME):

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from ggufscope.checks.review.wording import NO_SIZE
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.formats.ggml_types import Standing, tensor_type
+from ggufscope.formats.ggml_types import Standing
 from ggufscope.formats.header import Header
+from ggufscope.formats.text_damage import COPY_AS_BINARY, text_damage
 from ggufscope.model.kind import Kind
-from ggufscope.model.problems import RECONVERT
-from ggufscope.model.shards import Shard
+from ggufscope.model.problems import RECONVERT, standing_of
+from ggufscope.model.shards import Shard, next_gguf
 from ggufscope.text import encode, listing, plural, shorten
 
 GGML_MAX_NAME = 64
@@ -57,7 +58,8 @@ def _for_llama_cpp(subject: Subject, cases: list[str], names: list[str]) -> Iter
 @rule("unreadable", "error", hint=_AGAIN)
 def unreadable(subject: Subject) -> Iterator[Hit]:
     """The file is not a GGUF, or its header is cut short, damaged, past a limit or of an unknown
-    version. No other rule can run then, so this is reported even if it was not selected."""
+    version. No other rule can run then, so this is reported even if it was not selected. Only a
+    note for an importance matrix in the older `.dat` format."""
     return iter(())  # a subject has been read; `checks.sources` reports the files that were not
 
 
@@ -71,7 +73,8 @@ def truncated(subject: Subject) -> Iterator[Outcome]:
 
 @rule("missing-shard", "error", hint=_SAME_RUN)
 def missing_shard(subject: Subject) -> Iterator[Hit]:
-    """A file of a split model is absent or unreadable, or cannot be found because of its name."""
+    """A file of a split model is absent or unreadable, or cannot be found because of its name; or
+    the shards were joined with `cat`."""
     return _problems(subject, "missing-shard")
 
 
@@ -153,8 +156,9 @@ def unknown_type(subject: Subject) -> Iterator[Hit]:
     """A tensor's storage type is retired, belongs to a fork, or is not known at all. A type that
     is only newer than the gguf package is a warning."""
     for hit in _problems(subject, "unknown-type"):
-        kind = tensor_type(subject.model.tensor(hit.tensors[0]).type_id)
-        severity: Severity | None = "warning" if kind.standing is Standing.NEWER else None
+        tensors = [subject.model.tensor(name) for name in hit.tensors]
+        standing = standing_of(tensors, subject.model.shard_of(tensors[0]).header.alignment)
+        severity: Severity | None = "warning" if standing is Standing.NEWER else None
         yield Hit(hit.message, hit.hint, severity, hit.tensors)
 
 
@@ -198,7 +202,8 @@ def tensor_offset(subject: Subject) -> Iterator[Outcome]:
     hint="Compare the file's checksum; a resumed download or joined files can leave these.",
 )
 def trailing_bytes(subject: Subject) -> Iterator[Outcome]:
-    """The file goes on after its last tensor. llama.cpp ignores the rest."""
+    """The file goes on after its last tensor. llama.cpp ignores the rest. An error if it grew
+    from being saved as text."""
     if skipped := _layout_unknown(subject):
         yield from skipped
         return
@@ -209,5 +214,18 @@ def trailing_bytes(subject: Subject) -> Iterator[Outcome]:
         if size is None:
             yield Skipped(NO_SIZE)
         elif size > end:
-            extra = plural(size - end, "byte")
-            yield Hit(f"{where}the data ends at byte {end:,}, and the file has {extra} more")
+            yield _beyond_the_end(subject, shard, where, end, size)
+
+
+def _beyond_the_end(subject: Subject, shard: Shard, where: str, end: int, size: int) -> Outcome:
+    message = f"the data ends at byte {end:,}, and the file has {plural(size - end, 'byte')} more"
+    hint = ""
+    severity: Severity | None = None
+    if (offset := next_gguf(shard.source, shard.header)) is not None:
+        if subject.model.partial:
+            return Skipped("another GGUF follows this one: see missing-shard")
+        message += f"; another GGUF starts at byte {offset:,}, and llama.cpp ignores it"
+        hint = "Keep them as separate files; only llama-gguf-split --merge can join shards."
+    elif damage := text_damage(shard.source):
+        message, hint, severity = f"{damage}; {message}", COPY_AS_BINARY, "error"
+    return Hit(where + message, hint, severity, offset=end, shard=shard.number)
