@@ -3,12 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ggufscope.checks.damage.peaks import RUINOUS, FarPeak, far_peaks
+from ggufscope.checks.damage.shifts import MAJORITY, Shift, Witness, shifts, witnesses
+from ggufscope.checks.damage.untrained import EMBEDDING, TokenRow, is_zero, template_rows
 from ggufscope.checks.damage.zeros import Piece, Zeros, classify
-from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
+from ggufscope.checks.vocabulary import vocabulary_of
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.formats.header import Tensor, row_length
 from ggufscope.model.kind import Kind
+from ggufscope.model.tokenizer import chat_templates
 from ggufscope.text import byte_size, listing, plural
 from ggufscope.values.scan import ModelScan, Scan, scan_model
 
@@ -16,12 +21,35 @@ _OVERFLOW = (
     "F16 ends at 65504, so a large value overflows: convert with --outtype bf16 or f32. "
     "`ggufscope diff` against the checkpoint shows whether the source has it too."
 )
+_COPY_AGAIN = (
+    "Compare the file's checksum with its source's. If they agree, the tool that wrote it is at "
+    "fault: convert or quantize again."
+)
+_SHIFTED = "This probably follows from the shifted data; see the rule `data-shifted`."
 
 
 def _scan(subject: Subject) -> ModelScan:
     if subject.settings.why_no_data(subject.model.source):
         return ModelScan([], {}, {})
-    return scan_model(subject.model, subject.progress)
+    keep = {norm.tensor.name: [norm.span] for norm in subject.shared(_witnesses)}
+    keep[EMBEDDING] = [row.span for row in subject.shared(_template_rows) or ()]
+    return scan_model(subject.model, subject.progress, keep)
+
+
+def _witnesses(subject: Subject) -> list[Witness]:
+    return [] if subject.model.kind is Kind.IMATRIX else witnesses(subject.model)
+
+
+def _shifts(subject: Subject) -> list[Shift]:
+    return shifts(subject.model, subject.shared(_witnesses), subject.shared(_scan).kept)
+
+
+def _template_rows(subject: Subject) -> list[TokenRow] | None:
+    embedding = subject.model.tensors_by_name.get(EMBEDDING)
+    if not (embedding and embedding.elements and len(embedding.dims) == 2):
+        return []
+    vocabulary = vocabulary_of(subject) if chat_templates(subject.model) else None
+    return template_rows(vocabulary, embedding) if vocabulary else []
 
 
 def _zeros(subject: Subject) -> Zeros:
@@ -76,11 +104,113 @@ def non_finite(subject: Subject) -> Iterator[Outcome]:
     bad = [(scan, scan.first_bad_block) for scan in scans if scan.first_bad_block is not None]
     if bad:
         overflowed = any(scan.inf and scan.tensor.type == "F16" for scan, _ in bad)
+        first, block = bad[0]
         yield Hit(
             listing([_non_finite_case(*case) for case in bad], 8, "; "),
-            _OVERFLOW if overflowed else "",
+            _SHIFTED if subject.shared(_shifts) else _OVERFLOW if overflowed else "",
             tensors=tuple(scan.tensor.name for scan, _ in bad),
+            offset=first.tensor.data_offset + block * tensor_type(first.tensor.type_id).block_bytes,
         )
+
+
+def _in_file(subject: Subject, tensor: Tensor) -> str:
+    split = subject.model.shard_count > 1
+    return f" of {subject.model.shard_of(tensor).source.filename}" if split else ""
+
+
+def _far_case(subject: Subject, peak: FarPeak) -> str:
+    scan, tensor = peak.scan, peak.scan.tensor
+    kind = tensor_type(tensor.type_id)
+    row, column = divmod(scan.peak_byte // kind.block_bytes * kind.block_size, row_length(tensor))
+    noun = "value" if kind.block_size == 1 else "block scale"
+    usual = [f"most of the tensor stays within {scan.level:.3g}"] * (peak.level == scan.level)
+    if peak.role_peak:
+        usual.append(f"the same tensor in other blocks reaches about {peak.role_peak:.3g}")
+    return (
+        f"{tensor.name} ({tensor.type}) has a {noun} of size {scan.peak:.3g} in "
+        f"{_row(tensor, row)} at column {column}, at byte {tensor.data_offset + scan.peak_byte:,}"
+        f"{_in_file(subject, tensor)}, where {' and '.join(usual)}"
+    )
+
+
+@rule("far-value", "error", hint=_COPY_AGAIN)
+def far_value(subject: Subject) -> Iterator[Outcome]:
+    """A weight or a block's scale is finite, but over 512 times the level of its tensor and far
+    above its role's other blocks, as after a flipped bit or a stretch of garbage. Sound models
+    reach about 30 times. It is a warning, and from 2,048 times an error."""
+    if subject.model.kind is Kind.IMATRIX:  # sums of squares, which do span such ranges
+        yield NOT_APPLICABLE
+        return
+    yield from _not_scanned(subject)
+    if subject.shared(_shifts):
+        yield Skipped("the data is shifted from its offsets, so its values mean nothing")
+    elif peaks := far_peaks(subject.shared(_scan).scans):
+        worst = peaks[0]
+        yield Hit(
+            listing([_far_case(subject, peak) for peak in peaks], 3, "; "),
+            severity="error" if worst.ratio >= RUINOUS else "warning",
+            tensors=tuple(peak.scan.tensor.name for peak in peaks),
+            offset=worst.scan.tensor.data_offset + worst.scan.peak_byte,
+        )
+
+
+@rule(
+    "data-shifted",
+    "error",
+    hint="Bytes were added or lost, or a tool rewrote the header and not the padding after it. "
+    "Get the file again from before that step, or convert again.",
+)
+def data_shifted(subject: Subject) -> Iterator[Outcome]:
+    """The tensor data does not lie where the header says, so the model loads and computes
+    nonsense. It shows at the ends of the F32 norms and biases, which then hold a neighbour's
+    bytes. A file that is F32 throughout cannot show it."""
+    if len(subject.shared(_witnesses)) < MAJORITY:
+        yield NOT_APPLICABLE
+        return
+    yield from _not_scanned(subject)
+    for shift in subject.shared(_shifts):
+        first = shift.tensors[0]
+        side, how = ("after", "begin") if shift.late else ("before", "end")
+        where = f"lies about {shift.distance:,} bytes {side}" if shift.distance else ""
+        yield Hit(
+            f"the data{_in_file(subject, first)} {where or 'does not lie at'} its offsets: from "
+            f"{first.name} at byte {first.data_offset:,} on, {len(shift.tensors)} of "
+            f"{shift.asked} norms and biases {how} with bytes that are not their own",
+            tensors=(first.name,),
+        )
+
+
+@rule(
+    "untrained-token",
+    "warning",
+    hint="Train the embedding of new tokens too (with LoRA, name it in modules_to_save), or use a "
+    "template whose tokens the model knows.",
+)
+def untrained_token(subject: Subject) -> Iterator[Outcome]:
+    """An added token that the chat template writes has an embedding of zeros, so it was never
+    trained and the model cannot tell it from other such tokens."""
+    rows = subject.shared(_template_rows)
+    if rows is None:
+        yield Skipped("there are too many added tokens to look for in the chat template")
+    elif not rows:
+        yield NOT_APPLICABLE
+    elif not (found := subject.shared(_scan).kept).keys() >= {(EMBEDDING, r.span) for r in rows}:
+        yield from _not_scanned(subject)
+    elif vocabulary := vocabulary_of(subject):
+        embedding, zeros = subject.model.tensor(EMBEDDING), subject.shared(_zeros)
+        lost = (piece.tensor for stretch in zeros.stretches for piece in stretch)
+        if embedding in (*zeros.tensors, *lost):
+            yield Skipped(f"{EMBEDDING} has lost data, which another rule reports")
+            return
+        order = subject.model.shard_of(embedding).header.byte_order
+        if empty := [row for row in rows if is_zero(found[EMBEDDING, row.span], embedding, order)]:
+            tokens = listing([vocabulary.show(row.token) for row in empty])
+            yield Hit(
+                f"the chat template uses {'token' if len(empty) == 1 else 'tokens'} {tokens}, "
+                f"whose row in {EMBEDDING} is all zeros",
+                tensors=(EMBEDDING,),
+                offset=embedding.data_offset + empty[0].span.start,
+            )
 
 
 @rule(
@@ -105,14 +235,19 @@ def zero_weights(subject: Subject) -> Iterator[Outcome]:
             for piece in zeros.rows
         ]
         names = tuple(dict.fromkeys(piece.tensor.name for piece in zeros.rows))
-        yield Hit(listing(cases, 3, "; "), severity="warning", tensors=names)
+        yield Hit(
+            listing(cases, 3, "; "),
+            severity="warning",
+            tensors=names,
+            about="rows",
+            offset=zeros.rows[0].in_file.start,
+        )
 
 
 def _stretch_case(subject: Subject, pieces: list[Piece]) -> str:
     first, last = pieces[0], pieces[-1]
     start, stop = first.in_file.start, last.in_file.stop
-    filename = subject.model.shard_of(first.tensor).source.filename
-    where = f" of {filename}" if subject.model.shard_count > 1 else ""
+    where = _in_file(subject, first.tensor)
     reach = f", through {len(pieces):,} tensors to {last.tensor.name}" if len(pieces) > 1 else ""
     return (
         f"{byte_size(stop - start)} of zeros lie at bytes {start:,} to {stop:,}{where}, from "
@@ -129,4 +264,6 @@ def zero_filled(subject: Subject) -> Iterator[Outcome]:
     if stretches := subject.shared(_zeros).stretches:
         names = dict.fromkeys(piece.tensor.name for pieces in stretches for piece in pieces)
         cases = [_stretch_case(subject, pieces) for pieces in stretches]
-        yield Hit(listing(cases, 3, "; "), tensors=tuple(names))
+        yield Hit(
+            listing(cases, 3, "; "), tensors=tuple(names), offset=stretches[0][0].in_file.start
+        )

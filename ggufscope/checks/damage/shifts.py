@@ -1,0 +1,127 @@
+"""Notices data that does not lie at its offsets, by the ends of the norms and biases.
+
+Shifted weights look like any others. But a norm is a short F32 vector between matrices of another
+type, and after a shift one of its ends holds a neighbour's bytes, which are absurd as F32.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufscope.formats.header import Tensor
+from ggufscope.formats.strings import ByteOrder
+from ggufscope.model.model import Model
+from ggufscope.model.names import parse_name
+
+MAJORITY = 3
+"""So many more vectors must speak for a shift than against it."""
+# Two F16 weights below 0.3 read as an F32 below the first of these. So does much random data, and
+# nearly all the rest as one above the second.
+_SMALLEST, _LARGEST = 2.0**-20, 2.0**20
+# An F32 that was widened from F16 or BF16 has none of these bits.
+_NARROW_MASK = 0x1FFF
+_END = 8
+_LENGTHS = range(4 * _END, 2**16 + 1)
+_MOST_WITNESSES = 256
+
+
+class Witness(NamedTuple):
+    """A vector, and whether the tensor before it and the one after it are of another type."""
+
+    tensor: Tensor
+    at_start: bool
+    at_end: bool
+
+    @property
+    def span(self) -> range:
+        return range(self.tensor.nbytes)
+
+
+class Shift(NamedTuple):
+    tensors: list[Tensor]
+    """The vectors that show it, in file order."""
+    asked: int
+    """Those that could have, from the first of them on."""
+    late: bool
+    """It shows at their starts, as when the data lies after its offsets."""
+    distance: int | None
+    """In bytes, if the vectors agree on it."""
+
+
+class _Marked(NamedTuple):
+    tensor: Tensor
+    foreign: NDArray[np.bool_]
+    """For each value, from the end in question, whether it cannot be the vector's own."""
+
+    @property
+    def shows_shift(self) -> bool:
+        end, rest = self.foreign[:_END], self.foreign[_END:]
+        return bool(2 * end.sum() >= _END or (end[0] and not rest.any()))
+
+    @property
+    def reach(self) -> int:
+        """How many values from the end are foreign; 0 if that is not a clear run."""
+        length = int(np.flatnonzero(self.foreign)[-1]) + 1
+        return length if 2 * length < len(self.foreign) and 2 * self.foreign.sum() >= length else 0
+
+
+def witnesses(model: Model) -> list[Witness]:
+    """In file order, and spread evenly if there are too many."""
+    tensors = sorted(model.tensors, key=lambda tensor: (tensor.shard, tensor.data_offset))
+    found = []
+    for number, tensor in enumerate(tensors):
+        if tensor.type == "F32" and len(tensor.dims) == 1 and tensor.dims[0] in _LENGTHS:
+            name = parse_name(tensor.name)
+            sides = tensors[max(0, number - 1)], tensors[min(len(tensors) - 1, number + 1)]
+            before, after = (side.type != "F32" and side.shard == tensor.shard for side in sides)
+            if (before or after) and ("norm" in name.role or name.suffix == "bias"):
+                found.append(Witness(tensor, before, after))
+    return found[:: len(found) // _MOST_WITNESSES + 1]
+
+
+def shifts(
+    model: Model, vectors: list[Witness], kept: Mapping[tuple[str, range], bytes]
+) -> list[Shift]:
+    """At most one for each shard."""
+    starts: dict[int, list[_Marked]] = defaultdict(list)
+    ends: dict[int, list[_Marked]] = defaultdict(list)
+    for vector in vectors:
+        tensor = vector.tensor
+        data = kept.get((tensor.name, vector.span), b"")
+        if len(data) != tensor.nbytes:
+            continue
+        foreign = _foreign(data, model.shard_of(tensor).header.byte_order)
+        # A bias that has no effect, such as that of K, may be tiny throughout.
+        if parse_name(tensor.name).suffix == "bias" and foreign[_END:-_END].mean() > 0.125:
+            continue
+        if vector.at_start:
+            starts[tensor.shard].append(_Marked(tensor, foreign))
+        if vector.at_end:
+            ends[tensor.shard].append(_Marked(tensor, foreign[::-1]))
+    found = (_shift(starts[n], late=True) or _shift(ends[n], late=False) for n in model.shards)
+    return list(filter(None, found))
+
+
+def _foreign(data: bytes, order: ByteOrder) -> NDArray[np.bool_]:
+    words = np.frombuffer(data, np.dtype(np.uint32).newbyteorder(order)).astype(np.uint32)
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(words.view(np.float32))
+        absurd: NDArray[np.bool_] = (sizes != 0) & ~((sizes > _SMALLEST) & (sizes < _LARGEST))
+    wide: NDArray[np.bool_] = words & _NARROW_MASK != 0
+    return absurd | wide if 4 * np.count_nonzero(wide) < len(words) else absurd
+
+
+def _shift(vectors: list[_Marked], late: bool) -> Shift | None:
+    """A shift may begin anywhere, so the votes are counted from the file's end backwards."""
+    leads = [0, *accumulate(1 if vector.shows_shift else -1 for vector in reversed(vectors))]
+    if max(leads) < MAJORITY:
+        return None
+    asked = leads.index(max(leads))
+    showing = [vector for vector in vectors[-asked:] if vector.shows_shift]
+    [(reach, count)] = Counter(vector.reach for vector in showing).most_common(1)
+    distance = 4 * reach if reach and 2 * count >= len(showing) else None
+    return Shift([vector.tensor for vector in showing], asked, late, distance)
