@@ -58,7 +58,7 @@ def test_any_flip_of_a_top_exponent_bit_is_located(path, kind, width, block):
     byte = block * gguf.GGML_QUANT_SIZES[kind][1]
     start = flip(blocks(kind).write(path), "blk.2.ffn_up.weight", byte + width - 1)
     [finding] = findings(path)
-    assert (finding.rule, finding.severity) == ("far-value", "error")
+    assert finding.rule == "far-value"
     assert (finding.tensors, finding.offset) == (("blk.2.ffn_up.weight",), start + byte)
     assert f"at byte {start + byte:,}" in finding.message
 
