@@ -14,9 +14,9 @@ from ggufscope.analysis.rope.rotation import rotate as rotate
 from ggufscope.checks.results import CheckResult
 from ggufscope.checks.results import Finding as Finding
 from ggufscope.checks.results import Skip as Skip
+from ggufscope.checks.run import check_source
 from ggufscope.checks.settings import Settings, split_names
 from ggufscope.checks.settings_file import expectations
-from ggufscope.checks.sources import check_source
 from ggufscope.compare.results import DiffItem as DiffItem
 from ggufscope.compare.results import DiffResult, result_of
 from ggufscope.compare.sources import diff_sources
@@ -112,6 +112,7 @@ def check(
     ignore: Iterable[str] = (),
     expect: Mapping[str, object] | None = None,
     max_size: int | str | None = None,
+    require_complete: bool = False,
 ) -> CheckResult:
     """Check one model, as `ggufscope check --no-config` does with the flags of the same names.
 
@@ -124,6 +125,7 @@ def check(
         ignore=split_names(ignore),
         expect=expectations(expect or {}),
         max_size=None if max_size is None else parse_size(str(max_size), "max_size"),
+        require_complete=require_complete,
     )
     return check_source(source, settings).result
 

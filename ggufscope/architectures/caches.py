@@ -34,7 +34,7 @@ class Caching:
     latent: Formula = NEVER  # MLA: the values are a part of the keys, and take no room
     recurrent: Formula = NEVER
     state: Formula = NEVER  # the size of a recurrent block's state
-    predicts: Formula = NEVER  # a multi-token prediction block, which is not run
+    predicts: Formula = k.PREDICTS  # a multi-token prediction block, which is not run
     borrows: Formula = NEVER  # reads an earlier block's keys and values
     quantizable: bool = True  # a quantized V cache needs flash attention
     note: str = ""

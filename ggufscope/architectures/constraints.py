@@ -47,6 +47,11 @@ COMMON_CONSTRAINTS = (
     positive(k.WIDTH),
     positive(k.CONTEXT, advisory=True),
     Constraint(
+        Topic.VALUES,
+        k.PREDICTION_BLOCKS <= k.BLOCKS,
+        "block_count includes the multi-token prediction blocks, so it cannot be smaller",
+    ),
+    Constraint(
         Topic.EXPERTS,
         k.EXPERTS_USED <= k.EXPERTS,
         "a token cannot use more experts than there are",

@@ -5,11 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import Any
 
 from gguf import GGUFValueType
 
 from ggufscope.architectures.builds import MAX_LAYERS
-from ggufscope.architectures.formula import ALWAYS, Formula, Operand, Variable, choose
+from ggufscope.architectures.formula import (
+    ALWAYS,
+    CURRENT,
+    LAYER,
+    Formula,
+    Operand,
+    Variable,
+    choose,
+)
 
 
 class Form(Enum):
@@ -46,21 +55,29 @@ class Key(Variable):
 
     def needed(self, when: Formula = ALWAYS) -> Key:
         """The same key, for an architecture that cannot do without it."""
-        return replace(self, required=True, required_when=when)
+        return self._changed(required=True, required_when=when)
 
     def defaulting_to(self, default: Operand) -> Key:
-        return replace(self, default=default)
+        return self._changed(default=default)
 
     def only_when(self, condition: Formula) -> Key:
         """The same key, which llama.cpp does not look at unless `condition` holds."""
-        return replace(self, read_when=condition)
+        return self._changed(read_when=condition)
 
     def per_layer(self, entries: Formula | None = None) -> Key:
         """The same key, which may also be an array with a value for each block."""
         return replace(self, form=Form.PER_LAYER, entries=entries)
 
+    def newly_per_layer(self) -> Key:
+        """The same key, which only the current build takes as an array."""
+        return self.per_layer().formerly(self)
+
     def formerly(self, older: Key) -> Key:
         return replace(self, older=older)
+
+    def _changed(self, **changes: Any) -> Key:
+        older = None if self.older is None else replace(self.older, **changes)
+        return replace(self, older=older, **changes)
 
     @property
     def length(self) -> Formula:
@@ -86,6 +103,8 @@ FEED_FORWARD = Key("feed_forward_length", default=0, form=Form.PER_LAYER)
 POOLING = Key("pooling_type", default=0)
 VOCAB_SIZE = Key("vocab_size")
 PREDICTION_BLOCKS = Key("nextn_predict_layers", default=0)
+PREDICTS = LAYER >= BLOCKS - PREDICTION_BLOCKS
+"""Whether a block is for multi-token prediction."""
 DECODER_BLOCKS = Key("decoder_block_count", default=BLOCKS, maximum=MAX_LAYERS)
 DECODER_START = Key("decoder_start_token_id")
 TOKEN_TYPES = Key("tokenizer.ggml.token_type_count", default=0, prefixed=False)
@@ -109,7 +128,7 @@ KEY_LENGTH_MLA = Key("attention.key_length_mla", default=0)
 VALUE_LENGTH_MLA = Key("attention.value_length_mla", default=0)
 
 EXPERTS = Key("expert_count", default=0)
-EXPERTS_USED = Key("expert_used_count", default=0)
+EXPERTS_USED = Key("expert_used_count", default=0).newly_per_layer()
 EXPERT_GROUPS = Key("expert_group_count", default=0)
 EXPERT_GROUPS_USED = Key("expert_group_used_count", default=0)
 EXPERT_WIDTH = Key("expert_feed_forward_length", default=0)
@@ -165,6 +184,18 @@ COMMON_KEYS = (
     ROPE_ORIGINAL_CONTEXT,
     ROPE_FINETUNED,
     Key("rope.scaling.alpha", _F32, default=0.0),
+    Key("classifier.output_labels", _STRING, form=Form.LIST),
+    *(
+        key.only_when(CURRENT)
+        for key in (
+            PREDICTION_BLOCKS,
+            Key("classifier.pooling_type"),
+            Key("classifier.activation", _STRING),
+            Key("classifier_free_guidance", _BOOL),
+            Key("decision.labels", _STRING, form=Form.LIST),
+            Key("rope.section_order", _STRING),
+        )
+    ),
 )
 """What llama.cpp reads for every architecture."""
 

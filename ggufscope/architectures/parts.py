@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from ggufscope.architectures import keys as k
 from ggufscope.architectures.formula import (
+    ALWAYS,
+    CURRENT,
     LABELS,
-    LAYER,
     NEVER,
     VOCABULARY,
     Formula,
@@ -26,8 +27,14 @@ def group(*parts: Part) -> Tensors:
 
 
 def blocks(*parts: Part) -> tuple[Stack, ...]:
-    """The usual single stack, `blk.N.*`."""
-    return (Stack("blk", k.BLOCKS, group(*parts)),)
+    """The usual single stack, `blk.N.*`.
+
+    Unless a tensor's conditions speak of prediction blocks, llama.cpp loads none of those.
+    """
+    tensors = group(*parts, _CACHE_SCALES)
+    conditions = (f for t in tensors for f in (t.when, t.computed, t.inspected))
+    predicts = any(v.name == k.PREDICTION_BLOCKS.name for f in conditions for v in f.variables())
+    return (Stack("blk", k.BLOCKS, tensors, ALWAYS if predicts else ~PREDICTS),)
 
 
 def optional(*parts: Part) -> Tensors:
@@ -112,6 +119,7 @@ def linear(role: str, inputs: Operand, outputs: Operand, *stacked: Formula) -> T
     )
 
 
+_CACHE_SCALES = when(CURRENT, idle(values("attn_k.k_scale", 1), values("attn_v.v_scale", 1)))
 EMBEDDING = table("token_embd", k.WIDTH, VOCABULARY)
 OUTPUT = group(
     matrix("output", k.WIDTH, VOCABULARY),
@@ -185,8 +193,7 @@ def experts(width: Formula) -> Tensors:
     return group(ROUTER, gated(width, "_exps", k.EXPERTS))
 
 
-PREDICTS = LAYER >= k.BLOCKS - k.PREDICTION_BLOCKS
-"""Whether a block is for multi-token prediction."""
+PREDICTS = k.PREDICTS
 PREDICTION_HEAD = when(
     PREDICTS,
     matrix("nextn.eh_proj", 2 * k.WIDTH, k.WIDTH),

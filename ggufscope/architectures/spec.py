@@ -40,7 +40,7 @@ class TensorSpec:
 
     @property
     def is_scale(self) -> bool:
-        return self.name.endswith((".scale", ".input_scale"))
+        return self.name.endswith((".scale", "_scale"))
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Stack:
     prefix: str
     count: Key
     tensors: tuple[TensorSpec, ...]
+    loads: Formula = ALWAYS  # otherwise llama.cpp asks for none of the block's tensors
 
 
 class Topic(Enum):

@@ -23,6 +23,8 @@ class Finding:
     """The byte in the file, where one is known."""
     fingerprint: str = ""
     """The same for the same fault, however it is worded and wherever the file lies."""
+    accepted: bool = False
+    """It is in the baseline, so it fails nothing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,8 @@ class CheckResult:
     """The rules that ran and had nothing to say."""
     not_applicable: tuple[str, ...] = ()
     """The rules for things that this file does not have."""
+    complete: bool = True
+    """Whether nothing was skipped."""
 
     def __bool__(self) -> bool:
         return self.ok

@@ -39,6 +39,8 @@ class Hit:
     """The byte at fault. By default, where the first tensor or key that is present lies."""
     shard: int | None = None
     """The shard that holds that byte, from 0. By default, that of the first tensor."""
+    unknown: bool = False
+    """The fault is only a name that our tables lack. If `--llama-cpp` loads it, it is a note."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,8 @@ class Skipped:
     """Why all or part of a rule was not checked."""
 
     reason: str
+    unknown: bool = False
+    """For want of a record of the architecture, which `--llama-cpp` makes up for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,19 +72,23 @@ class Rule:
     topic: str
     """The name of its module."""
     test: Test
+    on_request: bool = False
+    """It has work only with a setting of its own."""
 
 
 RULES: dict[str, Rule] = {}
 
 
-def rule(name: str, severity: Severity, *, hint: str) -> Callable[[Test], Test]:
+def rule(
+    name: str, severity: Severity, *, hint: str, on_request: bool = False
+) -> Callable[[Test], Test]:
     """Register the decorated generator as a rule."""
 
     def register(test: Test) -> Test:
         assert name not in RULES, f"two rules are named {name}"
         description = " ".join((inspect.getdoc(test) or "").split())
         topic = test.__module__.rpartition(".")[2]
-        RULES[name] = Rule(name, severity, hint, description, topic, test)
+        RULES[name] = Rule(name, severity, hint, description, topic, test, on_request)
         return test
 
     return register

@@ -2,20 +2,24 @@
 
 import pkgutil
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import get_args
 
 from ggufscope.checks import rules
 from ggufscope.checks.findings import finding_of
+from ggufscope.checks.llama_cpp import loader_accepts
 from ggufscope.checks.results import CheckResult, Finding, Skip
-from ggufscope.checks.rule import NOT_APPLICABLE, RULES, Hit, Rule, Severity, Skipped
+from ggufscope.checks.rule import NOT_APPLICABLE, RULES, Hit, Outcome, Rule, Severity, Skipped
 from ggufscope.checks.settings import Settings
 from ggufscope.checks.subject import Subject
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress, no_progress
-from ggufscope.text import nearest
+from ggufscope.text import listing, nearest
+
+INCOMPLETE = "incomplete"
 
 
 @cache
@@ -34,18 +38,20 @@ def find_rule(name: str) -> Rule:
 
 
 def chosen_rules(settings: Settings) -> list[Rule]:
-    for name in (*settings.select, *settings.ignore):
+    """Raises UsageError if the settings name a rule that does not exist."""
+    by_glob = (name for override in settings.overrides for name in override.ignore)
+    for name in (*settings.select, *settings.ignore, *by_glob):
         find_rule(name)
-    wanted = set(settings.select or all_rules()) - set(settings.ignore)
+    wanted = set(settings.select or all_rules()) - set(settings.ignore) | settings.gates
     return [rule for name, rule in all_rules().items() if name in wanted]
 
 
 def check_model(model: Model, settings: Settings, progress: Progress = no_progress) -> CheckResult:
-    subject = Subject(model, settings, progress)
+    subject, chosen = Subject(model, settings, progress), chosen_rules(settings)
     findings, passed, idle = [], [], []
-    skipped = [Skip(name, "ignored on request") for name in settings.ignore]
-    for rule in chosen_rules(settings):
-        outcomes = list(dict.fromkeys(rule.test(subject)))
+    skipped = _left_out(settings, {rule.name for rule in chosen})
+    for rule in chosen:
+        outcomes = list(dict.fromkeys(_outcomes(rule, subject)))
         if not outcomes:
             passed.append(rule.name)
         elif outcomes == [NOT_APPLICABLE]:
@@ -58,6 +64,32 @@ def check_model(model: Model, settings: Settings, progress: Progress = no_progre
     return verdict(model.source.name, settings, findings, skipped, passed, idle)
 
 
+def _left_out(settings: Settings, chosen: set[str]) -> list[Skip]:
+    ignored = [name for name in settings.ignore if name not in chosen]
+    unselected = (
+        name
+        for name, rule in all_rules().items()
+        if name not in chosen and name not in ignored and not rule.on_request
+    )
+    return [
+        *(Skip(name, "ignored on request") for name in ignored),
+        *(Skip(name, "not among the selected rules") for name in unselected),
+    ]
+
+
+def _outcomes(rule: Rule, subject: Subject) -> Iterable[Outcome]:
+    """What the user's own llama.cpp has loaded is no longer unknown."""
+    for outcome in rule.test(subject):
+        if not (isinstance(outcome, Hit | Skipped) and outcome.unknown and loader_accepts(subject)):
+            yield outcome
+        elif isinstance(outcome, Hit):
+            message = f"{outcome.message}; your llama.cpp loads the file"
+            hint = "Say on the model card which build it needs."
+            yield replace(outcome, message=message, hint=hint, severity="note")
+        else:
+            yield NOT_APPLICABLE
+
+
 def verdict(
     source: str,
     settings: Settings,
@@ -66,10 +98,37 @@ def verdict(
     passed: Iterable[str] = (),
     idle: Iterable[str] = (),
 ) -> CheckResult:
-    ordered = sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
+    skips, found = tuple(skipped), [finding for finding in findings if finding.rule != INCOMPLETE]
+    unasked = list(dict.fromkeys(s.rule for s in skips if s.rule not in settings.ignore))
+    if settings.require_complete and unasked:
+        message = f"a complete check is required, and these rules fell short: {listing(unasked, 8)}"
+        found.append(finding_of(find_rule(INCOMPLETE), Hit(message), None))
+    ordered = sorted(found, key=lambda finding: get_args(Severity).index(finding.severity))
     ok = not any(fails(finding, settings.strict) for finding in ordered)
-    return CheckResult(source, ok, tuple(ordered), tuple(skipped), tuple(passed), tuple(idle))
+    said = {*(finding.rule for finding in ordered), *(skip.rule for skip in skips)}
+    return CheckResult(
+        source,
+        ok,
+        tuple(ordered),
+        skips,
+        tuple(name for name in passed if name not in said),
+        tuple(name for name in idle if name not in said),
+        complete=not skips,
+    )
+
+
+def revised(result: CheckResult, settings: Settings) -> CheckResult:
+    """A result whose findings or skips were changed, with its verdict worked out again."""
+    return verdict(
+        result.source,
+        settings,
+        result.findings,
+        result.skipped,
+        result.passed,
+        result.not_applicable,
+    )
 
 
 def fails(finding: Finding, strict: bool) -> bool:
-    return finding.severity == "error" or (strict and finding.severity == "warning")
+    serious = finding.severity == "error" or (strict and finding.severity == "warning")
+    return serious and not finding.accepted

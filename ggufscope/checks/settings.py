@@ -1,10 +1,21 @@
 """What a check is asked to do."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 from ggufscope.sizes import parse_pair
 from ggufscope.sources.base import Source
+
+
+@dataclass(frozen=True, slots=True)
+class Override:
+    """Settings for the files that match one of the globs."""
+
+    files: tuple[str, ...]
+    ignore: tuple[str, ...] = ()
+    expect: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,12 +28,65 @@ class Settings:
     ignore: tuple[str, ...] = ()
     expect: Mapping[str, str] = field(default_factory=dict)
     max_size: int | None = None
+    require_complete: bool = False
+    """A model fails if a rule was left out, other than by `ignore`."""
+    exclude: tuple[str, ...] = ()
+    overrides: tuple[Override, ...] = ()
+    baseline: Path | None = None
+    llama_cpp: Path | None = None
+    """A program to run. It comes only from a flag, never from a file."""
 
     def why_no_data(self, source: Source) -> str | None:
         """The reason that tensor data is not to be read, if there is one."""
         if self.data is None and source.remote:
             return "only the headers of a remote file are read; --data scans its tensor data"
         return "tensor data was not read, on request (--no-data)" if self.data is False else None
+
+    @property
+    def gates(self) -> set[str]:
+        """The rules that were asked for by a setting of their own, and so always run."""
+        asked = {
+            "expect": bool(self.expect),
+            "max-size": self.max_size is not None,
+            "llama-cpp": self.llama_cpp is not None,
+        }
+        return {name for name, is_asked in asked.items() if is_asked}
+
+    def ignoring(self, names: Iterable[str]) -> "Settings":
+        """With more rules ignored. Naming a gate here takes back what it was to hold."""
+        more = tuple(names)
+        return replace(
+            self,
+            ignore=split_names([*self.ignore, *more]),
+            expect={} if "expect" in more else self.expect,
+            max_size=None if "max-size" in more else self.max_size,
+        )
+
+    def overrides_of(self, name: str) -> list[Override]:
+        return [override for override in self.overrides if matches(name, override.files)]
+
+    def for_file(self, name: str) -> "Settings":
+        own = self
+        for override in self.overrides_of(name):
+            own = own.ignoring(override.ignore)
+            own = replace(own, expect={**own.expect, **override.expect})
+        return own
+
+
+def matches(name: str, globs: Iterable[str]) -> bool:
+    """Whether a glob matches the file's name or, if it has a slash, the end of its path."""
+    path = "/" + name.replace("\\", "/")
+    for glob in globs:
+        pattern = glob.replace("\\", "/").removeprefix("./")
+        pattern += "*" if pattern.endswith("/") else ""
+        if "/" not in (pattern := pattern.removeprefix("**/")):
+            found = fnmatchcase(path.rpartition("/")[2], pattern)
+        else:
+            forms = (pattern, pattern.replace("/**/", "/"))
+            found = any(fnmatchcase(path, f"*/{form}") for form in forms)
+        if found:
+            return True
+    return False
 
 
 def split_names(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -2,25 +2,35 @@
 
 import json
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ggufscope.checks.runner import chosen_rules
-from ggufscope.checks.settings import Settings, parse_expectation, split_names
+from ggufscope.checks.settings import Override, Settings, parse_expectation, split_names
 from ggufscope.errors import UsageError
 from ggufscope.sizes import parse_size
 from ggufscope.text import nearest
 
 _OWN, _SHARED = "ggufscope.toml", "pyproject.toml"
-# Each setting's types, and how to write one.
-_SETTINGS: dict[str, tuple[tuple[type, ...], str]] = {
+_Typed = tuple[tuple[type, ...], str]
+"""A setting's types, and how to write one."""
+_SETTINGS: dict[str, _Typed] = {
     "strict": ((bool,), "true"),
     "data": ((bool,), "false"),
     "select": ((list, str), '["non-finite"]'),
     "ignore": ((list, str), '["chat-template"]'),
     "expect": ((dict, list), '{ "general.architecture" = "llama" }'),
     "max-size": ((str, int), '"4GiB"'),
+    "require-complete": ((bool,), "true"),
+    "exclude": ((list, str), '["*-draft.gguf"]'),
+    "baseline": ((str,), '"baseline.json"'),
+    "overrides": ((list,), '[{ files = "mmproj-*", ignore = ["projector"] }]'),
+}
+_IN_OVERRIDE: dict[str, _Typed] = {
+    "files": ((list, str), '"*-IQ1_*.gguf"'),
+    "ignore": _SETTINGS["ignore"],
+    "expect": _SETTINGS["expect"],
 }
 
 
@@ -42,7 +52,7 @@ def read_config(path: Path) -> Settings:
     try:
         if path.name == _SHARED and table is None:
             raise UsageError("it has no [tool.ggufscope] table", remedy="Add one.")
-        return _settings(document if table is None else table)
+        return _settings(document if table is None else table, path.parent)
     except UsageError as error:
         error.source = str(path)
         raise
@@ -66,30 +76,60 @@ def _tool_table(document: dict[str, Any]) -> dict[str, Any] | None:
     return table if isinstance(table, dict) else None
 
 
-def _settings(table: Mapping[str, Any]) -> Settings:
-    values = {name.replace("_", "-"): value for name, value in table.items()}
-    for name, value in values.items():
-        if name not in _SETTINGS:
-            remedy = nearest(name, _SETTINGS) or f"The settings are {', '.join(_SETTINGS)}."
-            raise UsageError(f"no setting is named {name}", remedy=remedy)
-        types, example = _SETTINGS[name]
-        items = value if isinstance(value, list) else ()
-        if type(value) not in types or not all(isinstance(item, str) for item in items):
-            message = f"{name} cannot be {_text(value, quoted=True)}"
-            raise UsageError(message, remedy=f"Write it like {name} = {example}.")
-    expect, size = values.get("expect", {}), values.get("max-size")
+def _settings(table: Mapping[str, Any], folder: Path) -> Settings:
+    values = _validated(table, _SETTINGS)
+    size, baseline = values.get("max-size"), values.get("baseline")
     settings = Settings(
         strict=values.get("strict", False),
         data=values.get("data"),
         select=split_names(values.get("select", ())),
         ignore=split_names(values.get("ignore", ())),
-        expect=expectations(expect)
-        if type(expect) is dict
-        else dict(map(parse_expectation, expect)),
+        expect=_expect(values),
         max_size=None if size is None else parse_size(str(size), "max-size"),
+        require_complete=values.get("require-complete", False),
+        exclude=_globs(values.get("exclude", ())),
+        overrides=tuple(map(_override, values.get("overrides", ()))),
+        baseline=folder / baseline if baseline else None,
     )
     chosen_rules(settings)
     return settings
+
+
+def _override(table: Mapping[str, Any]) -> Override:
+    values = _validated(table, _IN_OVERRIDE)
+    if not (files := _globs(values.get("files", ()))):
+        remedy = f"Add files = {_IN_OVERRIDE['files'][1]}."
+        raise UsageError("an entry of overrides names no files", remedy=remedy)
+    return Override(files, split_names(values.get("ignore", ())), _expect(values))
+
+
+def _validated(table: Mapping[str, Any], known: Mapping[str, _Typed]) -> dict[str, Any]:
+    values = {name.replace("_", "-"): value for name, value in table.items()}
+    for name, value in values.items():
+        if name == "llama-cpp":
+            cause = "llama-cpp runs a program, so a settings file cannot ask for it"
+            raise UsageError(cause, remedy="Pass --llama-cpp.")
+        if name not in known:
+            remedy = nearest(name, known) or f"The settings here are {', '.join(known)}."
+            raise UsageError(f"no setting is named {name}", remedy=remedy)
+        types, example = known[name]
+        items, item_type = (
+            value if type(value) is list else (),
+            dict if name == "overrides" else str,
+        )
+        if type(value) not in types or not all(isinstance(item, item_type) for item in items):
+            message = f"{name} cannot be {_text(value, quoted=True)}"
+            raise UsageError(message, remedy=f"Write it like {name} = {example}.")
+    return values
+
+
+def _expect(values: Mapping[str, Any]) -> dict[str, str]:
+    expect = values.get("expect", {})
+    return expectations(expect) if type(expect) is dict else dict(map(parse_expectation, expect))
+
+
+def _globs(value: str | Iterable[str]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value)
 
 
 def expectations(table: Mapping[str, object]) -> dict[str, str]:

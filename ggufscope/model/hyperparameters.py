@@ -24,6 +24,7 @@ from ggufscope.architectures.formula import (
 from ggufscope.architectures.keys import Form, Key, Length
 from ggufscope.architectures.spec import Spec
 from ggufscope.formats.header import Field, type_name
+from ggufscope.formats.strings import StringArray
 from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
 from ggufscope.text import shorten
@@ -215,6 +216,10 @@ class Hyperparameters:
 
     def _array(self, key: Key, field: Field) -> Hyperparameter:
         name, items, real = field.key, field.value, key.type is GGUFValueType.FLOAT32
+        if key.type is GGUFValueType.STRING:
+            if isinstance(items, StringArray):
+                return Hyperparameter(name, "stored", "", ("",) * len(items))  # only counted
+            return _invalid(name, "type", f"is {field.type_text}, not an array of str")
         accepted = (key.type,) if real else _COUNT_ARRAYS
         if not isinstance(items, np.ndarray) or field.types[1] not in accepted:
             wanted = "f32" if real else "i32 or u32"

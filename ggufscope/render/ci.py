@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
-from ggufscope.render.escape import visible
+from ggufscope.render.escape import no_ci_commands, visible
 
 
 def annotation(level: str, file: str, title: str, lines: Iterable[str]) -> str:
@@ -14,7 +14,7 @@ def annotation(level: str, file: str, title: str, lines: Iterable[str]) -> str:
 
 
 def _data(text: str) -> str:
-    return visible(text).replace("%", "%25")
+    return no_ci_commands(visible(text)).replace("%", "%25")
 
 
 def _property(text: str) -> str:
@@ -29,8 +29,8 @@ class TestCase:
     remarks: list[str]
 
 
-def junit(suites: Iterable[tuple[str, list[TestCase]]]) -> str:
-    root = ElementTree.Element("testsuites", name="ggufscope check")
+def junit(title: str, suites: Iterable[tuple[str, list[TestCase]]]) -> str:
+    root = ElementTree.Element("testsuites", name=title)
     for name, cases in suites:
         suite = ElementTree.SubElement(root, "testsuite", name=visible(name))
         for case in cases:
@@ -38,7 +38,7 @@ def junit(suites: Iterable[tuple[str, list[TestCase]]]) -> str:
         _count(suite)
     _count(root)
     ElementTree.indent(root)
-    body = ElementTree.tostring(root, encoding="unicode")
+    body = no_ci_commands(ElementTree.tostring(root, encoding="unicode"), "&#{};")
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'
 
 

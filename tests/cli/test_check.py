@@ -26,7 +26,7 @@ def broken(tmp_path):
 @pytest.fixture
 def sound(tmp_path):
     model = quantized_llama()
-    model.keys |= {"yes": True, "list": array(Type.INT32, [1, 2])}
+    model.keys |= {"yes": True, "wide": 8192, "list": array(Type.INT32, [1, 2])}
     return model.write(tmp_path / "sound.gguf")
 
 
@@ -86,7 +86,19 @@ def test_select_and_ignore(broken):
         ("general.architecture=qwen2", False),
         ("general.name = Tiny Llama", True),
         ("llama.block_count=4", True),
-        ("llama.block_count=four", False),
+        ("llama.context_length=0,128", None),
+        ("llama.block_count=four", None),
+        ("llama.rope.freq_base=10,000", True),
+        ("wide=8,192", True),
+        ("wide=8k", True),
+        ("wide=8 K", True),
+        ("wide=4k", False),
+        ('wide="8192"', True),
+        ('general.architecture="llama"', True),
+        ("general.architecture='llama'", True),
+        ("general.architecture=“llama”", True),
+        ("general.file_type=Q4_X", False),
+        ("yes=yes", True),
         ("llama.attention.layer_norm_rms_epsilon=1e-5", True),
         ("llama.attention.layer_norm_rms_epsilon=1e-6", False),
         ("llama.rope.freq_base=10000", True),
@@ -100,7 +112,10 @@ def test_select_and_ignore(broken):
     ],
 )
 def test_expect(sound, expectation, holds):
-    assert rules_of(sound, "--expect", expectation) == (set() if holds else {"expect"})
+    if holds is None:
+        assert "Write the value as" in cli("check", sound, "--expect", expectation).refusal
+    else:
+        assert rules_of(sound, "--expect", expectation) == (set() if holds else {"expect"})
 
 
 def test_max_size(sound):
@@ -135,7 +150,8 @@ def test_settings_files(tmp_path, monkeypatch, broken, name, text):
     assert name in cli("check", broken).out
     assert rules_of(broken, "--no-config") == FAULTS
     assert rules_of(broken, "--max-size", "1GB", "--expect", "llama.block_count=4") < FAULTS
-    assert rules_of(broken, "--select", "non-finite") == {"non-finite"}
+    assert rules_of(broken, "--select", "non-finite") == {"non-finite", "max-size", "expect"}
+    assert rules_of(broken, "--ignore", "expect,max-size") == FAULTS - {"non-finite"}
 
 
 @pytest.mark.parametrize(
@@ -156,7 +172,9 @@ def test_bad_settings_name_the_file_and_the_cause(tmp_path, sound, content, word
     assert words in line
 
 
-@pytest.mark.parametrize("format", ["table", "markdown", "json", "html", "github", "junit"])
+@pytest.mark.parametrize(
+    "format", ["table", "markdown", "json", "html", "github", "junit", "csv", "sarif"]
+)
 def test_every_format_gives_findings_and_what_was_not_checked(broken, format):
     result = cli("check", broken, "--no-data", "--format", format)
     assert result.code == 1

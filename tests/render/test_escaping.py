@@ -100,7 +100,7 @@ def test_json_is_utf8_and_spells_out_invalid_bytes(text):
 
 @given(hostile)
 def test_junit_stays_well_formed(text):
-    xml = ci.junit([(text, [ci.TestCase("rule", [text], [text], [])])])
+    xml = ci.junit("check", [(text, [ci.TestCase("rule", [text], [text], [])])])
     assert ElementTree.fromstring(xml.encode()).find(".//failure").get("message") == visible(text)
 
 

@@ -39,7 +39,8 @@ def count_blocks(sizes: Hyperparameters) -> tuple[list[Miscount], Hyperparameter
             continue
         corrections: dict[str, Scalar] = {key.name: present}
         if declared is not None:
-            if declared > present and all(is_hollow(sizes, n) for n in range(present, declared)):
+            hollow = (is_hollow(sizes, n, prefix) for n in range(present, declared))
+            if present < declared <= MAX_LAYERS and all(hollow):
                 continue
             predicts = any(".nextn." in name for name in model.tensors_by_name)
             absent = not predicts and declared - present == sizes.integer(keys.PREDICTION_BLOCKS)
@@ -49,8 +50,12 @@ def count_blocks(sizes: Hyperparameters) -> tuple[list[Miscount], Hyperparameter
     return miscounts, sizes
 
 
-def is_hollow(sizes: Hyperparameters, layer: int) -> bool:
-    """Whether per-layer arrays give a block no heads and no feed-forward, and so no tensors."""
+def is_hollow(sizes: Hyperparameters, layer: int, prefix: str = "blk") -> bool:
+    """Whether a block needs no tensors."""
+    for stack in sizes.spec.stacks if sizes.spec else ():
+        if stack.prefix == prefix:
+            needed = (stack.loads & entry.when for entry in stack.tensors if entry.required)
+            return all(sizes.evaluate(when, layer, prefix) is False for when in needed)
     arrays = sizes[keys.HEADS].items, sizes[keys.FEED_FORWARD].items
     return all(layer < len(items) and items[layer] == 0 for items in arrays)
 

@@ -78,8 +78,9 @@ def other_prefix(model: Model) -> str | None:
     return next((prefix for prefix in prefixes if spec_for(prefix)), None)
 
 
-def without_spec(subject: Subject) -> str:
-    return f"there is no spec for the architecture {quoted(subject.model.architecture or '')}"
+def without_spec(subject: Subject, consequence: str = "") -> Skipped:
+    reason = f"there is no spec for the architecture {quoted(subject.model.architecture or '')}"
+    return Skipped(f"{reason}, so {consequence}" if consequence else reason, unknown=True)
 
 
 def uniform_keys(spec: Spec) -> list[Key]:

@@ -2,11 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 from ggufscope.architectures.formula import VOCABULARY, Formula
-from ggufscope.architectures.spec import TensorSpec
+from ggufscope.architectures.spec import Stack, TensorSpec
 from ggufscope.formats.header import Tensor
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Model
@@ -114,6 +114,10 @@ def lay_out(sizes: Hyperparameters) -> Placement:
     return layout
 
 
+def _unloaded(stack: Stack) -> Iterable[TensorSpec]:
+    return {entry.name: replace(entry, when=stack.loads) for entry in stack.tensors}.values()
+
+
 def _slots(sizes: Hyperparameters) -> Iterator[Slot]:
     if sizes.spec is None or not sizes.spec.stacks:
         return
@@ -123,5 +127,6 @@ def _slots(sizes: Hyperparameters) -> Iterator[Slot]:
     for stack in sizes.spec.stacks:
         for layer in range(sizes.integer(stack.count) or 0):
             prefix = f"{stack.prefix}.{layer}."
-            for entry in stack.tensors:
+            loaded = sizes.evaluate(stack.loads, layer) is not False
+            for entry in stack.tensors if loaded else _unloaded(stack):
                 yield Slot(entry, stack.prefix, layer, tensors.get(prefix + entry.name))

@@ -60,7 +60,7 @@ def unreadable(subject: Subject) -> Iterator[Hit]:
     """The file is not a GGUF, or its header is cut short, damaged, past a limit or of an unknown
     version. No other rule can run then, so this is reported even if it was not selected. Only a
     note for an importance matrix in the older `.dat` format."""
-    return iter(())  # a subject has been read; `checks.sources` reports the files that were not
+    return iter(())  # a subject has been read; `checks.run` reports the files that were not
 
 
 @rule("truncated", "error", hint=_AGAIN)

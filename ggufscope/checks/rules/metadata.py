@@ -18,7 +18,7 @@ from ggufscope.checks.review.review import (
     without_spec,
 )
 from ggufscope.checks.review.wording import keys_in, quoted, value_text
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.model.kind import Kind
 from ggufscope.model.names import MOST_LISTED
@@ -57,7 +57,7 @@ def architecture(subject: Subject) -> Iterator[Outcome]:
     elif (spec := spec_for(name)) is None and name not in OUTSIDERS:
         message = f"llama.cpp {LLAMA_CPP_BUILD} has no architecture {quoted(name)}"
         hint = nearest(shorten(name), all_specs()) or "It needs a newer build, or another runtime."
-        yield Hit(message, hint, "warning", keys=_ARCHITECTURE)
+        yield Hit(message, hint, "warning", keys=_ARCHITECTURE, unknown=True)
     elif spec and spec.refusal and model.kind is Kind.MODEL:
         message = f"llama.cpp cannot run {name}: {spec.refusal}"
         yield Hit(message, "Use the runtime that the file was made for.", keys=_ARCHITECTURE)
@@ -72,7 +72,7 @@ def _hyperparameters_unchecked(subject: Subject, review: Review | None) -> Itera
     if review is None and (subject.model.kind is Kind.MODEL or not _typed_keys(subject)):
         yield from not_reviewed(subject)
     elif review and review.spec is None:
-        yield Skipped(f"{without_spec(subject)}, so only the keys of every model were checked")
+        yield without_spec(subject, "only the keys of every model were checked")
 
 
 @rule("missing-key", "error", hint="Convert the model again with a current converter.")

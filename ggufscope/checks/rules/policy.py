@@ -1,67 +1,77 @@
 """Rules that hold a file to what its publisher asked for."""
 
-import json
 from collections.abc import Iterator
 
-import numpy as np
-from gguf import GGUFValueType, Keys
-
 from ggufscope.analysis.description.summary import file_bytes
+from ggufscope.checks.expectations import unmet
+from ggufscope.checks.llama_cpp import loader_answer
 from ggufscope.checks.review.wording import NO_SIZE
-from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.formats.ggml_types import file_type_label
-from ggufscope.formats.header import Field, plain
-from ggufscope.formats.preview import value_text
 from ggufscope.text import byte_size, nearest, shorten
 
 
-def _equals(field: Field, expected: str) -> bool:
-    if isinstance(field.value, str):
-        return field.value == expected
-    if expected.strip().upper() == _label(field):
-        return True
-    try:
-        wanted = json.loads(expected.lower() if field.type is GGUFValueType.BOOL else expected)
-        if field.types[-1] is GGUFValueType.FLOAT32:
-            with np.errstate(over="ignore"):
-                wanted = np.asarray(wanted, np.float32).tolist()
-    except (ValueError, TypeError, OverflowError):
-        return False
-    return bool(plain(field.value) == wanted)
-
-
-def _label(field: Field) -> str | None:
-    labelled = field.key == Keys.General.FILE_TYPE and isinstance(field.value, int)
-    return file_type_label(plain(field.value)) if labelled else None
-
-
-@rule("expect", "error", hint="Convert again with the right settings, or correct the expectation.")
-def expect(subject: Subject) -> Iterator[Hit]:
+@rule(
+    "expect",
+    "error",
+    hint="Convert again with the right settings, or correct the expectation.",
+    on_request=True,
+)
+def expect(subject: Subject) -> Iterator[Outcome]:
     """A key given with `--expect KEY=VALUE` is absent or has another value. Numbers compare as
-    numbers, arrays are written as JSON, and `general.file_type` also takes a label such as
-    Q4_K_M."""
+    numbers (`8192`, `8,192` and `8k` are the same), arrays are written as JSON, and
+    `general.file_type` also takes a label such as Q4_K_M."""
     fields = subject.model.fields
+    if not subject.settings.expect:
+        yield NOT_APPLICABLE
     for key, expected in subject.settings.expect.items():
         if (field := fields.get(key)) is None:
-            yield Hit(f"{key} is absent, expected {shorten(expected)}", nearest(key, fields))
-        elif not _equals(field, expected):
-            label = f" ({_label(field)})" if _label(field) else ""
-            yield Hit(f"{key} is {value_text(field)}{label}, expected {shorten(expected)}")
+            message = f"{key} is absent, expected {shorten(expected)}"
+            yield Hit(message, nearest(key, fields), keys=(key,), about=expected)
+        elif message := unmet(field, expected, subject.model.source.name):
+            yield Hit(message, keys=(key,), about=expected)
 
 
-@rule("max-size", "error", hint="Quantize to a smaller type, or raise the limit.")
+@rule("max-size", "error", hint="Quantize to a smaller type, or raise the limit.", on_request=True)
 def max_size(subject: Subject) -> Iterator[Outcome]:
     """The model's files, all shards together, are larger than `--max-size`."""
-    if (limit := subject.settings.max_size) is None:
-        return
-    size = file_bytes(subject.model)
-    if size is None:
+    limit, size = subject.settings.max_size, file_bytes(subject.model)
+    if limit is None:
+        yield NOT_APPLICABLE
+    elif size is None:
         yield Skipped(NO_SIZE)
     elif size > limit:
         yield Hit(
             f"the model takes {byte_size(size)} ({size:,} bytes), "
-            f"over the limit of {byte_size(limit)} ({limit:,} bytes)"
+            f"over the limit of {byte_size(limit)} ({limit:,} bytes)",
+            about=str(limit),
         )
     elif subject.model.partial:
         yield Skipped("the sizes of the missing shards are not known")
+
+
+@rule("llama-cpp", "error", hint="Correct that, or try a newer build.", on_request=True)
+def llama_cpp(subject: Subject) -> Iterator[Outcome]:
+    """The build given with `--llama-cpp` refuses the model, or cannot build its graph. Where it
+    loads the model, a name that ggufscope does not know is only a note."""
+    if (answer := loader_answer(subject)) is None:
+        yield NOT_APPLICABLE
+    elif answer.loads is None:
+        yield Skipped(answer.reason)
+        hint = "Run it on a local copy, by itself."
+        yield Hit(f"your llama.cpp was to be asked, but {answer.reason}", hint, "warning")
+    elif not answer.loads:
+        yield Hit(f"your llama.cpp refuses the model: {answer.reason}", about=answer.reason)
+
+
+@rule(
+    "incomplete",
+    "error",
+    hint='Remove the causes under "Not checked", or ignore those rules by name.',
+    on_request=True,
+)
+def incomplete(subject: Subject) -> Iterator[Outcome]:
+    """With `--require-complete`, a rule was left out or ran only in part. A rule that is ignored
+    by name does not count."""
+    if not subject.settings.require_complete:  # the runner judges it, after the others
+        yield NOT_APPLICABLE

@@ -44,7 +44,7 @@ def tensor_shape(subject: Subject) -> Iterator[Outcome]:
         return
     sizes, misshapen = review.sizes, review.layout.misshapen
     if review.spec is None:
-        yield Skipped(f"{without_spec(subject)}, so only the embedding and output were checked")
+        yield without_spec(subject, "only the embedding and output were checked")
         misshapen = [slot for slot in _ends_without_spec(review) if not slot.fits(sizes)]
     elif hidden := [key for key, found in review.invalid if sizes[key].value is None]:
         sized = (size for slot in review.layout.filled for size in slot.entry.dims)
@@ -107,7 +107,7 @@ def vocabulary_size(subject: Subject) -> Iterator[Outcome]:
         return
     count, rows = review.sizes.evaluate(VOCABULARY), vocabulary_rows(review)
     if count is None or not rows:
-        yield Skipped("there is no token list and embedding to compare")
+        yield Skipped("there is no token list and embedding to compare", unknown=not review.spec)
         return
     stated = review.sizes[keys.VOCAB_SIZE]
     facts = [f"{name} has {size} rows" for name, size in rows.items()]
@@ -129,11 +129,14 @@ def tensor_type(subject: Subject) -> Iterator[Outcome]:
     """A tensor is stored in a type that the runtime cannot compute with in that place, so
     llama.cpp loads the file and then aborts. Norms, biases, convolution kernels and RoPE factors
     must be F32; matrices cannot be integers, F64, Q8_1 or Q8_K."""
-    if (review := reviewed(subject)) is None or not review.known:
+    if (review := reviewed(subject)) is None:
         yield from not_reviewed(subject)
         return
+    if not review.known:
+        yield without_spec(subject)
+        return
     if review.spec is None:
-        yield Skipped(f"{without_spec(subject)}, so only norms, biases and weights were checked")
+        yield without_spec(subject, "only norms, biases and weights were checked")
     wrong: dict[tuple[bool, str], list[str]] = defaultdict(list)
     for tensor, use in _uses(review):
         plain = use is Use.VALUES

@@ -144,7 +144,7 @@ def size_mismatch(subject: Subject) -> Iterator[Outcome]:
         yield from not_reviewed(subject)
         return
     if review.spec is None:
-        yield Skipped(without_spec(subject))
+        yield without_spec(subject)
     for culprit in review.culprits:
         if _blamed(culprit) is None:
             names = tuple(slot.name for slot in culprit.slots)

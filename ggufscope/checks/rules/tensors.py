@@ -32,9 +32,7 @@ def missing_tensor(subject: Subject) -> Iterator[Outcome]:
     elif subject.model.partial:
         yield Skipped("some shards were not read")
     elif review.spec is None:
-        yield Skipped(
-            f"{without_spec(subject)}, so only the embedding and whole blocks were sought"
-        )
+        yield without_spec(subject, "only the embedding and whole blocks were sought")
         yield from _missing_without_spec(review)
     else:
         if any(review.sizes.integer(count) is None for _, count in stacks_of(review.sizes)):
@@ -105,7 +103,7 @@ def surplus_tensor(subject: Subject) -> Iterator[Outcome]:
         yield from not_reviewed(subject)
         return
     if not review.known:
-        yield Skipped("the architecture is not known")
+        yield without_spec(subject)
         return
     unwanted = {slot.name: slot for slot in review.layout.unwanted}
     by_origin: dict[Stray | None, list[str]] = defaultdict(list)
@@ -122,6 +120,7 @@ def surplus_tensor(subject: Subject) -> Iterator[Outcome]:
             origin.remedy if origin else "",
             "error" if origin or review.spec else "warning",
             tuple(names),
+            unknown=origin is None,
         )
 
 
@@ -167,7 +166,7 @@ def uneven_blocks(subject: Subject) -> Iterator[Outcome]:
     elif review.spec:
         yield from _uneven_options(review)
     elif _has_per_layer_keys(subject.model, len(review.sizes.layers or ())):
-        yield Skipped("the blocks differ by design, and there is no spec to say how")
+        yield Skipped("the blocks differ by design, and there is no spec to say how", unknown=True)
     else:
         yield from _odd_blocks(subject.model)
 

@@ -10,7 +10,7 @@ from ggufscope.architectures import tokenizers
 from ggufscope.architectures.builds import LLAMA_CPP_BUILD
 from ggufscope.checks.review.review import not_reviewed, reviewed
 from ggufscope.checks.review.wording import quoted
-from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.rules.shapes import vocabulary_rows
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.vocabulary import no_vocabulary, vocabulary_of
@@ -36,7 +36,13 @@ def tokenizer_model(subject: Subject) -> Iterator[Outcome]:
     if name is not None and name not in tokenizers.TOKENIZERS:
         known = listing(list(tokenizers.TOKENIZERS), len(tokenizers.TOKENIZERS))
         message = f"{NAMES.MODEL} is {quoted(name)}; llama.cpp {LLAMA_CPP_BUILD} has {known}"
-        yield Hit(message, "It needs a newer build, or another runtime.", "warning")
+        yield Hit(
+            message,
+            "It needs a newer build, or another runtime.",
+            "warning",
+            keys=(NAMES.MODEL,),
+            unknown=True,
+        )
     if (vocabulary := vocabulary_of(subject)) and vocabulary.kind:
         if vocabulary.kind.byte_fallback:
             yield from _byte_fallback(vocabulary)
@@ -55,6 +61,7 @@ def _byte_fallback(vocabulary: Vocabulary) -> Iterator[Hit]:
             "llama.cpp aborts on text that needs one",
             "Check that the vocabulary is SentencePiece with byte fallback.",
             "error" if ord("\n") in absent else "warning",  # nearly every prompt has a line break
+            keys=(NAMES.MODEL, NAMES.LIST),
         )
 
 
@@ -65,7 +72,8 @@ def _charsmap(vocabulary: Vocabulary) -> Iterator[Hit]:
         if table + 4 >= len(charsmap):
             yield Hit(
                 f"{NAMES.PRECOMPILED_CHARSMAP} has {plural(len(charsmap), 'byte')}, too few for "
-                f"the table of {table:,} that it starts by announcing"
+                f"the table of {table:,} that it starts by announcing",
+                keys=(NAMES.PRECOMPILED_CHARSMAP,),
             )
 
 
@@ -87,18 +95,26 @@ def token_arrays(subject: Subject) -> Iterator[Outcome]:
         found = " and ".join(f"{key} has {length} entries" for key, length in lengths.items())
         short = min(lengths.values()) < count
         yield Hit(
-            f"there are {count} tokens, but {found}", severity="error" if short else "warning"
+            f"there are {count} tokens, but {found}",
+            severity="error" if short else "warning",
+            keys=tuple(lengths),
+            about="length",
         )
     scored = bool(vocabulary.kind and vocabulary.kind.scored)
     if scored and NAMES.SCORES not in subject.model.fields:
-        yield Hit(f"{NAMES.SCORES} is missing, so text is split wrongly", severity="warning")
+        yield Hit(
+            f"{NAMES.SCORES} is missing, so text is split wrongly",
+            severity="warning",
+            keys=(NAMES.SCORES,),
+            about="missing",
+        )
     if NAMES.TOKEN_TYPE not in subject.model.fields:
         message = f"{NAMES.TOKEN_TYPE} is missing, so special tokens are taken for text"
-        yield Hit(message, severity="warning")
+        yield Hit(message, severity="warning", keys=(NAMES.TOKEN_TYPE,), about="missing")
     scores = arrays[NAMES.SCORES]
     if scored and scores is not None and len(nan := np.flatnonzero(np.isnan(scores[:count]))):
         message = f"{plural(len(nan), 'score')} NaN, first of token {vocabulary.show(nan[0])}"
-        yield Hit(f"{NAMES.SCORES} has {message}", severity="warning")
+        yield Hit(f"{NAMES.SCORES} has {message}", severity="warning", keys=(NAMES.SCORES,))
     yield from _token_types(vocabulary)
 
 
@@ -110,6 +126,7 @@ def _token_types(vocabulary: Vocabulary) -> Iterator[Hit]:
             f"{NAMES.TOKEN_TYPE} is not from 1 to 6 for {plural(len(unknown), 'token')}: "
             f"token {vocabulary.show(unknown[0])} has {types[unknown[0]]}",
             severity="warning",
+            keys=(NAMES.TOKEN_TYPE,),
         )
     allowed = vocabulary.kind is None or vocabulary.kind.byte_tokens
     false = [
@@ -125,6 +142,7 @@ def _token_types(vocabulary: Vocabulary) -> Iterator[Hit]:
             f"{plural(len(false), 'token')} typed BYTE cannot be read as a byte, "
             f"first {vocabulary.show(false[0])}",
             severity="error" if fatal else "warning",
+            keys=(NAMES.TOKEN_TYPE, NAMES.LIST),
         )
 
 
@@ -150,7 +168,8 @@ def duplicate_token(subject: Subject) -> Iterator[Outcome]:
         for token, ids in earlier.items()
     ]
     if cases:
-        yield Hit(f"{plural(len(cases), 'token')} listed more than once: {listing(cases)}")
+        message = f"{plural(len(cases), 'token')} listed more than once: {listing(cases)}"
+        yield Hit(message, keys=(NAMES.LIST,), about=repr(list(earlier.values())))
 
 
 @rule("merges", "error", hint="Convert the model again with a newer converter.")
@@ -161,13 +180,18 @@ def merges(subject: Subject) -> Iterator[Outcome]:
     model, kind = subject.model, tokenizer_kind(subject.model)
     if not subject.model.kind.has_tokenizer:
         yield from not_reviewed(subject)
-    if not subject.model.kind.has_tokenizer or kind is None or not kind.merges:
+        return
+    if kind is None or not kind.merges:
+        yield NOT_APPLICABLE
         return
     stored, vocabulary = model.strings(NAMES.MERGES), vocabulary_of(subject)
     if model.string(NAMES.PRE) in tokenizers.PRE_TOKENIZERS_WITHOUT_MERGES and not stored:
         return
     if NAMES.MERGES not in model.fields:
-        yield Hit(f"{NAMES.MERGES} is missing, and a byte-pair (BPE) tokenizer needs it")
+        yield Hit(
+            f"{NAMES.MERGES} is missing, and a byte-pair (BPE) tokenizer needs it",
+            keys=(NAMES.MERGES,),
+        )
     elif vocabulary is None:
         yield from no_vocabulary(subject)
     elif stored is None or len(stored) > MAX_TOKENS:
@@ -198,12 +222,13 @@ def _unsound_merges(stored: StringArray, vocabulary: Vocabulary) -> Iterator[Hit
             f"{len(unsound):,} of {plural(len(stored), 'merge')} do not join two pieces into a "
             f"token, first number {unsound[0]}, {quoted(stored[unsound[0]])}",
             severity="warning",
+            keys=(NAMES.MERGES,),
         )
     elif (types := vocabulary.types) is not None:
         words = int(np.count_nonzero(types == TokenType.NORMAL)) - _BYTE_SYMBOLS
         if len(reached) < int(_LEAST_REACHABLE * words) or (words > 0 and not reached):
             message = f"the merges lead to {len(reached):,} of {words:,} tokens; some seem lost"
-            yield Hit(message, severity="warning")
+            yield Hit(message, severity="warning", keys=(NAMES.MERGES,), about="few")
 
 
 @rule("pre-tokenizer", "warning", hint=RECONVERT)
@@ -213,13 +238,21 @@ def pre_tokenizer(subject: Subject) -> Iterator[Outcome]:
     model, kind = subject.model, tokenizer_kind(subject.model)
     if not subject.model.kind.has_tokenizer:
         yield from not_reviewed(subject)
-    elif kind and kind.pre_tokenized:
+    elif kind is None or not kind.pre_tokenized:
+        yield NOT_APPLICABLE
+    else:
         name = model.string(NAMES.PRE)
         if NAMES.PRE not in model.fields or name == "":
-            yield Hit(f"{NAMES.PRE} is missing, so llama.cpp splits text by a default pattern")
+            yield Hit(
+                f"{NAMES.PRE} is missing, so llama.cpp splits text by a default pattern",
+                keys=(NAMES.PRE,),
+            )
         elif name is not None and name not in tokenizers.PRE_TOKENIZERS:
             near = nearest(shorten(name), sorted(tokenizers.PRE_TOKENIZERS))
             yield Hit(
                 f"{NAMES.PRE} is {quoted(name)}, which llama.cpp {LLAMA_CPP_BUILD} does not know",
                 f"That build refuses the file; a newer one may load it. {near}".strip(),
+                keys=(NAMES.PRE,),
+                about="unknown",
+                unknown=True,
             )

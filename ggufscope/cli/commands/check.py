@@ -1,27 +1,38 @@
 """The `check` command."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import typer
 
-from ggufscope.checks.runner import chosen_rules
+from ggufscope.checks.llama_cpp import find_program
+from ggufscope.checks.run import Run, check_run
 from ggufscope.checks.settings import Settings, parse_expectation, split_names
 from ggufscope.checks.settings_file import find_config, read_config
-from ggufscope.checks.sources import Checked, check_source, unreadable
-from ggufscope.cli.output import HtmlFlag, JsonFlag, MapFlag, MarkdownFlag, Output, OutputOption
+from ggufscope.cli.output import (
+    HtmlFlag,
+    JsonFlag,
+    MapFlag,
+    MarkdownFlag,
+    Output,
+    OutputOption,
+    file_to_write,
+)
 from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.speed import ThreadsOption
 from ggufscope.cli.streams import tell
-from ggufscope.errors import GGUFScopeError, MissingSourceError, UsageError
-from ggufscope.model.discovery import distinct_models, find_models
+from ggufscope.errors import GGUFScopeError, UsageError
 from ggufscope.render.document import Block, Document
-from ggufscope.sizes import parse_size
+from ggufscope.sizes import parse_pair, parse_size
 from ggufscope.views.check.ci import github_report, junit_report
+from ggufscope.views.check.csv import COLUMNS, check_rows
 from ggufscope.views.check.page import check_page, finding_map
 from ggufscope.views.check.report import check_json, closing_blocks, model_blocks
+from ggufscope.views.check.sarif import sarif_report
 
+_Format = Literal["table", "markdown", "json", "html", "csv", "github", "junit", "sarif"]
 _Names = list[str] | None
 
 
@@ -49,6 +60,27 @@ def command(
     max_size: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Fail a larger model, such as 4GiB.")
     ] = None,
+    require_complete: Annotated[
+        bool | None,
+        typer.Option(
+            "--require-complete/--no-require-complete",
+            help="Fail a model that could not be checked in full.",
+        ),
+    ] = None,
+    exclude: Annotated[
+        _Names, typer.Option(metavar="GLOB", help="Leave out the files that match. Repeatable.")
+    ] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Accept the findings in this saved --json report."),
+    ] = None,
+    llama_cpp: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="Also ask your own build: its llama-fit-params, or the folder that has it.",
+        ),
+    ] = None,
     config: Annotated[
         Path | None,
         typer.Option(
@@ -61,13 +93,16 @@ def command(
     map: MapFlag = False,
     threads: ThreadsOption = None,
     format: Annotated[
-        Literal["table", "markdown", "json", "html", "github", "junit"] | None,
+        _Format | None,
         typer.Option("--format", help="The output format.  [default: table]"),
     ] = None,
     markdown: MarkdownFlag = False,
     json: JsonFlag = False,
     html: HtmlFlag = False,
     output: OutputOption = None,
+    report: Annotated[
+        _Names, typer.Option(metavar="FORMAT=FILE", help="Also write this report. Repeatable.")
+    ] = None,
 ) -> None:
     """Tell whether a model will load, and whether its weights are sound.
 
@@ -79,83 +114,86 @@ def command(
       ggufscope check models/ --strict --format github
       ggufscope check model.gguf --expect general.file_type=Q4_K_M --max-size 4GiB
       ggufscope check model.gguf --ignore chat-template --no-data
+      ggufscope check models/ --baseline known.json --report sarif=check.sarif
     """
-    out = Output.choose(format, output, markdown=markdown, json=json, html=html)
+    outputs = _outputs(
+        Output.choose(format, output, markdown=markdown, json=json, html=html), report
+    )
     if config and no_config:
         raise UsageError("--config and --no-config contradict each other", remedy="Choose one.")
     config = config or (None if no_config else find_config(Path.cwd()))
     stored = read_config(config) if config else Settings()
     selected = split_names(select or ())
-    still_ignored = [name for name in stored.ignore if name not in selected]
+    still_ignored = tuple(name for name in stored.ignore if name not in selected)
+    stored = replace(stored, ignore=still_ignored).ignoring(split_names(ignore or ()))
     settings = replace(
         stored,
         strict=stored.strict if strict is None else strict,
         data=stored.data if data is None else data,
         select=selected or stored.select,
-        ignore=split_names([*still_ignored, *(ignore or ())]),
         expect={**stored.expect, **dict(parse_expectation(text) for text in expect or ())},
         max_size=stored.max_size if max_size is None else parse_size(max_size, "--max-size"),
+        require_complete=stored.require_complete if require_complete is None else require_complete,
+        exclude=(*stored.exclude, *(exclude or ())),
+        baseline=baseline or stored.baseline,
+        llama_cpp=None if llama_cpp is None else find_program(llama_cpp),
     )
-    chosen_rules(settings)
-
-    names, errors = _expand(sources)
-    checked = []
-    for name in names:
-        try:
-            with progress_bar("Checking") as progress:
-                checked.append(check_source(name, settings, progress))
-        except GGUFScopeError as error:
-            errors.append(error)
-    for failure in errors:
+    drawn = map or any(out.format == "html" for out in outputs)
+    run = check_run(sources, settings, lambda: progress_bar("Checking"), keep_tensors=drawn)
+    for failure in run.errors:
         tell("error", str(failure))
-    if checked:
-        checked += [unreadable(failure, settings) for failure in errors]
-        _report(out, checked, settings, config, map, inputs=[config, *(Path(n) for n in names)])
-    raise typer.Exit(2 if errors else int(not all(one.result.ok for one in checked)))
-
-
-def _expand(sources: list[str]) -> tuple[list[str], list[GGUFScopeError]]:
-    names: list[str] = []
-    errors: list[GGUFScopeError] = []
-    for source in sources:
+    unwritten = False
+    for out in outputs:
         try:
-            found = list(find_models(source))
-        except GGUFScopeError as error:
-            errors.append(error)
-            continue
-        if not found:
-            remedy = "Check the name, and that the step that makes the models has run."
-            errors.append(MissingSourceError("it holds no GGUF file", source=source, remedy=remedy))
-        names += found
-    return distinct_models(names), errors
+            _report(out, run, settings, config, map)
+        except GGUFScopeError as error:  # the other reports must not stay as the last run left them
+            tell("error", str(error))
+            unwritten = True
+    raise typer.Exit(2 if run.errors or unwritten else int(not all(run.results)))
 
 
-def _report(
-    out: Output,
-    checked: list[Checked],
-    settings: Settings,
-    config: Path | None,
-    with_map: bool,
-    inputs: list[Path | None],
-) -> None:
-    results = [one.result for one in checked]
+def _outputs(main: Output, reports: list[str] | None) -> list[Output]:
+    """Files first, so that a closed pipe costs none of them."""
+    outputs = [main]
+    for text in reports or ():
+        name, file = parse_pair(text, "--report", "FORMAT=FILE")
+        if name.lower() not in get_args(_Format):
+            remedy = f"The formats are {', '.join(get_args(_Format))}."
+            raise UsageError(f"--report: no format is named {name}", remedy=remedy)
+        outputs.append(Output.choose(name.lower(), file_to_write(os.path.expanduser(file.strip()))))  # noqa: PTH111
+    places = [out.path and os.path.realpath(out.path) for out in outputs]
+    if twice := [out for out, at in zip(outputs, places, strict=True) if places.count(at) > 1]:
+        place = twice[0].path or "standard output"
+        raise UsageError(f"two reports would go to {place}", remedy="Give each its own file.")
+    return sorted(outputs, key=lambda out: out.path is None)
+
+
+def _report(out: Output, run: Run, settings: Settings, config: Path | None, with_map: bool) -> None:
     config_name = config.name if config else None
+    # Only JSON can take the baseline's place.
+    baseline = None if out.format == "json" else settings.baseline
+    inputs = [config, baseline, *map(Path, (*run.names, *run.excluded))]
 
     def document() -> Document:
         blocks: list[Block] = []
-        for one in checked:
+        for one in run.checked:
             blocks += model_blocks(one.result, out.format)
             blocks += finding_map(one) if with_map else ()
-        return blocks + closing_blocks(results, config_name)
+        return blocks + closing_blocks(run, config_name)
 
     if out.format == "github":
-        out.write(github_report(results), inputs)
+        out.write(github_report(run.results), inputs)
     elif out.format == "junit":
-        out.write(junit_report(results, settings.strict), inputs)
-    else:
+        out.write(junit_report(run.results, settings.strict), inputs)
+    elif out.format == "sarif":
+        out.write(sarif_report(run.results, not run.errors), inputs)
+    elif (
+        len(run.checked) > len(run.errors) or out.format != "table" or out.path
+    ):  # or the errors have said it all
         out.report(
             document=document,
-            data=lambda: check_json(results, str(config) if config else None),
-            page=lambda: check_page(checked, config_name),
+            data=lambda: check_json(run, str(config) if config else None),
+            page=lambda: check_page(run, config_name),
+            sheet=lambda: (COLUMNS, check_rows(run.results)),
             inputs=inputs,
         )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from ggufscope.checks.results import CheckResult, Finding
-from ggufscope.checks.sources import Checked
+from ggufscope.checks.run import Checked, Run
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -20,7 +20,7 @@ from ggufscope.render.document import (
 )
 from ggufscope.render.pictures import MapCell, Mark
 from ggufscope.text import dims_text, listing
-from ggufscope.views.check.report import TONES, closing_blocks, model_blocks, tally
+from ggufscope.views.check.report import TONES, closing_blocks, model_blocks, tally, verdict_word
 from ggufscope.views.shared.model_map import GREEN, GREY, RED, VIOLET, YELLOW, map_blocks
 
 _MARKS = {
@@ -32,14 +32,14 @@ _MARKS = {
 }
 
 
-def check_page(checked: Sequence[Checked], config: str | None) -> Page:
-    results = [one.result for one in checked]
+def check_page(run: Run, config: str | None) -> Page:
+    results = run.results
     names = [PurePath(result.source).name or result.source for result in results]
     page: list[Block] = [Heading(f"Check of {listing(names, 2) or 'no models'}", level=1)]
-    page += closing_blocks(results, config)
+    page += closing_blocks(run, config)
     if len(results) > 1:
         page.append(_verdicts(results))
-    for position, one in enumerate(checked):
+    for position, one in enumerate(run.checked):
         heading, *findings = model_blocks(one.result, "html")
         assert isinstance(heading, Heading)
         page += [heading._replace(anchor=_anchor(position)), *findings]
@@ -58,7 +58,7 @@ def _verdicts(results: Sequence[CheckResult]) -> Bullets:
             (
                 Span(result.source, code=True, link=_anchor(position)),
                 ": ",
-                Span("passed", "good") if result.ok else Span("FAILED", "bad"),
+                verdict_word(result),
                 f" ({tally(result)})",
             )
             for position, result in sorted(enumerate(results), key=lambda pair: pair[1].ok)

@@ -1,10 +1,11 @@
 """`check` for people, and as JSON."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from ggufscope.checks.results import CheckResult
+from ggufscope.checks.results import CheckResult, Finding, Skip
 from ggufscope.checks.rule import Severity
+from ggufscope.checks.run import Run
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -21,15 +22,22 @@ from ggufscope.render.document import (
 from ggufscope.text import listing, plural
 
 TONES: dict[Severity, Tone] = {"error": "bad", "warning": "warn", "note": "dim"}
+ACCEPTED = "It is in the baseline, so it is accepted."
 
 
-def check_json(results: Sequence[CheckResult], config: str | None) -> dict[str, object]:
-    return {"ok": all(result.ok for result in results), "config": config, "models": results}
+def check_json(run: Run, config: str | None) -> dict[str, object]:
+    results = run.results
+    return {
+        "ok": all(result.ok for result in results),
+        "complete": all(result.complete for result in results),
+        "config": config,
+        "excluded": run.excluded,
+        "models": results,
+    }
 
 
 def model_blocks(result: CheckResult, format: str) -> Iterator[Block]:
-    word = Span("passed", "good") if result.ok else Span("FAILED", "bad")
-    yield Heading((code(result.source), ": ", word, f" ({tally(result)})"))
+    yield Heading((code(result.source), ": ", verdict_word(result), f" ({tally(result)})"))
     if result.findings:
         yield _table(result) if format == "markdown" else _facts(result)
     if result.skipped:
@@ -37,20 +45,44 @@ def model_blocks(result: CheckResult, format: str) -> Iterator[Block]:
         yield Bullets([f"{reason} ({names})" for reason, names in skips_by_reason(result).items()])
 
 
-def closing_blocks(results: Sequence[CheckResult], config: str | None) -> list[Block]:
-    blocks: list[Block] = [Paragraph(overall(results))] if len(results) > 1 else []
-    return [*blocks, Paragraph(("Settings were read from ", code(config)))] if config else blocks
+def closing_blocks(run: Run, config: str | None) -> list[Block]:
+    said: list[Text] = [overall(run.results)] if len(run.checked) > 1 else []
+    said += [f"Excluded: {listing(run.excluded, 8)}"] if run.excluded else []
+    said += [("Settings were read from ", code(config))] if config else []
+    return [Paragraph(text) for text in said]
+
+
+def verdict_word(result: CheckResult) -> Span:
+    if not result.ok:
+        return Span("FAILED", "bad")
+    return Span("passed", "good") if result.complete else Span("passed in part", "warn")
+
+
+def headline(result: CheckResult) -> str:
+    return f"{verdict_word(result).text} ({tally(result)})"
 
 
 def tally(result: CheckResult) -> str:
-    counts = Counter(finding.severity for finding in result.findings)
-    return ", ".join(plural(count, name) for name, count in counts.items()) or "no findings"
+    """`1 error, 2 notes; not checked: non-finite`"""
+    counts = Counter(finding.severity for finding in result.findings if not finding.accepted)
+    accepted = len(result.findings) - counts.total()
+    found = [plural(count, name) for name, count in counts.items()]
+    found += [f"{accepted:,} accepted by the baseline"] if accepted else []
+    return "; ".join(filter(None, (", ".join(found) or "no findings", not_checked(result.skipped))))
+
+
+def not_checked(skips: Iterable[Skip]) -> str:
+    names = list(dict.fromkeys(skip.rule for skip in skips))
+    return f"not checked: {listing(names, 3)}" if names else ""
 
 
 def overall(results: Sequence[CheckResult]) -> str:
-    failed = sum(not result.ok for result in results)
+    passed = [result for result in results if result.ok]
+    partly = sum(not result.complete for result in passed)
     return (
-        f"{plural(len(results), 'model')} checked: {len(results) - failed} passed, {failed} failed."
+        f"{plural(len(results), 'model')} checked: {len(passed)} passed"
+        + (f" ({partly} of them in part)" if partly else "")
+        + f", {len(results) - len(passed)} failed."
     )
 
 
@@ -61,18 +93,22 @@ def skips_by_reason(result: CheckResult) -> dict[str, str]:
     return {reason: listing(names, 8) for reason, names in rules.items()}
 
 
+def _label(finding: Finding) -> Span:
+    return Span(finding.severity, "dim" if finding.accepted else TONES[finding.severity])
+
+
+def _advice(finding: Finding) -> str:
+    return ACCEPTED if finding.accepted else finding.hint
+
+
 def _facts(result: CheckResult) -> Facts:
     rows: list[tuple[Text, Text]] = []
     for finding in result.findings:
-        label = Span(finding.severity, TONES[finding.severity])
-        rows.append((label, (Span(finding.rule, "strong"), f": {finding.message}")))
-        rows.append(("", Span(finding.hint, "dim")))
+        rows.append((_label(finding), (Span(finding.rule, "strong"), f": {finding.message}")))
+        rows.append(("", Span(_advice(finding), "dim")))
     return Facts(rows)
 
 
 def _table(result: CheckResult) -> Table:
-    rows = [
-        (Span(f.severity, TONES[f.severity]), code(f.rule), f.message, f.hint)
-        for f in result.findings
-    ]
+    rows = [(_label(f), code(f.rule), f.message, _advice(f)) for f in result.findings]
     return Table([Column(title) for title in ("Severity", "Rule", "Finding", "What to do")], rows)

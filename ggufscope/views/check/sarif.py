@@ -1,0 +1,89 @@
+"""`check` as SARIF 2.1.0, which code scanning services read."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from ggufscope.checks.results import CheckResult, Finding
+from ggufscope.checks.runner import all_rules
+from ggufscope.render.escape import visible
+from ggufscope.render.json import json_text
+from ggufscope.sources.names import is_remote
+from ggufscope.version import __version__
+from ggufscope.views.check.report import headline, skips_by_reason
+
+_SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+Json = dict[str, object]
+
+
+def sarif_report(results: Sequence[CheckResult], succeeded: bool) -> str:
+    """`succeeded` is false if some source could not be had."""
+    rules = [
+        {
+            "id": rule.name,
+            "shortDescription": _message(rule.description.partition(". ")[0].rstrip(".") + "."),
+            "fullDescription": _message(rule.description),
+            "help": _message(rule.hint),
+            "defaultConfiguration": {"level": rule.severity},
+        }
+        for rule in all_rules().values()
+    ]
+    omissions = [_omission(result) for result in results if not result.complete]
+    run = {
+        "properties": {"complete": not omissions},
+        "invocations": [
+            {"executionSuccessful": succeeded, "toolExecutionNotifications": omissions}
+        ],
+        "results": [_result(one.source, finding) for one in results for finding in one.findings],
+        "tool": {"driver": {"name": "ggufscope", "version": __version__, "rules": rules}},
+    }
+    return json_text({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _omission(result: CheckResult) -> Json:
+    reasons = "; ".join(f"{why} ({rules})" for why, rules in skips_by_reason(result).items())
+    message = _message(f"{headline(result)}: {reasons}")
+    return {"level": "warning", "message": message, "locations": [_location(result.source, None)]}
+
+
+def _result(source: str, finding: Finding) -> Json:
+    # The offset in a set of shards is not in the file that names the set.
+    location = _location(source, finding.offset if finding.shard is None else None)
+    details = {name: getattr(finding, name) for name in ("keys", "tensors", "shard", "offset")}
+    accepted = [{"kind": "external", "justification": "It is in the baseline."}]
+    return {
+        "ruleId": finding.rule,
+        "level": finding.severity,
+        "message": _message(f"{finding.message}. {finding.hint}"),
+        "locations": [location],
+        "partialFingerprints": {"ggufscope/v1": finding.fingerprint},
+        "suppressions": accepted if finding.accepted else [],
+        "properties": details,
+    }
+
+
+def _location(source: str, offset: int | None) -> Json:
+    physical: Json = {"artifactLocation": {"uri": _uri(source)}}
+    return {
+        "physicalLocation": physical
+        | ({} if offset is None else {"region": {"byteOffset": offset}})
+    }
+
+
+def _uri(source: str) -> str:
+    """A file below the working folder gets a relative one, as code scanning needs."""
+    if is_remote(source):
+        return quote(source, safe=":/?&=@%", errors="surrogateescape")
+    path = Path(source)
+    if path.is_absolute() and not path.is_relative_to(Path.cwd()):
+        return path.as_uri()
+    path = path.relative_to(Path.cwd()) if path.is_absolute() else path
+    return quote(path.as_posix(), errors="surrogateescape")
+
+
+def _message(text: str) -> Json:
+    """In SARIF braces mark a placeholder, and `[text](address)` is a link."""
+    plain = visible(text).replace("{", "{{").replace("}", "}}").replace("](", "] (")
+    return {"text": plain}
