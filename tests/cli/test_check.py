@@ -7,7 +7,7 @@ import pytest
 import ggufscope
 from fixtures.build import broken_llama, quantized_llama
 from ggufscope.checks.runner import all_rules
-from tests.support.builder import Type, array, llama
+from tests.support.builder import Type, array, llama, u32
 from tests.support.running import cli
 
 FAULTS = {"missing-tensor", "tensor-shape", "non-finite"}
@@ -26,7 +26,7 @@ def broken(tmp_path):
 @pytest.fixture
 def sound(tmp_path):
     model = quantized_llama()
-    model.keys |= {"yes": True, "wide": 8192, "list": array(Type.INT32, [1, 2])}
+    model.keys |= {"yes": True, "wide": u32(8192), "list": array(Type.INT32, [1, 2])}
     return model.write(tmp_path / "sound.gguf")
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import builder
-from tests.support.findings import case, faults, only_fault
+from tests.support.findings import case, check, faults
 from tests.support.tiny import RMS, write_tiny
 
 HEADS, KV = "attention.head_count", "attention.head_count_kv"
@@ -148,13 +148,14 @@ def test_the_severity_is_what_llama_cpp_does(fault, path):
     fault.assert_loader_agrees(path)
 
 
-def test_an_absent_prediction_block_is_named_in_any_architecture(path):
+def test_only_the_older_build_wants_a_prediction_block_that_is_never_run(path):
     model = builder.llama()
     model.keys |= {
         "llama.block_count": builder.u32(2),
         "llama.nextn_predict_layers": builder.u32(1),
     }
-    only_fault(model.write(path), "block-count", "error", "2 blocks", "has 1", "MTP")
+    result = check(model.write(path))
+    assert result.ok and "needs-newer-build" in [finding.rule for finding in result.findings]
 
 
 def test_independent_faults_are_all_named_at_once(path):
