@@ -14,6 +14,7 @@ from ggufscope.checks.runner import check_model, chosen_rules, find_rule, revise
 from ggufscope.checks.settings import Settings, matches
 from ggufscope.errors import FormatError, GGUFScopeError, MissingSourceError, UsageError
 from ggufscope.formats.header import Tensor
+from ggufscope.formats.identify import OldImatrixError
 from ggufscope.model.discovery import distinct_models, find_models
 from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
@@ -87,7 +88,8 @@ def check_source(
 
 
 def unreadable(error: GGUFScopeError, settings: Settings) -> Checked:
-    hit = Hit(error.cause, error.remedy, offset=error.offset)
+    is_sound = isinstance(error, OldImatrixError)
+    hit = Hit(error.cause, error.remedy, "note" if is_sound else None, offset=error.offset)
     findings = [finding_of(find_rule(UNREADABLE), hit, None)]
     skipped = [
         Skip(rule.name, "the file could not be read")
@@ -95,7 +97,7 @@ def unreadable(error: GGUFScopeError, settings: Settings) -> Checked:
         if rule.name in settings.gates or not rule.on_request
         if rule.name != UNREADABLE
     ]
-    once = replace(settings, require_complete=False)  # it fails already
+    once = settings if is_sound else replace(settings, require_complete=False)  # it fails already
     return Checked(verdict(error.source or "", once, findings, skipped), {}, once)
 
 

@@ -114,5 +114,8 @@ def test_an_imatrix_in_the_older_format_is_no_broken_model(tmp_path):
     entry = struct.pack(f"<i{len(name)}sii4f", len(name), name, 1, 4, 1, 2, 3, 4)
     (path := tmp_path / "imatrix.dat").write_bytes(struct.pack("<i", 1) + entry)
     assert "importance matrix in llama.cpp's older .dat format" in cli("dump", path).refusal
+    assert [finding["severity"] for finding in findings(path)] == ["note"]
+    assert cli("check", path, "--strict").code == 0
+    assert cli("check", path, "--require-complete").code == 1
     [row] = cli("ls", path, "--json").json["models"]
     assert (row["kind"], row["problems"]) == ("imatrix", [])

@@ -159,7 +159,7 @@ def unknown_type(subject: Subject) -> Iterator[Hit]:
         tensors = [subject.model.tensor(name) for name in hit.tensors]
         standing = standing_of(tensors, subject.model.shard_of(tensors[0]).header.alignment)
         severity: Severity | None = "warning" if standing is Standing.NEWER else None
-        yield Hit(hit.message, hit.hint, severity, hit.tensors)
+        yield Hit(hit.message, hit.hint, severity, hit.tensors, unknown=True)
 
 
 @rule("partial-block", "error", hint="Store it in a type whose block size divides the row length.")
