@@ -32,7 +32,7 @@ _UPPER_TWO_BITS = ("IQ2_S", "IQ2_M")
 _LOWEST = (*_ONE_BIT, "IQ2_XXS", "IQ2_XS", *_UPPER_TWO_BITS)
 _NON_LINEAR = ("IQ4_NL", "IQ4_XS")
 # The loader calls these "70B", by their number of blocks, and their values get more bits.
-_70B_BLOCKS = {"llama": 80, "deci": 80, "qwen2": 80, "qwen2vl": 80, "olmo": 80, "jais2": 68}
+_70B_BLOCKS = {"llama": 80, "deci": 80, "qwen2": 80, "olmo": 80, "jais2": 68}
 
 
 def matrix_class(name: str) -> MatrixClass:

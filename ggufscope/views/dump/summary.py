@@ -81,11 +81,11 @@ def _partial(summary: Summary) -> Span:
 
 
 def _fallback(fallback: Fallback) -> str:
+    rows, types = listing(fallback.row_lengths, 3, " or "), listing(fallback.types, 5, " or ")
     return (
         f"{fallback.wanted} needs rows that are a multiple of {fallback.block_size}, so "
-        f"{plural(fallback.tensor_count, 'tensor')} with rows of "
-        f"{listing(fallback.row_lengths, 3, ' or ')} "
-        f"{'is' if fallback.tensor_count == 1 else 'are'} {listing(fallback.types, 5, ' or ')} instead"
+        f"{plural(fallback.tensor_count, 'tensor')} with rows of {rows} "
+        f"{'is' if fallback.tensor_count == 1 else 'are'} {types} instead"
     )
 
 
