@@ -20,12 +20,14 @@ TIME_LIMIT = 60
 
 _LOG_TAIL = 2**16
 _LOG_PREFIX = r"[\d.]+ [DIWE] "
+_ERROR_LINE = r"(?m)^[\d.]+ E (.+)"
+_ATTEMPTS = 8
 # The most telling first.
 _CAUSES = (
     r"error loading model[^:\n]*: (.+)",
     r"(GGML_ASSERT\(.+)",
     r"\.(?:c|cpp|h):\d+: (.+)",
-    r"(?m)^[\d.]+ E (.+)",
+    _ERROR_LINE,
     r"what\(\): +(.+)",
 )
 
@@ -72,7 +74,12 @@ def _ask(subject: Subject) -> Answer | None:
         return None
     if (path := model.shards[0].source.path) is None or not path.is_file():
         return Answer(None, "llama.cpp can be asked only about a local file")
-    code, log = _run(program, "-m", str(path.absolute()), "-c", "256", "--fit-print", "on", "-v")
+    arguments = "-m", str(path.absolute()), "-c", "256", "--fit-print", "on", "-v"
+    for _ in range(_ATTEMPTS):
+        code, log = _run(program, *arguments)
+        # It logs from a thread, so an abort can lose the line that has the cause.
+        if code is None or "what():" not in log or re.search(_ERROR_LINE, log):
+            break
     if code == 0:
         return Answer(True)
     return Answer(None if code is None else False, _cause(code, log))

@@ -1,0 +1,82 @@
+"""`check --llama-cpp`, with the real program and with stand-ins for a fork."""
+
+import os
+
+import pytest
+
+from ggufscope.checks import llama_cpp
+from tests.support.llama import prefix
+from tests.support.running import cli
+from tests.support.schemas import ROOT
+from tests.support.tiny import Tiny, build_tiny, write_tiny
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-ins are shell scripts")
+
+
+@pytest.fixture
+def program(tmp_path):
+    def write(body):
+        script = tmp_path / "llama-fit-params"
+        script.write_text(f'#!/bin/sh\n[ "$1" = --help ] && echo --fit-print && exit\n{body}\n')
+        script.chmod(0o755)
+        return script
+
+    return write
+
+
+@pytest.fixture
+def forked(path):
+    model = build_tiny("llama")
+    keys = {key.replace("llama.", "fork."): value for key, value in model.keys.items()}
+    return Tiny(keys | {"general.architecture": "fork"}, model.tensors).write(path)
+
+
+def checked(*arguments):
+    [model] = cli("check", *arguments, "--strict", "--json").json["models"]
+    return model, {finding["rule"]: finding for finding in model["findings"]}
+
+
+def test_what_the_users_build_loads_is_no_longer_unknown(forked, program):
+    assert [checked(forked)[0][name] for name in ("ok", "complete")] == [False, False]
+    model, findings = checked(forked, "--llama-cpp", program("exit 0").parent)
+    assert (model["ok"], model["complete"]) == (True, True)
+    assert findings["architecture"]["severity"] == "note"
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [("kill -SEGV $$", "crashed"), ("echo no luck; exit 3", "exit code 3, after: no luck")],
+)
+def test_any_failure_is_a_finding(forked, program, body, words):
+    _, findings = checked(forked, "--llama-cpp", program(body), "--select", "architecture")
+    assert words in findings["llama-cpp"]["message"]
+    assert findings["architecture"]["severity"] == "warning"
+
+
+def test_the_time_limit(path, program, monkeypatch):
+    script = program("exec sleep 60")
+    monkeypatch.setattr(llama_cpp, "TIME_LIMIT", 1)
+    model, findings = checked(write_tiny("llama", path), "--llama-cpp", script)
+    assert not model["complete"] and "no answer in 1 s" in findings["llama-cpp"]["message"]
+
+
+def test_a_wrong_program_is_not_the_models_fault(forked, tmp_path):
+    assert "is no program" in cli("check", forked, "--llama-cpp", tmp_path).refusal
+    assert "does not start" in cli("check", forked, "--llama-cpp", "false").refusal
+    assert "no --fit-print" in cli("check", forked, "--llama-cpp", "true").refusal
+
+
+@pytest.mark.llama
+@pytest.mark.parametrize("name", ["llama", "t5", "bert", "mamba"])
+def test_the_real_program_loads_sound_models(name, path):
+    model, _ = checked(write_tiny(name, path), "--llama-cpp", prefix())
+    assert model["ok"] and "llama-cpp" in model["passed"]
+
+
+@pytest.mark.llama
+def test_the_real_programs_error_is_reported(forked):
+    for source, words in (
+        (ROOT / "fixtures/broken-llama.gguf", "'blk.1.ffn_down.weight' has wrong shape"),
+        (forked, "unknown model architecture: 'fork'"),
+    ):
+        assert words in checked(source, "--llama-cpp", prefix())[1]["llama-cpp"]["message"]
