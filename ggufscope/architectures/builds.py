@@ -7,5 +7,6 @@ OLDER_BUILD = "b9222"
 
 MAX_LAYERS = 512
 """llama.cpp keeps per-layer values in arrays of this size (LLAMA_MAX_LAYERS)."""
-MAX_EXPERTS = 512
-"""LLAMA_MAX_EXPERTS in the older build."""
+MAX_EXPERTS = 1024
+"""LLAMA_MAX_EXPERTS."""
+OLDER_MAX_EXPERTS = 512

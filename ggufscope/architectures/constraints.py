@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from ggufscope.architectures import keys as k
-from ggufscope.architectures.builds import MAX_EXPERTS
-from ggufscope.architectures.formula import Formula
+from ggufscope.architectures.builds import MAX_EXPERTS, OLDER_MAX_EXPERTS
+from ggufscope.architectures.formula import CURRENT, Formula
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Topic
 
@@ -64,8 +64,12 @@ COMMON_CONSTRAINTS = (
     Constraint(
         Topic.EXPERTS,
         k.EXPERTS <= MAX_EXPERTS,
-        f"only recent builds of llama.cpp allow more than {MAX_EXPERTS} experts",
-        advisory=True,
+        f"there can be at most {MAX_EXPERTS:,} experts",
+    ),
+    Constraint(
+        Topic.EXPERTS,
+        CURRENT | (k.EXPERTS <= OLDER_MAX_EXPERTS),
+        f"there can be at most {OLDER_MAX_EXPERTS} experts",
     ),
     Constraint(
         Topic.EXPERTS,

@@ -1,7 +1,7 @@
 """The tokenizers that llama.cpp has, and what it does with their keys (llama-vocab.cpp)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,19 @@ class TokenizerKind:
     byte_fallback: bool = False  # text outside the vocabulary is spelled with <0xNN> tokens
     byte_tokens: bool = True  # whether tokens of type BYTE are allowed
     charsmap: bool = False
+    new: bool = False  # the older of the two builds lacks it
 
+
+_BYTE_PAIRS = TokenizerKind({"bos": 11, "eos": 11}, merges=True, pre_tokenized=True)
+_PLAMO = TokenizerKind({"bos": 1, "eos": 2, "unknown": 0, "padding": 3}, scored=True)
 
 TOKENIZERS = {
     "llama": TokenizerKind(
         {"bos": 1, "eos": 2, "unknown": 0}, ("bos",), scored=True, byte_fallback=True
     ),
-    "gpt2": TokenizerKind({"bos": 11, "eos": 11}, merges=True, pre_tokenized=True),
+    "gpt2": _BYTE_PAIRS,
+    "hybriddna": replace(_BYTE_PAIRS, new=True),
+    "whitespace": replace(_BYTE_PAIRS, new=True),
     "bert": TokenizerKind(
         {"bos": 101, "unknown": 100, "seperator": 102, "padding": 0, "mask": 103},
         byte_tokens=False,
@@ -32,8 +38,10 @@ TOKENIZERS = {
         {"eos": 1, "unknown": 2, "padding": 0}, ("eos",), scored=True, charsmap=True
     ),
     "rwkv": TokenizerKind(),
-    "plamo2": TokenizerKind({"bos": 1, "eos": 2, "unknown": 0, "padding": 3}, scored=True),
+    "plamo2": _PLAMO,
+    "plamo3": replace(_PLAMO, new=True),
     "gemma4": TokenizerKind(merges=True),
+    "test": TokenizerKind(new=True),  # hashes the text; for llama.cpp's own tests
     "none": TokenizerKind(has_tokens=False),
     "no_vocab": TokenizerKind(has_tokens=False),
 }
@@ -51,6 +59,11 @@ FLAGS = (
     "add_sep_token",
     "add_space_prefix",
     "remove_extra_whitespaces",
+    "clean_spaces",
+    "dna_auto_tags",
+    "normalizer.lowercase",
+    "normalizer.nfc",
+    "normalizer.strip_accents",
 )
 
 _PRE_TOKENIZERS = """
@@ -63,7 +76,14 @@ _PRE_TOKENIZERS = """
     olmo phi-2 pixtral poro-chat qwen2 qwen35 refact roberta-bpe sarvam-moe seed-coder smaug-bpe
     smollm solar-open stablelm2 starcoder superbpe tekken tiny_aya trillion viking youtu
 """
-PRE_TOKENIZERS = frozenset(_PRE_TOKENIZERS.split())
+_NEW_PRE_TOKENIZERS = """
+    cohere2moe domyn-edge domyn-small flint glm5 granite-embed-multi-311m granite-embed-multi-97m
+    hy_v4 inkling2 k2-horizon laguna mellum2 minicpm5 mmbert nemotron-3.5-embed soprano spark2_5
+    talkie tekken-num3 ufakzeka whitespace zonos3
+"""
+NEW_PRE_TOKENIZERS = frozenset(_NEW_PRE_TOKENIZERS.split())
+"""Those that the older of the two builds lacks."""
+PRE_TOKENIZERS = frozenset(_PRE_TOKENIZERS.split()) | NEW_PRE_TOKENIZERS
 PRE_TOKENIZERS_WITHOUT_MERGES = frozenset({"kimi-k2"})
 
 TOKENS_NEEDED_BY_NAME = dict.fromkeys(("phi-3", "phi3"), ("<unk>", "<s>", "</s>", "<|endoftext|>"))

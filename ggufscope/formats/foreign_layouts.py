@@ -31,7 +31,7 @@ RIVALS = {
         BlockLayout(4, 1, "BitNet's I2_S", tensor_bytes=32),
     ),
     42: (
-        BlockLayout(64, 18, "ggml's Q2_0 (64 values in 18 bytes)", Standing.NEWER),
+        BlockLayout(64, 18, "ggml's Q2_0 (64 values in 18 bytes)", Standing.CURRENT),
         BlockLayout(128, 34, "the Q2_0 of a fork (128 values in 34 bytes)"),
     ),
 }
@@ -61,6 +61,12 @@ def fitting_rivals(tensors: Sequence[Tensor], alignment: int) -> list[BlockLayou
     sure = sorted(tensors, key=lambda tensor: tensor.data_offset)[:-1] or tensors
     rivals = RIVALS.get(tensors[0].type_id, ())
     return [layout for layout in rivals if all(layout.fits(tensor, alignment) for tensor in sure)]
+
+
+def in_a_rival_layout(tensors: Sequence[Tensor], alignment: int) -> bool:
+    """Whether their offsets fit another program's use of the id, and not llama.cpp's."""
+    fitting = fitting_rivals(tensors, alignment)
+    return bool(fitting) and all(layout.standing is not Standing.CURRENT for layout in fitting)
 
 
 def lacks_row_scales(tensor: Tensor, alignment: int) -> bool:

@@ -11,7 +11,6 @@ class Standing(Enum):
 
     CURRENT = "current"
     RETIRED = "retired"
-    NEWER = "newer"
     FORK = "fork"
     UNKNOWN = "unknown"
 
@@ -36,6 +35,13 @@ class TensorType(NamedTuple):
 # gguf 0.19 still gives Q8_1 two float32 scales; ggml-common.h has two float16.
 _CORRECTED_SIZES = {GGMLQuantizationType.Q8_1: (32, 36)}
 
+NEW_TYPES = (
+    TensorType(42, "Q2_0", block_size=64, block_bytes=18),
+    TensorType(43, "F8_E4M3", block_size=1, block_bytes=1),
+)
+"""What the current llama.cpp has, and neither gguf 0.19 nor the older build."""
+_NEW_FILE_TYPES = {41: "Q2_0", 42: "F8_E4M3"}
+
 # Ids that ggml.h has dropped, each with the type to use instead.
 _RETIRED = {
     4: ("Q4_2", "Q4_0"),
@@ -48,7 +54,6 @@ _RETIRED = {
     38: ("IQ4_NL_8_8", "IQ4_NL"),
 }
 _REUSED = {36: "I2_S in BitNet"}
-_NEWER = {42: "Q2_0"}
 # From ik_llama.cpp's ggml.h. Other forks may use the same ids for other things.
 _FORK = {
     133: "Q6_0",
@@ -75,26 +80,29 @@ _FORK_RANGES = (range(97, 100), range(133, 169), range(202, 400))
 _CURRENT = {
     int(member): TensorType(int(member), member.name, Standing.CURRENT, *sizes)
     for member, sizes in (GGML_QUANT_SIZES | _CORRECTED_SIZES).items()
-}
+} | {kind.id: kind for kind in NEW_TYPES}
 
 # llama.cpp sets this bit of general.file_type when it had to guess the type.
 _GUESSED_FILE_TYPE = 1024
 
 
-def tensor_type(type_id: int) -> TensorType:
-    """The type with this id. Every id gives one, so that an unknown type survives and prints."""
-    if current := _CURRENT.get(type_id):
-        return current
+def tensor_type(type_id: int, foreign: bool = False) -> TensorType:
+    """The type with this id. Every id gives one, so that an unknown type survives and prints.
+
+    `foreign` says that the tensor does not have llama.cpp's layout for the id.
+    """
     unnamed = f"TYPE_{type_id}"
+    if current := _CURRENT.get(type_id):
+        if not foreign:
+            return current
+        note = f"{current.name} in llama.cpp, and something else in a fork"
+        return TensorType(type_id, unnamed, Standing.FORK, note=note)
     if type_id in _RETIRED:
         name, successor = _RETIRED[type_id]
         note = f"{name}, which llama.cpp has retired in favour of {successor}"
         if type_id in _REUSED:
             name, note = unnamed, f"either {note}, or {_REUSED[type_id]}"
         return TensorType(type_id, name, Standing.RETIRED, note=note)
-    if name := _NEWER.get(type_id, ""):
-        note = f"{name} in recent ggml, newer than the gguf package"
-        return TensorType(type_id, name, Standing.NEWER, note=note)
     if name := _FORK.get(type_id, ""):
         note = f"{name} in the ik_llama.cpp fork"
         return TensorType(type_id, name, Standing.FORK, note=note)
@@ -106,8 +114,9 @@ def tensor_type(type_id: int) -> TensorType:
 
 def file_type_label(file_type: int) -> str:
     """The name for a value of general.file_type, such as `Q4_K_M`."""
+    number = file_type & ~_GUESSED_FILE_TYPE
     try:
-        name = LlamaFileType(file_type & ~_GUESSED_FILE_TYPE).name
+        name = LlamaFileType(number).name
     except ValueError:
-        return f"file type {file_type}"
+        return _NEW_FILE_TYPES.get(number, f"file type {file_type}")
     return name.removeprefix("MOSTLY_").removeprefix("ALL_")

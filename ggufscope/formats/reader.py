@@ -20,6 +20,7 @@ from gguf import GGUFEndian, GGUFReader, GGUFValueType, ReaderField
 from numpy.typing import NDArray
 
 from ggufscope.formats import limits
+from ggufscope.formats.foreign_layouts import RIVALS, in_a_rival_layout
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.formats.header import Array, Field, Header, Tensor, Value
 from ggufscope.formats.identify import require_gguf
@@ -180,18 +181,26 @@ class _Reader(GGUFReader):
     def _build_tensors(self, start_offs: int, fields: list[ReaderField]) -> None:
         starts = [start_offs + entry.parts[5].item() for entry in fields]
         boundaries = sorted(starts)
-        for name, entry, start in zip(self._tensor_names, fields, starts, strict=True):
+        entries = list(zip(self._tensor_names, fields, starts, strict=True))
+
+        def tensor(name: str, entry: ReaderField, start: int, foreign: bool = False) -> Tensor:
             dims = tuple(entry.parts[3].tolist())
-            kind = tensor_type(entry.parts[4].item())
+            kind = tensor_type(entry.parts[4].item(), foreign)
             if kind.known:
                 size = math.prod(dims) * kind.block_bytes // kind.block_size
             elif (following := bisect_right(boundaries, start)) < len(boundaries):
                 size = boundaries[following] - start
             else:
                 size = max(0, (self._prefix.source.size or 0) - start)
-            self._tensors.append(
-                Tensor(name, dims, kind.name, kind.id, size, not kind.known, start, entry.offset)
-            )
+            return Tensor(name, dims, kind.name, kind.id, size, not kind.known, start, entry.offset)
+
+        self._tensors = [tensor(*entry) for entry in entries]
+        for type_id in RIVALS:
+            places = [at for at, found in enumerate(self._tensors) if found.type_id == type_id]
+            by_gaps = [tensor(*entries[at], foreign=True) for at in places]
+            if by_gaps and in_a_rival_layout(by_gaps, int(self.alignment)):
+                for at, found in zip(places, by_gaps, strict=True):
+                    self._tensors[at] = found
 
     def _value_type(self, offset: int) -> GGUFValueType:
         number = int(self._get(offset, np.uint32)[0])

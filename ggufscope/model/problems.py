@@ -19,7 +19,6 @@ from ggufscope.text import listing, plural, shorten
 RECONVERT = "Convert the model again; the tool that wrote this file has a fault."
 _TYPE_REMEDIES = {
     Standing.RETIRED: "Quantize the model again with a current llama.cpp.",
-    Standing.NEWER: "Use a llama.cpp new enough to have this type.",
     Standing.FORK: "Run it with that fork, or quantize it again with llama.cpp.",
     Standing.UNKNOWN: "Run it with the program that made it, or quantize it again with llama.cpp.",
 }
@@ -129,11 +128,12 @@ def _unknown_types(header: Header) -> Iterator[Problem]:
     for type_id, tensors in by_type.items():
         names = [tensor.name for tensor in tensors]
         fit = f"the offsets fit {_fit(tensors, header.alignment)}; " if type_id in RIVALS else ""
+        kind = tensor_type(type_id, foreign=True)
         yield Problem(
             "unknown-type",
-            f"type id {type_id} is {tensor_type(type_id).note}; {fit}sizes are estimated from "
+            f"type id {type_id} is {kind.note}; {fit}sizes are estimated from "
             f"offsets for {plural(len(names), 'tensor')}: {listing(names, 3)}",
-            _TYPE_REMEDIES[standing_of(tensors, header.alignment)],
+            _TYPE_REMEDIES[_standing_of(tensors, header.alignment)],
             tuple(names),
         )
 
@@ -147,10 +147,10 @@ def _fit(tensors: Sequence[Tensor], alignment: int) -> str:
     return f"both {yes}" if yes else f"neither {no}"
 
 
-def standing_of(tensors: Sequence[Tensor], alignment: int) -> Standing:
+def _standing_of(tensors: Sequence[Tensor], alignment: int) -> Standing:
     """Of tensors of one unknown type. Where two programs use its id, the offsets decide."""
     fitting = fitting_rivals(tensors, alignment)
-    return fitting[0].standing if fitting else tensor_type(tensors[0].type_id).standing
+    return fitting[0].standing if fitting else tensor_type(tensors[0].type_id, True).standing
 
 
 def _cut_rows(header: Header) -> Iterator[Problem]:
@@ -168,7 +168,7 @@ def _cut_rows(header: Header) -> Iterator[Problem]:
 
 
 def has_partial_blocks(tensor: Tensor) -> bool:
-    kind = tensor_type(tensor.type_id)
+    kind = tensor_type(tensor.type_id, tensor.size_estimated)
     return kind.known and row_length(tensor) % kind.block_size != 0
 
 

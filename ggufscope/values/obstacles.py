@@ -56,9 +56,9 @@ class Obstacle:
 
 def type_obstacle(kind: TensorType, order: ByteOrder, decoding: bool = True) -> Obstacle | None:
     """Without `decoding`, it is enough to know where the type keeps its floats."""
-    if not kind.known or not (decoding or kind.name in SCALES):
+    if not kind.known:
         return Obstacle(Cause.UNKNOWN_TYPE, kind)
-    if decoding and not has_decoder(kind):
+    if not (has_decoder(kind) if decoding else kind.name in SCALES):
         return Obstacle(Cause.NO_DECODER, kind)
     if decoding and order == "big" and not swappable(kind):
         return Obstacle(Cause.BYTE_ORDER, kind)
@@ -67,7 +67,7 @@ def type_obstacle(kind: TensorType, order: ByteOrder, decoding: bool = True) -> 
 
 def obstacle(model: Model, tensor: Tensor, decoding: bool = True) -> Obstacle | None:
     """What keeps this one tensor from being read, if anything does."""
-    kind = tensor_type(tensor.type_id)
+    kind = tensor_type(tensor.type_id, tensor.size_estimated)
     if found := type_obstacle(kind, model.shard_of(tensor).header.byte_order, decoding):
         return found
     if has_partial_blocks(tensor):

@@ -96,7 +96,7 @@ _LAYOUTS = {
     "BF16": Scales(_BF16),
     "F32 Q8_K": Scales(_F32),
     "F64": Scales(_F64),
-    "Q1_0 Q4_0 Q5_0 Q8_0 IQ4_NL IQ4_XS": Scales(_F16),
+    "Q1_0 Q2_0 Q4_0 Q5_0 Q8_0 IQ4_NL IQ4_XS": Scales(_F16),
     "IQ1_S IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S": Scales(_F16),
     "Q4_1 Q5_1 Q8_1 Q4_K Q5_K": Scales(_F16, count=2),
     "Q2_K": Scales(_F16, 80, count=2),

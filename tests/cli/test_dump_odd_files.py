@@ -18,7 +18,6 @@ def report(path):
     ("type_id", "name", "words"),
     [
         (156, "IQ3_KS", "ik_llama.cpp"),
-        (42, "Q2_0", "newer"),
         (9999, "TYPE_9999", "not a known type"),
         (31, "Q4_0_4_4", "retired in favour of Q4_0"),
         (36, "TYPE_36", "IQ4_NL_4_4, which llama.cpp has retired in favour of IQ4_NL, or I2_S"),

@@ -85,9 +85,8 @@ def of_type(type_id, size, dims=(256, 64)):
 @pytest.mark.parametrize(
     ("type_id", "size", "words", "severity"),
     [
-        (42, 256 * 18, "fit ggml's Q2_0 (64 values in 18 bytes), not", "warning"),
         (42, 128 * 34, "fit the Q2_0 of a fork (128 values in 34 bytes), not", "error"),
-        (42, 9000, "fit neither", "warning"),
+        (36, 9000, "fit neither", "error"),
         (36, 512 * 18, "fit IQ4_NL_4_4, not", "error"),
         (36, 4096 + 32, "fit BitNet's I2_S, not", "error"),
     ],
@@ -95,6 +94,11 @@ def of_type(type_id, size, dims=(256, 64)):
 def test_the_offsets_tell_which_layout_an_id_has(path, type_id, size, words, severity):
     finding = only("unknown-type", of_type(type_id, size).write(path))
     assert (words in finding["message"], finding["severity"]) == (True, severity)
+
+
+def test_ggmls_own_layout_for_a_shared_id_is_a_known_type(path):
+    report = cli("dump", of_type(42, 256 * 18).write(path), "--json").json
+    assert (report["tensors"]["a"]["type"], report["problems"]) == ("Q2_0", [])
 
 
 # Bytes for each row, as reserved and as needed, from ik_llama.cpp's pull request 2437.

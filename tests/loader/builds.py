@@ -13,6 +13,9 @@ import zlib
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
+
+from gguf import GGMLQuantizationType
 
 CURRENT, OLDER = "current", "b9222"
 VARIABLES = {CURRENT: "GGUFSCOPE_LLAMA_CPP_CURRENT", OLDER: "GGUFSCOPE_LLAMA_CPP"}
@@ -24,6 +27,15 @@ _ENVIRONMENT = {"GGML_NO_BACKTRACE": "1", "LD_BIND_NOW": "1", "GGML_DISABLE_VULK
 _ENVIRONMENT |= {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
 _TYPE_NAMES = {"basic_string": "string", "unsigned long": "u64", "unsigned int": "u32"}
 _TYPE_NAMES |= {"float": "f32", "bool": "bool", "int": "i32", "llama_": "u32"}
+
+
+class Run(NamedTuple):
+    context: int  # for each sequence
+    sequences: int = 1
+    cache_type: str = "f16"
+
+
+_SHORT_RUN = Run(256)
 
 
 @dataclass(frozen=True)
@@ -110,22 +122,24 @@ class Build:
         atexit.register(server.communicate)
         return server
 
-    def ask_about(self, path, question, context=256, sequences=1):
+    def ask_about(self, path, question, run=_SHORT_RUN):
         """One of the questions in driver.cpp, about any file. The answer is not kept."""
         log, server = scratch() / "log", self._server
         log.unlink(missing_ok=True)
-        print(question, log, path, context, sequences, sep="\t", file=server.stdin, flush=True)
+        storage = int(GGMLQuantizationType[run.cache_type.upper()])
+        fields = question, log, path, run.context, run.sequences, storage
+        print(*fields, sep="\t", file=server.stdin, flush=True)
         return Answer(int(server.stdout.readline()), log.read_text("utf-8", errors="replace"))
 
-    def ask(self, model, question, context=256, sequences=1):
-        request = f"{self._identity} {question} {context} {sequences}".encode()
+    def ask(self, model, question, run=_SHORT_RUN):
+        request = f"{self._identity} {question} {run}".encode()
         key = hashlib.sha1(request + model.header).digest()
         query = _answers().execute("select status, log from answers where key = ?", [key])
         if row := query.fetchone():
             return Answer(row[0], zlib.decompress(row[1]).decode())
         weights = question in ("run", "measure") and model.data_bytes < _LARGEST_DATA
         path = model.write(scratch() / "asked.gguf", weights=weights)
-        answer = self.ask_about(path, question, context, sequences)
+        answer = self.ask_about(path, question, run)
         row = key, answer.status, zlib.compress(answer.log.encode(), 1)
         _answers().execute("insert or replace into answers values (?, ?, ?)", row)
         return answer

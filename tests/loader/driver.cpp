@@ -1,8 +1,8 @@
 // Puts questions to libllama, each in a forked child, and reports what its loader asks for.
 //
-// A request is one line: question, log file, model, context, sequences, with tabs between. The
-// answer is the child's exit status (see `outcome`), or minus its signal. Lines of the log that
-// begin with @ are data.
+// A request is one line: question, log file, model, context, sequences and the cache's type id, with
+// tabs between. The answer is the child's exit status (see `outcome`), or minus its signal. Lines
+// of the log that begin with @ are data.
 //
 // The program defines some of the library's own symbols, and so sees the calls to them. builds.py
 // finds their mangled names in each build and writes them to hooks.inc.
@@ -22,7 +22,7 @@
 
 enum outcome { SOUND = 0, NOT_LOADED = 10, NO_CONTEXT = 11, NOT_RUN = 12, NOT_FINITE = 13 };
 enum { NOT_REQUIRED = 1, SKIP = 4 };  // flags of llama_model_loader::create_tensor
-enum { FIELDS = 5, CPU_SECONDS = 10 };
+enum { FIELDS = 6, CPU_SECONDS = 10 };
 
 struct LLM_TN_IMPL {
     std::string str() const;
@@ -172,22 +172,37 @@ static outcome list_names() {
     return SOUND;
 }
 
+// libmtmd is optional and may come without its header, so its settings are passed on unread.
+static outcome load_projector(const char *path, llama_model *model) {
+    struct Settings {
+        word unread[64];
+    };
+    void *library = dlopen("libmtmd.so", RTLD_NOW);
+    auto defaults = (Settings(*)())dlsym(library, "mtmd_context_params_default");
+    auto load = (void *(*)(const char *, llama_model *, Settings))dlsym(library, "mtmd_init_from_file");
+    return load(path, model, defaults()) ? SOUND : NOT_LOADED;
+}
+
 // names: the build's lists. survey: the keys and tensors that the loader asks for.
 // vocabulary, load, run: whether it gets that far. measure: run, and report caches and positions.
-static outcome answer(const std::string &question, const char *path, int cells, int sequences) {
+// projector: load a file that is a vocabulary and a projector at once.
+static outcome answer(const std::string &question, const char *path, int cells, int sequences,
+                      ggml_type cache_type) {
     if (question == "names") return list_names();
     if (question == "survey") surveyed = gguf_init_from_file(path, {true, nullptr});
     ggml_backend_dev_t no_devices[] = {nullptr};
     llama_model_params loading = llama_model_default_params();
     loading.devices = no_devices;
-    loading.vocab_only = question == "vocabulary";
+    loading.vocab_only = question == "vocabulary" || question == "projector";
     llama_model *model = llama_model_load_from_file(path, loading);
     if (!model) return NOT_LOADED;
+    if (question == "projector") return load_projector(path, model);
     if (question == "load" || loading.vocab_only) return SOUND;
 
     llama_context_params options = llama_context_default_params();
     options.n_ctx = cells * sequences;
     options.n_seq_max = sequences;
+    options.type_k = options.type_v = cache_type;
     options.n_threads = options.n_threads_batch = 1;
     options.swa_full = false;  // as on llama.cpp's command line
     if (question == "measure") {
@@ -225,7 +240,8 @@ int main() {
             if (!freopen(field[1], "w", stderr)) abort();
             setvbuf(stderr, nullptr, _IOLBF, 0);
             dup2(STDERR_FILENO, STDOUT_FILENO);
-            _exit(answer(field[0], field[2], atoi(field[3]), atoi(field[4])));
+            auto cache_type = ggml_type(atoi(field[5]));
+            _exit(answer(field[0], field[2], atoi(field[3]), atoi(field[4]), cache_type));
         }
         int status;
         waitpid(child, &status, 0);

@@ -3,12 +3,28 @@
 import json
 import math
 from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
 
 from ggufscope.text import ranges
-from tests.loader.builds import scratch
+from tests.loader.builds import Run, scratch
+from tests.loader.layout import full_key, lay_out_again
+from tests.loader.mutants import model_keys
 from tests.support.running import cli
 
-CONTEXT = 2048
+_YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0, "rope.scaling.attn_factor": 1.5}
+_YARN |= {"rope.scaling.original_context_length": 160, "attention.sliding_window": 300}
+_YARN |= {"rope.scaling.yarn_beta_fast": 20.0, "rope.scaling.yarn_beta_slow": 2.0}
+_YARN |= {"rope.scaling.yarn_ext_factor": 0.5, "rope.scaling.yarn_attn_factor": 1.25}
+_YARN |= {"rope.scaling.yarn_log_multiplier": 0.07}
+_RARE = {"rope.freq_base": None, "rope.freq_base_swa": 777.0, "rope.scale_linear": 8.0}
+_RARE |= {"rope.scaling.alpha": 3.0, "rope.scaling.finetuned": False}
+_RARE |= {"attention.max_alibi_bias": 4.0}
+PLAIN = Run(2048)
+SETTINGS = {"plain": ({}, PLAIN), "yarn": (_YARN, PLAIN), "rare": (_RARE, Run(1000, 3, "f32"))}
+"""Keys laid over a sample, whether its architecture reads them or not, and how it is run."""
+_DEEP = 12
 PAIRINGS = {-1: "none", 0: "normal", 2: "neox", 8: "mrope", 24: "vision", 40: "imrope"}
 _INTEGERS = ("n_dims", "mode_id", "n_ctx_orig")
 _REALS = ("freq_base", "freq_scale", "ext_factor", "attn_factor", "beta_fast", "beta_slow")
@@ -20,9 +36,9 @@ def cache_tensors(answer):
     return [words for words in answer.marked("cache") if "_rot_" not in words[2]]
 
 
-def measure(build, model):
+def measure(build, model, run=PLAIN):
     """Plain data, or None if the build cannot run the model."""
-    answer = build.ask(model, "measure", CONTEXT)
+    answer = build.ask(model, "measure", run)
     if not answer.ok:
         return None
     last = {int(block): tuple(arguments) for block, *arguments in answer.marked("rope")}
@@ -51,13 +67,14 @@ def rope_arguments(line):
     }
 
 
-def _report(command, path):
-    result = cli(command, path, "--context", CONTEXT, "--json")
+def _report(*arguments):
+    result = cli(*arguments, "--json")
     return json.loads(result.out) if result.raw else {"declined": result.err.strip()}
 
 
-def cache_differences(path, facts):
-    report = _report("memory", path)
+def cache_differences(path, facts, run):
+    flags = "--context", run.context, "--sequences", run.sequences, "--cache-type", run.cache_type
+    report = _report("memory", path, *flags)
     if (ours := report.get("kv_cache_bytes")) != facts["cache"]:
         parts = [
             f"{p['kind']} {ranges(p['layers'])}: {p['bytes']}" for p in report.get("caches", [])
@@ -72,8 +89,8 @@ def _same(ours, theirs):
     return ours == theirs or (theirs is None and ours == [0, 0, 0, 0])
 
 
-def position_differences(path, facts):
-    report = _report("rope", path)
+def position_differences(path, facts, run):
+    report = _report("rope", path, "--context", run.context)
     encoding = report.get("encoding", "unknown")
     expected = facts["others"] or ["rope" if facts["rope"] else "none"]
     if encoding not in expected and not (facts["rope"] and encoding == "rope"):
@@ -92,6 +109,39 @@ def position_differences(path, facts):
                 yield f"position: {name} in blocks {ranges(wrong)}: llama.cpp {value}, ours {found}"
 
 
-def differences(model, facts):
-    path = model.write(scratch() / "measured.gguf")
-    return [*cache_differences(path, facts), *position_differences(path, facts)]
+def _overlay(model, keys):
+    changed = model.keys | {full_key(name, model.architecture): v for name, v in keys.items()}
+    return replace(model, keys={name: v for name, v in changed.items() if v is not None})
+
+
+def _fixes_block_count(sample, model):
+    own = [name for name in model_keys(model.keys, model.architecture) if "sections" not in name]
+    return "block_count" in sample.keys or any(np.ndim(model.keys[name]) for name in own)
+
+
+def measure_all(build, sample, layout):
+    """The facts under each of the settings that the build can run the sample with."""
+    found = {}
+    for name, (keys, run) in () if sample.loads_only else SETTINGS.items():
+        if name == "yarn" and not _fixes_block_count(sample, layout.model):
+            # More blocks show the period of a pattern.
+            deep = lay_out_again(build, sample, layout, {"block_count": _DEEP})
+            if not deep.failure and (facts := measure(build, _overlay(deep.model, keys), run)):
+                found[name] = facts | {"blocks": _DEEP}
+                continue
+        if facts := measure(build, _overlay(layout.model, keys), run):
+            found[name] = facts
+    return found
+
+
+def differences(model, measured):
+    """Lines that begin with `cache` or `position`. `measured` comes from `measure_all`."""
+    lines = []
+    for name, facts in measured.items():
+        keys, run = SETTINGS[name]
+        deep = {"block_count": facts["blocks"]} if "blocks" in facts else {}
+        path = _overlay(model, keys | deep).write(scratch() / "measured.gguf")
+        where = f" [{name} settings{f', {_DEEP} blocks' if deep else ''}]"
+        found = *cache_differences(path, facts, run), *position_differences(path, facts, run)
+        lines += [line + where for line in found]
+    return lines

@@ -13,18 +13,21 @@ import gguf
 import numpy as np
 from gguf import GGUFValueType
 
+from ggufscope.formats.ggml_types import tensor_type
+
 _ALIGNMENT = 32
 _VALUE_TYPES = {np.dtype(numpy): kind for kind, numpy in gguf.GGUFReader.gguf_scalar_to_np.items()}
 _SCALARS = {bool: np.bool_, int: np.uint32, float: np.float32}
 _ITEMS = _SCALARS | {int: np.int32}
-_STORED = {"F32": np.dtype(np.float32), "F16": np.dtype(np.float16), "I32": np.dtype(np.int32)}
+_STORAGE = {kind.name: kind for kind in map(tensor_type, range(64)) if kind.known}
+_FLOATS = {"F32": np.float32, "F16": np.float16}
 
 
 @dataclass(frozen=True)
 class ModelFile:
     keys: dict
     tensors: dict = field(default_factory=dict)  # name: dims
-    types: dict = field(default_factory=dict)  # name: "F16" or "I32", where it is not F32
+    types: dict = field(default_factory=dict)  # name: that of its type, where it is not F32
 
     @property
     def architecture(self):
@@ -33,9 +36,9 @@ class ModelFile:
     @cached_property
     def _spans(self):
         """The type and the padded size of each tensor."""
-        kinds = [self.types.get(name, "F32") for name in self.tensors]
+        kinds = [_STORAGE[self.types.get(name, "F32")] for name in self.tensors]
         return [
-            (kind, _aligned(math.prod(dims) * _STORED[kind].itemsize))
+            (kind, _aligned(math.prod(dims) // kind.block_size * kind.block_bytes))
             for kind, dims in zip(kinds, self.tensors.values(), strict=True)
         ]
 
@@ -49,9 +52,8 @@ class ModelFile:
         parts += [_string(name) + _value(value) for name, value in self.keys.items()]
         offset = 0
         for (name, dims), (kind, size) in zip(self.tensors.items(), self._spans, strict=True):
-            storage = gguf.GGMLQuantizationType[kind]
             parts.append(_string(name))
-            parts.append(struct.pack(f"<I{len(dims)}QIQ", len(dims), *dims, storage, offset))
+            parts.append(struct.pack(f"<I{len(dims)}QIQ", len(dims), *dims, kind.id, offset))
             offset += size
         header = b"".join(parts)
         return header.ljust(_aligned(len(header)), b"\0")
@@ -62,7 +64,7 @@ class ModelFile:
         with path.open("wb") as file:
             file.write(self.header)
             for kind, size in self._spans if weights else ():
-                noise = _noise(kind)
+                noise = _noise(kind.name)
                 file.writelines(noise[: size - start] for start in range(0, size, len(noise)))
             file.truncate(len(self.header) + self.data_bytes)
         return path
@@ -74,9 +76,11 @@ def _aligned(size):
 
 @cache
 def _noise(kind):
-    """Small positive values, which keep every graph finite. As integers they are zeros."""
+    """Small positive values, which keep every graph finite. Other types get zeros."""
+    if kind not in _FLOATS:
+        return memoryview(bytes(2**18))
     values = np.random.default_rng(0).uniform(0.01, 0.03, 2**16)
-    return memoryview(values.astype(_STORED[kind]).tobytes())
+    return memoryview(values.astype(_FLOATS[kind]).tobytes())
 
 
 def _string(text):

@@ -87,7 +87,7 @@ def judge(sample, seed, only=""):
     sound = try_on(builds, sample, Mutant("sound", "as laid out", layout.model))
     result.problems += sound_problems(sound)
     if not sample.loads_only:
-        differences = facts.differences(layout.model, facts.measure(builds[0], layout.model))
+        differences = facts.differences(layout.model, facts.measure_all(builds[0], sample, layout))
         result.problems += differences
         result.tally["measured"] += 1
         for topic in ("cache", "position"):

@@ -45,6 +45,21 @@ def pre_tokenizers(build, known):
     }
 
 
+def projector_types(build, known):
+    """None if the build was made without libmtmd."""
+    library = build.library.with_name("libmtmd.so")
+    if not library.exists():
+        return None
+    listed = re.search(rb"\0mlp\0ldp\0ldpv2\0(?:[a-z][\w.-]*\0)*", library.read_bytes())
+    found = set()
+    for name in sorted({*known, *(listed[0].decode().split("\0")[1:-1] if listed else ())}):
+        keys = {"clip.has_vision_encoder": True, "clip.projector_type": name}
+        answer = build.ask(ModelFile(file_keys("llama", {}) | keys), "projector")
+        if "unknown projector type" not in answer.log:
+            found.add(name)
+    return found
+
+
 def storage_types(build):
     """{id: (name, values in a block, bytes in a block)}"""
     rows = build.names.marked("type")

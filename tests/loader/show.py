@@ -96,7 +96,7 @@ def _tensors(layout, dims, everything):
 def _facts(build, model):
     found = facts.measure(build, model)
     if found is None:
-        yield f"cannot be measured: {build.ask(model, 'measure', facts.CONTEXT).reason}"
+        yield f"cannot be measured: {build.ask(model, 'measure', facts.PLAIN).reason}"
         return
     yield f"RoPE type: {' and '.join([facts.PAIRINGS[found['pairing']], *found['others']])}"
     usual = {"freq_scale": 1, "attn_factor": 1, "beta_fast": 32, "beta_slow": 1}
@@ -105,9 +105,9 @@ def _facts(build, model):
         mode = facts.PAIRINGS[arguments.pop("mode_id")]
         shown = [f"{name}={v}" for name, v in arguments.items() if v and v != usual.get(name)]
         yield f"  blocks {ranges(blocks)} rotate: {mode} {' '.join(shown)}"
-    yield f"cache for {facts.CONTEXT} tokens, f16: {found['cache']} bytes"
+    yield f"cache for {facts.PLAIN.context} tokens, f16: {found['cache']} bytes"
     parts = defaultdict(list)
-    for size, rows, *name in facts.cache_tensors(build.ask(model, "measure", facts.CONTEXT)):
+    for size, rows, *name in facts.cache_tensors(build.ask(model, "measure", facts.PLAIN)):
         stem = " ".join(name).rstrip("0123456789")
         block = " ".join(name).removeprefix(stem)
         parts[stem, int(rows), int(size) // max(int(rows), 1)].append(int(block or 0))

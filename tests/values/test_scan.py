@@ -22,7 +22,7 @@ def scanned(path, tensor, order="<"):
 
 
 def test_every_type_has_a_layout():
-    assert set(SCALES) == {kind.name for kind in Quant}
+    assert set(SCALES) == {kind.name for kind in Quant} | {"Q2_0"}
 
 
 @pytest.mark.parametrize(

@@ -93,15 +93,23 @@ def encoders(model: Model) -> list[str]:
     return [sense for sense, flag in flags.items() if flag and flag.items is None and flag.value]
 
 
+def projector_type_key(model: Model, sense: str) -> str:
+    own = f"clip.{sense}.projector_type"
+    return own if own in model.fields else "clip.projector_type"
+
+
+def projector_types(model: Model) -> dict[str, str]:
+    """The type of each of a projector's encoders, by its key."""
+    keys = (projector_type_key(model, sense) for sense in encoders(model))
+    return {key: name for key in keys if (name := model.string(key)) is not None}
+
+
 def projector_keys(model: Model) -> Iterator[Typed]:
     """As tools/mtmd/clip.cpp reads them for every type of projector."""
     for flag in ("has_vision_encoder", "has_audio_encoder", "use_gelu", "use_silu"):
         yield Typed(f"clip.{flag}", Type.BOOL)
     for sense in encoders(model):
-        own = f"clip.{sense}.projector_type"
-        yield Typed(
-            own if own in model.fields else "clip.projector_type", Type.STRING, required=True
-        )
+        yield Typed(projector_type_key(model, sense), Type.STRING, required=True)
         counts = ["embedding_length", "feed_forward_length", "block_count", "projection_dim"]
         counts += ["image_size", "patch_size"] if sense == "vision" else ["num_mel_bins"]
         for name in (*counts, "attention.head_count"):

@@ -7,22 +7,29 @@ from gguf import Keys
 from ggufscope.architectures import spec_for
 from ggufscope.architectures.builds import OLDER_BUILD
 from ggufscope.architectures.formula import CURRENT
+from ggufscope.architectures.projectors import NEW_PROJECTOR_TYPES
 from ggufscope.architectures.spec import Spec
+from ggufscope.architectures.tokenizers import NEW_PRE_TOKENIZERS
 from ggufscope.checks.review.culprit import broken
+from ggufscope.checks.review.key_types import projector_types
 from ggufscope.checks.review.review import Review, not_reviewed, reviewed
 from ggufscope.checks.review.slots import Placement, lay_out
 from ggufscope.checks.review.wording import full_names, keys_in
 from ggufscope.checks.rule import Hit, Outcome, rule
 from ggufscope.checks.subject import Subject
+from ggufscope.formats.ggml_types import NEW_TYPES
 from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.model import Model
 from ggufscope.model.names import folded
+from ggufscope.model.vocabulary import tokenizer_kind
 
 
 @rule("needs-newer-build", "note", hint="Say on the model card that it needs a recent llama.cpp.")
 def needs_newer_build(subject: Subject) -> Iterator[Outcome]:
     """A current llama.cpp accepts something that build b9222 refuses: the architecture, a
-    tokenizer, a storage type, a key or a tensor."""
+    tokenizer, a storage type, a projector type, a key or a tensor."""
     spec = spec_for(subject.model.architecture)
+    yield from _new_names(subject.model)
     if spec and spec.new:
         yield _newer(f"has no architecture {spec.name}", keys=(Keys.General.ARCHITECTURE,))
     elif (review := reviewed(subject)) is None:
@@ -34,6 +41,21 @@ def needs_newer_build(subject: Subject) -> Iterator[Outcome]:
 def _newer(clause: str, keys: tuple[str, ...] = (), tensors: tuple[str, ...] = ()) -> Hit:
     message = f"the model needs a newer llama.cpp than {OLDER_BUILD}, which {clause}"
     return Hit(message, keys=keys, tensors=tensors)
+
+
+def _new_names(model: Model) -> Iterator[Hit]:
+    for storage in NEW_TYPES:
+        if names := tuple(t.name for t in model.tensors if t.type == storage.name):
+            yield _newer(f"has no storage type {storage.name}", tensors=names)
+    for key, projector in projector_types(model).items():
+        if projector in NEW_PROJECTOR_TYPES:
+            yield _newer(f"has no projector type {projector}", keys=(key,))
+    if model.kind.has_tokenizer and (kind := tokenizer_kind(model)):
+        name, pre = Keys.Tokenizer.MODEL, Keys.Tokenizer.PRE
+        if kind.new:
+            yield _newer(f"has no tokenizer {model.string(name)}", keys=(name,))
+        elif kind.merges and model.string(pre) in NEW_PRE_TOKENIZERS:
+            yield _newer(f"has no pre-tokenizer {model.string(pre)}", keys=(pre,))
 
 
 def _tells_builds_apart(spec: Spec) -> bool:

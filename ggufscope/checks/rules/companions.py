@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from gguf import Keys
 
 from ggufscope.architectures import general, spec_for
-from ggufscope.checks.review.key_types import encoders
+from ggufscope.architectures.builds import LLAMA_CPP_BUILD
+from ggufscope.architectures.projectors import PROJECTOR_TYPES, RETIRED_PROJECTOR_TYPES
+from ggufscope.checks.review.key_types import encoders, projector_types
 from ggufscope.checks.review.slots import blocks_present, padded
 from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
@@ -16,7 +18,7 @@ from ggufscope.formats.header import Tensor
 from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded, parse_name
-from ggufscope.text import dims_text, plural, shorten
+from ggufscope.text import dims_text, nearest, plural, shorten
 
 _DIRECTION = re.compile(r"direction\.0*[1-9][0-9]{0,8}")
 _IN_EVERY_ENCODER_BLOCK = ("attn_out.weight", "ffn_up.weight", "ffn_down.weight")
@@ -77,7 +79,8 @@ def _same_rank(a: Tensor, b: Tensor) -> bool:
 
 @rule("projector", "error", hint="Convert it again with convert_hf_to_gguf.py --mmproj.")
 def projector(subject: Subject) -> Iterator[Outcome]:
-    """A multimodal projector declares no encoder, or lacks blocks or tensors of one."""
+    """A multimodal projector declares no encoder, or lacks blocks or tensors of one. A type of
+    projector that llama.cpp is not known to have is a warning."""
     if subject.model.kind is not Kind.PROJECTOR:
         yield NOT_APPLICABLE
         return
@@ -87,6 +90,14 @@ def projector(subject: Subject) -> Iterator[Outcome]:
         yield Hit("neither clip.has_vision_encoder nor clip.has_audio_encoder is true")
     if not model.tensors and not model.partial:
         yield Hit("the projector has no tensors")
+    for key, name in projector_types(model).items():
+        if name in RETIRED_PROJECTOR_TYPES:
+            yield Hit(f"{key} is {quoted(name)}, which llama.cpp no longer has", keys=(key,))
+        elif name not in PROJECTOR_TYPES:
+            message = f"{key} is {quoted(name)}, which llama.cpp {LLAMA_CPP_BUILD} does not know"
+            near = nearest(shorten(name), sorted(PROJECTOR_TYPES))
+            hint = f"That build refuses the file; another may load it. {near}".strip()
+            yield Hit(message, hint, "warning", keys=(key,))
     for sense in () if model.partial else encoders(model):
         yield from _encoder_blocks(model, sense)
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from ggufscope.checks.review.wording import NO_SIZE
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.formats.ggml_types import Standing
 from ggufscope.formats.header import Header
 from ggufscope.formats.text_damage import COPY_AS_BINARY, text_damage
 from ggufscope.model.kind import Kind
-from ggufscope.model.problems import RECONVERT, standing_of
+from ggufscope.model.problems import RECONVERT
 from ggufscope.model.shards import Shard, next_gguf
 from ggufscope.text import encode, listing, plural, shorten
 
@@ -153,13 +152,9 @@ def tensor_dims(subject: Subject) -> Iterator[Hit]:
 
 @rule("unknown-type", "error", hint="Quantize the model again with a current llama.cpp.")
 def unknown_type(subject: Subject) -> Iterator[Hit]:
-    """A tensor's storage type is retired, belongs to a fork, or is not known at all. A type that
-    is only newer than the gguf package is a warning."""
+    """A tensor's storage type is retired, belongs to a fork, or is not known at all."""
     for hit in _problems(subject, "unknown-type"):
-        tensors = [subject.model.tensor(name) for name in hit.tensors]
-        standing = standing_of(tensors, subject.model.shard_of(tensors[0]).header.alignment)
-        severity: Severity | None = "warning" if standing is Standing.NEWER else None
-        yield Hit(hit.message, hit.hint, severity, hit.tensors, unknown=True)
+        yield Hit(hit.message, hit.hint, tensors=hit.tensors, unknown=True)
 
 
 @rule("partial-block", "error", hint="Store it in a type whose block size divides the row length.")
