@@ -113,6 +113,7 @@ def check(
     expect: Mapping[str, object] | None = None,
     max_size: int | str | None = None,
     require_complete: bool = False,
+    render: bool = False,
 ) -> CheckResult:
     """Check one model, as `ggufscope check --no-config` does with the flags of the same names.
 
@@ -126,6 +127,7 @@ def check(
         expect=expectations(expect or {}),
         max_size=None if max_size is None else parse_size(str(max_size), "max_size"),
         require_complete=require_complete,
+        render=render,
     )
     return check_source(source, settings).result
 

@@ -33,6 +33,8 @@ class Settings:
     exclude: tuple[str, ...] = ()
     overrides: tuple[Override, ...] = ()
     baseline: Path | None = None
+    render: bool = False
+    """Run the chat templates on sample conversations."""
     llama_cpp: Path | None = None
     """A program to run. It comes only from a flag, never from a file."""
 
@@ -48,6 +50,7 @@ class Settings:
         asked = {
             "expect": bool(self.expect),
             "max-size": self.max_size is not None,
+            "render": self.render,
             "llama-cpp": self.llama_cpp is not None,
         }
         return {name for name, is_asked in asked.items() if is_asked}
@@ -60,6 +63,7 @@ class Settings:
             ignore=split_names([*self.ignore, *more]),
             expect={} if "expect" in more else self.expect,
             max_size=None if "max-size" in more else self.max_size,
+            render=self.render and "render" not in more,
         )
 
     def overrides_of(self, name: str) -> list[Override]:

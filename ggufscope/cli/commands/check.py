@@ -67,6 +67,10 @@ def command(
             help="Fail a model that could not be checked in full.",
         ),
     ] = None,
+    render: Annotated[
+        bool | None,
+        typer.Option("--render/--no-render", help="Run the chat template on sample conversations."),
+    ] = None,
     exclude: Annotated[
         _Names, typer.Option(metavar="GLOB", help="Leave out the files that match. Repeatable.")
     ] = None,
@@ -134,6 +138,7 @@ def command(
         expect={**stored.expect, **dict(parse_expectation(text) for text in expect or ())},
         max_size=stored.max_size if max_size is None else parse_size(max_size, "--max-size"),
         require_complete=stored.require_complete if require_complete is None else require_complete,
+        render=stored.render if render is None else render,
         exclude=(*stored.exclude, *(exclude or ())),
         baseline=baseline or stored.baseline,
         llama_cpp=None if llama_cpp is None else find_program(llama_cpp),
