@@ -139,7 +139,9 @@ def slides(condition: Formula) -> tuple[Constraint, ...]:
     return (
         Constraint(
             Topic.VALUES,
-            ~condition | ((k.WINDOW_PERIOD > 1) & (k.WINDOW_PERIOD <= k.BLOCKS)),
+            ~condition
+            | (k.WINDOW_PERIOD.length > 0)
+            | ((k.WINDOW_PERIOD > 1) & (k.WINDOW_PERIOD <= k.BLOCKS)),
             "llama.cpp aborts unless there are both sliding and full-attention blocks",
         ),
         *(

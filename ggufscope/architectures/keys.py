@@ -12,6 +12,7 @@ from gguf import GGUFValueType
 from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.formula import (
     ALWAYS,
+    ANY_SIZE,
     CURRENT,
     LAYER,
     Formula,
@@ -70,7 +71,7 @@ class Key(Variable):
 
     def newly_per_layer(self) -> Key:
         """The same key, which only the current build takes as an array."""
-        return self.per_layer().formerly(self)
+        return self.per_layer().formerly(self if self.older is None else self.older)
 
     def formerly(self, older: Key) -> Key:
         return replace(self, older=older)
@@ -120,7 +121,11 @@ CAUSAL = Key("attention.causal", _BOOL, default=True)
 RMS_EPSILON = Key("attention.layer_norm_rms_epsilon", _F32, required=True)
 EPSILON = Key("attention.layer_norm_epsilon", _F32, required=True)
 WINDOW = Key("attention.sliding_window", default=0)
-WINDOW_PERIOD = Key("attention.sliding_window_pattern", form=Form.PERIOD)
+_PERIOD = Key("attention.sliding_window_pattern", form=Form.PERIOD)
+WINDOW_PERIOD = _PERIOD.per_layer(ANY_SIZE).formerly(_PERIOD)
+"""A period or, for the current build, an array of any length that flags the sliding blocks."""
+WINDOW_FLAGS = Key(_PERIOD.name, default=0, form=Form.LIST).formerly(Key(_PERIOD.name).per_layer())
+"""The same key, where it must be an array. The older build wants one entry for each block."""
 BUCKETS = Key("attention.relative_buckets_count", required=True)
 QUERY_RANK = Key("attention.q_lora_rank", default=0)
 KV_RANK = Key("attention.kv_lora_rank", default=0)
@@ -131,10 +136,20 @@ EXPERTS = Key("expert_count", default=0)
 EXPERTS_USED = Key("expert_used_count", default=0).newly_per_layer()
 EXPERT_GROUPS = Key("expert_group_count", default=0)
 EXPERT_GROUPS_USED = Key("expert_group_used_count", default=0)
-EXPERT_WIDTH = Key("expert_feed_forward_length", default=0)
+EXPERT_WIDTH = Key("expert_feed_forward_length", default=0).newly_per_layer()
 SHARED_EXPERT_WIDTH = Key("expert_shared_feed_forward_length", default=0)
 SHARED_EXPERTS = Key("expert_shared_count", default=0)
 DENSE_BLOCKS = Key("leading_dense_block_count", default=0)
+EXPERT_STEP = Key("interleave_moe_layer_step", default=0)
+EXPERT_GATING = Key("expert_gating_func", default=0)
+EXPERT_SCALE = Key("expert_weights_scale", _F32, default=0.0)
+EXPERT_NORM = Key("expert_weights_norm", _BOOL, default=False)
+
+LOGIT_SCALE = Key("logit_scale", _F32, default=0.0)
+RESIDUAL_SCALE = Key("residual_scale", _F32, default=0.0)
+EMBEDDING_SCALE = Key("embedding_scale", _F32, default=0.0)
+ATTENTION_SCALE = Key("attention.scale", _F32, default=0.0)
+FINAL_CAP = Key("final_logit_softcapping", _F32, default=0.0)
 
 ROPE_DIMS = Key("rope.dimension_count", default=KEY_LENGTH, read_when=HEADS > 0)
 ROPE_DIMS_SWA = Key("rope.dimension_count_swa", default=ROPE_DIMS)
@@ -155,6 +170,7 @@ SSM_STATE = Key("ssm.state_size", required=True)
 SSM_RANK = Key("ssm.time_step_rank", required=True)
 SSM_GROUPS = Key("ssm.group_count", default=0)
 ATTENTION_INTERVAL = Key("full_attention_interval", default=4)
+RECURRENT_BLOCKS = Key("attention.recurrent_layers", form=Form.PER_LAYER, read_when=CURRENT)
 
 COMMON_KEYS = (
     CONTEXT,

@@ -13,6 +13,7 @@ from ggufscope.architectures.formula import (
     Formula,
     Has,
     Operand,
+    choose,
     formula,
 )
 from ggufscope.architectures.spec import Stack, TensorSpec, Use
@@ -48,7 +49,12 @@ def when(condition: Formula, *parts: Part) -> Tensors:
 
 def optional_when(condition: Formula, *parts: Part) -> Tensors:
     """Tensors that may be absent if `condition` holds, and are needed otherwise."""
-    return group(when(condition, optional(*parts)), when(~condition, *parts))
+    return group(
+        *(
+            group(when(condition, optional(t)), when(~condition, t)) if t.required else t
+            for t in group(*parts)
+        )
+    )
 
 
 def computed_when(condition: Formula, *parts: Part) -> Tensors:
@@ -64,7 +70,11 @@ def idle(*parts: Part) -> Tensors:
 def skipped_when(condition: Formula, *parts: Part) -> Tensors:
     """Tensors that llama.cpp only counts if `condition` holds; it then asks for no scales."""
     return tuple(
-        replace(t, inspected=~condition, when=~condition & t.when if t.is_scale else t.when)
+        replace(
+            t,
+            inspected=~condition & t.inspected,
+            when=~condition & t.when if t.is_scale else t.when,
+        )
         for t in computed_when(~condition, *parts)
     )
 
@@ -193,6 +203,29 @@ def experts(width: Formula) -> Tensors:
     return group(ROUTER, gated(width, "_exps", k.EXPERTS))
 
 
+def fusable_experts(width: Formula) -> Tensors:
+    """Experts whose gate and up matrices may be stored as one."""
+    fused = Has("ffn_gate_up_exps.weight")
+    return group(
+        ROUTER,
+        when(fused, matrix("ffn_gate_up_exps", k.WIDTH, 2 * width, k.EXPERTS)),
+        when(~fused, *(linear(f"ffn_{r}_exps", k.WIDTH, width, k.EXPERTS) for r in ("gate", "up"))),
+        linear("ffn_down_exps", width, k.WIDTH, k.EXPERTS),
+    )
+
+
+NORMS = norm("attn_norm"), norm("ffn_norm")
+OUTPUT_BIAS = optional(bias("attn_output", k.WIDTH))
+FFN_BIASES = optional(
+    bias("ffn_gate", k.FEED_FORWARD), bias("ffn_up", k.FEED_FORWARD), bias("ffn_down", k.WIDTH)
+)
+GATED_SHARED_EXPERT = group(
+    matrix("ffn_gate_inp_shexp", k.WIDTH),
+    gated(k.SHARED_EXPERT_WIDTH.otherwise(k.FEED_FORWARD), "_shexp"),
+)
+EXPERT_WIDTH_OR_SHARE = k.EXPERT_WIDTH.otherwise(k.FEED_FORWARD // k.EXPERTS_USED)
+"""Without a width of their own, the experts in use share the feed-forward length."""
+
 PREDICTS = k.PREDICTS
 PREDICTION_HEAD = when(
     PREDICTS,
@@ -205,3 +238,19 @@ PREDICTION_HEAD = when(
         norm("nextn.shared_head_norm"),
     ),
 )
+
+
+def prediction_only(probe: str = "attn_norm.weight") -> Formula:
+    """Whether the file holds just the prediction blocks, as a draft for another file."""
+    return CURRENT & (k.PREDICTION_BLOCKS > 0) & ~Has(f"blk.0.{probe}", whole=True)
+
+
+def with_prediction(*parts: Part, probe: str = "attn_norm.weight") -> Tensors:
+    """The tensors of a block, in a model whose prediction blocks may be in a file of their own.
+
+    Either kind of block may be left out. The current build only counts the prediction blocks'
+    tensors, unless it is asked to draft with them.
+    """
+    left_out = CURRENT & ~Has("nextn.eh_proj.weight").at(k.BLOCKS - k.PREDICTION_BLOCKS)
+    tensors = optional_when(choose(PREDICTS, left_out, prediction_only(probe)), *parts)
+    return skipped_when(PREDICTS & CURRENT, computed_when(~PREDICTS, tensors))

@@ -1,0 +1,74 @@
+"""The gated delta net of Qwen3-Next and Qwen 3.5, and the gated attention between its blocks.
+
+It is described in Mamba's keys: ssm.group_count key heads and ssm.time_step_rank value heads, all
+of ssm.state_size channels.
+"""
+
+from ggufscope.architectures import caches
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import LAYER, choose
+from ggufscope.architectures.spec import Constraint, Topic
+
+_UNLISTED = 2**32 - 1
+_FLAGS = k.RECURRENT_BLOCKS.defaulting_to(_UNLISTED)
+_PERIODIC = _FLAGS.equals(_UNLISTED)
+_INTERVAL = k.ATTENTION_INTERVAL.only_when(_PERIODIC)
+
+KEYS = (
+    k.SSM_KERNEL,
+    k.SSM_INNER,
+    k.SSM_STATE,
+    k.SSM_RANK,
+    k.SSM_GROUPS.needed(),
+    _FLAGS,
+    _INTERVAL,
+)
+RECURRENT = ~p.PREDICTS & choose(_PERIODIC, ~_INTERVAL.divides(LAYER + 1), _FLAGS > 0)
+"""The blocks that the file lists, or else all but the last of each interval."""
+
+VALUE_WIDTH = k.SSM_STATE * k.SSM_RANK
+QKV_WIDTH = 2 * k.SSM_STATE * k.SSM_GROUPS + VALUE_WIDTH
+INPUTS = p.group(
+    p.linear("attn_qkv", k.WIDTH, QKV_WIDTH), p.linear("attn_gate", k.WIDTH, VALUE_WIDTH)
+)
+RATES = p.group(
+    p.linear("ssm_alpha", k.WIDTH, k.SSM_RANK), p.linear("ssm_beta", k.WIDTH, k.SSM_RANK)
+)
+CORE = p.group(
+    p.values("ssm_conv1d.weight", k.SSM_KERNEL, QKV_WIDTH),
+    p.bias("ssm_dt", k.SSM_RANK),
+    p.values("ssm_a", k.SSM_RANK),
+    p.norm("ssm_norm", k.SSM_STATE),
+    p.linear("ssm_out", VALUE_WIDTH, k.WIDTH),
+)
+DELTA_NET = p.group(INPUTS, RATES, CORE)
+GATED_ATTENTION = p.group(
+    p.projections(2 * p.QUERY_WIDTH),
+    p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
+    p.HEAD_NORMS,
+)
+MIXER = p.group(p.when(RECURRENT, DELTA_NET), p.when(~RECURRENT, GATED_ATTENTION))
+
+CONSTRAINTS = (
+    c.positive(_INTERVAL),
+    Constraint(
+        Topic.VALUES,
+        _INTERVAL <= k.BLOCKS - k.PREDICTION_BLOCKS,
+        "llama.cpp aborts unless there is a full-attention block",
+        applies=_PERIODIC,
+    ),
+    c.positive(k.SSM_GROUPS),
+    Constraint(
+        Topic.HEADS,
+        k.SSM_INNER.equals(VALUE_WIDTH),
+        "ssm.inner_size must be ssm.state_size times ssm.time_step_rank",
+    ),
+    Constraint(
+        Topic.HEADS,
+        k.SSM_GROUPS.divides(k.SSM_RANK),
+        "ssm.time_step_rank must be a multiple of ssm.group_count",
+    ),
+)
+CACHE = caches.hybrid(RECURRENT, caches.MAMBA2_STATE)

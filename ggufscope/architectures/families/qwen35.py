@@ -1,0 +1,66 @@
+"""Qwen3-Next and Qwen 3.5, in which most blocks have a gated delta net in place of attention."""
+
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import delta_net, positions
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import CURRENT, Has
+from ggufscope.architectures.spec import Spec
+
+_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, *delta_net.KEYS)
+_NORMS = p.norm("attn_norm"), p.norm("post_attention_norm")
+EXPERTS = p.group(p.fusable_experts(p.EXPERT_WIDTH_OR_SHARE), p.GATED_SHARED_EXPERT)
+_OUTPUT_WIDTH = k.OUTPUT_WIDTH.otherwise(k.WIDTH)
+
+QWEN35 = Spec(
+    name="qwen35",
+    keys=(*_KEYS, k.ROPE_SECTIONS.needed(), k.PREDICTION_BLOCKS),
+    tensors=p.group(
+        p.TIED_ENDS,
+        p.when(
+            CURRENT,
+            p.optional(
+                p.matrix("cls.output", k.WIDTH, _OUTPUT_WIDTH), p.bias("cls.output", _OUTPUT_WIDTH)
+            ),
+        ),
+    ),
+    stacks=p.blocks(p.with_prediction(_NORMS, delta_net.MIXER, p.GATED_FFN, p.PREDICTION_HEAD)),
+    constraints=(*c.DECODER, *c.PARTIAL_ROTATION, c.PREDICTION_FITS, *delta_net.CONSTRAINTS),
+    position=positions.IMROPE,
+    cache=delta_net.CACHE,
+)
+
+QWEN35MOE = QWEN35.variant(
+    "qwen35moe",
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(p.with_prediction(_NORMS, delta_net.MIXER, EXPERTS, p.PREDICTION_HEAD)),
+    constraints=(c.HAS_EXPERTS, *QWEN35.constraints),
+)
+
+# The first converter stored both inputs in ssm_in. llama.cpp prefers the two matrices.
+_APART = Has("attn_qkv.weight")
+_JOINT_INPUT = p.linear("ssm_in", k.WIDTH, delta_net.QKV_WIDTH + delta_net.VALUE_WIDTH)
+_NEXT_DELTA_NET = p.group(
+    p.when(_APART | ~Has("ssm_in.weight"), delta_net.INPUTS),
+    p.when(~_APART & Has("ssm_in.weight"), p.idle(delta_net.INPUTS)),
+    p.computed_when(~_APART, p.optional(_JOINT_INPUT)),
+    p.matrix("ssm_ba", k.WIDTH, 2 * k.SSM_RANK),
+    delta_net.CORE,
+)
+
+QWEN3NEXT = QWEN35MOE.variant(
+    "qwen3next",
+    keys=_KEYS,
+    stacks=p.blocks(
+        p.with_prediction(
+            _NORMS,
+            p.when(delta_net.RECURRENT, _NEXT_DELTA_NET),
+            p.when(~delta_net.RECURRENT, delta_net.GATED_ATTENTION),
+            EXPERTS,
+            p.PREDICTION_HEAD,
+        )
+    ),
+    position=positions.NEOX,
+)
+
+SPECS = QWEN35, QWEN35MOE, QWEN3NEXT
