@@ -1,9 +1,10 @@
 """What an architecture's blocks keep between tokens, and which of them slide."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from ggufscope.architectures import keys as k
-from ggufscope.architectures.formula import ALWAYS, LAYER, NEVER, Formula, choose
+from ggufscope.architectures.formula import ALWAYS, LAYER, NEVER, Formula, choose, formula
 from ggufscope.architectures.keys import Key
 
 
@@ -20,6 +21,30 @@ ABSORBED = (k.KEY_LENGTH_MLA > 0) & (k.VALUE_LENGTH_MLA > 0)
 """Newer MLA files describe the cached vector in key_length, and a head in the *_mla keys."""
 HEADLESS = k.KV_HEADS.equals(0)
 """How most hybrids mark a recurrent block."""
+_ZERO, _ONE = formula(0), formula(1)
+
+StoreKind = Literal["full", "sliding", "indexer", "compressed", "recurrent"]
+
+
+@dataclass(frozen=True)
+class Store:
+    """Something that blocks keep beside their keys and values, or their state.
+
+    A recurrent store is one cell of float32 values for each sequence. The others grow with the
+    context, a sliding one up to the window.
+    """
+
+    kind: StoreKind
+    key_length: Formula  # of a recurrent store, all its values
+    blocks: Formula = ALWAYS  # prediction blocks never have one
+    value_length: Formula = _ZERO
+    heads: Formula = _ONE
+    tokens: Formula = _ONE  # how many share a cell
+    stored_as: str | None = None  # a type such as "f32", if the cache type does not apply
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return self.key_length, self.blocks, self.value_length, self.heads, self.tokens
 
 
 @dataclass(frozen=True)
@@ -38,12 +63,23 @@ class Caching:
     borrows: Formula = NEVER  # reads an earlier block's keys and values
     quantizable: bool = True  # a quantized V cache needs flash attention
     note: str = ""
+    heads: Formula = k.KV_HEADS
+    key_length: Formula | None = None  # if not that of the block's attention heads
+    value_length: Formula | None = None
+    passes: Formula = _ONE  # a block that runs several times for a token keeps as many caches
+    stores: tuple[Store, ...] = ()
 
     @property
     def formulas(self) -> tuple[Formula, ...]:
         """Those whose keys llama.cpp reads for this architecture."""
         kinds = self.attends, self.sliding, self.latent, self.recurrent, self.predicts, self.borrows
-        return (*kinds, self.state, *(() if self.sliding is NEVER else (self.window,)))
+        sizes = self.state, self.heads, self.key_length, self.value_length, self.passes
+        return (
+            *kinds,
+            *(size for size in sizes if size is not None),
+            *(() if self.sliding is NEVER else (self.window,)),
+            *(size for store in self.stores for size in store.formulas),
+        )
 
 
 FULL = Caching()

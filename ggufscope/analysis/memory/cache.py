@@ -9,20 +9,24 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from ggufscope.analysis.context import CELL_PADDING, MAX_CONTEXT, padded
 from ggufscope.architectures import keys as k
-from ggufscope.architectures.caches import Caching
-from ggufscope.architectures.formula import choose
+from ggufscope.architectures.caches import Caching, Store
+from ggufscope.architectures.formula import Formula, choose
 from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
 from ggufscope.model.model import Model
 from ggufscope.text import ranges, shorten
 
 CacheType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"]
-CacheKind = Literal["full", "sliding", "latent", "recurrent"]
+CacheKind = Literal["full", "sliding", "latent", "recurrent", "indexer", "compressed"]
 
 MICRO_BATCH = 512
 """The default of -ub. A sliding cache has room for one of these beyond its window."""
 MAX_SEQUENCES = 256
 """LLAMA_MAX_SEQ."""
 _STATE_BYTES = 4  # a recurrent state is always float32
+_STORE_NOTES = {
+    "indexer": "Sparse attention also keeps the keys with which its indexer picks tokens.",
+    "compressed": "A compressed cache has one cell for each run of several tokens.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +39,14 @@ class Cell:
     key_length: int | None = None
     value_length: int | None = None
     window: int | None = None
+    tokens: int = 1
+    """How many share a cell."""
 
     def cells(self, context: int) -> int:
         if self.kind == "recurrent":
             return 1
-        return padded(context if self.window is None else min(context, self.window + MICRO_BATCH))
+        kept = context if self.window is None else min(context, self.window + MICRO_BATCH)
+        return padded(-(-kept // self.tokens))
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +93,14 @@ class CachePlan:
     def bytes(self, context: int) -> int:
         return sum(part.bytes for part in self.parts(context))
 
+    def block_bytes(self, context: int) -> dict[int, int]:
+        """The same total, by block. llama.cpp keeps a block's share on that block's device."""
+        shares: dict[int, int] = defaultdict(int)
+        for part in self.parts(context):
+            for layer in part.layers:
+                shares[layer] += part.bytes // len(part.layers)
+        return dict(sorted(shares.items()))
+
     def longest(self, room: int) -> int | None:
         """The longest context whose cache fits in `room` bytes; None if every one does."""
         contexts = range(CELL_PADDING, MAX_CONTEXT + 1, CELL_PADDING)
@@ -107,43 +122,91 @@ def plan_cache(model: Model, cache_type: CacheType, sequences: int) -> CachePlan
         if slot := _attention(sizes, cache, layer, cache_type):
             slots[slot].append(layer)
     for layer in sizes.where(cache.recurrent):
-        if (values := sizes.value(cache.state, layer)) <= 0:
-            raise Unknowable("the file gives its recurrent state no size")
-        slots[Cell("recurrent", _STATE_BYTES * values)].append(layer)
+        slots[_state(sizes.value(cache.state * cache.passes, layer))].append(layer)
     if not slots:
         raise Unknowable(f"{sizes[k.KV_HEADS].key} gives no block any key/value heads")
+    for store in cache.stores:
+        for layer in sizes.where(~cache.predicts & store.blocks):
+            slots[_further(sizes, cache, store, layer, cache_type)].append(layer)
     return CachePlan(dict(slots), sequences, _notes(sizes, cache))
+
+
+def _state(values: int) -> Cell:
+    if values <= 0:
+        raise Unknowable("the file gives its recurrent state no size")
+    return Cell("recurrent", _STATE_BYTES * values)
 
 
 def _attention(
     sizes: Hyperparameters, cache: Caching, layer: int, cache_type: CacheType
 ) -> Cell | None:
-    if not (heads := sizes.value(k.KV_HEADS, layer)):
+    def size(own: Formula | None, sliding: Formula, full: Formula) -> int:
+        return int(sizes.value(choose(cache.sliding, sliding, full) if own is None else own, layer))
+
+    if not (heads := sizes.value(cache.heads, layer)):
         return None
     slides, latent = sizes.value(cache.sliding, layer), sizes.value(cache.latent, layer)
-    key = sizes.value(choose(cache.sliding, k.KEY_LENGTH_SWA, k.KEY_LENGTH), layer)
-    value = sizes.value(choose(cache.sliding, k.VALUE_LENGTH_SWA, k.VALUE_LENGTH), layer)
+    key = size(cache.key_length, k.KEY_LENGTH_SWA, k.KEY_LENGTH)
+    value = size(cache.value_length, k.VALUE_LENGTH_SWA, k.VALUE_LENGTH)
     if not key:
         raise Unknowable("the file gives its attention heads no size")
-    block_size, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType[cache_type.upper()]]
-    refusal = f"llama.cpp refuses a {cache_type} cache for this model"
-    if uneven := [length for length in (key, value) if length % block_size]:
-        raise Unknowable(f"{refusal}: heads of {uneven[0]:,} do not fill blocks of {block_size}")
-    if block_size > 1 and not cache.quantizable:
-        raise Unknowable(f"{refusal}, which runs without flash attention")
-    value = 0 if latent else value
+    key_bytes, value_bytes = _head_bytes(key, cache_type), _head_bytes(value, cache_type)
+    if _layout(cache_type)[0] > 1 and not cache.quantizable:
+        raise Unknowable(f"{_refusal(cache_type)}, which runs without flash attention")
     return Cell(
         "sliding" if slides else "latent" if latent else "full",
-        heads * (key + value) // block_size * block_bytes,
+        heads * (key_bytes + (0 if latent else value_bytes)) * sizes.value(cache.passes, layer),
         heads,
         key,
-        value,
+        0 if latent else value,
         sizes.value(cache.window, layer) if slides else None,
     )
 
 
+def _further(
+    sizes: Hyperparameters, cache: Caching, store: Store, layer: int, cache_type: CacheType
+) -> Cell:
+    if store.kind == "recurrent":
+        return _state(sizes.value(store.key_length, layer))
+    heads, key, value, tokens = (
+        sizes.value(size, layer)
+        for size in (store.heads, store.key_length, store.value_length, store.tokens)
+    )
+    if min(heads, key, tokens) <= 0:
+        raise Unknowable(f"the file gives its {store.kind} cache no size")
+    stored_as = store.stored_as or cache_type
+    return Cell(
+        store.kind,
+        heads * (_head_bytes(key, stored_as) + _head_bytes(value, stored_as)),
+        heads,
+        key,
+        value,
+        sizes.value(cache.window, layer) if store.kind == "sliding" else None,
+        tokens,
+    )
+
+
+def _layout(stored_as: str) -> tuple[int, int]:
+    """The values in one block of this type, and its bytes."""
+    return GGML_QUANT_SIZES[GGMLQuantizationType[stored_as.upper()]]
+
+
+def _head_bytes(length: int, stored_as: str) -> int:
+    block_size, block_bytes = _layout(stored_as)
+    if length % block_size:
+        uneven = f"heads of {length:,} do not fill blocks of {block_size}"
+        raise Unknowable(f"{_refusal(stored_as)}: {uneven}")
+    return length // block_size * block_bytes
+
+
+def _refusal(stored_as: str) -> str:
+    return f"llama.cpp refuses a {stored_as} cache for this model"
+
+
 def _notes(sizes: Hyperparameters, cache: Caching) -> tuple[str, ...]:
     notes = [cache.note] if cache.note else []
+    kinds = {store.kind for store in cache.stores if sizes.where(~cache.predicts & store.blocks)}
+    notes += [note for kind, note in _STORE_NOTES.items() if kind in kinds]
     if not cache.used:
         notes.append("llama.cpp allocates this cache, although an encoder never uses it.")
     if layers := sizes.where(cache.predicts):

@@ -1,0 +1,51 @@
+"""Keys, tensors and constraints of expert blocks in the style of DeepSeek."""
+
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import LAYER, Formula, Has
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Topic
+
+WEIGHTS_SCALE = k.real("expert_weights_scale")
+WEIGHTS_NORM = k.flag("expert_weights_norm")
+GATING = Key("expert_gating_func", default=0)
+ROUTING_KEYS = (WEIGHTS_SCALE, WEIGHTS_NORM, GATING)
+
+DENSE = LAYER < k.DENSE_BLOCKS
+SHARED_WIDTH = k.EXPERT_WIDTH * k.SHARED_EXPERTS
+
+SELECTION_BIAS = p.bias("exp_probs_b", k.EXPERTS)
+ROUTED = p.experts(k.EXPERT_WIDTH)
+SHARED = p.gated(SHARED_WIDTH, "_shexp")
+
+
+def fusable(width: Formula = k.EXPERT_WIDTH) -> p.Tensors:
+    """A router and its experts, whose gate and up matrices may be one tensor."""
+    fused = Has("ffn_gate_up_exps.weight")
+    return p.group(
+        p.ROUTER,
+        p.when(fused, p.matrix("ffn_gate_up_exps", k.WIDTH, 2 * width, k.EXPERTS)),
+        p.when(
+            ~fused,
+            p.linear("ffn_gate_exps", k.WIDTH, width, k.EXPERTS),
+            p.linear("ffn_up_exps", k.WIDTH, width, k.EXPERTS),
+        ),
+        p.linear("ffn_down_exps", width, k.WIDTH, k.EXPERTS),
+    )
+
+
+def after_dense(*parts: p.Part) -> p.Tensors:
+    """A gated network in the leading dense blocks, and these tensors in the rest."""
+    return p.group(p.when(DENSE, p.GATED_FFN), p.when(~DENSE, *parts))
+
+
+NEEDED_AFTER_DENSE = Constraint(
+    Topic.EXPERTS,
+    (k.EXPERTS > 0) | (k.DENSE_BLOCKS >= k.BLOCKS),
+    "blocks after the leading dense ones need experts",
+)
+KNOWN_GATING = Constraint(Topic.EXPERTS, GATING <= 4, "llama.cpp knows gating functions 1 to 4")
+STATED_GATING = c.positive(GATING, Topic.EXPERTS)
+"""For an architecture that has no gating function to fall back on."""
+ROUTING = (c.scale(WEIGHTS_SCALE), KNOWN_GATING)

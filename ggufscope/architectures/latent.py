@@ -1,0 +1,70 @@
+"""Keys, tensors and constraints of attention that caches one low-rank vector (MLA)."""
+
+from ggufscope.architectures import caches
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import ALWAYS, Formula, choose
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Topic
+
+ABSORBED = caches.ABSORBED
+HEAD_KEY = choose(ABSORBED, k.KEY_LENGTH_MLA, k.KEY_LENGTH)
+HEAD_VALUE = choose(ABSORBED, k.VALUE_LENGTH_MLA, k.VALUE_LENGTH)
+UNROTATED = HEAD_KEY - k.ROPE_DIMS
+
+LOW_RANK_QUERY = p.group(
+    p.matrix("attn_q_a", k.WIDTH, k.QUERY_RANK),
+    p.norm("attn_q_a_norm", k.QUERY_RANK),
+    p.matrix("attn_q_b", k.QUERY_RANK, k.HEADS * HEAD_KEY),
+)
+PLAIN_QUERY = p.linear("attn_q", k.WIDTH, k.HEADS * HEAD_KEY)
+QUERY = p.group(
+    p.when(k.QUERY_RANK > 0, LOW_RANK_QUERY), p.when(k.QUERY_RANK.equals(0), PLAIN_QUERY)
+)
+COMPRESSION = p.group(
+    p.matrix("attn_kv_a_mqa", k.WIDTH, k.KV_RANK + k.ROPE_DIMS),
+    p.norm("attn_kv_a_norm", k.KV_RANK),
+)
+SPLIT_EXPANSION = p.group(
+    p.matrix("attn_k_b", UNROTATED, k.KV_RANK, k.HEADS),
+    p.matrix("attn_v_b", k.KV_RANK, HEAD_VALUE, k.HEADS),
+)
+JOINT_EXPANSION = p.matrix("attn_kv_b", k.KV_RANK, k.HEADS * (UNROTATED + HEAD_VALUE))
+OUTPUT = p.linear("attn_output", k.HEADS * HEAD_VALUE, k.WIDTH)
+ATTENTION = p.group(
+    QUERY,
+    COMPRESSION,
+    p.when(ABSORBED, SPLIT_EXPANSION),
+    p.when(~ABSORBED, JOINT_EXPANSION),
+    OUTPUT,
+)
+
+ROTATION = (
+    Constraint(Topic.ROTARY, UNROTATED > 0, "RoPE must leave part of each head unrotated"),
+    *c.PARTIAL_ROTATION,
+)
+CACHE_FITS = (
+    Constraint(
+        Topic.HEADS,
+        choose(ABSORBED, k.KV_HEADS.equals(1), k.KV_HEADS.equals(k.HEADS)),
+        "there must be one key/value head with the *_mla keys, and one for each head without",
+    ),
+    Constraint(
+        Topic.HEADS,
+        ~ABSORBED | k.KEY_LENGTH.equals(k.KV_RANK + k.ROPE_DIMS),
+        "attention.key_length must be attention.kv_lora_rank plus rope.dimension_count",
+    ),
+)
+CACHE = caches.Caching(latent=ABSORBED)
+
+# In sparse attention, a small indexer picks the tokens to attend to.
+INDEXER_HEADS = Key("attention.indexer.head_count", required=True)
+INDEXER_LENGTH = Key("attention.indexer.key_length", required=True)
+INDEXER_TOP = Key("attention.indexer.top_k", required=True)
+INDEXER_KEYS = (INDEXER_HEADS, INDEXER_LENGTH, INDEXER_TOP)
+
+
+def indexer_keys(blocks: Formula = ALWAYS) -> caches.Store:
+    """The cache of these blocks' indexers."""
+    return caches.Store("indexer", INDEXER_LENGTH, blocks)
