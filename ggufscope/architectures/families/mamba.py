@@ -1,47 +1,86 @@
-"""Mamba, which has a state-space layer in place of attention."""
+"""Mamba and Mamba-2, which have a state-space layer in place of attention.
+
+The hybrids of other modules build on the public parts here.
+"""
 
 from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import ALWAYS
+from ggufscope.architectures.formula import ALWAYS, CURRENT
 from ggufscope.architectures.spec import Constraint, Spec, Topic
+
+MAMBA_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.SSM_KERNEL, k.SSM_INNER, k.SSM_STATE, k.SSM_RANK)
+MAMBA_MIXER = p.group(
+    p.linear("ssm_in", k.WIDTH, 2 * k.SSM_INNER),
+    p.values("ssm_conv1d.weight", k.SSM_KERNEL, k.SSM_INNER),
+    p.bias("ssm_conv1d", k.SSM_INNER),
+    p.matrix("ssm_x", k.SSM_INNER, k.SSM_RANK + 2 * k.SSM_STATE),
+    p.matrix("ssm_dt", k.SSM_RANK, k.SSM_INNER),
+    p.bias("ssm_dt", k.SSM_INNER),
+    p.values("ssm_a", k.SSM_STATE, k.SSM_INNER),
+    p.values("ssm_d", k.SSM_INNER),
+    p.linear("ssm_out", k.SSM_INNER, k.WIDTH),
+)
+DOUBLE_WIDTH = Constraint(
+    Topic.VALUES,
+    k.SSM_INNER.equals(2 * k.WIDTH),
+    "ssm.inner_size must be twice the embedding length",
+)
+
+# In Mamba-2, ssm.time_step_rank is the number of heads.
+_CHANNELS = k.SSM_INNER + 2 * k.SSM_GROUPS * k.SSM_STATE
+MAMBA2_KEYS = (*MAMBA_KEYS, k.SSM_GROUPS.needed())
+MAMBA2_SCAN = p.group(
+    p.linear("ssm_in", k.WIDTH, k.SSM_INNER + _CHANNELS + k.SSM_RANK),
+    p.values("ssm_conv1d.weight", k.SSM_KERNEL, _CHANNELS),
+    p.bias("ssm_conv1d", _CHANNELS),
+    p.bias("ssm_dt", k.SSM_RANK),
+    p.values("ssm_a", 1, k.SSM_RANK),
+    p.values("ssm_d", 1, k.SSM_RANK),
+    p.linear("ssm_out", k.SSM_INNER, k.WIDTH),
+)
+MAMBA2_NORM = p.values("ssm_norm.weight", k.SSM_INNER // k.SSM_GROUPS, k.SSM_GROUPS)
+MAMBA2_MIXER = p.group(MAMBA2_SCAN, MAMBA2_NORM)
+SCAN_HEADS = (
+    c.positive(k.SSM_RANK, Topic.HEADS),
+    Constraint(
+        Topic.HEADS,
+        k.SSM_RANK.divides(k.SSM_INNER),
+        "ssm.inner_size must be a multiple of ssm.time_step_rank, the number of heads",
+    ),
+)
+MAMBA2_CONSTRAINTS = (
+    *SCAN_HEADS,
+    c.positive(k.SSM_GROUPS, Topic.HEADS),
+    Constraint(
+        Topic.HEADS,
+        k.SSM_GROUPS.divides(k.SSM_RANK),
+        "ssm.time_step_rank must be a multiple of ssm.group_count",
+    ),
+)
+
+STATEFUL = (*c.COMMON_CONSTRAINTS, *c.epsilon(k.RMS_EPSILON))
+"""What holds for a model with RMS norms whose blocks need not attend."""
+ATTENDING = (*c.only_if(~caches.HEADLESS, *c.HEADS), c.EQUAL_HEAD_SIZES)
+"""What holds for the heads of a hybrid that marks its other blocks with no key/value heads."""
 
 MAMBA = Spec(
     name="mamba",
-    keys=(
-        *k.COMMON_KEYS,
-        k.RMS_EPSILON,
-        k.SSM_KERNEL,
-        k.SSM_INNER,
-        k.SSM_STATE,
-        k.SSM_RANK,
-        k.flag("ssm.dt_b_c_rms"),
-    ),
+    keys=(*MAMBA_KEYS, k.flag("ssm.dt_b_c_rms")),
     tensors=p.TIED_ENDS,
-    stacks=p.blocks(
-        p.norm("attn_norm"),
-        p.linear("ssm_in", k.WIDTH, 2 * k.SSM_INNER),
-        p.values("ssm_conv1d.weight", k.SSM_KERNEL, k.SSM_INNER),
-        p.bias("ssm_conv1d", k.SSM_INNER),
-        p.matrix("ssm_x", k.SSM_INNER, k.SSM_RANK + 2 * k.SSM_STATE),
-        p.matrix("ssm_dt", k.SSM_RANK, k.SSM_INNER),
-        p.bias("ssm_dt", k.SSM_INNER),
-        p.values("ssm_a", k.SSM_STATE, k.SSM_INNER),
-        p.values("ssm_d", k.SSM_INNER),
-        p.linear("ssm_out", k.SSM_INNER, k.WIDTH),
-    ),
-    constraints=(
-        *c.COMMON_CONSTRAINTS,
-        *c.epsilon(k.RMS_EPSILON),
-        Constraint(
-            Topic.VALUES,
-            k.SSM_INNER.equals(2 * k.WIDTH),
-            "ssm.inner_size must be twice the embedding length",
-        ),
-    ),
+    stacks=p.blocks(p.norm("attn_norm"), MAMBA_MIXER),
+    constraints=(*STATEFUL, DOUBLE_WIDTH),
     position=positions.NONE,
     cache=caches.hybrid(ALWAYS, caches.MAMBA_STATE),
 )
 
-SPECS = (MAMBA,)
+MAMBA2 = MAMBA.variant(
+    "mamba2",
+    keys=MAMBA2_KEYS,
+    stacks=p.blocks(p.norm("attn_norm"), MAMBA2_MIXER),
+    constraints=(*STATEFUL, *MAMBA2_CONSTRAINTS, *c.only_if(~CURRENT, DOUBLE_WIDTH)),
+    cache=caches.hybrid(ALWAYS, caches.MAMBA2_STATE),
+)
+
+SPECS = MAMBA, MAMBA2
