@@ -87,8 +87,12 @@ NONE = Caching(cached=False)
 
 
 def periodic(period: Key = k.WINDOW_PERIOD, *, full_first: bool = False) -> Formula:
-    """Every block slides but one of each period: the last, or else the first."""
-    return period.equals(0) | ~period.divides(LAYER if full_first else LAYER + 1)
+    """Every block slides but one of each period: the last, or else the first.
+
+    If the key holds an array, the blocks that it flags slide.
+    """
+    regular = period.equals(0) | ~period.divides(LAYER if full_first else LAYER + 1)
+    return choose(period.length > 0, (period.length > LAYER) & (period > 0), regular)
 
 
 def hybrid(recurrent: Formula, state: Formula) -> Caching:
