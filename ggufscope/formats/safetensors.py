@@ -59,7 +59,7 @@ def read_entries(source: Source) -> list[Entry]:
     length = int.from_bytes(start[:_LENGTH_BYTES], "little")
     if length > MAX_JSON_BYTES:
         raise _damaged(source, f"its header claims to be {byte_size(length)} long")
-    header = _parse(source, source.read_at(_LENGTH_BYTES, length))
+    header = _object(source, _parse(source, source.read_at(_LENGTH_BYTES, length)))
     header.pop("__metadata__", None)
     reached = _LENGTH_BYTES + length
     entries = [_entry(source, name, fields, reached) for name, fields in header.items()]
@@ -75,16 +75,23 @@ def read_entries(source: Source) -> list[Entry]:
 
 def read_json(source: Source) -> dict[str, Any]:
     """A checkpoint's config or index."""
+    return _object(source, read_any_json(source))
+
+
+def read_any_json(source: Source) -> object:
     if (source.size or 0) > MAX_JSON_BYTES:
         raise _damaged(source, f"it is over {byte_size(MAX_JSON_BYTES)} of JSON")
     return _parse(source, source.read_up_to(0, source.size or MAX_JSON_BYTES))
 
 
-def _parse(source: Source, raw: bytes) -> dict[str, Any]:
+def _parse(source: Source, raw: bytes) -> object:
     try:
-        parsed = json.loads(raw)
+        return json.loads(raw)
     except (ValueError, RecursionError) as error:
         raise _damaged(source, f"its JSON cannot be read: {shorten(str(error), 80)}") from None
+
+
+def _object(source: Source, parsed: object) -> dict[str, Any]:
     if not isinstance(parsed, dict):
         raise _damaged(source, "its JSON is not an object")
     return parsed

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ggufscope.values.data import Values, spans
 from ggufscope.values.decode import Numbers
@@ -150,3 +151,56 @@ def side_by_side(first: Values, second: Values) -> Values:
     size = rows * length
     parts = [(part, n * size, (n + 1) * size) for n in range(experts) for part in (first, second)]
     return Joined((experts, 2 * rows, length), parts)
+
+
+class Gathered(Values):
+    """Along one axis, the entries that `index` names, in that order."""
+
+    def __init__(self, inner: Values, axis: int, index: NDArray[np.int64]) -> None:
+        axis %= len(inner.shape)
+        self.shape = (*inner.shape[:axis], len(index), *inner.shape[axis + 1 :])
+        self._inner, self._index, self._length = inner, index, inner.shape[axis]
+        self._row = math.prod(inner.shape[axis + 1 :])
+
+    @property
+    def span(self) -> int:
+        return self._inner.span
+
+    def read(self, start: int, stop: int) -> Numbers:
+        row, first = self._row, start // self._row
+        outer, at = np.divmod(np.arange(first, -(-stop // row)), len(self._index))
+        wanted = outer * self._length + self._index[at]
+        start, stop = start - first * row, stop - first * row
+        if row > self.span:
+            parts = [(self._inner, n * row, (n + 1) * row) for n in wanted.tolist()]
+            return Joined((len(parts), row), parts).read(start, stop)
+        # One read for each span of the source that holds any of the rows.
+        order = np.argsort(wanted, kind="stable")
+        edges = np.flatnonzero(np.diff(wanted[order] // (self.span // row))) + 1
+        found = []
+        for rows in np.split(wanted[order], edges):
+            low, high = int(rows[0]), int(rows[-1]) + 1
+            found.append(self._inner.read(low * row, high * row).reshape(-1, row)[rows - low])
+        return np.concatenate(found)[np.argsort(order, kind="stable")].reshape(-1)[start:stop]
+
+
+def reshaped(values: Values, shape: tuple[int, ...]) -> Values:
+    return Joined(shape, [(values, 0, values.size)])
+
+
+def padded(values: Values, rows: int) -> Values:
+    """With rows of zeros, up to that many."""
+    shape = (rows, *values.shape[1:])
+    return Joined(shape, [(values, 0, values.size), (_Zeros(), 0, math.prod(shape) - values.size)])
+
+
+class _Zeros(Values):
+    def read(self, start: int, stop: int) -> Numbers:
+        return np.zeros(stop - start, np.float32)
+
+
+def multiplied(values: Values, factor: float, first: int, stop: int) -> Values:
+    """With rows `first` to `stop` times the factor."""
+    row, scaled = math.prod(values.shape[1:]), Mapped(values, lambda part: part * factor)
+    edges = (0, first * row, stop * row, values.size)
+    return Joined(values.shape, [*zip((values, scaled, values), edges, edges[1:], strict=False)])
