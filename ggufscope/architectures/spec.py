@@ -13,7 +13,7 @@ from ggufscope.architectures.formula import ALWAYS, NEVER, Formula
 from ggufscope.architectures.keys import Key
 
 if TYPE_CHECKING:
-    from ggufscope.architectures.conversions import Conversion
+    from ggufscope.architectures.converting.record import Conversion
 
 
 class Use(Enum):

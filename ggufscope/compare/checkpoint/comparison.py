@@ -4,14 +4,22 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ggufscope.architectures.conversions import CONVERSIONS
-from ggufscope.compare.checkpoint.config_json import Config
+from ggufscope.architectures.conversions import conversion_for
+from ggufscope.architectures.converting.common import KEY_HEADS, QUERY_HEADS
+from ggufscope.architectures.converting.projectors import PROJECTOR
+from ggufscope.compare.checkpoint.adapters import FACTOR, compare_alpha, pair_adapter
+from ggufscope.compare.checkpoint.config_json import Config, ConfigScope
+from ggufscope.compare.checkpoint.decoding import source_tensors
+from ggufscope.compare.checkpoint.embeddings import compare_classifier, compare_modules
 from ggufscope.compare.checkpoint.files import Checkpoint
-from ggufscope.compare.checkpoint.hyperparameters import SettingDiff, compare_settings
-from ggufscope.compare.checkpoint.pairing import heads_of, pair_tensors
+from ggufscope.compare.checkpoint.hyperparameters import SettingDiff, SettingsComparison
+from ggufscope.compare.checkpoint.pairing import Pairer, Pairing
 from ggufscope.compare.tensors.comparison import Rules, TensorDiff, compare_tensors
-from ggufscope.compare.tensors.sides import sides_of
+from ggufscope.compare.tensors.sides import Heads, sides_of
 from ggufscope.compare.verdicts import Aspect
+from ggufscope.errors import UsageError
+from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress
 from ggufscope.text import shorten
@@ -48,30 +56,118 @@ def compare_with_checkpoint(
     progress: Progress,
 ) -> CheckpointFindings:
     """Without `values`, no weights are read on either side."""
-    config = Config(checkpoint.config or {})
-    pairing = pair_tensors(model, checkpoint, config, values)
-    rules = Rules(values, True, tolerance, heads_of(model, config))
-    tensors = compare_tensors(sides_of(model), pairing.expected, chosen.search, rules, progress)
-    tensors = {name: _whatever_its_type(found) for name, found in tensors.items()}
-    settings = compare_settings(model, config)
-    notes, doubted = [], {}
-    if checkpoint.config is None:
-        notes.append("No config.json was found, so hyperparameters were not compared.")
-    if config.raw.get("quantization_config"):
-        notes.append("The checkpoint is itself quantized, and its scales are not applied.")
-    if model.architecture not in CONVERSIONS:
-        tensors = {name: _in_doubt(found) for name, found in tensors.items()}
-        doubted = {found.key: "perhaps by design" for found in settings if not found.ok}
-        notes.append(
-            f"The converter's transforms for {model.architecture} are not known here. Tensors "
-            "were compared as they are: one that matches may have needed a transform, and a "
-            "tensor or setting that does not may be right."
-        )
+    work = _Comparison(model, checkpoint, values)
+    scope, pairing = work.scope, work.run()
+    rules = Rules(values, True, tolerance, Heads(scope.count(QUERY_HEADS), scope.count(KEY_HEADS)))
+    found = compare_tensors(sides_of(model), pairing.expected, chosen.search, rules, progress)
+    tensors = {name: work.judged(_whatever_its_type(each)) for name, each in found.items()}
+    doubted = {s.key: "perhaps by design" for s in work.settings if not (s.ok or work.certain)}
     problems = [
         f'config.json: {name} is the text "{shorten(text)}", not a number, and was not used.'
-        for name, text in config.unusable.items()
+        for name, text in scope.config.unusable.items()
     ]
-    return CheckpointFindings(tensors, settings, doubted, (), pairing.dropped, problems, notes)
+    dropped = work.sources.dropped | pairing.dropped
+    return CheckpointFindings(
+        tensors, work.settings, doubted, work.aspects, dropped, problems, work.notes
+    )
+
+
+class _Comparison:
+    """All but the tensors' values, for a model, a projector or an adapter."""
+
+    def __init__(self, model: Model, checkpoint: Checkpoint, values: bool) -> None:
+        self.model, self.checkpoint, self.values = model, checkpoint, values
+        raw, self.conversion = checkpoint.config or {}, conversion_for(model.architecture)
+        if model.kind is Kind.PROJECTOR:
+            raw, self.conversion = raw | {"preprocessor": _preprocessor(checkpoint)}, PROJECTOR
+        self.scope = ConfigScope(Config(raw), Hyperparameters(model))
+        self.sources = source_tensors(checkpoint, self.scope.config)
+        self.known = bool(self.scope.value(self.conversion.known))
+        self.certain = self.known and self.conversion.tried
+        self.settings: list[SettingDiff] = []
+        self.aspects: list[Aspect] = []
+        self.notes: list[str] = []
+        self.unread: set[str] = set()
+
+    def run(self) -> Pairing:
+        adapter = self.model.kind is Kind.ADAPTER
+        if adapter != any(map(FACTOR.search, self.sources.sides)):
+            raise _not_its_source(self.checkpoint, adapter)
+        pairing = self._adapter() if adapter else self._model()
+        name = shorten(self.model.architecture or "a file with no architecture")
+        if self.model.kind is Kind.PROJECTOR:
+            name = "this type of projector"
+        if not self.known:
+            self.notes.append(
+                f"The converter's transforms for {name} are not known here. Tensors were "
+                "compared as they are: one that matches may have needed a transform, and a "
+                "tensor or setting that does not may be right."
+            )
+        elif not self.certain:
+            self.notes.append(
+                f"The transforms for {name} were never tested on the converter's output, so a "
+                "tensor or setting that does not match may be right."
+            )
+        if self.sources.packed:
+            self.notes.append(
+                "The checkpoint is itself quantized, in a form that is not decoded here. "
+                "Compare with the unquantized one."
+            )
+        return pairing
+
+    def _model(self) -> Pairing:
+        pairing = Pairer(self.conversion, self.scope, self.values).whole_model(self.sources.sides)
+        comparison = SettingsComparison(self.conversion, self.scope)
+        if self.checkpoint.config is None:
+            self.notes.append("No config.json was found, so hyperparameters were not compared.")
+        else:
+            self.settings += comparison.settings()
+            self.notes += comparison.notes()
+        if self.values:
+            self.settings += comparison.arrays(pairing.arrays)
+        if self.model.kind is not Kind.PROJECTOR:
+            modules = compare_modules(self.checkpoint, self.scope)
+            pairing.expected |= modules.expected
+            self.aspects += [*modules.aspects, *compare_classifier(pairing.expected, self.scope)]
+            self.unread = modules.unread
+        return pairing
+
+    def _adapter(self) -> Pairing:
+        pairing, size = pair_adapter(self.conversion, self.scope, self.sources.sides, self.values)
+        for found in compare_alpha(self.checkpoint.json("adapter_config.json") or {}, self.scope):
+            if isinstance(found, Aspect):
+                self.aspects.append(found)
+            else:
+                self.settings.append(found)
+        if size:
+            self.notes.append(
+                f"Q and K rows were permuted for heads of {size}, which fits the GGUF best. To "
+                "check that size too, put the base model's config.json in the adapter's folder."
+            )
+        return pairing
+
+    def judged(self, found: TensorDiff) -> TensorDiff:
+        """What does not match is only in doubt, unless we know what it should be."""
+        if found.name in self.unread and found.status == "only-a":
+            return replace(found, status="unverified", reason="its module has no safetensors file")
+        if self.sources.packed and found.status in ("only-a", "only-b", "reshaped"):
+            return replace(found, status="unverified", reason="the checkpoint's is quantized")
+        return found if self.certain else _in_doubt(found)
+
+
+def _preprocessor(checkpoint: Checkpoint) -> object:
+    """transformers 5 keeps the image processor's settings in the processor's file."""
+    newer = (checkpoint.json("processor_config.json") or {}).get("image_processor")
+    return newer or checkpoint.json("preprocessor_config.json")
+
+
+def _not_its_source(checkpoint: Checkpoint, adapter: bool) -> UsageError:
+    if adapter:
+        message, remedy = "it holds no LoRA, and the GGUF is one", "Name the adapter's PEFT folder."
+    else:
+        message = "it holds a LoRA, and the GGUF is a whole model"
+        remedy = "Name the checkpoint that the LoRA was merged into."
+    return UsageError(message, source=checkpoint.name, remedy=remedy)
 
 
 def _whatever_its_type(found: TensorDiff) -> TensorDiff:

@@ -1,45 +1,27 @@
 """A checkpoint's config.json against the hyperparameters that llama.cpp will use."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from gguf import GGUFValueType
 
 from ggufscope.architectures import keys
-from ggufscope.architectures.conversions import CONVERSIONS
-from ggufscope.architectures.keys import Key
-from ggufscope.architectures.positions import Position
-from ggufscope.compare.checkpoint import config_json as names
-from ggufscope.compare.checkpoint.config_json import Config, Setting
-from ggufscope.model.hyperparameters import Hyperparameters
-from ggufscope.model.model import Model
+from ggufscope.architectures.builds import MAX_LAYERS
+from ggufscope.architectures.converting import options, record
+from ggufscope.architectures.converting.common import GATING, GATINGS
+from ggufscope.architectures.formula import NEVER
+from ggufscope.architectures.keys import Form, Key
+from ggufscope.compare.checkpoint.config_json import ConfigScope
+from ggufscope.compare.tensors.sides import Side
+from ggufscope.model.hyperparameters import SECTION_COUNT, Hyperparameter
+from ggufscope.text import ranges, shorten
 
 # The file holds float32.
 _RELATIVE = 1e-6
-_SIZES = (
-    (keys.BLOCKS, ("num_hidden_layers", "n_layer", "n_layers", "num_layers")),
-    (keys.DECODER_BLOCKS, ("num_decoder_layers",)),
-    (keys.WIDTH, names.WIDTH),
-    (keys.FEED_FORWARD, ("intermediate_size", "n_inner", "d_ff", "hidden_dim")),
-    (keys.HEADS, names.HEADS),
-    (keys.KV_HEADS, names.KV_HEADS),
-    (keys.KEY_LENGTH, names.HEAD_SIZE),
-    (keys.VALUE_LENGTH, names.HEAD_SIZE),
-    (keys.EXPERTS, ("num_local_experts", "num_experts", "n_routed_experts")),
-    (keys.EXPERTS_USED, ("num_experts_per_tok",)),
-    (keys.BUCKETS, ("relative_attention_num_buckets",)),
-)
-# Converters leave these out, or llama.cpp works them out, for some architectures.
-_IF_STORED = (
-    (keys.VOCAB_SIZE, ("vocab_size",)),
-    (keys.EXPERT_WIDTH, ("moe_intermediate_size",)),
-    (keys.SHARED_EXPERT_WIDTH, ("shared_expert_intermediate_size",)),
-    (keys.WINDOW, ("sliding_window",)),
-    (keys.real("attn_logit_softcapping"), ("attn_logit_softcapping",)),
-    (keys.real("final_logit_softcapping"), ("final_logit_softcapping",)),
-)
-_EPSILON = ("rms_norm_eps", "layer_norm_eps", "layer_norm_epsilon", "norm_eps", "norm_epsilon")
-_YARN = {"beta_fast": 32.0, "beta_slow": 1.0}
-_UNROTATED = (Position.LEARNED, Position.BUCKETS, Position.NONE)
+_KNOWN_ROPES = ("default", "linear", "yarn", "longrope", "llama3", "mrope", "proportional")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,74 +35,133 @@ class SettingDiff:
     note: str = ""
 
 
-def compare_settings(model: Model, config: Config) -> list[SettingDiff]:
-    """One result for each setting that config.json gives and that has a GGUF key."""
-    return [found for found in _Comparison(model, config).run() if found]
-
-
-class _Comparison:
-    def __init__(self, model: Model, config: Config) -> None:
-        self.model, self.config = model, config
-        self.parameters = Hyperparameters(model)
-
-    def run(self) -> Iterator[SettingDiff | None]:
-        config = self.config
-        if context := config.get(*names.CONTEXT):
-            usable = context.value - config.position_offset
-            yield self._compare(keys.CONTEXT, Setting(context.name, usable))
+class SettingsComparison:
+    def __init__(self, conversion: record.Conversion, scope: ConfigScope) -> None:
+        self.conversion, self.scope, self.parameters = conversion, scope, scope.parameters
+        self.model = scope.parameters.model
         # What an absent key means is known only where the conversion is.
-        known = self.model.architecture in CONVERSIONS
-        for key, spellings in (*_SIZES, *_IF_STORED):
-            if self._stored(key) or (known and (key, spellings) in _SIZES):
-                yield self._compare(key, config.get(*spellings))
-        yield from (self._compare(key, config.get(*_EPSILON)) for key in self._epsilon_keys())
-        spec = self.parameters.spec
-        if config.rope_base and not (spec and spec.position.scheme in _UNROTATED):
-            yield self._compare(keys.ROPE_BASE, config.rope_base)
-            yield self._compare(keys.ROPE_BASE_SWA, config.sliding_rope_base)
-            yield self._compare(keys.ROPE_DIMS, config.rope_dims if known else None)
-            yield from self._scaling()
+        self.known = bool(scope.value(conversion.known))
+        stated = scope.count(options.BLOCKS) or MAX_LAYERS
+        self.layers = (self.parameters.layers or range(1))[:stated]
+        self.windows = next(iter(conversion.all(record.Windows)), None)
 
-    def _epsilon_keys(self) -> list[Key]:
-        both, spec = (keys.RMS_EPSILON, keys.EPSILON), self.parameters.spec
-        read = [k for k in both if self._stored(k) or (spec and k.name in spec.keys_by_name)]
-        return read or [keys.RMS_EPSILON]
+    def settings(self) -> Iterator[SettingDiff]:
+        """One result for each setting that config.json gives and that has a GGUF key."""
+        expected = {each.key.name: each for each in self.conversion.all(record.Expect)}
+        base = expected.get(keys.ROPE_BASE.name)
+        rotates = base is not None and self.scope.value(base.value) is not None
+        wanted = self.windows and [self.scope.at(n).value(self.windows.blocks) for n in self.layers]
+        if wanted and set(wanted) == {False}:
+            del expected[keys.WINDOW.name]
+        for name, each in expected.items():
+            if (rotates or not name.startswith("rope.")) and self._matters(each):
+                yield from self._compare(each)
+        if self.windows and wanted and None not in wanted:
+            yield from self._sliding_blocks(self.windows, wanted)
 
-    def _scaling(self) -> Iterator[SettingDiff | None]:
-        config, kind = self.config, self.config.rope_type
-        original = config.rope(names.ORIGINAL_CONTEXT)
-        if kind == "longrope":
-            yield self._compare(keys.ROPE_ORIGINAL_CONTEXT, original)
-            if self._stored(keys.ROPE_ATTN_FACTOR) or not self._stored(keys.ROPE_SCALING):
-                yield self._compare(keys.ROPE_ATTN_FACTOR, config.longrope_magnitude)
-        if kind not in ("linear", "yarn"):
-            factor = self.parameters[keys.ROPE_FACTOR]
-            unscaled = factor.value in (0, 1) or self.parameters[keys.ROPE_SCALING].value == "none"
-            value = 1.0 if unscaled else factor.value
-            yield SettingDiff(factor.key, f"RoPE type {kind}", unscaled, value, 1.0, factor.problem)
-            return
-        yield self._result(keys.ROPE_SCALING, "the RoPE type", kind)
-        yield self._compare(keys.ROPE_FACTOR, config.rope("factor"))
-        if kind == "yarn":
-            yield self._compare(keys.ROPE_ORIGINAL_CONTEXT, original)
-            for name, default in _YARN.items():
-                key = keys.real(f"rope.scaling.yarn_{name}", default)
-                yield self._compare(key, config.rope(name))
+    def arrays(self, arrays: Mapping[str, Mapping[int, Side]]) -> Iterator[SettingDiff]:
+        """Keys that are made from tensors. Their values are read."""
+        for name, sides in arrays.items():
+            found = self.parameters[replace(keys.real(name).per_layer(), prefixed=False)]
+            values = {n: s.values for n, s in sorted(sides.items()) if s.values and s.values.size}
+            pairs = {n: (found.at(n), float(v.read(0, 1)[0])) for n, v in values.items()}
+            if pairs:
+                yield _result(found, sides[min(pairs)].sources[0], pairs)
+
+    def notes(self) -> Iterator[str]:
+        """What the config asks for, and no GGUF of this architecture can."""
+        scope, name = self.scope, shorten(self.model.architecture or "")
+        for fixed in self.conversion.all(record.Fixed):
+            if (value := scope.value(fixed.option)) not in (None, fixed.value):
+                shown = shorten(str(_shown(value)))
+                yield (
+                    f"config.json has {scope.origin(fixed.option)} = {shown}, "
+                    f"but llama.cpp runs every {name} model as with {_shown(fixed.value)}."
+                )
+        window, context = scope.count(options.WINDOW), scope.count(options.CONTEXT)
+        local = (scope.at(n).value(options.LAYER_TYPE) for n in self.layers)
+        slides = any(kind in (None, "sliding_attention") for kind in local)
+        unapplied = self.known and not self.windows and not self._stored(keys.WINDOW)
+        if 0 < window < context and slides and unapplied:
+            yield (
+                f"config.json has a sliding window of {window:,} tokens, and llama.cpp has none "
+                f"for {name}. Past that length the output will differ."
+            )
+        if (kind := scope.value(options.ROPE_TYPE)) not in _KNOWN_ROPES:
+            yield f"The RoPE type {shorten(kind)} is not known here, and was not compared."
 
     def _stored(self, key: Key) -> bool:
         return key.full_name(self.model.architecture or "") in self.model.fields
 
-    def _compare(self, key: Key, setting: Setting | None) -> SettingDiff | None:
-        return self._result(key, setting.name, setting.value) if setting else None
+    def _matters(self, expect: record.Expect) -> bool:
+        if self._stored(expect.key):
+            return True
+        spec = self.parameters.spec
+        read = spec is not None and expect.key.name in spec.keys_by_name
+        needed = read and self.parameters[expect.key].fault == "missing"
+        return self.known and (needed or not expect.if_stored)
 
-    def _result(self, key: Key, config_key: str, expected: float | str) -> SettingDiff:
-        found = self.parameters[key]
-        wrong = [value for value in found.items or (found.value,) if not _agree(value, expected)]
-        absent = "not stored, so llama.cpp's default" if found.origin == "defaulted" else ""
-        value = wrong[0] if wrong else found.value
-        return SettingDiff(
-            found.key, config_key, not wrong, value, expected, found.problem or absent
-        )
+    def _compare(self, expect: record.Expect) -> Iterator[SettingDiff]:
+        found, key = self.parameters[expect.key], expect.key
+        counts = {Form.SECTIONS: SECTION_COUNT, Form.LIST: min(len(found.items), MAX_LAYERS) or 1}
+        pairs = {}
+        for index in range(counts[key.form]) if key.form in counts else self.layers:
+            scope = self.scope.at(index)
+            if (expected := scope.value(expect.value)) is None:
+                continue
+            value = found.at(index)
+            if value == 0 and expect.unset is not None:
+                value = scope.value(expect.unset)
+            real = key.type is GGUFValueType.FLOAT32
+            pairs[index] = _named(key, value), _named(key, float(expected) if real else expected)
+        if pairs:
+            origin = self.scope.at(min(pairs)).origin(expect.value) or "the architecture"
+            yield _result(found, origin, pairs, "entry" if key.form in counts else "block")
+
+    def _sliding_blocks(self, windows: record.Windows, wanted: list[bool]) -> Iterator[SettingDiff]:
+        """The file may list them. Otherwise its architecture's record says which they are."""
+        name = keys.WINDOW_PERIOD.full_name(self.model.architecture or "")
+        field, spec = self.model.fields.get(name), self.parameters.spec
+        if field is not None and field.items is not None:
+            actual: Sequence[Any] = [bool(item) for item in islice(field.items, len(wanted))]
+        elif spec and spec.cache.sliding is not NEVER:
+            actual = [self.parameters.evaluate(spec.cache.sliding, n) for n in self.layers]
+        else:
+            return
+        if self.parameters[keys.WINDOW].value or not any(wanted):  # else that key is the fault
+            value, expected = (_blocks(each) for each in (actual, wanted))
+            origin = self.scope.origin(windows.blocks)
+            yield SettingDiff(name, origin, value == expected, value, expected)
+
+
+def _blocks(sliding: Sequence[Any]) -> str:
+    numbers = ranges(n for n, slides in enumerate(sliding) if slides)
+    return f"blocks {numbers}" if numbers else "no block"
+
+
+def _named(key: Key, value: Any) -> Any:
+    if key.name == GATING.name:
+        return next((name for name, code in GATINGS.items() if code == value), value)
+    return bool(value) if key.type is GGUFValueType.BOOL and value is not None else value
+
+
+def _result(
+    found: Hyperparameter, origin: str, pairs: Mapping[int, tuple[Any, Any]], unit: str = "block"
+) -> SettingDiff:
+    """`pairs` has the GGUF's value and the expected one, for each block or entry."""
+    wrong = [index for index, pair in pairs.items() if not _agree(*pair)]
+    value, expected = pairs[(wrong or list(pairs))[0]]
+    notes = [found.problem]
+    if found.origin == "defaulted":
+        notes.append("not stored, so llama.cpp's default")
+    if wrong and len(set(pairs.values())) > 1:
+        notes.append(f"in {unit} {shorten(ranges(wrong))}")
+    note = "; ".join(filter(None, notes))
+    return SettingDiff(found.key, origin, not wrong, _shown(value), _shown(expected), note)
+
+
+def _shown(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
 
 
 def _agree(value: float | str | None, expected: float | str) -> bool:

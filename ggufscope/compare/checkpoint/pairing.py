@@ -2,27 +2,32 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import gguf
+import numpy as np
 
 from ggufscope.architectures.builds import MAX_LAYERS
-from ggufscope.architectures.conversions import CONVERSIONS, PLAIN
-from ggufscope.compare.checkpoint.config_json import HEADS, KV_HEADS, Config
-from ggufscope.compare.checkpoint.files import Checkpoint
+from ggufscope.architectures.converting import options, record
+from ggufscope.compare.checkpoint.config_json import ConfigScope
+from ggufscope.compare.checkpoint.decoding import MXFP4
+from ggufscope.compare.checkpoint.steps import after_step
 from ggufscope.compare.tensors import transforms
 from ggufscope.compare.tensors.distance import measure_pair
-from ggufscope.compare.tensors.sides import Heads, Side
-from ggufscope.errors import UsageError
-from ggufscope.model.model import Model
+from ggufscope.compare.tensors.sides import Side
 from ggufscope.model.names import parse_name
-from ggufscope.values.data import InMemory, Stored, Values
+from ggufscope.values.data import InMemory, Values
 
-_EXPERT = re.compile(r"(?<=\.experts)\.([0-9]{1,9})(?=\.)")
 _GATE_UP = "ffn_gate_up_exps"
-_EMBEDDING, _OUTPUT = "token_embd.weight", "output.weight"
+_EMBEDDING, _OUTPUT, _CLASSIFIER = "token_embd.weight", "output.weight", "cls.output.weight"
+_TOWER_UP = re.compile(r"v\.blk\.\d+\.ffn_up\.weight")
 # The converter works these out in float32.
 _GENERATED_ERROR = 1e-4
+_LONG_NUMBER = re.compile(r"\d{10}")
+
+_Named = tuple[str, Side]
 
 
 @dataclass(slots=True)
@@ -31,100 +36,96 @@ class Pairing:
     """By GGUF name. A tensor that has none keeps its own, and pairs with nothing."""
     dropped: dict[str, str] = field(default_factory=dict)
     """Source tensors that a GGUF does not need, with the reason."""
+    arrays: dict[str, dict[int, Side]] = field(default_factory=dict)
+    """Source tensors that become the entries of a key, by key and block."""
 
 
-def heads_of(model: Model, config: Config) -> Heads:
-    """By the config if it says, since the GGUF's own counts are what is in question."""
-    query = config.count(*HEADS)
-    return Heads(query, config.count(*KV_HEADS) or query) if query else Heads.of(model)
-
-
-def pair_tensors(model: Model, checkpoint: Checkpoint, config: Config, values: bool) -> Pairing:
-    """Without `values`, tensors that should be copies of each other are taken to be."""
-    return _Pairer(model, config, values).run(checkpoint)
-
-
-class _Pairer:
-    def __init__(self, model: Model, config: Config, values: bool) -> None:
-        self.model, self.config, self.values = model, config, values
-        self.conversion = CONVERSIONS.get(model.architecture or "", PLAIN)
-        self.heads = heads_of(model, config)
+class Pairer:
+    def __init__(
+        self, conversion: record.Conversion, scope: ConfigScope, values: bool, head_size: int = 0
+    ) -> None:
+        """Without `values`, tensors that should be copies of each other are taken to be."""
+        self.conversion, self.scope, self.model = conversion, scope, scope.parameters.model
+        self.values, self.head_size = values, head_size
         self.pairing = Pairing()
 
-    def run(self, checkpoint: Checkpoint) -> Pairing:
-        renamed = self._renamed(checkpoint)
-        names = self._name_map(renamed)
-        for name, side in renamed:
-            # Checkpoints of a base model, with no head, leave out the prefix.
-            tries = (names.get_name(n, (".weight", ".bias")) for n in (name, f"model.{name}"))
-            target = next(filter(None, tries), None)
-            self._place(target or name, self._transformed(name, target or "", side))
+    def whole_model(self, sources: Mapping[str, Side]) -> Pairing:
+        self.each_tensor(sources)
         self._fuse_as_the_model_does()
+        self._swap_as_the_model_does()
+        self._answer_head()
         self._tie_output()
-        for name, factors in self.config.generated_tensors().items():
-            values = InMemory(factors, factors.shape)
-            side = Side("F32", factors.shape, values, sources=("config.json",))
-            self.pairing.expected[name] = replace(side, rounding=_GENERATED_ERROR)
+        self._generate()
         return self.pairing
 
-    def _renamed(self, checkpoint: Checkpoint) -> list[tuple[str, Side]]:
-        """Under the names that the gguf package knows, with experts stacked."""
-        found, experts = [], defaultdict[str, dict[int, Side]](dict)
-        for original, (source, entry) in checkpoint.tensors.items():
-            name = original
-            for pattern, replacement in self.conversion.renames:
-                name = re.sub(pattern, replacement, name)
-            if why := next((w for p, w in self.conversion.dropped if re.search(p, name)), None):
-                self.pairing.dropped[original] = why
+    def each_tensor(self, sources: Mapping[str, Side]) -> Pairing:
+        named = self._stacked(list(self._renamed(sources)))
+        for rewrite in self.conversion.all(record.Rewrite):
+            named = [made for each in named for made in self._rewritten(rewrite, *each)]
+        last = max((parse_name(name).layer or 0 for name, _ in named), default=0)
+        architectures = (self.model.architecture or "", self.conversion.names_as)
+        names = _name_map(architectures, min(last + 1, MAX_LAYERS))
+        into_keys = self.conversion.all(record.IntoKey)
+        for name, side in named:
+            if key := next((k.key for k in into_keys if re.search(k.pattern, name)), None):
+                self.pairing.arrays.setdefault(key, {})[parse_name(name).layer or 0] = side
                 continue
-            side = Side(entry.dtype, entry.shape, None, sources=(original,))
-            if entry.kind:
-                side = replace(side, values=Stored(source, entry.offset, entry.shape, entry.kind))
+            # Checkpoints of a base model, with no head, leave out the prefix.
+            tries = (names.get_name(n, (".weight", ".bias")) for n in (name, f"model.{name}"))
+            self._place(next(filter(None, tries), name), side)
+        return self.pairing
+
+    def _renamed(self, sources: Mapping[str, Side]) -> Iterator[_Named]:
+        """Under the names that the gguf package knows, and without those that are dropped."""
+        rules = [
+            rule
+            for rule in self.conversion.in_order()
+            if isinstance(rule, record.Rename | record.Renumber)
+            or (isinstance(rule, record.Drop) and not _spared(rule, sources))
+        ]
+        patterns = [re.compile(rule.pattern) for rule in rules]
+        for name, side in sources.items():
+            for rule, pattern in zip(rules, patterns, strict=True):
+                if not (found := pattern.search(name)) or _LONG_NUMBER.search(name):
+                    continue
+                if isinstance(rule, record.Rename):
+                    name = pattern.sub(rule.replacement, name)
+                elif isinstance(rule, record.Renumber):
+                    number = self.scope.at(int(found[0])).value(rule.number)
+                    name = name if number is None else pattern.sub(str(number), name, 1)
+                elif self.scope.at(parse_name(name).layer or 0).value(rule.when):
+                    self.pairing.dropped |= dict.fromkeys(side.sources, rule.reason)
+                    break
             else:
-                side = side.unreadable(f"the checkpoint's type {entry.dtype} cannot be decoded")
-            if expert := _EXPERT.search(name):
-                experts[_EXPERT.sub("", name, 1)][int(expert[1])] = side
-            else:
-                found.append((name, side))
-        return found + [(name, _stack(parts)) for name, parts in experts.items()]
+                yield name, side
 
-    def _name_map(self, renamed: list[tuple[str, Side]]) -> gguf.TensorNameMap:
-        known = {name: member for member, name in gguf.MODEL_ARCH_NAMES.items()}
-        architecture = known.get(self.model.architecture or "")
-        if architecture not in gguf.MODEL_TENSORS or self.model.kind != "model":
-            raise UsageError(
-                f"there is no map from checkpoint names to those of this {self.model.kind}, "
-                f"whose architecture is {self.model.architecture or 'not given'}",
-                source=self.model.source.name,
-                remedy="Compare it with another GGUF instead.",
-            )
-        last = max((parse_name(name).layer or 0 for name, _ in renamed), default=0)
-        return gguf.get_tensor_name_map(architecture, min(last + 1, MAX_LAYERS))
+    def _stacked(self, named: list[_Named]) -> list[_Named]:
+        for pile in self.conversion.all(record.Pile):
+            single, piles = [], defaultdict[str, dict[int, Side]](dict)
+            for name, side in named:
+                if number := re.search(rf"{pile.pattern}(?=\.)", name):
+                    rest = name[: number.start()] + name[number.end() :]
+                    piles[rest][int(number[0][1:10])] = side
+                else:
+                    single.append((name, side))
+            named = single + [(name, _stack(parts)) for name, parts in piles.items()]
+        return named
 
-    def _transformed(self, name: str, target: str, side: Side) -> Side:
-        conversion, values = self.conversion, side.values
-        if values is None or not values.size or not values.shape:
-            return side
-        if re.search(conversion.transposed, name) and len(values.shape) == 2:
-            return side.after("transposed", transforms.Transposed(values))
-        if re.search(conversion.permuted, name):
-            if not transforms.can_permute(values, heads := self.heads.count_for(target)):
-                return side.unreadable(f"the source's rows do not divide into {heads} heads")
-            return side.after("rope-permuted", transforms.RopePermuted(values, heads))
-        if re.search(conversion.plus_one, name):
-            # The converter adds in F16 if that is the source's type.
-            side = replace(side, rounding=5e-4 if side.type == "F16" else 0.0)
-            return side.after("plus one", transforms.Mapped(values, lambda part: part + 1))
-        return self._trimmed(target, side, values)
+    def _rewritten(self, rewrite: record.Rewrite, name: str, side: Side) -> Iterator[_Named]:
+        if not re.search(rewrite.pattern, name) or not self._holds(rewrite, side):
+            yield name, side
+            return
+        for replacement, steps in rewrite.outputs:
+            made = side
+            for step in steps:
+                made = after_step(made, step, self.scope, self.head_size)
+            yield re.sub(rewrite.pattern, replacement, name, count=1), made
 
-    def _trimmed(self, target: str, side: Side, values: Values) -> Side:
-        rows, first = values.shape[0], self.config.position_offset
-        if target == "position_embd.weight" and 0 < first < rows:
-            return side.after(f"from row {first}", transforms.rows_of(values, first, rows))
-        tokens = len(self.model.strings(gguf.Keys.Tokenizer.LIST) or ())
-        if target == _EMBEDDING and self.conversion.trims_vocabulary and 0 < tokens < rows:
-            return side.after(f"first {tokens} rows", transforms.rows_of(values, 0, tokens))
-        return side
+    def _holds(self, rewrite: record.Rewrite, side: Side) -> bool:
+        *_, rows, columns = (0, 0, *side.shape)
+        given = {options.SOURCE_ROWS.name: rows, options.SOURCE_COLUMNS.name: columns}
+        given[options.SOURCE_PACKED.name] = side.type == MXFP4
+        return bool(replace(self.scope, given=given).value(rewrite.when))
 
     def _place(self, target: str, side: Side) -> None:
         first = self.pairing.expected.setdefault(target, side)
@@ -152,6 +153,40 @@ class _Pairer:
                     side = replace(first, sources=first.sources + last.sources)
                     expected[name] = side.after("fused", transforms.side_by_side(gate, up))
 
+    def _swap_as_the_model_does(self) -> None:
+        """Older projectors have `ffn_up` and `ffn_down` the other way round. llama.cpp sees that
+        by their shapes, and so do we."""
+        expected, held = self.pairing.expected, self.model.tensors_by_name
+        for name in filter(_TOWER_UP.fullmatch, held):
+            up = expected.get(name)
+            if up and up.shape != held[name].shape == up.shape[::-1]:
+                for one in (name, name.replace(".weight", ".bias")):
+                    other = one.replace("ffn_up", "ffn_down")
+                    if one in expected and other in expected:
+                        expected[one], expected[other] = expected[other], expected[one]
+
+    def _answer_head(self) -> None:
+        expected, held = self.pairing.expected, self.model.tensors_by_name
+        matrix = expected.get(_OUTPUT) or expected.get(_EMBEDDING)
+        if _CLASSIFIER not in held or _CLASSIFIER in expected or not matrix or not matrix.values:
+            return
+        for head in self.conversion.all(record.AnswerHead):
+            tokens = self.model.strings(gguf.Keys.Tokenizer.LIST) or ()
+            ids = {token: n for n, token in enumerate(tokens) if token in head.tokens}
+            if len(ids) == len(head.tokens) and (max(ids.values()),) < matrix.shape[:1]:
+                rows = transforms.Gathered(matrix.values, 0, np.array([*map(ids.get, head.tokens)]))
+                expected[_CLASSIFIER] = matrix.after(f"rows for {' and '.join(head.tokens)}", rows)
+                if _OUTPUT not in held:
+                    expected.pop(_OUTPUT, None)
+
+    def _generate(self) -> None:
+        for tensor in self.conversion.all(record.Generate):
+            found = self.scope.value(tensor.values)
+            if found and isinstance(found, list) and all(map(_is_real, found)):
+                values = InMemory(np.array(found, np.float64), (len(found),))
+                side = Side("F32", values.shape, values, sources=("config.json",))
+                self.pairing.expected[tensor.name] = replace(side, rounding=_GENERATED_ERROR)
+
     def _tie_output(self) -> None:
         """Where the output matrix is the embedding, either file may leave it out."""
         expected, held = self.pairing.expected, _OUTPUT in self.model.tensors_by_name
@@ -162,9 +197,25 @@ class _Pairer:
             self.pairing.dropped[expected.pop(_OUTPUT).sources[0]] = "tied to the token embedding"
 
 
+@lru_cache(2)
+def _name_map(architectures: tuple[str, ...], blocks: int) -> gguf.TensorNameMap:
+    """That of the first architecture that the gguf package has."""
+    known = {gguf.MODEL_ARCH_NAMES[member]: member for member in gguf.MODEL_TENSORS}
+    found = next(known[name] for name in architectures if name in known)
+    return gguf.get_tensor_name_map(found, blocks)
+
+
+def _spared(drop: record.Drop, sources: Mapping[str, Side]) -> bool:
+    return bool(drop.unless_beside) and any(re.search(drop.unless_beside, n) for n in sources)
+
+
+def _is_real(value: object) -> bool:
+    return isinstance(value, float) or (type(value) is int and abs(value) < 2**63)
+
+
 def _stack(experts: dict[int, Side]) -> Side:
     parts = [experts[number] for number in sorted(experts)]
-    sources = tuple(part.sources[0] for part in parts)
+    sources = tuple(name for part in parts for name in part.sources)
     side = replace(parts[0], shape=(len(parts), *parts[0].shape), sources=sources)
     values = [part.values for part in parts if part.values and part.shape == parts[0].shape]
     if len(values) != max(experts) + 1:

@@ -59,7 +59,10 @@ def test_one_file_uses_the_config_beside_it_or_says_there_is_none(written):
     assert result.code == 0 and "hyperparameters were not compared" in result.out
 
 
-@pytest.mark.parametrize(("dtype", "raw"), [("BF16", "c03f"), ("F16", "003e"), ("F8_E4M3", "3c")])
+@pytest.mark.parametrize(
+    ("dtype", "raw"),
+    [("BF16", "c03f"), ("F16", "003e"), ("F8_E4M3", "3c"), ("F8_E5M2", "3e"), ("U8", "01")],
+)
 def test_source_types(tmp_path, dtype, raw):
     pair = decoder()
     pair.converted = {"output_norm.weight": np.full(2, 1.5)}
@@ -68,7 +71,7 @@ def test_source_types(tmp_path, dtype, raw):
     header = {NORM: entry([2], [0, len(data)], dtype), "__metadata__": {"format": "pt"}}
     (folder / "model.safetensors").write_bytes(by_hand(header, data))
     [found] = cli("diff", model, folder, "--json").json["tensors"].values()
-    assert found["status"] == ("unverified" if dtype == "F8_E4M3" else "equal")
+    assert found["status"] == ("unverified" if dtype == "U8" else "equal")
 
 
 @pytest.mark.parametrize(

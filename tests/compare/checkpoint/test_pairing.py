@@ -114,13 +114,15 @@ def test_tensors_with_no_counterpart_are_listed(tmp_path):
 
 
 def test_an_architecture_whose_transforms_are_unknown_is_not_judged(tmp_path):
-    pair = decoder("stablelm")
+    pair = decoder("grok")
     pair.converted["output_norm.weight"] += 1
     [found] = pair.failures(tmp_path).values()
     assert (found["status"], found["cause"]) == ("unverified", "off-by-one")
-    assert "transforms for stablelm are not known" in pair.diff(tmp_path).out
+    assert "transforms for grok are not known" in pair.diff(tmp_path).out
     pair.architecture = "novel"
-    assert "architecture is novel" in pair.diff(tmp_path).refusal
+    del pair.converted["blk.1.ffn_up.weight"]
+    pair.keys["block_count"] = u32(3)
+    assert pair.diff(tmp_path, "--json").json["verdict"] == "not-verified"
 
 
 @pytest.mark.models

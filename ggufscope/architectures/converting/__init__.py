@@ -1,0 +1,1 @@
+"""What llama.cpp's converter does to a checkpoint, as data."""

@@ -1,0 +1,222 @@
+"""What every conversion does, and the parts that many share."""
+
+import math
+
+from ggufscope.architectures import keys as k
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting import rope
+from ggufscope.architectures.converting.options import computed, first, number, switch, whole, word
+from ggufscope.architectures.converting.record import (
+    AddOne,
+    Conversion,
+    Drop,
+    Expect,
+    Fixed,
+    Gather,
+    Parts,
+    PermuteForRope,
+    Pile,
+    Rename,
+    Renumber,
+    Rewrite,
+    Windows,
+    change,
+)
+from ggufscope.architectures.formula import ALWAYS, LAYER, NEVER, Formula, Operand
+from ggufscope.architectures.keys import Key
+
+SOFTMAX, SIGMOID = 1, 2
+GATINGS = {"softmax": SOFTMAX, "sigmoid": SIGMOID, "sqrtsoftplus": 4}
+_GATING_NAME = word("scoring_func", "score_function", "score_func", "expert_selection_fn")
+_SIGHT_AND_SOUND = (
+    r"visual\.|(vision|audio)[._]|projector\.|image_newline|connector\.|talker\.|(token|code)2wav\."
+    r"|^(mlp[0-9]|vit|vpm|siglip2|conformer|merger|resampler|sound_\w+)\.|patch_(embed|merge)"
+)
+_LAYER_NORM_EPSILONS = ("layer_norm_eps", "layer_norm_epsilon", "norm_epsilon")
+_RMS_EPSILONS = ("rms_norm_eps", "norm_eps")
+
+# A transform needs these even where there is no config.
+QUERY_HEADS = first(o.HEADS, k.HEADS)
+KEY_HEADS = first(o.KV_HEADS, o.HEADS, k.KV_HEADS)
+
+EXPERT_WIDTH = Expect(k.EXPERT_WIDTH, o.EXPERT_WIDTH, if_stored=True)
+GATING = Key("expert_gating_func", default=0)
+_EXPERT_SCALE = k.real("expert_weights_scale")
+_EXPERT_NORM = k.flag("expert_weights_norm")
+_SCALE = number("routed_scaling_factor", "route_scale", "moe_routed_scaling_factor")
+_NORMALIZES = switch("norm_topk_prob", "route_norm")
+_SHARED_EXPERTS = number("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
+_DENSE_BLOCKS = number("first_k_dense_replace", "num_dense_layers", "moe_layer_start_index")
+_SHARED_WIDTH = number(
+    "shared_expert_intermediate_size",
+    "moe_shared_expert_intermediate_size",
+    "shared_intermediate_size",
+)
+
+
+def if_stored(key: Key, value: Formula) -> Expect:
+    return Expect(key, value, if_stored=True)
+
+
+def not_from_config(*keys: Key) -> Parts:
+    """The converter writes a value of its own, or the config's setting means something else."""
+    return tuple(Expect(key, o.UNKNOWN) for key in keys)
+
+
+_NAMES = (
+    Rename(r"language_model\.|text_model\.|^thinker\.", ""),
+    Rename(r"(e_score_correction)_bias$", r"\1.bias"),
+    Rename(r"\.expert_bias$", r"\g<0>.bias"),
+    Rename(r"\.dt_bias$", ".dt_proj.bias"),
+    Rename(r"\.experts\.down_proj$", r"\g<0>.weight"),
+    # The gguf package maps this name for only some of the architectures that have it.
+    Rename(
+        r"^(?:model\.)?layers\.(\d+)\.(?:\w+\.)?experts\.gate_up_proj(\.weight)?$",
+        r"blk.\1.ffn_gate_up_exps.weight",
+    ),
+    Drop(r"\.(rotary_\w+\.inv_freq|att(entio)?n\.(masked_)?bias)$", "a buffer, not a weight"),
+    Drop(_SIGHT_AND_SOUND, "for a projector"),
+    Pile(r"(?<=\.experts)\.\d+"),
+)
+_SIZES = (
+    Expect(k.CONTEXT, o.CONTEXT),
+    Expect(k.BLOCKS, o.BLOCKS + first(k.PREDICTION_BLOCKS, 0)),
+    Expect(k.DECODER_BLOCKS, number("num_decoder_layers")),
+    Expect(k.WIDTH, o.WIDTH),
+    Expect(k.FEED_FORWARD, o.FEED_FORWARD),
+    Expect(k.HEADS, o.HEADS),
+    Expect(k.KV_HEADS, o.KV_HEADS),
+    Expect(k.KEY_LENGTH, o.STATED_HEAD_SIZE),
+    Expect(k.VALUE_LENGTH, o.STATED_HEAD_SIZE),
+    Expect(k.BUCKETS, number("relative_attention_num_buckets")),
+    if_stored(k.VOCAB_SIZE, number("vocab_size")),
+    if_stored(k.RMS_EPSILON, number(*_RMS_EPSILONS, *_LAYER_NORM_EPSILONS)),
+    if_stored(k.EPSILON, number(*_LAYER_NORM_EPSILONS, *_RMS_EPSILONS)),
+    if_stored(k.WINDOW, o.WINDOW),
+    if_stored(k.real("attn_logit_softcapping"), number("attn_logit_softcapping")),
+    if_stored(k.real("final_logit_softcapping"), number("final_logit_softcapping")),
+    Expect(k.CAUSAL, switch("is_causal")),
+)
+_EXPERTS = (
+    Expect(k.EXPERTS, o.EXPERTS),
+    Expect(
+        k.EXPERTS_USED,
+        number("num_experts_per_tok", "top_k_experts", "moe_k", "ffn_config.moe_top_k"),
+    ),
+    EXPERT_WIDTH,
+    if_stored(k.SHARED_EXPERT_WIDTH, _SHARED_WIDTH),
+    if_stored(k.SHARED_EXPERTS, _SHARED_EXPERTS),
+    if_stored(k.DENSE_BLOCKS, _DENSE_BLOCKS),
+    if_stored(k.EXPERT_GROUPS, number("n_group")),
+    if_stored(k.EXPERT_GROUPS_USED, number("topk_group")),
+    if_stored(GATING, computed(GATINGS.get, _GATING_NAME)),
+    if_stored(_EXPERT_SCALE, _SCALE),
+    if_stored(_EXPERT_NORM, _NORMALIZES),
+)
+
+
+def conversion(*parts: Parts, tried: bool = True, names_as: str = "llama") -> Conversion:
+    """A language model's: what every one gets, and then these."""
+    return Conversion(
+        (_NAMES, _SIZES, _EXPERTS, rope.COMMON, parts), tried=tried, names_as=names_as
+    )
+
+
+NOT_KNOWN = Conversion(conversion().parts, known=NEVER, tried=False)
+
+
+def halves(pattern: str, one: str, other: str, *, axis: int = 0, when: Formula = ALWAYS) -> Rewrite:
+    first_half = Gather("first half", (1, 1), take=(0,), axis=axis)
+    second_half = Gather("second half", (1, 1), take=(1,), axis=axis)
+    return Rewrite(pattern, ((one, (first_half,)), (other, (second_half,))), when)
+
+
+def routing(unset: int, *, usually: Operand = o.UNKNOWN) -> Parts:
+    """A router that keys describe.
+
+    The gating function is `unset` if the file names none, and `usually` if the config names none.
+    """
+    return (
+        Expect(GATING, first(computed(GATINGS.get, _GATING_NAME), usually), unset),
+        Expect(_EXPERT_SCALE, _SCALE, unset=1.0),
+        Expect(_EXPERT_NORM, _NORMALIZES),
+        Expect(k.DENSE_BLOCKS, _DENSE_BLOCKS),
+        Expect(k.SHARED_EXPERTS, _SHARED_EXPERTS),
+        Expect(k.EXPERT_GROUPS, number("n_group"), unset=1),
+        Expect(k.EXPERT_GROUPS_USED, number("topk_group"), unset=1),
+    )
+
+
+def gating(function: int) -> Expect:
+    """For a model whose config does not name its gating function."""
+    return Expect(GATING, first(function))
+
+
+def normalizes_experts(always: bool) -> Fixed:
+    return Fixed(_NORMALIZES, always)
+
+
+def attending(blocks: Formula) -> Expect:
+    """A hybrid marks its other blocks by giving them no KV heads."""
+    return Expect(k.KV_HEADS, o.KV_HEADS * blocks)
+
+
+def multiplier(key: str, value: Formula, unset: Operand = 1.0) -> Expect:
+    return Expect(k.real(key), value, unset)
+
+
+SILU = Fixed(word("hidden_act"), "silu")
+PERMUTED = (
+    change(r"q_proj\.(weight|bias)$", PermuteForRope(QUERY_HEADS)),
+    change(r"k_proj\.(weight|bias)$", PermuteForRope(KEY_HEADS)),
+)
+NORMS_PLUS_ONE = change(r"norm\.weight$", AddOne())
+ALWAYS_TIED = Drop(r"^lm_head\.weight$", "always tied to the token embedding")
+NUMBERED_EXPERTS = Rename(
+    r"^(?:model\.)?(layers\.\d+)\.(?:block_sparse_moe|feed_forward)(\.experts\.\d+\.w\d)",
+    r"\1.feed_forward\2",
+)
+FOURFOLD = Expect(k.FEED_FORWARD, first(o.FEED_FORWARD, number("ffn_hidden_size"), 4 * o.WIDTH))
+QKV_BY_HEAD = change(r"query_key_value\.", Gather("Q, K and V gathered", (1, 1, 1), QUERY_HEADS))
+PARALLEL = Expect(k.flag("use_parallel_residual"), switch("use_parallel_residual"), if_stored=True)
+CLAMPED = Expect(k.real("attention.clamp_kqv"), number("clip_qkv", "attn_config.clip_qkv"))
+LOGIT_SCALE = multiplier("logit_scale", number("logit_scale"))
+GRANITE_SCALES = (
+    multiplier("embedding_scale", number("embedding_multiplier")),
+    multiplier("residual_scale", number("residual_multiplier")),
+    multiplier("logit_scale", number("logits_scaling")),
+    multiplier(
+        "attention.scale", number("attention_multiplier"), computed(math.pow, o.HEAD_SIZE, -0.5)
+    ),
+)
+WINDOWED = (
+    Expect(k.WINDOW, o.WINDOW),
+    Windows(
+        first(
+            o.LAYER_TYPE.equals("sliding_attention"),
+            computed(
+                lambda n, period: (n + 1) % period > 0, LAYER, whole("sliding_window_pattern")
+            ),
+        )
+    ),
+)
+
+_PREDICTION_NAMES = {
+    "fc": "eh_proj",
+    "pre_fc_norm_embedding": "enorm",
+    "pre_fc_norm_hidden": "hnorm",
+    "norm": "shared_head.norm",
+}
+PREDICTION: Parts = (
+    Rename(r"^model\.mtp\.", "mtp."),
+    *(Rename(rf"^mtp\.{old}\.", f"mtp.layers.0.{new}.") for old, new in _PREDICTION_NAMES.items()),
+    Renumber(r"(?<=^mtp\.layers\.)\d+", o.BLOCKS + LAYER),
+    Drop(r"^mtp\.", "for multi-token prediction", k.PREDICTION_BLOCKS.equals(0)),
+    Rename(r"^mtp\.", "model."),
+)
+"""Blocks for multi-token prediction follow the others, unless the GGUF was made without them."""
+SPARE_BLOCKS = Drop(
+    r"^model\.layers\.\d+\.",
+    "for multi-token prediction",
+    k.PREDICTION_BLOCKS.equals(0) & (LAYER >= o.BLOCKS) & (number("num_nextn_predict_layers") > 0),
+)

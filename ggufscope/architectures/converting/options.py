@@ -1,0 +1,130 @@
+"""The settings of a checkpoint's config.json, as variables for formulas."""
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ggufscope.architectures.formula import Formula, Operand, Scope, Variable, choose, formula
+
+
+@dataclass(frozen=True)
+class Option(Variable):
+    """One setting; unknown if it is absent. Of a list, the block's own entry.
+
+    Dots lead into objects and lists. `rope.NAME` is among the RoPE parameters, wherever this
+    config keeps them, and `local_rope.NAME` among those of the sliding blocks.
+    """
+
+    kind: type = float
+    """float for any number, bool, str, or object for the whole value as it is."""
+
+
+SOURCE_ROWS = Variable("rows")
+SOURCE_COLUMNS = Variable("columns")
+"""The last two axes of the checkpoint's tensor at hand."""
+SOURCE_PACKED = Variable("packed")
+"""Whether that tensor is stored as MXFP4 blocks."""
+
+
+@dataclass(frozen=True)
+class _First(Formula):
+    choices: tuple[Formula, ...]
+
+    def evaluate(self, scope: Scope) -> Any:
+        values = (choice.evaluate(scope) for choice in self.choices)
+        return next((value for value in values if value is not None), None)
+
+    def variables(self) -> Iterator[Variable]:
+        for choice in self.choices:
+            yield from choice.variables()
+
+
+@dataclass(frozen=True)
+class _Computed(_First):
+    function: Callable[..., Any]
+
+    def evaluate(self, scope: Scope) -> Any:
+        values = [choice.evaluate(scope) for choice in self.choices]
+        try:
+            return None if None in values else self.function(*values)
+        except (ArithmeticError, LookupError, TypeError, ValueError):  # a config may hold anything
+            return None
+
+
+def first(*choices: Operand) -> Formula:
+    """The first of these that is known."""
+    return _First(tuple(map(formula, choices)))
+
+
+def computed(function: Callable[..., Any], *operands: Operand) -> Formula:
+    """Unknown if an operand is, or if the function cannot take them."""
+    return _Computed(tuple(map(formula, operands)), function)
+
+
+def number(*spellings: str) -> Formula:
+    return first(*map(Option, spellings))
+
+
+def switch(*spellings: str) -> Formula:
+    return first(*(Option(name, bool) for name in spellings))
+
+
+def word(*spellings: str) -> Formula:
+    return first(*(Option(name, str) for name in spellings))
+
+
+def whole(name: str) -> Formula:
+    return Option(name, object)
+
+
+def ratio(above: Operand, below: Operand) -> Formula:
+    return computed(operator.truediv, above, below)
+
+
+def one_of(value: Formula, *choices: str) -> Formula:
+    return computed(choices.__contains__, value)
+
+
+def given(value: Formula) -> Formula:
+    return first(computed(lambda _: True, value), False)
+
+
+UNKNOWN = first()
+
+
+def only_if(condition: Formula, value: Operand) -> Formula:
+    return choose(condition, value, UNKNOWN)
+
+
+MODEL_TYPE = word("model_type")
+BLOCKS = number("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+WIDTH = number("hidden_size", "n_embd", "d_model", "dim", "n_embed")
+FEED_FORWARD = number("intermediate_size", "n_inner", "d_ff", "hidden_dim")
+HEADS = number("num_attention_heads", "n_head", "n_heads", "num_heads")
+KV_HEADS = number("num_key_value_heads", "n_kv_heads", "attn_config.kv_n_heads")
+STATED_HEAD_SIZE = number("head_dim", "d_kv")
+HEAD_SIZE = first(STATED_HEAD_SIZE, WIDTH // HEADS)
+CONTEXT = number("max_position_embeddings", "n_ctx", "n_positions", "max_seq_len")
+EXPERTS = number(
+    "num_local_experts",
+    "num_experts",
+    "n_routed_experts",
+    "moe_num_experts",
+    "ffn_config.moe_num_experts",
+)
+EXPERT_WIDTH = number("moe_intermediate_size", "expert_intermediate_size")
+LAYER_TYPE = word("layer_types")
+WINDOW = number("sliding_window")
+
+ROPE_TYPE = first(
+    # Phi-3 has called this su, yarn and longrope.
+    computed(lambda factors: "longrope" if factors else None, whole("rope.long_factor")),
+    computed(str.lower, word("rope.rope_type", "rope.type")),
+    "default",
+)
+ROPE_BASE = number(
+    "attn_config.rope_theta", "rope.rope_theta", "global_rope_theta", "rotary_emb_base"
+)
+ROTATED_SHARE = number("rope.partial_rotary_factor", "rope_pct", "rotary_pct")
+ORIGINAL_CONTEXT = number("rope.original_max_position_embeddings")

@@ -1,0 +1,87 @@
+"""How a vision tower becomes a projector file."""
+
+from gguf import GGUFValueType
+
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting.common import halves, if_stored
+from ggufscope.architectures.converting.options import computed, first, number, whole
+from ggufscope.architectures.converting.record import (
+    AddOne,
+    Conversion,
+    Drop,
+    Expect,
+    Gather,
+    PermuteForRope,
+    Rename,
+    Renumber,
+    Rewrite,
+    change,
+)
+from ggufscope.architectures.formula import LAYER, Has
+from ggufscope.architectures.keys import Form, Key
+
+_TYPE = Key("projector_type", GGUFValueType.STRING)
+_TRIED = ("gemma3", "idefics3", "qwen2vl_merger", "qwen2.5vl_merger", "qwen3vl_merger")
+_TOWER = r"visual\.|vision|projector|connector\.|^mlp1\.|^vpm\.|resampler\.|merger\.|audio"
+_HEADS = number("vision_config.num_attention_heads", "vision_config.num_heads")
+_DEEP = whole("vision_config.deepstack_visual_indexes")
+_QKV = tuple((f".{x}.", (Gather(x.upper(), (1, 1, 1), take=(n,)),)) for n, x in enumerate("qkv"))
+
+
+def _colours(name: str) -> Expect:
+    key = Key(f"vision.{name}", GGUFValueType.FLOAT32, form=Form.LIST)
+    return Expect(key, number(f"preprocessor.{name}"))
+
+
+def _size(name: str, *spellings: str) -> Expect:
+    return if_stored(Key(f"vision.{name}"), number(*(f"vision_config.{s}" for s in spellings)))
+
+
+_TENSORS = (
+    Drop(rf"^(?!.*({_TOWER}))", "for the language model"),
+    Drop(r"vision_model\.head\.", "a pooling head, which the language model does not use"),
+    Drop(r"\.(position_ids|inv_freq)$", "a buffer, not a weight"),
+    Rename(r"^(model\.|thinker\.)(?=visual\.|vision_tower\.|multi_modal_projector\.)", ""),
+    Rename(r"^vision_tower\.(?=embeddings|encoder|post_layernorm)", r"\g<0>vision_model."),
+    Rename(r"projection_weight$", "projection.weight"),
+    Rename(r"^visual\.merger\.linear_fc1", "mm.0"),
+    Rename(r"^visual\.merger\.linear_fc2", "mm.2"),
+    Rename(r"^visual\.merger\.norm", "v.post_ln"),
+    Rename(r"^visual\.deepstack_merger_list\.(\d+)\.(?:linear_)?", r"v.deepstack.\1."),
+    Renumber(r"(?<=^v\.deepstack\.)\d+", number("vision_config.deepstack_visual_indexes")),
+    change(r"soft_emb_norm\.weight$", AddOne()),
+    change(r"[qk]_proj\.", PermuteForRope(_HEADS), when=_TYPE.equals("pixtral")),
+    Rewrite(r"\.qkv\.", _QKV, when=~Has("v.blk.0.attn_qkv.weight")),
+    # A convolution over two frames becomes one for each.
+    halves(
+        r"^visual\.patch_embed\.proj\.weight$",
+        "v.patch_embd.weight",
+        "v.patch_embd.weight.1",
+        axis=2,
+    ),
+)
+_SETTINGS = (
+    _size("block_count", "num_hidden_layers", "depth"),
+    _size("embedding_length", "embed_dim", "hidden_size"),
+    _size("feed_forward_length", "intermediate_size"),
+    _size("image_size", "image_size"),
+    _size("patch_size", "patch_size"),
+    _size("spatial_merge_size", "spatial_merge_size"),
+    if_stored(Key("vision.attention.head_count"), _HEADS),
+    if_stored(Key("vision.projection_dim"), o.WIDTH),
+    if_stored(Key("vision.projector.scale_factor"), number("scale_factor")),
+    if_stored(Key("vision.n_wa_pattern"), number("vision_config.fullatt_block_indexes.0") + 1),
+    if_stored(
+        Key("vision.attention.layer_norm_epsilon", GGUFValueType.FLOAT32),
+        number("vision_config.layer_norm_eps"),
+    ),
+    if_stored(
+        Key("vision.is_deepstack_layers", GGUFValueType.BOOL, form=Form.LIST),
+        computed(lambda deep, layer: layer in deep, _DEEP, LAYER),
+    ),
+    _colours("image_mean"),
+    _colours("image_std"),
+)
+PROJECTOR = Conversion(
+    (_TENSORS, _SETTINGS), known=first(o.one_of(_TYPE, *_TRIED), False), names_as="clip"
+)

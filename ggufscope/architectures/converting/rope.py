@@ -1,0 +1,103 @@
+"""The RoPE keys and tensors that the converter works out from a config."""
+
+import math
+
+from ggufscope.architectures import keys as k
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting.options import computed, first, number, only_if, whole
+from ggufscope.architectures.converting.record import Expect, Generate
+from ggufscope.architectures.formula import Formula, Operand, choose
+
+# Real heads have at most 512 channels.
+_MAX_PAIRS = 2**15
+# A frequency divided by this does not turn.
+_STILL = 1e30
+
+_YARN, _LONG = o.ROPE_TYPE.equals("yarn"), o.ROPE_TYPE.equals("longrope")
+_SCALED = o.one_of(o.ROPE_TYPE, "linear", "yarn")
+_UNSCALED = choose(first(k.ROPE_SCALING.equals("none"), False), o.UNKNOWN, 1.0)
+
+
+def _pairs(dims: float) -> range:
+    if not 0 < dims <= 2 * _MAX_PAIRS:
+        raise ValueError(dims)
+    return range(int(dims) // 2)
+
+
+def _llama3(
+    base: float, dims: float, factor: float, low: float, high: float, context: float
+) -> list[float]:
+    factors = []
+    for pair in _pairs(dims):
+        turns = context / (2 * math.pi * math.pow(base, 2 * pair / dims))
+        smooth = 1 if turns > high else 0 if turns <= low else (turns - low) / (high - low)
+        factors.append(1 / ((1 - smooth) / factor + smooth))
+    return factors
+
+
+def _proportional(dims: float, share: float) -> list[float]:
+    return [1.0 if pair < int(dims * share / 2) else _STILL for pair in _pairs(dims)]
+
+
+def _longrope_magnitude(context: float, original: float, kind: str) -> float:
+    stretch = max(0, math.log(context / original))
+    return 1 + 0.1 * stretch if kind == "yarn" else math.sqrt(1 + stretch / math.log(original))
+
+
+def base(default: Operand) -> Expect:
+    """With the base that transformers assumes when a config names none."""
+    return Expect(k.ROPE_BASE, first(o.ROPE_BASE, only_if(o.given(o.MODEL_TYPE), default)))
+
+
+def dims(size: Formula = o.HEAD_SIZE, share: float = 1.0) -> Expect:
+    """`share` is of each head, when the config does not say."""
+    return Expect(k.ROPE_DIMS, computed(int, size * first(o.ROTATED_SHARE, share)))
+
+
+def proportional(size: Formula) -> Generate:
+    factors = computed(_proportional, size, o.ROTATED_SHARE)
+    return Generate("rope_freqs.weight", only_if(o.ROPE_TYPE.equals("proportional"), factors))
+
+
+_LLAMA3_FACTORS = computed(
+    _llama3,
+    first(o.ROPE_BASE, 10_000.0),
+    o.HEAD_SIZE,
+    first(number("rope.factor"), 8),
+    first(number("rope.low_freq_factor"), 1),
+    first(number("rope.high_freq_factor"), 4),
+    first(o.ORIGINAL_CONTEXT, 8192),
+)
+_MAGNITUDE = computed(
+    _longrope_magnitude, o.CONTEXT, o.ORIGINAL_CONTEXT, o.word("rope.rope_type", "rope.type")
+)
+_SECTIONS = only_if(o.given(whole("rope.mrope_section")), first(number("rope.mrope_section"), 0))
+
+COMMON = (
+    Expect(k.ROPE_BASE, o.ROPE_BASE),
+    Expect(
+        k.ROPE_BASE_SWA, number("local_rope.rope_theta", "rope_local_base_freq", "local_rope_theta")
+    ),
+    dims(),
+    Expect(k.ROPE_SECTIONS, _SECTIONS),
+    Expect(k.ROPE_SCALING, only_if(_SCALED, o.ROPE_TYPE)),
+    Expect(k.ROPE_FACTOR, choose(_SCALED, number("rope.factor"), _UNSCALED), unset=1.0),
+    Expect(k.ROPE_ORIGINAL_CONTEXT, only_if(_YARN | _LONG, o.ORIGINAL_CONTEXT)),
+    Expect(k.ROPE_ATTN_FACTOR, only_if(_LONG, _MAGNITUDE), if_stored=True),
+    Expect(k.real("rope.scaling.yarn_beta_fast", 32.0), only_if(_YARN, number("rope.beta_fast"))),
+    Expect(k.real("rope.scaling.yarn_beta_slow", 1.0), only_if(_YARN, number("rope.beta_slow"))),
+    Expect(
+        k.real("rope.scaling.yarn_attn_factor", 1.0),
+        only_if(_YARN, number("rope.attention_factor", "rope.attn_factor")),
+        if_stored=True,
+    ),
+    Generate("rope_factors_long.weight", whole("rope.long_factor")),
+    Generate("rope_factors_short.weight", whole("rope.short_factor")),
+    Generate("rope_freqs.weight", only_if(o.ROPE_TYPE.equals("llama3"), _LLAMA3_FACTORS)),
+)
+LONG = (
+    Expect(k.ROPE_ATTN_FACTOR, only_if(_LONG, _MAGNITUDE)),
+    Expect(k.ROPE_ORIGINAL_CONTEXT, o.ORIGINAL_CONTEXT),
+)
+NONE = Expect(k.ROPE_BASE, o.UNKNOWN)
+"""With no base, no RoPE key is compared."""

@@ -1,0 +1,122 @@
+"""What follows the last block of an embedding or reranking model: pooling, Dense, a classifier."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from gguf import PoolingType
+
+from ggufscope.architectures import keys
+from ggufscope.architectures.formula import LABELS
+from ggufscope.compare.checkpoint.config_json import ConfigScope, mapping
+from ggufscope.compare.checkpoint.decoding import side_of
+from ggufscope.compare.checkpoint.files import Checkpoint
+from ggufscope.compare.tensors.sides import Side
+from ggufscope.compare.verdicts import Aspect
+from ggufscope.formats.safetensors import read_any_json, read_entries
+from ggufscope.model.model import Model
+from ggufscope.text import listing, shorten
+
+_POOLINGS = {
+    "mean": PoolingType.MEAN,
+    "mean_tokens": PoolingType.MEAN,
+    "cls": PoolingType.CLS,
+    "cls_token": PoolingType.CLS,
+    "lasttoken": PoolingType.LAST,
+}
+_POOLING_NAMES = {kind.value: kind.name.lower() for kind in PoolingType}
+# The first is the model itself. llama.cpp's tools normalize by default.
+_NEED_NOTHING = ("Transformer", "Normalize", "Dropout")
+# In the order that llama.cpp applies them.
+_DENSE_TENSORS = ("dense_2", "dense_3")
+_MAX_MODULES = 16
+_WILL_DIFFER = "so embeddings will differ"
+
+
+@dataclass(slots=True)
+class Modules:
+    """What a sentence-transformers folder adds to its model."""
+
+    expected: dict[str, Side] = field(default_factory=dict)
+    aspects: list[Aspect] = field(default_factory=list)
+    unread: set[str] = field(default_factory=set)
+    """The GGUF's tensors whose source cannot be read."""
+
+
+def compare_modules(checkpoint: Checkpoint, scope: ConfigScope) -> Modules:
+    found, pooling = Modules(), scope.parameters[keys.POOLING]
+    source = checkpoint.open("modules.json") if checkpoint.filenames else None
+    if source is None or pooling.value == PoolingType.RANK:
+        return found
+    listed = read_any_json(source)
+    if not isinstance(listed, list) or len(listed) > _MAX_MODULES:
+        message = f"it is not a list of at most {_MAX_MODULES} modules"
+        return Modules(aspects=[Aspect(source.filename, "not-verified", message)])
+    tensors = iter(_DENSE_TENSORS)
+    for module in map(mapping, listed):
+        kind, path = str(module.get("type")).rpartition(".")[2], str(module.get("path"))
+        if kind in _NEED_NOTHING:
+            continue
+        config = checkpoint.json(f"{path}/config.json") if kind in ("Pooling", "Dense") else None
+        if config is None:
+            message = f"this {shorten(kind)} module is not known here, or has no config.json"
+            found.aspects.append(Aspect(shorten(path), "not-verified", message))
+        elif kind == "Pooling":
+            found.aspects.append(_pooling(pooling.key, pooling.value, path, config))
+        else:
+            _dense(found, scope.parameters.model, checkpoint, path, config, next(tensors, ""))
+    return found
+
+
+def _pooling(key: str, value: Any, path: str, config: dict[str, Any]) -> Aspect:
+    prefix, mode = "pooling_mode_", config.get("pooling_mode")
+    modes = [
+        name.removeprefix(prefix) for name in config if name.startswith(prefix) and config[name]
+    ]
+    if mode:
+        modes = [*map(str, mode if isinstance(mode, list) else [mode])]
+    if not modes:
+        return Aspect(key, "not-verified", f"{path}/config.json names no pooling mode")
+    sides = f"the GGUF has {_POOLING_NAMES.get(value, value)}, and {path} has "
+    sides += shorten(" and ".join(modes))
+    if len(modes) > 1 or modes[0] not in _POOLINGS:
+        return Aspect(key, "differs", f"{sides}, which llama.cpp cannot do, {_WILL_DIFFER}")
+    if (wanted := _POOLINGS[modes[0]]) == value:
+        return Aspect(key, "matches", sides)
+    remedy = f"unless llama.cpp is run with --pooling {wanted.name.lower()}"
+    return Aspect(key, "differs", f"{sides}, {_WILL_DIFFER} {remedy}")
+
+
+def _dense(
+    found: Modules, model: Model, checkpoint: Checkpoint, path: str, config: dict[str, Any], to: str
+) -> None:
+    if f"{to}.weight" not in model.tensors_by_name:
+        message = f"the GGUF lacks this Dense module, {_WILL_DIFFER}"
+        found.aspects.append(Aspect(path, "differs", message))
+        return
+    # Tanh is sentence-transformers' default.
+    activation = str(config.get("activation_function", "Tanh")).rpartition(".")[2]
+    if activation != "Identity":
+        message = f"llama.cpp does not apply this module's {shorten(activation)}, {_WILL_DIFFER}"
+        found.aspects.append(Aspect(path, "differs", message))
+    if source := checkpoint.open(f"{path}/model.safetensors"):
+        for entry in read_entries(source):
+            side = side_of(source, entry, f"{path}/{entry.name}")
+            found.expected[entry.name.replace("linear", to)] = side
+    else:
+        found.unread |= {f"{to}.weight", f"{to}.bias"}
+
+
+def compare_classifier(expected: dict[str, Side], scope: ConfigScope) -> Iterator[Aspect]:
+    model = scope.parameters.model
+    head = {name: side for name, side in expected.items() if name.startswith("cls.")}
+    if lacking := [side.sources[0] for n, side in head.items() if n not in model.tensors_by_name]:
+        message = f"the GGUF lacks {listing(lacking)}, which the head needs, so scores will differ"
+        yield Aspect("classifier", "differs", message)
+    key, named = f"{model.architecture}.{LABELS.name}", mapping(scope.config.raw.get("id2label"))
+    stored = model.strings(key)
+    if stored is not None and named and any("classifier" in s.sources[0] for s in head.values()):
+        wanted = [str(named.get(str(number))) for number in range(len(named))]
+        labels = [listing([*map(shorten, each)]) for each in (stored, wanted)]
+        message = "the GGUF has {}, and id2label has {}".format(*labels)
+        yield Aspect(key, "matches" if list(stored) == wanted else "differs", message)
