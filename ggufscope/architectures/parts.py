@@ -252,5 +252,9 @@ def with_prediction(*parts: Part, probe: str = "attn_norm.weight") -> Tensors:
     tensors, unless it is asked to draft with them.
     """
     left_out = CURRENT & ~Has("nextn.eh_proj.weight").at(k.BLOCKS - k.PREDICTION_BLOCKS)
-    tensors = optional_when(choose(PREDICTS, left_out, prediction_only(probe)), *parts)
-    return skipped_when(PREDICTS & CURRENT, computed_when(~PREDICTS, tensors))
+    # Without the probe the whole trunk is optional, but a part of one is still of no use.
+    unprobed = choose(PREDICTS, left_out, prediction_only(probe))
+    tensors = (
+        optional_when(unprobed if t.name == probe else PREDICTS & left_out, t) for t in group(*parts)
+    )
+    return skipped_when(PREDICTS & CURRENT, computed_when(~PREDICTS, *tensors))
