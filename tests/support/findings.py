@@ -44,7 +44,9 @@ class Case:
 
     def assert_found(self, path):
         severity, rule = self.finding.split()
-        only_fault(write_tiny(self.model, path, **self.changes), rule, severity, *self.words)
+        write_tiny(self.model, path, **self.changes)
+        found = only_fault(path, rule, severity, *self.words)
+        assert found.keys or found.tensors or found.offset is not None, "it does not say where"
 
     def assert_loader_agrees(self, path):
         verdict = run_llama(write_tiny(self.model, path, **self.changes))

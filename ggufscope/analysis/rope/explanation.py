@@ -21,7 +21,7 @@ from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
 from ggufscope.text import shorten
 
-Kind = Literal["rope", "learned", "buckets", "alibi", "none", "unknown"]
+PositionKind = Literal["rope", "learned", "buckets", "alibi", "none", "unknown"]
 Overrides = Mapping[str, Any]
 """Values that replace the file's, by the field names of Rotation."""
 
@@ -32,8 +32,6 @@ _GGML_ORDER = (
     *("freq_factors", "n_dims", "sections", "mode", "n_ctx_orig", "freq_base", "freq_scale"),
     *("ext_factor", "attn_factor", "beta_fast", "beta_slow"),
 )
-_NO_FILE = "no file"
-_VECTOR = "the length of --rotate"
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +59,10 @@ class Rope:
     source: str | None = None
     filename: str | None = None
     architecture: str | None = None
-    kind: Kind = "rope"
-    explanation: str = ""
-    """What takes the place of RoPE, or what cannot be known."""
+    kind: PositionKind = "rope"
+    gist: str = ""
+    """What takes the place of RoPE, or what cannot be known, as a sentence with no full stop."""
+    detail: str = ""
     context: int | None = None
     full: RotatingBlocks | None = None
     sliding: RotatingBlocks | None = None
@@ -75,6 +74,10 @@ class Rope:
     ignored: tuple[str, ...] = ()
     """Keys and tensors that look as if they set up RoPE, and have no effect on it."""
     problems: tuple[Problem, ...] = ()
+
+    @property
+    def explanation(self) -> str:
+        return f"{self.gist}. {self.detail}".rstrip() if self.gist else ""
 
     @property
     def obstacles(self) -> list[str]:
@@ -89,9 +92,10 @@ def flag_name(name: str) -> str:
 def explain_flags(context: int | None, overrides: Overrides, channels: int | None) -> Rope:
     """With no file. `channels` is the length of the vector, if there is one."""
     plain = Rotation(n_dims=channels or 0)
-    arguments = {name: default(getattr(plain, name), _NO_FILE) for name in _GGML_ORDER}
-    arguments["n_dims"] = default(plain.n_dims, _VECTOR)
-    return Rope(context=context, full=_group(arguments, overrides, None, None, channels))
+    arguments = {name: default(getattr(plain, name), "no file") for name in _GGML_ORDER}
+    arguments["n_dims"] = default(plain.n_dims, "the length of --rotate")
+    group = _group(arguments, overrides, None, None, channels, from_file=False)
+    return Rope(context=context, full=group)
 
 
 def explain_model(model: Model, context: int | None, overrides: Overrides) -> Rope:
@@ -107,18 +111,18 @@ def explain_model(model: Model, context: int | None, overrides: Overrides) -> Ro
     try:
         spec = sizes.runnable()
     except Unknowable as reason:
-        return replace(report, explanation=f"How position is encoded cannot be told: {reason}.")
+        return replace(report, gist=f"How position is encoded cannot be told: {reason}")
     if spec is None:
         return _unknown(report, sizes, overrides)
     try:
         keys, cache = RopeKeys(sizes), spec.cache
         rotating = keys.rotating_layers(cache)
         if not rotating:
-            kind, explanation = _without_rope(sizes, spec.position, cache)
-            return replace(report, kind=kind, explanation=explanation)
+            kind, gist, detail = _without_rope(sizes, spec.position, cache)
+            return replace(report, kind=kind, gist=gist, detail=detail)
         return _rotary(report, keys, cache, rotating, overrides)
     except Unknowable as reason:
-        return replace(report, explanation=f"llama.cpp will not run this file: {reason}.")
+        return replace(report, gist=f"llama.cpp will not run this file: {reason}")
 
 
 def _rotary(
@@ -184,45 +188,57 @@ def _unknown(report: Rope, sizes: Hyperparameters, overrides: Overrides) -> Rope
     keys = RopeKeys(sizes)
     stranger = f"Architecture {shorten(report.architecture or '')} is not known to ggufscope"
     if not keys.unread():
-        explanation = f"{stranger} and the file has no RoPE keys, so its encoding cannot be told."
-        return replace(report, explanation=explanation)
+        gist = f"{stranger} and the file has no RoPE keys, so its encoding cannot be told"
+        return replace(report, gist=gist)
     arguments = keys.full(report.context)
     arguments["mode"] = Argument(None, "unknown", "the pairing is not stored in a file")
     if (tensor := arguments["freq_factors"].value) and "freq_factors" not in overrides:
         arguments["freq_factors"] = _factors(keys, arguments["freq_factors"])
-    explanation = (
-        f"{stranger}. Its keys suggest RoPE, and are read here as llama.cpp reads them for most "
+    detail = (
+        "Its keys suggest RoPE, and are read here as llama.cpp reads them for most "
         "architectures. The pairing of channels, which blocks rotate, and any defaults of its "
         "own are in the runtime's code, and cannot be told from the file."
     )
     group = _group(arguments, overrides, None, tensor, sizes.integer(k.KEY_LENGTH))
-    return replace(report, explanation=explanation, full=group)
+    return replace(report, gist=stranger, detail=detail, full=group)
 
 
 def _without_rope(
     sizes: Hyperparameters, position: Positioning, cache: Caching
-) -> tuple[Kind, str]:
+) -> tuple[PositionKind, str, str]:
     if position.scheme is Position.BUCKETS:
-        return "buckets", (
-            "No RoPE: T5's relative position buckets. The distance between two tokens falls into "
-            f"one of {sizes.value(k.BUCKETS):,} buckets, and each head adds a learned bias for "
-            "that bucket (attn_rel_b) to its attention scores."
+        return (
+            "buckets",
+            "No RoPE: T5's relative position buckets",
+            (
+                "The distance between two tokens falls into "
+                f"one of {sizes.value(k.BUCKETS):,} buckets, and each head adds a learned bias for "
+                "that bucket (attn_rel_b) to its attention scores."
+            ),
         )
     if (bias := sizes.value(position.alibi)) > 0:
-        return "alibi", (
-            "No RoPE: ALiBi. Each head lowers its attention scores in proportion to the distance "
-            f"between two tokens, with slopes from a maximum bias of {bias:g}."
+        return (
+            "alibi",
+            "No RoPE: ALiBi",
+            (
+                "Each head lowers its attention scores in proportion to the distance "
+                f"between two tokens, with slopes from a maximum bias of {bias:g}."
+            ),
         )
     if position.scheme is Position.LEARNED or sizes.value(position.learned):
-        return "learned", (
-            "No RoPE: learned positions. A row of position_embd is added to each token's "
-            f"embedding, so the model cannot go beyond {sizes.value(k.CONTEXT):,} tokens."
+        return (
+            "learned",
+            "No RoPE: learned positions",
+            (
+                "A row of position_embd is added to each token's "
+                f"embedding, so the model cannot go beyond {sizes.value(k.CONTEXT):,} tokens."
+            ),
         )
     if sizes.where(cache.recurrent):
-        return "none", "No position encoding: the recurrent blocks take the tokens in order."
+        return "none", "No position encoding: the recurrent blocks take the tokens in order", ""
     if position.scheme in p.ROTARY and not sizes.where(k.KV_HEADS > 0):
         raise Unknowable(f"{sizes[k.KV_HEADS].key} gives no block any key/value heads")
-    return "none", "No position encoding: llama.cpp applies none to this file."
+    return "none", "No position encoding: llama.cpp applies none to this file", ""
 
 
 def _group(
@@ -231,6 +247,8 @@ def _group(
     layers: tuple[int, ...] | None,
     tensor: str | None,
     head_size: int | None,
+    *,
+    from_file: bool = True,
 ) -> RotatingBlocks:
     """Applies the flags, and raises UsageError if one of them cannot be used."""
     if overrides.get("mode", SECTIONED[0]) not in SECTIONED:
@@ -249,18 +267,20 @@ def _group(
     faults = list(rotation.faults())
     uneven = None if faults else rotation.uneven_sections()
     for fault in filter(None, (*faults, uneven)):
-        if fault.name in overrides or arguments[fault.name].source in (_NO_FILE, _VECTOR):
-            raise UsageError(_labelled(arguments, fault), remedy="See `ggufscope rope --help`.")
-        obstacles.append(_labelled(arguments, fault))
+        labelled = _labelled(arguments, fault, from_file)
+        if fault.name in overrides or not from_file:
+            raise UsageError(labelled, remedy="See `ggufscope rope --help`.")
+        obstacles.append(labelled)
     return RotatingBlocks(
         layers, arguments, tensor, head_size, None if faults else rotation, tuple(obstacles)
     )
 
 
-def _labelled(arguments: Arguments, fault: BadParameter) -> str:
+def _labelled(arguments: Arguments, fault: BadParameter, from_file: bool) -> str:
     """The fault, under the name of the flag or key that is behind it."""
     argument = arguments.get(fault.name)
-    if argument is None or argument.origin == "flag" or argument.source == _NO_FILE:
+    derived = from_file or fault.name == "n_dims"  # which the vector's length gives otherwise
+    if argument is None or argument.origin == "flag" or not derived:
         return f"{flag_name(fault.name)} {fault.clause}"
     return f"{fault.name} ({argument.source}) {fault.clause}"
 
@@ -280,9 +300,8 @@ def rotate_vector(
 
     group = report.full
     if group is None:
-        cause = report.explanation.partition(". ")[0].rstrip(".")
         raise refuse(
-            f"--rotate needs RoPE. {cause}", "Leave out the file to rotate by flags alone."
+            f"--rotate needs RoPE. {report.gist}", "Leave out the file to rotate by flags alone."
         )
     if group.rotation is None:
         raise refuse(group.obstacles[0], "A flag can override it: see `ggufscope rope --help`.")
@@ -292,7 +311,8 @@ def rotate_vector(
         message = f"--rotate and --positions ask for more than {MAX_ROTATED_VALUES:,} values"
         raise refuse(message, "Use ggufscope.rotate from Python.")
     if fault := group.rotation.refusal(len(vector), positions):
-        raise refuse(_labelled(group.arguments, fault), "See `ggufscope rope --help`.")
+        labelled = _labelled(group.arguments, fault, report.source is not None)
+        raise refuse(labelled, "See `ggufscope rope --help`.")
     dims = group.arguments["n_dims"]
     if report.rotates_last and dims.origin != "flag" and len(vector) != dims.value:
         message = f"--rotate has {len(vector):,} values, but this model rotates the end of a head"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ggufscope.analysis.rope.rotation import MAX_ROTARY_DIMS
+from ggufscope.analysis.rope.validity import MAX_ROTARY_DIMS
 from ggufscope.errors import SourceError
 from ggufscope.formats.header import Tensor
 from ggufscope.model.hyperparameters import Unknowable

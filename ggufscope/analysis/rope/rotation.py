@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ggufscope.analysis.rope import validity
 from ggufscope.errors import UsageError
 
 Mode = Literal["normal", "neox", "mrope", "imrope"]
@@ -17,8 +18,6 @@ MODE_IDS: dict[str, int] = {"normal": 0, "neox": 2, "mrope": 8, "imrope": 40}
 """The values of GGML_ROPE_TYPE_*."""
 SECTIONED = ("mrope", "imrope")
 AXES = ("time", "height", "width", "extra")
-MAX_ROTARY_DIMS = 4096
-"""A report has a row for each pair. Real heads have at most 512 channels."""
 
 
 class BadParameter(NamedTuple):
@@ -54,8 +53,8 @@ class Rotation:
         """Everything below is defined only where there are none."""
         if self.mode not in MODE_IDS:
             yield BadParameter("mode", f"is {self.mode}, not one of {', '.join(MODE_IDS)}")
-        if self.n_dims % 2 or not 0 < self.n_dims <= MAX_ROTARY_DIMS:
-            limit = f"{MAX_ROTARY_DIMS:,}"
+        if not validity.usable_dims(self.n_dims):
+            limit = f"{validity.MAX_ROTARY_DIMS:,}"
             yield BadParameter(
                 "n_dims", f"is {self.n_dims:,}, not an even number from 2 to {limit}"
             )
@@ -64,7 +63,7 @@ class Rotation:
                 yield BadParameter(name, f"is {value:g}, not a finite number")
         yarn = ("n_ctx_orig", "beta_fast", "beta_slow") if self.ext_factor else ()
         for name in ("freq_base", "freq_scale", "xpos_base", *yarn):
-            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+            if (value := getattr(self, name)) is not None and not validity.positive_finite(value):
                 needed = ", which YaRN needs" if name in yarn else ""
                 yield BadParameter(name, f"is {value:g}, not a positive finite number{needed}")
         if self.ext_factor and self.freq_base == 1:
@@ -82,11 +81,8 @@ class Rotation:
             yield BadParameter("sections", f"is needed for mode {self.mode}")
         elif len(self.sections) not in (3, 4):
             yield BadParameter("sections", f"has {len(self.sections):,} entries, not 3 or 4")
-        elif min(self.sections) < 0 or not any(self.sections[:3]):
-            found = list(self.sections)
-            yield BadParameter(
-                "sections", f"is {found}: none may be negative, nor the first three all 0"
-            )
+        elif not validity.usable_sections(self.sections):
+            yield BadParameter("sections", f"is {list(self.sections)}: {validity.SECTIONS_DEMAND}")
 
     def _factor_faults(self) -> Iterator[BadParameter]:
         if self.freq_factors is None:
@@ -96,18 +92,13 @@ class Rotation:
             yield BadParameter(
                 "freq_factors", f"has {count:,} values, not one for each of {self.pairs:,} pairs"
             )
-        elif bad := [factor for factor in self.freq_factors if not factor > 0]:
-            yield BadParameter("freq_factors", f"holds {bad[0]:g}, which is not a positive number")
+        elif bad := validity.unusable_factors(self.freq_factors):
+            found = self.freq_factors[bad[0]]
+            yield BadParameter("freq_factors", f"holds {found:g}, which is not a positive number")
 
     def uneven_sections(self) -> BadParameter | None:
-        """ggml would repeat or cut such sections without a word, which no model intends."""
-        if self.sections is None or sum(self.sections) == self.pairs:
-            return None
-        return BadParameter(
-            "sections",
-            f"totals {sum(self.sections):,}, not {self.pairs:,} "
-            f"(half of the {self.n_dims:,} rotary dims)",
-        )
+        clause = self.sections and validity.unevenness(self.sections, self.n_dims)
+        return BadParameter("sections", clause) if clause else None
 
     def correction_dims(self) -> tuple[int, int] | None:
         """The pairs at which YaRN's ramp starts and ends."""

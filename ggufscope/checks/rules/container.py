@@ -1,11 +1,15 @@
 """Rules on the file itself: what ggml's reader rejects, and sets of shards."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from gguf import GGUFValueType
 
 from ggufscope.checks.review.wording import NO_SIZE
-from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.formats.header import Header
+from ggufscope.formats.header import Field, Header
+from ggufscope.formats.reader import ALIGNMENT_KEY
 from ggufscope.formats.text_damage import COPY_AS_BINARY, text_damage
 from ggufscope.model.kind import Kind
 from ggufscope.model.problems import RECONVERT
@@ -21,11 +25,20 @@ _SAME_RUN = "Use all the files of one llama-gguf-split run, in one folder."
 _UNKNOWN_LAYOUT = {"unknown-type", "partial-block", "tensor-overlap", "invalid-alignment"}
 
 
-def _problems(subject: Subject, code: str) -> Iterator[Hit]:
+def _problems(subject: Subject, code: str, keys: Iterable[str] = ()) -> Iterator[Hit]:
     """What reading has found already."""
     for problem in subject.model.problems:
         if problem.code == code:
-            yield Hit(problem.message, problem.remedy, tensors=problem.tensors)
+            yield Hit(problem.message, problem.remedy, tensors=problem.tensors, keys=tuple(keys))
+
+
+def _fields(subject: Subject) -> Iterator[Field]:
+    return (field for shard in subject.model.shards.values() for field in shard.header.fields)
+
+
+def _of_a_set(subject: Subject, code: str) -> Iterable[Outcome]:
+    whole = subject.model.shard_count == 1
+    return list(_problems(subject, code)) or [NOT_APPLICABLE] * whole
 
 
 def _shards(subject: Subject) -> Iterator[tuple[Shard, str]]:
@@ -71,16 +84,16 @@ def truncated(subject: Subject) -> Iterator[Outcome]:
 
 
 @rule("missing-shard", "error", hint=_SAME_RUN)
-def missing_shard(subject: Subject) -> Iterator[Hit]:
+def missing_shard(subject: Subject) -> Iterable[Outcome]:
     """A file of a split model is absent or unreadable, or cannot be found because of its name; or
     the shards were joined with `cat`."""
-    return _problems(subject, "missing-shard")
+    return _of_a_set(subject, "missing-shard")
 
 
 @rule("shard-mismatch", "error", hint=_SAME_RUN)
-def shard_mismatch(subject: Subject) -> Iterator[Hit]:
+def shard_mismatch(subject: Subject) -> Iterable[Outcome]:
     """The `split.*` keys disagree with the file names, or with the tensors in the set."""
-    return _problems(subject, "shard-mismatch")
+    return _of_a_set(subject, "shard-mismatch")
 
 
 @rule("big-endian", "warning", hint="For other hosts, convert it with gguf-convert-endian.")
@@ -92,7 +105,9 @@ def big_endian(subject: Subject) -> Iterator[Hit]:
 @rule("duplicate-key", "error", hint=RECONVERT)
 def duplicate_key(subject: Subject) -> Iterator[Hit]:
     """A key is stored more than once."""
-    return _problems(subject, "duplicate-key")
+    counts = (Counter(f.key for f in shard.header.fields) for shard, _ in _shards(subject))
+    repeated = {key for count in counts for key, times in count.items() if times > 1}
+    return _problems(subject, "duplicate-key", sorted(repeated))
 
 
 @rule("empty-key", "error", hint=RECONVERT)
@@ -100,19 +115,21 @@ def empty_key(subject: Subject) -> Iterator[Hit]:
     """A key has no name."""
     for shard, where in _shards(subject):
         if field := shard.header.field(""):
-            yield Hit(f"{where}the key at byte {field.offset:,} has an empty name")
+            message = f"{where}the key at byte {field.offset:,} has an empty name"
+            yield Hit(message, offset=field.offset, shard=shard.number)
 
 
 @rule("nested-array", "error", hint="Store it as a flat array, or drop the key.")
 def nested_array(subject: Subject) -> Iterator[Hit]:
     """A value is an array of arrays. The format allows that, but ggml's reader does not."""
-    return _problems(subject, "nested-array")
+    nested = [field.key for field in _fields(subject) if GGUFValueType.ARRAY in field.types[1:]]
+    return _problems(subject, "nested-array", nested)
 
 
 @rule("invalid-alignment", "error", hint=RECONVERT)
 def invalid_alignment(subject: Subject) -> Iterator[Hit]:
     """`general.alignment` is not a u32 power of two."""
-    return _problems(subject, "invalid-alignment")
+    return _problems(subject, "invalid-alignment", [ALIGNMENT_KEY])
 
 
 @rule("duplicate-tensor", "error", hint=RECONVERT)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from ggufscope.analysis.rope import validity
 from ggufscope.analysis.rope.arguments import RopeKeys, yarn_gain
 from ggufscope.analysis.rope.factors import read_factors
 from ggufscope.analysis.rope.rotation import SECTIONED
@@ -13,7 +14,7 @@ from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Topic
 from ggufscope.checks.review.review import not_reviewed, reviewed
 from ggufscope.checks.review.wording import quoted
-from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.formats.header import Tensor
 from ggufscope.model.hyperparameters import Unknowable
@@ -30,7 +31,7 @@ def _keys(subject: Subject) -> RopeKeys | None:
     return RopeKeys(review.sizes.by_first_entry(()))
 
 
-def _each(subject: Subject, *tests: Callable[[RopeKeys], Iterator[Hit]]) -> Iterator[Outcome]:
+def _each(subject: Subject, *tests: Callable[[RopeKeys], Iterator[Outcome]]) -> Iterator[Outcome]:
     """Runs the tests if the model rotates, and says what an invalid key kept from being checked."""
     if (keys := subject.shared(_keys)) is None:
         yield from not_reviewed(subject)
@@ -39,11 +40,27 @@ def _each(subject: Subject, *tests: Callable[[RopeKeys], Iterator[Hit]]) -> Iter
     for test in tests:
         try:
             if spec is None:  # another runtime may give these keys another meaning
-                yield from (replace(hit, severity=hit.severity or "warning") for hit in test(keys))
+                yield from map(_softened, test(keys))
             elif keys.rotating_layers(spec.cache):
                 yield from test(keys)
+            else:
+                yield NOT_APPLICABLE
         except Unknowable as reason:
             yield Skipped(str(reason))
+
+
+def _softened(outcome: Outcome) -> Outcome:
+    if isinstance(outcome, Hit) and not outcome.severity:
+        return replace(outcome, severity="warning")
+    return outcome
+
+
+def _hit(
+    keys: RopeKeys, blamed: Key, fault: str, severity: Severity | None = None, hint: str = ""
+) -> Hit:
+    """A hit whose message starts with the key's name."""
+    name = _name(keys, blamed)
+    return Hit(f"{name} {fault}", hint, severity, keys=(name,))
 
 
 def _name(keys: RopeKeys, key: Key) -> str:
@@ -66,26 +83,24 @@ def rope_base(subject: Subject) -> Iterator[Outcome]:
     yield from _each(subject, _bases)
 
 
-def _bases(keys: RopeKeys) -> Iterator[Hit]:
+def _bases(keys: RopeKeys) -> Iterator[Outcome]:
     spec, position = keys.sizes.spec, keys.position
     if position.fixed:
+        yield NOT_APPLICABLE
         return
     slides = spec and keys.sizes.where(spec.cache.sliding)
     apart = slides and position.sliding_scaling is not p.Scaling.SAME
     for key in (k.ROPE_BASE, position.sliding_base) if apart else (k.ROPE_BASE,):
         base = keys.key(key)
         if base.origin == "stored" and not base.value > 0:
-            yield Hit(f"{_name(keys, key)} is {base.value:g}, not a positive number")
-        elif base.origin == "stored" and not 1 < base.value < math.inf:
-            message = f"{_name(keys, key)} is {base.value:g}; expected 100 or more, and finite"
-            yield Hit(message, severity="warning")
+            yield _hit(keys, key, f"is {base.value:g}, not a positive number")
+        elif base.origin == "stored" and not validity.positive_finite(base.value - 1):
+            yield _hit(keys, key, f"is {base.value:g}; expected 100 or more, and finite", "warning")
     if spec and (base := keys.key(k.ROPE_BASE)).origin == "defaulted":
         scaled = keys.factor().value not in (0, 1) or _has(keys, p.FACTORS)
-        yield Hit(
-            f"{_name(keys, k.ROPE_BASE)} is absent, so llama.cpp uses {base.value:g}",
-            "That is right only if the source model's rope_theta is the same.",
-            "warning" if scaled else "note",
-        )
+        fault = f"is absent, so llama.cpp uses {base.value:g}"
+        hint = "That is right only if the source model's rope_theta is the same."
+        yield _hit(keys, k.ROPE_BASE, fault, "warning" if scaled else "note", hint)
 
 
 @rule("rope-scaling", "error", hint=f"{_COMPARE} {_SEE_REPORT}")
@@ -103,90 +118,84 @@ def rope_scaling(subject: Subject) -> Iterator[Outcome]:
             f"{kind.key} is {quoted(kind.value)}, not one of {', '.join(p.SCALING_TYPES)}",
             "Convert again. Llama 3's scaling needs no type: it is stored as rope_freqs.weight.",
             None if known else "warning",
+            keys=(kind.key,),
         )
     else:
         yield from _each(subject, _factor, _attn_factor, _original_context, _yarn_keys)
 
 
 def _factor(keys: RopeKeys) -> Iterator[Hit]:
-    kind, factor = keys.scaling_type(), keys.factor()
-    name = f"{keys.sizes.model.architecture}.{factor.source}"
-    stated = f"{_name(keys, k.ROPE_SCALING)} is {kind.value}"
+    kind, factor, older = keys.scaling_type(), keys.factor(), keys.key(k.ROPE_SCALE_LINEAR)
+    used = k.ROPE_FACTOR if keys.key(k.ROPE_FACTOR).origin == "stored" else k.ROPE_SCALE_LINEAR
+    setting = f"{_name(keys, used)} = {factor.value:g}"
     if factor.value in (0, 1):
         if kind.value == "yarn":
             found = f"{factor.value:g}" if factor.origin == "stored" else "absent"
-            message = f"{stated}, but {_name(keys, k.ROPE_FACTOR)} is {found}, so nothing is scaled"
-            yield Hit(message, severity="warning")
+            fault = f"is yarn, but {_name(keys, k.ROPE_FACTOR)} is {found}, so nothing is scaled"
+            yield _hit(keys, k.ROPE_SCALING, fault, "warning")
     elif kind.value == "none":
-        message = f"{stated}, so llama.cpp ignores {name} = {factor.value:g}"
-        yield Hit(message, severity="warning")
-    elif not 0 < factor.value < math.inf:
-        yield Hit(f"{name} is {factor.value:g}, not a positive finite number")
+        yield _hit(keys, k.ROPE_SCALING, f"is none, so llama.cpp ignores {setting}", "warning")
+    elif not validity.positive_finite(factor.value):
+        yield _hit(keys, used, f"is {factor.value:g}, not a positive finite number")
     elif factor.value < 1:
-        message = f"{name} is {factor.value:g}, which shortens the context: it may be inverted"
-        yield Hit(message, severity="warning")
+        fault = f"is {factor.value:g}, which shortens the context: it may be inverted"
+        yield _hit(keys, used, fault, "warning")
     elif kind.origin == "defaulted" and keys.key(k.ROPE_ORIGINAL_CONTEXT).origin == "stored":
-        yield Hit(
-            f"{name} and an original context suggest YaRN, but {_name(keys, k.ROPE_SCALING)} is "
-            "absent, so llama.cpp scales linearly",
-            severity="warning",
-        )
-    older = keys.key(k.ROPE_SCALE_LINEAR)
-    if older.origin == "stored" and factor.source != older.source and older.value != factor.value:
-        yield Hit(
-            f"{_name(keys, k.ROPE_SCALE_LINEAR)} is {older.value:g}, but llama.cpp uses "
-            f"{name} = {factor.value:g}",
-            severity="warning",
-        )
+        absent = _name(keys, k.ROPE_SCALING)
+        fault = f"and an original context suggest YaRN, but {absent} is absent, so llama.cpp "
+        hit = _hit(keys, used, fault + "scales linearly", "warning")
+        yield replace(hit, keys=(*hit.keys, absent))
+    if older.origin == "stored" and used is k.ROPE_FACTOR and older.value != factor.value:
+        fault = f"is {older.value:g}, but llama.cpp uses {setting}"
+        yield _hit(keys, k.ROPE_SCALE_LINEAR, fault, "warning")
 
 
 def _attn_factor(keys: RopeKeys) -> Iterator[Hit]:
-    value, name = keys.key(k.ROPE_ATTN_FACTOR).value, _name(keys, k.ROPE_ATTN_FACTOR)
-    if not 0 < value < math.inf:
+    if not validity.positive_finite(value := keys.key(k.ROPE_ATTN_FACTOR).value):
         severity: Severity | None = "warning" if math.isfinite(value) else None
-        yield Hit(f"{name} is {value:g}, not a positive finite number", severity=severity)
+        yield _hit(
+            keys, k.ROPE_ATTN_FACTOR, f"is {value:g}, not a positive finite number", severity
+        )
     if not math.isfinite(multiplier := keys.log_multiplier()):
-        yield Hit(f"{_name(keys, k.ROPE_LOG_MULTIPLIER)} is {multiplier:g}, not a finite number")
+        yield _hit(keys, k.ROPE_LOG_MULTIPLIER, f"is {multiplier:g}, not a finite number")
 
 
 def _original_context(keys: RopeKeys) -> Iterator[Hit]:
     kind, original = keys.scaling_type().value, keys.key(k.ROPE_ORIGINAL_CONTEXT)
-    name, trained = _name(keys, k.ROPE_ORIGINAL_CONTEXT), keys.sizes.value(k.CONTEXT)
+    trained = keys.sizes.value(k.CONTEXT)
+    context = f"{_name(keys, k.CONTEXT)} = {trained:,}"
     longrope = _has(keys, p.LONG_FACTORS) and keys.sizes.value(keys.paired_factors)
     if kind != "yarn" and not longrope:
         return
     if original.origin != "stored" or (kind == "yarn" and not original.value):
         found = "0" if original.origin == "stored" else "absent"
         effect = "YaRN's ramp is placed by" if kind == "yarn" else "the long factors start beyond"
-        yield Hit(
-            f"{name} is {found}, so {effect} {_name(keys, k.CONTEXT)} = {trained:,}",
-            severity="warning",
-        )
+        yield _hit(keys, k.ROPE_ORIGINAL_CONTEXT, f"is {found}, so {effect} {context}", "warning")
     elif original.value > trained:
-        message = f"{name} is {original.value:,}, more than {_name(keys, k.CONTEXT)} = {trained:,}"
-        yield Hit(message, severity="note")
+        fault = f"is {original.value:,}, more than {context}"
+        yield _hit(keys, k.ROPE_ORIGINAL_CONTEXT, fault, "note")
 
 
 def _yarn_keys(keys: RopeKeys) -> Iterator[Hit]:
     ext_factor = keys.ext_factor().value
     fast, slow = (keys.key(keys.position.key(key)).value for key in (p.BETA_FAST, p.BETA_SLOW))
     if ext_factor and not 0 < slow < fast < math.inf:
-        names = f"{_name(keys, p.BETA_FAST)} is {fast:g} and {_name(keys, p.BETA_SLOW)} {slow:g}"
-        yield Hit(f"{names}; both must be positive, and the first larger", severity="warning")
+        names = _name(keys, p.BETA_FAST), _name(keys, p.BETA_SLOW)
+        message = f"{names[0]} is {fast:g} and {names[1]} {slow:g}; both must be positive, "
+        yield Hit(message + "and the first larger", severity="warning", keys=names)
     in_use = {p.EXT_FACTOR: ext_factor, p.BETA_FAST: fast, p.BETA_SLOW: slow}
     in_use[p.YARN_ATTN_FACTOR] = yarn_gain(keys.freq_scale().value) if ext_factor else 1.0
     for key, used in in_use.items():
         field = keys.sizes.model.fields.get(_name(keys, key))
         if field is None or not isinstance(field.value, float):
             continue
-        stored = f"{field.key} is {field.value:g}"
         ignored = keys.sizes[keys.position.key(key)].origin == "defaulted"
         instead = f"llama.cpp ignores it for this architecture and uses {used:g}"
         if key is p.EXT_FACTOR and field.value > 1:
-            message = f"{stored}, but it is a share from 0 to 1, not the scaling factor"
-            yield Hit(message + f"; {instead}" * ignored, severity="warning")
+            fault = f"is {field.value:g}, but it is a share from 0 to 1, not the scaling factor"
+            yield _hit(keys, key, fault + f"; {instead}" * ignored, "warning")
         elif ignored and keys.sizes.spec and _differs(field.value, used):
-            yield Hit(f"{stored}, but {instead}", severity="note")
+            yield _hit(keys, key, f"is {field.value:g}, but {instead}", "note")
 
 
 def _differs(stored: float, used: float) -> bool:
@@ -202,34 +211,35 @@ def rope_sections(subject: Subject) -> Iterator[Outcome]:
     yield from _each(subject, _sections)
 
 
-def _sections(keys: RopeKeys) -> Iterator[Hit]:
+def _sections(keys: RopeKeys) -> Iterator[Outcome]:
     position, model = keys.position, keys.sizes.model
     if position.scheme not in SECTIONED and not position.with_sections:
+        yield NOT_APPLICABLE
         return
     found = keys.sizes[keys.sections_key]
     if found.fault == "length":
         if (items := model.fields[found.key].items) is not None and len(items) == 3:
             hint = "For llama.cpp, add a fourth entry of 0, or use a file converted for it."
-            yield Hit(f"{found.problem}: the file looks made for Ollama, not llama.cpp", hint)
+            message = f"{found.problem}: the file looks made for Ollama, not llama.cpp"
+            yield Hit(message, hint, keys=(found.key,))
         else:
-            yield Hit(found.problem)
+            yield Hit(found.problem, keys=(found.key,))
     elif found.fault and not _declares(keys, keys.sections_key):  # or the rules on keys say so
-        yield Hit(found.problem)
+        yield Hit(found.problem, keys=(found.key,))
     elif (sections := keys.sections().value) is not None:
-        stored, dims = f"{found.key} is {list(sections)}", keys.n_dims().value
-        total, head = sum(sections), keys.sizes.value(k.KEY_LENGTH)
-        if min(sections) < 0 or not any(sections[:3]):
-            yield Hit(f"{stored}: none may be negative, nor the first three all 0")
-        elif total != dims // 2 and not _dims_reported(keys):
-            message = f"{stored}, which totals {total:,}, not {dims // 2:,}"
-            message += f" (half of the {dims:,} rotary dims)"
-            yield Hit(message, severity=None if total > head else "warning")
+        uneven = validity.unevenness(sections, keys.n_dims().value)
+        if not validity.usable_sections(sections):
+            yield _hit(keys, keys.sections_key, f"is {list(sections)}: {validity.SECTIONS_DEMAND}")
+        elif uneven and not _dims_reported(keys):
+            aborts = sum(sections) > keys.sizes.value(k.KEY_LENGTH)
+            fault = f"is {list(sections)}, which {uneven}"
+            yield _hit(keys, keys.sections_key, fault, None if aborts else "warning")
 
 
 def _dims_reported(keys: RopeKeys) -> bool:
     """Whether another rule blames the rotary dims, so that nothing can be measured by them."""
     sizes, dims = keys.sizes, keys.n_dims().value
-    if not 0 < dims <= keys.sizes.value(k.KEY_LENGTH) or dims % 2:
+    if not validity.usable_dims(dims, sizes.value(k.KEY_LENGTH)):
         return True
     relations = sizes.spec.constraints if sizes.spec else ()
     return any(c.topic is Topic.ROTARY and sizes.evaluate(c.met) is False for c in relations)
@@ -240,12 +250,15 @@ def rope_factors(subject: Subject) -> Iterator[Outcome]:
     """A tensor of RoPE frequency factors holds a value that is not positive, or is not one value
     for each pair. LongRoPE that lacks its long or its short factors is a warning: llama.cpp runs
     without them, and the output degrades."""
-    yield from _each(subject, _factor_pair, _factor_lengths)
+    model = subject.model
+    present = list(filter(None, map(model.tensors_by_name.get, p.FACTOR_TENSORS)))
+    outcomes = list(_each(subject, _factor_pair, _factor_lengths))
+    yield from outcomes
     if subject.shared(_keys) is None:
         return
-    model = subject.model
-    present = (model.tensors_by_name.get(name) for name in p.FACTOR_TENSORS)
-    for tensor in sorted(filter(None, present), key=lambda t: (t.shard, t.data_offset)):
+    if not present and not outcomes:
+        yield NOT_APPLICABLE
+    for tensor in sorted(present, key=lambda t: (t.shard, t.data_offset)):
         if reason := subject.settings.why_no_data(model.source):
             yield Skipped(reason)
             continue
@@ -257,11 +270,12 @@ def rope_factors(subject: Subject) -> Iterator[Outcome]:
 
 def _factor_values(tensor: Tensor, values: tuple[float, ...]) -> Iterator[Hit]:
     # NaN and infinity are left to the rule that looks for them in every tensor.
-    if bad := [pair for pair, value in enumerate(values) if -math.inf < value <= 0]:
+    if bad := [pair for pair in validity.unusable_factors(values) if math.isfinite(values[pair])]:
         yield Hit(
             f"{tensor.name} has {plural(len(bad), 'value')} of 0 or less, first "
             f"{values[bad[0]]:g} for pair {bad[0]}; frequencies are divided by them",
             tensors=(tensor.name,),
+            about="values",
         )
 
 
@@ -280,9 +294,7 @@ def _factor_pair(keys: RopeKeys) -> Iterator[Hit]:
 
 
 def _factor_lengths(keys: RopeKeys) -> Iterator[Hit]:
-    if (
-        keys.sizes.spec and keys.sizes.spec.stacks
-    ):  # the rules on shapes and types cover its tensors
+    if keys.sizes.spec:  # the rules on shapes and types cover its tensors
         return
     for name in p.FACTOR_TENSORS:
         if tensor := keys.sizes.model.tensors_by_name.get(name):

@@ -54,7 +54,9 @@ def test_llama_cpp_refuses_the_same_files(path, rule):
 
 
 def test_a_sound_file_passes_every_rule(path):
-    assert set(ggufscope.check(llama().write(path), select=CONTAINER).passed) == set(CONTAINER)
+    result = ggufscope.check(llama().write(path), select=CONTAINER)
+    assert set(result.not_applicable) == {"missing-shard", "shard-mismatch"}
+    assert {*result.passed, *result.not_applicable} == set(CONTAINER)
 
 
 def test_truncation_and_trailing_bytes(path):

@@ -90,7 +90,12 @@ def test_an_error_is_what_llama_cpp_cannot_run(planted, path):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_tiny_models_pass(name, path):
-    assert sorted(check(write_tiny(name, path), select=RULES).passed) == sorted(RULES)
+    result = check(write_tiny(name, path), select=RULES)
+    assert sorted(result.passed + result.not_applicable) == sorted(RULES)
+
+
+def test_a_model_without_rope_passes_none_of_them(path):
+    assert not check(write_tiny("gpt2", path), select=RULES).passed
 
 
 @pytest.mark.parametrize(
@@ -140,15 +145,15 @@ def test_a_negative_factor_is_an_error_although_it_runs(path):
         ("novel", {TYPE: "su"}, "warning", "su"),
     ],
 )
-def test_architectures_without_a_spec(architecture, keys, severity, words, path):
+def test_other_architectures(architecture, keys, severity, words, path):
     [finding] = check(write_skeleton(architecture, path, keys), select=RULES).findings
     assert (finding.severity, words in finding.message) == (severity, True)
 
 
 def test_factor_length_without_a_spec(path):
     keys = {"block_count": 1, "embedding_length": 64, "attention.head_count": 2}
-    named = {f"mistral3.{name}": v for name, v in (keys | {"rope.freq_base": 1e6}).items()}
-    Tiny({"general.architecture": "mistral3"} | named, {FREQS: factors(8)}).write(path)
+    named = {f"novel.{name}": v for name, v in (keys | {"rope.freq_base": 1e6}).items()}
+    Tiny({"general.architecture": "novel"} | named, {FREQS: factors(8)}).write(path)
     [finding] = check(path, select=RULES).findings
     assert "is [8], not [16]" in finding.message
 
@@ -161,7 +166,8 @@ def test_factor_values_are_read_only_if_data_is(data, remote, read, path):
     with Model.open(path) as model:
         model.source.remote = remote
         result = check_model(model, Settings(data=data, select=RULES))
-    assert (len(result.findings), len(result.skipped)) == (read, not read)
+    skipped = [skip for skip in result.skipped if skip.rule in RULES]
+    assert (len(result.findings), len(skipped)) == (read, not read)
 
 
 def test_both_factor_tensors_are_read_from_a_pipe(path):
