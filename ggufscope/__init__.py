@@ -16,8 +16,10 @@ __all__ = [
     "Finding",
     "GGUFScopeError",
     "Group",
+    "MemoryResult",
     "ModelFile",
     "Problem",
+    "RopeResult",
     "Skip",
     "Statistics",
     "Summary",
@@ -26,6 +28,7 @@ __all__ = [
     "check",
     "diff",
     "find",
+    "memory",
     "open",
     "rotate",
 ]
@@ -33,8 +36,9 @@ __all__ = [
 if TYPE_CHECKING:
     from ggufscope.analysis.description.grouping import Group
     from ggufscope.analysis.description.summary import Summary
+    from ggufscope.analysis.results import MemoryResult, RopeResult
     from ggufscope.analysis.rope.rotation import rotate
-    from ggufscope.api import ModelFile, check, diff, find, open
+    from ggufscope.api import ModelFile, check, diff, find, memory, open
     from ggufscope.checks.results import CheckResult, Finding, Skip
     from ggufscope.compare.results import DiffItem, DiffResult
     from ggufscope.formats.header import Tensor

@@ -4,22 +4,21 @@ import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast, get_args
 
 from numpy.typing import NDArray
 
+from ggufscope.analysis.context import MAX_CONTEXT
 from ggufscope.analysis.description.grouping import Group, group_tensors
 from ggufscope.analysis.description.summary import Summary, summarize
+from ggufscope.analysis.results import MemoryResult, RopeResult, memory_result, rope_result
 from ggufscope.analysis.rope.rotation import rotate as rotate
-from ggufscope.checks.results import CheckResult
-from ggufscope.checks.results import Finding as Finding
-from ggufscope.checks.results import Skip as Skip
+from ggufscope.checks.results import CheckResult, Finding, Skip
 from ggufscope.checks.run import check_source
 from ggufscope.checks.settings import Settings, split_names
 from ggufscope.checks.settings_file import expectations
-from ggufscope.compare.results import DiffItem as DiffItem
-from ggufscope.compare.results import DiffResult, result_of
-from ggufscope.compare.sources import diff_sources
+from ggufscope.compare.results import DiffItem, DiffResult
+from ggufscope.errors import UsageError
 from ggufscope.formats.header import Field, Tensor, plain
 from ggufscope.model.discovery import find_models
 from ggufscope.model.model import Model
@@ -27,6 +26,33 @@ from ggufscope.model.problems import Problem
 from ggufscope.sizes import parse_size
 from ggufscope.values.selection import read_values
 from ggufscope.values.statistics import Statistics, tensor_statistics
+
+_Record = TypeVar("_Record")
+
+
+def _record_html(record: object) -> str:
+    from ggufscope.views.notebook import record_html
+
+    return record_html(record)
+
+
+# A notebook calls `_repr_html_`. The layers that define these records cannot reach the views.
+for _record in (
+    *(CheckResult, DiffItem, DiffResult, Finding, Group, MemoryResult),
+    *(Problem, RopeResult, Skip, Statistics, Summary, Tensor),
+):
+    cast("Any", _record)._repr_html_ = _record_html
+
+
+class _Records(tuple[_Record, ...]):
+    """A tuple that a notebook shows as one table."""
+
+    __slots__ = ()
+
+    def _repr_html_(self) -> str:
+        from ggufscope.views.notebook import records_html
+
+        return records_html(self)
 
 
 class _Metadata(Mapping[str, Any]):
@@ -48,6 +74,11 @@ class _Metadata(Mapping[str, Any]):
     def __repr__(self) -> str:
         return f"<metadata with the keys {', '.join(self)}>"
 
+    def _repr_html_(self) -> str:
+        from ggufscope.views.notebook import metadata_html
+
+        return metadata_html(self._fields)
+
 
 class ModelFile:
     """A GGUF file, or a whole set of shards. Get one from `ggufscope.open`."""
@@ -56,9 +87,9 @@ class ModelFile:
         self._model = model
         self.metadata: Mapping[str, Any] = _Metadata(model.fields)
         """Plain Python values by key, in file order. An array is decoded when first asked for."""
-        self.tensors: tuple[Tensor, ...] = model.tensors
+        self.tensors: tuple[Tensor, ...] = _Records(model.tensors)
         """In file order, shard after shard."""
-        self.groups: tuple[Group, ...] = group_tensors(model.tensors, groups)
+        self.groups: tuple[Group, ...] = _Records(group_tensors(model.tensors, groups))
         """Every tensor is in exactly one."""
 
     @cached_property
@@ -68,7 +99,7 @@ class ModelFile:
     @property
     def problems(self) -> tuple[Problem, ...]:
         """What is wrong with the container. `ggufscope.check` looks much further."""
-        return self._model.problems
+        return _Records(self._model.problems)
 
     def tensor(self, name: str) -> Tensor:
         """The tensor of that name. Raises GGUFScopeError if there is none."""
@@ -89,6 +120,12 @@ class ModelFile:
         """Computed in chunks, so that a tensor of any size will do."""
         return tensor_statistics(self._model, self.tensor(name))
 
+    def rope(self, *, context: int | None = None) -> RopeResult:
+        """How llama.cpp will encode position. `context` picks between LongRoPE's factors."""
+        from ggufscope.analysis.rope.explanation import explain_model
+
+        return rope_result(explain_model(self._model, _context(context), {}))
+
     def close(self) -> None:
         """Release a remote source's connections. A local file is never held open."""
         self._model.close()
@@ -101,6 +138,11 @@ class ModelFile:
 
     def __repr__(self) -> str:
         return f"<ModelFile {self._model.source.name!r}, {len(self.tensors)} tensors>"
+
+    def _repr_html_(self) -> str:
+        from ggufscope.views.notebook import model_html
+
+        return model_html(self._model)
 
 
 def check(
@@ -146,6 +188,9 @@ def diff(
 
     The result is true only if the two match. Raises GGUFScopeError if either cannot be opened.
     """
+    from ggufscope.compare.items import result_of
+    from ggufscope.compare.sources import diff_sources
+
     found = diff_sources(
         os.fspath(a),
         None if b is None else os.fspath(b),
@@ -166,9 +211,40 @@ def find(source: str | os.PathLike[str]) -> list[str]:
     return list(find_models(source))
 
 
+def memory(
+    source: str | os.PathLike[str],
+    *,
+    context: int | None = None,
+    cache_type: str = "f16",
+    sequences: int = 1,
+) -> MemoryResult:
+    """What `ggufscope memory` gives. `context` is for each sequence, by default the trained one."""
+    from ggufscope.analysis.memory.cache import MAX_SEQUENCES, CacheType
+    from ggufscope.analysis.memory.needs import estimate_memory
+
+    kinds: dict[str, CacheType] = {name: name for name in get_args(CacheType)}
+    if (kind := kinds.get(cache_type.lower())) is None:
+        remedy = f"Choose from {', '.join(kinds)}."
+        raise UsageError(f"cache_type cannot be {cache_type!r}", remedy=remedy)
+    context, sequences = _context(context), _count("sequences", sequences, MAX_SEQUENCES)
+    with Model.open(source) as model:
+        found = estimate_memory(model, context=context, cache_type=kind, sequences=sequences)
+    return memory_result(found)
+
+
 def open(source: str | os.PathLike[str], *, groups: Mapping[str, str] | None = None) -> ModelFile:
     """Read a model's headers. Raises GGUFScopeError if that cannot be done.
 
     `groups` maps titles to regular expressions, for tensor groups of your own.
     """
     return ModelFile(Model.open(source), groups or {})
+
+
+def _context(context: int | None) -> int | None:
+    return None if context is None else _count("context", context, MAX_CONTEXT)
+
+
+def _count(name: str, value: int, most: int) -> int:
+    if not 1 <= operator.index(value) <= most:
+        raise UsageError(f"{name} cannot be {value:,}", remedy=f"Give 1 to {most:,}.")
+    return operator.index(value)

@@ -6,8 +6,9 @@ from typing import Any
 
 from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
 from ggufscope.compare.diff import Diff, tensor_verdict
+from ggufscope.compare.items import items_of
 from ggufscope.compare.keys import KeyDiff
-from ggufscope.compare.results import DiffItem, items_of
+from ggufscope.compare.results import DiffItem
 from ggufscope.compare.tensors.comparison import TensorDiff
 from ggufscope.compare.tensors.sides import Side
 from ggufscope.formats.header import Field
