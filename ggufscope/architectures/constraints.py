@@ -134,29 +134,34 @@ KNOWN_POOLING = Constraint(
 )
 
 
+SECTIONS = (
+    Constraint(
+        Topic.ROTARY,
+        sum((k.ROPE_SECTIONS.at(axis) for axis in (1, 2)), k.ROPE_SECTIONS.at(0)) > 0,
+        "one of the first three RoPE sections must be positive",
+    ),
+)
+"""What holds where RoPE has several position axes."""
+
+SLIDING_ROTATION = Constraint(
+    Topic.ROTARY,
+    (k.ROPE_DIMS_SWA <= k.KEY_LENGTH_SWA) & (k.ROPE_DIMS_SWA % 2).equals(0),
+    "the RoPE of sliding blocks must be even, and no wider than a head",
+)
+SAME_SLIDING_HEADS = tuple(
+    Constraint(Topic.HEADS, own.equals(full), f"{own.name} must be {full.name}")
+    for own, full in ((k.KEY_LENGTH_SWA, k.KEY_LENGTH), (k.VALUE_LENGTH_SWA, k.VALUE_LENGTH))
+)
+
+
 def slides(condition: Formula) -> tuple[Constraint, ...]:
     """What holds for a model that has sliding-window blocks if `condition` does."""
-    return (
-        Constraint(
-            Topic.VALUES,
-            ~condition
-            | (k.WINDOW_PERIOD.length > 0)
-            | ((k.WINDOW_PERIOD > 1) & (k.WINDOW_PERIOD <= k.BLOCKS)),
-            "llama.cpp aborts unless there are both sliding and full-attention blocks",
-        ),
-        *(
-            Constraint(topic, ~condition | own.equals(full), f"{own.name} must be {full.name}")
-            for topic, own, full in (
-                (Topic.HEADS, k.KEY_LENGTH_SWA, k.KEY_LENGTH),
-                (Topic.HEADS, k.VALUE_LENGTH_SWA, k.VALUE_LENGTH),
-            )
-        ),
-        Constraint(
-            Topic.ROTARY,
-            ~condition | ((k.ROPE_DIMS_SWA <= k.KEY_LENGTH) & (k.ROPE_DIMS_SWA % 2).equals(0)),
-            "the RoPE of sliding blocks must be even, and no wider than a head",
-        ),
+    both_kinds = Constraint(
+        Topic.VALUES,
+        (k.WINDOW_PERIOD.length > 0) | ((k.WINDOW_PERIOD > 1) & (k.WINDOW_PERIOD <= k.BLOCKS)),
+        "llama.cpp aborts unless there are both sliding and full-attention blocks",
     )
+    return only_if(condition, both_kinds, *SAME_SLIDING_HEADS, SLIDING_ROTATION)
 
 
 ATTENDS = (*COMMON_CONSTRAINTS, *HEADS, EQUAL_HEAD_SIZES)

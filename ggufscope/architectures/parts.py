@@ -67,6 +67,11 @@ def idle(*parts: Part) -> Tensors:
     return computed_when(NEVER, optional(*parts))
 
 
+def needed_when(condition: Formula, *parts: Part) -> Tensors:
+    """Tensors that the loader takes in any case, and that the graph needs if `condition` holds."""
+    return computed_when(condition, optional_when(~condition, *parts))
+
+
 def skipped_when(condition: Formula, *parts: Part) -> Tensors:
     """Tensors that llama.cpp only counts if `condition` holds; it then asks for no scales."""
     return tuple(
@@ -145,16 +150,14 @@ UNTIED_ENDS = group(EMBEDDING, norm("output_norm"), OUTPUT)
 RANKS = k.POOLING.equals(4)
 RANKING_HEAD = computed_when(RANKS, optional(matrix("cls.output", k.WIDTH, LABELS)))
 
+SINGLE_ROPE_FACTORS = optional(values("rope_freqs.weight", k.ROPE_DIMS // 2))
 LONG_ROPE_FACTORS = optional(
     values("rope_factors_long.weight", k.ROPE_DIMS // 2),
     values("rope_factors_short.weight", k.ROPE_DIMS // 2),
 )
 ROPE_FACTORS = group(
     when(k.ROPE_SCALING.equals("longrope"), LONG_ROPE_FACTORS),
-    when(
-        ~k.ROPE_SCALING.equals("longrope"),
-        optional(values("rope_freqs.weight", k.ROPE_DIMS // 2)),
-    ),
+    when(~k.ROPE_SCALING.equals("longrope"), SINGLE_ROPE_FACTORS),
 )
 
 QUERY_WIDTH = k.HEADS * k.KEY_LENGTH
@@ -201,6 +204,12 @@ ROUTER = matrix("ffn_gate_inp", k.WIDTH, k.EXPERTS)
 
 def experts(width: Formula) -> Tensors:
     return group(ROUTER, gated(width, "_exps", k.EXPERTS))
+
+
+def experts_with_optional_gate(width: Formula) -> Tensors:
+    """Without a gate matrix, llama.cpp applies the activation to the up matrix's output."""
+    gate = "ffn_gate_exps.weight"
+    return tuple(replace(t, required=False) if t.name == gate else t for t in experts(width))
 
 
 def fusable_experts(width: Formula) -> Tensors:
@@ -255,6 +264,7 @@ def with_prediction(*parts: Part, probe: str = "attn_norm.weight") -> Tensors:
     # Without the probe the whole trunk is optional, but a part of one is still of no use.
     unprobed = choose(PREDICTS, left_out, prediction_only(probe))
     tensors = (
-        optional_when(unprobed if t.name == probe else PREDICTS & left_out, t) for t in group(*parts)
+        optional_when(unprobed if t.name == probe else PREDICTS & left_out, t)
+        for t in group(*parts)
     )
     return skipped_when(PREDICTS & CURRENT, computed_when(~PREDICTS, *tensors))

@@ -1,4 +1,4 @@
-"""Gemma 1 to 3."""
+"""Gemma 1 to 3, with Gemma 3n and EmbeddingGemma."""
 
 from dataclasses import replace
 
@@ -6,13 +6,14 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import ALWAYS
-from ggufscope.architectures.spec import Spec
+from ggufscope.architectures.formula import ALWAYS, LAYER, VOCABULARY, Operand
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _BLOCK = p.group(p.norm("attn_norm"), p.ATTENTION, p.norm("ffn_norm"), p.GATED_FFN)
-_POST_NORMS = p.norm("post_attention_norm"), p.norm("post_ffw_norm")
+POST_NORMS = p.norm("post_attention_norm"), p.norm("post_ffw_norm")
 _ATTENTION_CAP = k.real("attn_logit_softcapping", 50.0)
-_FINAL_CAP = k.real("final_logit_softcapping", 30.0)
+_FINAL_CAP = k.FINAL_CAP.defaulting_to(30.0)
 
 GEMMA = Spec(
     name="gemma",
@@ -34,7 +35,7 @@ GEMMA2 = GEMMA.variant(
         _ATTENTION_CAP,
         _FINAL_CAP,
     ),
-    stacks=p.blocks(_BLOCK, _POST_NORMS),
+    stacks=p.blocks(_BLOCK, POST_NORMS),
     constraints=(
         *GEMMA.constraints,
         *c.slides(ALWAYS),
@@ -55,9 +56,95 @@ GEMMA3 = GEMMA2.variant(
         _FINAL_CAP.defaulting_to(0.0),
     ),
     tensors=p.TIED_ENDS,
-    stacks=p.blocks(_BLOCK, _POST_NORMS, p.HEAD_NORMS),
+    stacks=p.blocks(_BLOCK, POST_NORMS, p.HEAD_NORMS),
     constraints=(*GEMMA.constraints, *c.slides(k.WINDOW > 0), c.scale(_FINAL_CAP)),
     position=positions.OWN_SLIDING_BASE,
 )
 
-SPECS = GEMMA, GEMMA2, GEMMA3
+_SLIDING_KEYS = (*GEMMA.keys, k.WINDOW.needed(), k.ROPE_BASE_SWA.defaulting_to(10000.0))
+_ALWAYS_SLIDING = (*GEMMA.constraints, *c.slides(ALWAYS))
+
+# The two dense layers of sentence-transformers, which follow the pooling.
+_DENSE = {
+    (layer, end): Key(f"dense_{layer}_feat_{end}", default=0)
+    for layer in (2, 3)
+    for end in ("in", "out")
+}
+
+GEMMA_EMBEDDING = GEMMA3.variant(
+    "gemma-embedding",
+    keys=(*_SLIDING_KEYS, k.WINDOW_PERIOD.defaulting_to(6)),
+    tensors=p.group(
+        GEMMA.tensors,
+        p.idle(p.OUTPUT),
+        p.optional(
+            p.matrix("dense_2", k.WIDTH, _DENSE[2, "out"]),
+            p.matrix("dense_3", _DENSE[3, "in"], k.WIDTH),
+        ),
+    ),
+    constraints=(
+        *GEMMA.constraints,
+        c.KNOWN_POOLING,
+        *(
+            Constraint(
+                Topic.VALUES,
+                key.equals(0) | key.equals(k.WIDTH),
+                f"{key.name} must be embedding_length",
+            )
+            for key in (_DENSE[2, "in"], _DENSE[3, "out"])
+        ),
+    ),
+    cache=caches.Caching(cached=False, sliding=caches.periodic()),
+)
+
+
+def block_inputs(width: Operand) -> p.Tensors:
+    """What makes an input of this width for each block, out of the token's embedding."""
+    return p.group(
+        p.matrix("per_layer_model_proj", k.WIDTH, width * k.BLOCKS),
+        p.values("per_layer_proj_norm.weight", width),
+    )
+
+
+def block_input(width: Operand) -> p.Tensors:
+    """What takes that input into a block."""
+    return (
+        p.matrix("inp_gate", k.WIDTH, width),
+        p.matrix("proj", width, k.WIDTH),
+        p.norm("post_norm"),
+    )
+
+
+# llama.cpp fixes these sizes, whatever the file's keys say.
+_STREAMS, _LAUREL_RANK, _INPUT_WIDTH, _CACHED_BLOCKS = 4, 64, 256, 20
+_BORROWS = LAYER >= _CACHED_BLOCKS
+
+GEMMA3N = GEMMA3.variant(
+    "gemma3n",
+    keys=(*_SLIDING_KEYS, k.WINDOW_PERIOD.defaulting_to(5)),
+    tensors=p.group(
+        p.TIED_ENDS,
+        p.matrix("altup_proj", k.WIDTH, k.WIDTH, _STREAMS - 1),
+        p.matrix("altup_unembd_proj", k.WIDTH, k.WIDTH, _STREAMS - 1),
+        p.table("per_layer_token_embd", _INPUT_WIDTH * k.BLOCKS, VOCABULARY),
+        block_inputs(_INPUT_WIDTH),
+    ),
+    stacks=p.blocks(
+        _BLOCK,
+        POST_NORMS,
+        p.HEAD_NORMS,
+        block_input(_INPUT_WIDTH),
+        p.matrix("altup_correct_coef", _STREAMS, _STREAMS),
+        p.norm("altup_correct_scale"),
+        p.matrix("altup_predict_coef", _STREAMS, _STREAMS * _STREAMS),
+        p.matrix("altup_router", k.WIDTH, _STREAMS),
+        p.norm("altup_router_norm"),
+        p.matrix("laurel_l", k.WIDTH, _LAUREL_RANK),
+        p.matrix("laurel_r", _LAUREL_RANK, k.WIDTH),
+        p.norm("laurel_post_norm"),
+    ),
+    constraints=_ALWAYS_SLIDING,
+    cache=caches.Caching(sliding=caches.periodic(), borrows=_BORROWS),
+)
+
+SPECS = GEMMA, GEMMA2, GEMMA3, GEMMA_EMBEDDING, GEMMA3N

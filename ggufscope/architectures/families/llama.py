@@ -6,73 +6,157 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import LAYER, choose, formula
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_BLOCK = p.group(
-    p.norm("attn_norm"),
+_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+BLOCK = p.group(
+    p.NORMS,
     p.ATTENTION,
-    p.optional(p.bias("attn_output", k.WIDTH)),
-    p.norm("ffn_norm"),
-    p.when(
-        k.EXPERTS.equals(0),
-        p.GATED_FFN,
-        p.optional(
-            p.bias("ffn_gate", k.FEED_FORWARD),
-            p.bias("ffn_up", k.FEED_FORWARD),
-            p.bias("ffn_down", k.WIDTH),
-        ),
-    ),
-    p.when(
-        k.EXPERTS > 0,
-        p.ROUTER,
-        p.optional(p.linear("ffn_gate_exps", k.WIDTH, k.FEED_FORWARD, k.EXPERTS)),
-        p.linear("ffn_up_exps", k.WIDTH, k.FEED_FORWARD, k.EXPERTS),
-        p.linear("ffn_down_exps", k.FEED_FORWARD, k.WIDTH, k.EXPERTS),
-    ),
+    p.OUTPUT_BIAS,
+    p.when(k.EXPERTS.equals(0), p.GATED_FFN, p.FFN_BIASES),
+    p.when(k.EXPERTS > 0, p.experts_with_optional_gate(k.FEED_FORWARD)),
 )
+_PLAIN_FFN = p.group(
+    p.linear("ffn_up", k.WIDTH, k.FEED_FORWARD), p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH)
+)
+_NOT_FOURTH = (LAYER + 1) % 4 > 0
 
 LLAMA = Spec(
     name="llama",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.VOCAB_SIZE),
+    keys=(*_KEYS, k.VOCAB_SIZE),
     tensors=p.group(p.TIED_ENDS, p.ROPE_FACTORS),
-    stacks=p.blocks(_BLOCK),
+    stacks=p.blocks(BLOCK),
     constraints=(*c.DECODER, *c.FULL_ROTATION),
     position=positions.NORMAL,
     cache=caches.FULL,
 )
 
-_LOGIT_SCALE = k.real("logit_scale").needed()
-_SCALES = k.real("residual_scale"), k.real("embedding_scale"), k.real("attention.scale")
-
-GRANITE = Spec(
-    name="granite",
-    keys=(
-        *k.COMMON_KEYS,
-        k.RMS_EPSILON,
-        _LOGIT_SCALE,
-        *_SCALES,
-        k.SHARED_EXPERT_WIDTH,
-        k.ROPE_FINETUNED.defaulting_to(True),
-    ),
-    tensors=LLAMA.tensors,
-    stacks=p.blocks(
-        _BLOCK,
-        p.when(
-            (k.EXPERTS > 0) & (k.SHARED_EXPERT_WIDTH > 0), p.gated(k.SHARED_EXPERT_WIDTH, "_shexp")
-        ),
-    ),
-    constraints=(
-        *LLAMA.constraints,
-        Constraint(
-            Topic.VALUES,
-            (_LOGIT_SCALE > 0) | (_LOGIT_SCALE < 0),
-            "logits are divided by logit_scale, so it must be a number other than 0",
-        ),
-        *map(c.scale, _SCALES),
-    ),
-    # Granite borrows this key as its switch for RoPE.
-    position=replace(positions.NORMAL, rotates=k.ROPE_FINETUNED),
-    cache=caches.FULL,
+LLAMA_EMBED = LLAMA.variant(
+    "llama-embed",
+    tensors=p.group(p.EMBEDDING, p.norm("output_norm"), p.idle(p.OUTPUT), p.ROPE_FACTORS),
+    constraints=(*LLAMA.constraints, c.KNOWN_POOLING),
+    cache=replace(caches.FULL, used=False),
 )
 
-SPECS = LLAMA, GRANITE
+_TEMPERATURE = k.real("attention.temperature_scale")
+_ADAPTIVE = "ffn_norm_ada_down.weight"
+
+MISTRAL3 = LLAMA.variant(
+    "mistral3",
+    keys=(*_KEYS, positions.BETA_FAST, positions.BETA_SLOW, k.ROPE_LOG_MULTIPLIER),
+    constraints=(
+        *LLAMA.constraints,
+        c.scale(_TEMPERATURE),
+        Constraint(
+            Topic.VALUES,
+            _TEMPERATURE.equals(0) | (k.ROPE_ORIGINAL_CONTEXT > 0),
+            "the attention temperature rises with each original context, which cannot be 0",
+        ),
+    ),
+    position=replace(
+        positions.NORMAL,
+        extra_keys=(positions.BETA_FAST, positions.BETA_SLOW),
+        log_multiplier_unit=1.0,
+    ),
+)
+
+# The stored window is only a switch: Llama 4 attends in chunks of 8,192 unless it is 0.
+_WINDOW = k.WINDOW.defaulting_to(8192)
+_CHUNKED = _WINDOW > 0
+_HAS_EXPERTS = (k.EXPERT_STEP > 0) & k.EXPERT_STEP.divides(LAYER + 1)
+
+LLAMA4 = LLAMA.variant(
+    "llama4",
+    keys=(
+        *_KEYS,
+        k.EXPERT_WIDTH.needed(),
+        k.EXPERT_STEP.needed(),
+        _WINDOW,
+        k.WINDOW_PERIOD.defaulting_to(4).only_when(_CHUNKED),
+        k.ROPE_BASE_SWA.only_when(_CHUNKED),
+    ),
+    tensors=p.group(p.TIED_ENDS, p.SINGLE_ROPE_FACTORS),
+    stacks=p.blocks(
+        p.NORMS,
+        p.ATTENTION,
+        p.when(_HAS_EXPERTS, p.experts(k.EXPERT_WIDTH), p.gated(k.EXPERT_WIDTH, "_shexp")),
+        p.when(~_HAS_EXPERTS, p.GATED_FFN),
+    ),
+    constraints=(c.HAS_EXPERTS, *LLAMA.constraints, *c.slides(_CHUNKED)),
+    position=replace(
+        positions.NORMAL,
+        rotates=choose(_CHUNKED, _NOT_FOURTH, LAYER + 1 < k.BLOCKS),
+        sliding_scaling=positions.Scaling.STORED,
+    ),
+    cache=replace(caches.SLIDING, window=formula(8192)),
+)
+
+# Each block has sizes of its own. With no heads it lacks attention, with no key/value heads it has
+# one matrix in its place, and with no feed-forward length it lacks that network.
+_ATTENDS = k.KV_HEADS > 0
+
+DECI = LLAMA.variant(
+    "deci",
+    keys=_KEYS,
+    stacks=p.blocks(
+        p.when(_ATTENDS | (k.HEADS > 0), p.norm("attn_norm")),
+        p.when(_ATTENDS, p.ATTENTION),
+        p.when(~_ATTENDS & (k.HEADS > 0), p.linear("attn_output", k.WIDTH, k.WIDTH)),
+        p.computed_when(_ATTENDS, p.OUTPUT_BIAS),
+        p.when(k.FEED_FORWARD > 0, p.norm("ffn_norm"), p.GATED_FFN),
+        p.computed_when(k.FEED_FORWARD > 0, p.FFN_BIASES),
+    ),
+    constraints=(
+        *c.COMMON_CONSTRAINTS,
+        *c.only_if(_ATTENDS, *c.HEADS),
+        c.EQUAL_HEAD_SIZES,
+        *c.epsilon(k.RMS_EPSILON),
+        *c.FULL_ROTATION,
+    ),
+    by_block=(k.HEADS, k.KV_HEADS, k.FEED_FORWARD),
+)
+
+SMOLLM3 = LLAMA.variant(
+    "smollm3",
+    keys=_KEYS,
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(p.NORMS, p.ATTENTION, p.GATED_FFN),
+    position=replace(positions.NORMAL, rotates=_NOT_FOURTH),
+)
+
+ARCEE = LLAMA.variant(
+    "arcee",
+    keys=_KEYS,
+    tensors=LLAMA4.tensors,
+    stacks=p.blocks(p.NORMS, p.ATTENTION, _PLAIN_FFN),
+)
+
+_XIELU = tuple(
+    replace(k.real(f"xielu.{name}"), prefixed=False).needed().per_layer()
+    for name in ("alpha_n", "alpha_p", "beta", "eps")
+)
+
+APERTUS = LLAMA.variant(
+    "apertus",
+    keys=(*_KEYS, *_XIELU),
+    tensors=p.group(p.UNTIED_ENDS, p.ROPE_FACTORS),
+    stacks=p.blocks(
+        p.NORMS,
+        p.ATTENTION,
+        p.OUTPUT_BIAS,
+        p.HEAD_NORMS,
+        p.idle(p.bias("attn_q_norm", k.KEY_LENGTH), p.bias("attn_k_norm", k.KEY_LENGTH)),
+        _PLAIN_FFN,
+    ),
+    constraints=(*LLAMA.constraints, *map(c.scale, _XIELU)),
+    position=positions.NEOX,
+)
+
+SEED_OSS = SMOLLM3.variant(
+    "seed_oss",
+    stacks=p.blocks(p.norm("attn_norm"), p.ATTENTION, p.norm("post_attention_norm"), p.GATED_FFN),
+    position=positions.NEOX,
+)
+
+SPECS = LLAMA, LLAMA_EMBED, MISTRAL3, LLAMA4, DECI, SMOLLM3, ARCEE, APERTUS, SEED_OSS

@@ -1,0 +1,191 @@
+"""Gemma 4, its draft model, and the embedding model that is built on it.
+
+Sliding and full-attention blocks have heads of different sizes.
+"""
+
+from dataclasses import replace
+
+from ggufscope.architectures import caches, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.families.gemma import POST_NORMS, block_input, block_inputs
+from ggufscope.architectures.formula import (
+    ALWAYS,
+    ANY_SIZE,
+    CURRENT,
+    LAYER,
+    NEVER,
+    VOCABULARY,
+    Formula,
+    Has,
+    choose,
+)
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Spec, Topic, Use
+
+_INPUT_WIDTH = Key("embedding_length_per_layer_input", required=True)
+_BORROWERS = Key("attention.shared_kv_layers", default=0)
+_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.WINDOW.needed(), k.ROPE_BASE_SWA.defaulting_to(10000.0))
+_FLAGGED_KEYS = (
+    *_KEYS,
+    k.WINDOW_FLAGS.needed(),
+    k.KEY_LENGTH_SWA.needed(),
+    k.VALUE_LENGTH_SWA.needed(),
+    _BORROWERS,
+)
+_SLIDES = k.WINDOW_FLAGS > 0
+_BORROWS = LAYER >= k.BLOCKS - _BORROWERS
+_OUTPUT_WIDTH = k.OUTPUT_WIDTH.otherwise(k.WIDTH)
+
+
+def _head(slides: Formula) -> Formula:
+    return choose(slides, k.KEY_LENGTH_SWA, k.KEY_LENGTH)
+
+
+def _block(head: Formula) -> p.Tensors:
+    """All but the matrices that feed attention."""
+    return p.group(
+        p.NORMS,
+        POST_NORMS,
+        p.norm("attn_q_norm", head),
+        p.linear("attn_output", k.HEADS * head, k.WIDTH),
+        p.GATED_FFN,
+    )
+
+
+_HEAD = _head(_SLIDES)
+_QUERY = p.linear("attn_q", k.WIDTH, k.HEADS * _HEAD)
+_FUSED = CURRENT & Has("attn_qkv.weight")
+# Without attn_v the keys serve as values, which the larger models do in full-attention blocks.
+_VALUES = p.computed_when(~_BORROWS, p.optional(p.linear("attn_v", k.WIDTH, k.KV_HEADS * _HEAD)))
+_PROJECTIONS = p.group(
+    p.when(_FUSED, p.linear("attn_qkv", k.WIDTH, (k.HEADS + 2 * k.KV_HEADS) * _HEAD)),
+    p.when(
+        ~_FUSED,
+        _QUERY,
+        p.needed_when(~_BORROWS, p.linear("attn_k", k.WIDTH, k.KV_HEADS * _HEAD)),
+        p.when(_SLIDES, _VALUES),
+        p.when(~_SLIDES, _VALUES),
+    ),
+    p.needed_when(~_BORROWS, p.norm("attn_k_norm", _HEAD)),
+)
+_EXPERTS = p.when(
+    Has("ffn_gate_inp.weight"),
+    p.fusable_experts(k.EXPERT_WIDTH),
+    p.values("ffn_gate_inp.scale", k.WIDTH),
+    *map(p.norm, ("pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2")),
+)
+_OUTPUT_SCALE = p.values("layer_output_scale.weight", 1)
+_FACTORS = p.when((~_SLIDES).summed(k.BLOCKS) > 0, p.values("rope_freqs.weight", k.KEY_LENGTH // 2))
+_CONSTRAINTS = (
+    *c.DECODER,
+    *c.PARTIAL_ROTATION,
+    c.SLIDING_ROTATION,
+    Constraint(
+        Topic.HEADS,
+        k.KEY_LENGTH_SWA.equals(k.VALUE_LENGTH_SWA),
+        "the key and value heads of sliding blocks must have one size",
+    ),
+)
+_LENDER = k.BLOCKS - _BORROWERS - choose(_SLIDES, 2, 1)
+
+GEMMA4 = Spec(
+    name="gemma4",
+    keys=(*_FLAGGED_KEYS, _INPUT_WIDTH, k.FINAL_CAP.defaulting_to(30.0)),
+    tensors=p.group(
+        p.TIED_ENDS,
+        _FACTORS,
+        p.when(
+            _INPUT_WIDTH > 0,
+            p.table("per_layer_token_embd", _INPUT_WIDTH * k.BLOCKS, VOCABULARY),
+            block_inputs(_INPUT_WIDTH),
+        ),
+    ),
+    stacks=p.blocks(
+        _block(_HEAD),
+        _PROJECTIONS,
+        p.optional(_OUTPUT_SCALE),
+        _EXPERTS,
+        p.when(_INPUT_WIDTH > 0, block_input(_INPUT_WIDTH)),
+    ),
+    constraints=(
+        *_CONSTRAINTS,
+        c.scale(k.FINAL_CAP),
+        Constraint(
+            Topic.VALUES,
+            _BORROWERS + 2 <= k.BLOCKS,
+            "at least two blocks must keep keys and values of their own",
+        ),
+        Constraint(
+            Topic.HEADS,
+            _SLIDES.equals(_SLIDES.at(_LENDER)),
+            "the last two blocks with a cache must be a sliding and then a full-attention one, "
+            "since later blocks of each kind read them",
+            applies=_BORROWS,
+        ),
+    ),
+    position=replace(
+        positions.OWN_SLIDING_BASE, sliding_dims=k.ROPE_DIMS_SWA, sliding_factors=False
+    ),
+    cache=caches.Caching(sliding=_SLIDES, borrows=_BORROWS),
+    by_block=(k.HEADS, k.KV_HEADS, k.FEED_FORWARD),
+)
+
+# Every block predicts, from the keys and values of the model that it drafts for.
+ASSISTANT = GEMMA4.variant(
+    "gemma4-assistant",
+    keys=_FLAGGED_KEYS,
+    tensors=p.group(
+        p.EMBEDDING,
+        p.norm("output_norm"),
+        _FACTORS,
+        p.matrix("nextn.pre_projection", 2 * _OUTPUT_WIDTH, k.WIDTH),
+        p.matrix("nextn.post_projection", k.WIDTH, _OUTPUT_WIDTH),
+        p.skipped_when(
+            ALWAYS,
+            p.optional(
+                p.matrix("masked_embd_centroids", ANY_SIZE),
+                p.tensor("masked_embd_ordering", Use.OTHER, ANY_SIZE),
+            ),
+        ),
+    ),
+    stacks=p.blocks(p.when(p.PREDICTS, _block(_HEAD), _QUERY, _OUTPUT_SCALE)),
+    constraints=(
+        *_CONSTRAINTS,
+        Constraint(
+            Topic.VALUES,
+            ~_OUTPUT_WIDTH.equals(k.WIDTH),
+            "embedding_length_out must give the other model's width, which differs from this one's",
+        ),
+    ),
+    cache=caches.Caching(sliding=_SLIDES, predicts=NEVER, borrows=ALWAYS),
+    new=True,
+)
+
+_PERIODIC_HEAD = _head(caches.periodic())
+
+EMBEDDING2 = GEMMA4.variant(
+    "gemma-embedding2",
+    keys=(*_KEYS, k.WINDOW_PERIOD.defaulting_to(6), _INPUT_WIDTH),
+    tensors=p.group(
+        p.EMBEDDING,
+        p.norm("output_norm"),
+        p.matrix("output", k.WIDTH, _OUTPUT_WIDTH),
+        block_inputs(_INPUT_WIDTH),
+    ),
+    stacks=p.blocks(
+        _block(_PERIODIC_HEAD),
+        p.linear("attn_q", k.WIDTH, k.HEADS * _PERIODIC_HEAD),
+        *(p.linear(role, k.WIDTH, k.KV_HEADS * _PERIODIC_HEAD) for role in ("attn_k", "attn_v")),
+        p.norm("attn_k_norm", _PERIODIC_HEAD),
+        block_input(_INPUT_WIDTH),
+        _OUTPUT_SCALE,
+    ),
+    constraints=(*_CONSTRAINTS, c.KNOWN_POOLING),
+    cache=caches.Caching(cached=False, sliding=caches.periodic()),
+    by_block=(k.HEADS, k.KV_HEADS),
+    new=True,
+)
+
+SPECS = GEMMA4, ASSISTANT, EMBEDDING2

@@ -1,0 +1,63 @@
+"""Granite's transformers, which are Llama with four scales."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import caches, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.families.llama import BLOCK, LLAMA
+from ggufscope.architectures.formula import CURRENT
+from ggufscope.architectures.keys import Form, Key
+from ggufscope.architectures.spec import Constraint, Topic
+
+_SCALES = k.RESIDUAL_SCALE, k.EMBEDDING_SCALE, k.ATTENTION_SCALE
+_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.LOGIT_SCALE.needed(), *_SCALES, k.SHARED_EXPERT_WIDTH)
+_ROTATES = k.ROPE_FINETUNED.defaulting_to(True)  # Granite borrows this key as its switch for RoPE
+_SHARES = (k.EXPERTS > 0) & (k.SHARED_EXPERT_WIDTH > 0)
+_DEEPSTACK = Key("deepstack_mapping", form=Form.LIST, read_when=CURRENT)
+
+GRANITE = LLAMA.variant(
+    "granite",
+    keys=(*_KEYS, _ROTATES, _DEEPSTACK),
+    stacks=p.blocks(BLOCK, p.when(_SHARES, p.gated(k.SHARED_EXPERT_WIDTH, "_shexp"))),
+    constraints=(
+        *LLAMA.constraints,
+        Constraint(
+            Topic.VALUES,
+            (k.LOGIT_SCALE > 0) | (k.LOGIT_SCALE < 0),
+            "logits are divided by logit_scale, so it must be a number other than 0",
+        ),
+        *map(c.scale, _SCALES),
+    ),
+    position=replace(positions.NORMAL, rotates=_ROTATES),
+)
+
+GRANITEMOE = GRANITE.variant("granitemoe", keys=(*_KEYS, _ROTATES))
+
+_SLIDES = k.WINDOW_FLAGS > 0
+_ROPE_FLAGS = Key("attention.rope_pattern", default=1, form=Form.LIST)
+
+GRANITE_SWA = GRANITE.variant(
+    "granite_swa",
+    keys=(*_KEYS, k.WINDOW.needed(), k.WINDOW_FLAGS.needed(), _DEEPSTACK),
+    stacks=p.blocks(
+        p.NORMS,
+        p.ATTENTION,
+        p.OUTPUT_BIAS,
+        p.values("attn_sinks.weight", k.HEADS),
+        p.when(k.EXPERTS.equals(0), p.GATED_FFN, p.FFN_BIASES),
+        p.when(k.EXPERTS > 0, p.fusable_experts(k.FEED_FORWARD)),
+        p.when(
+            _SHARES,
+            p.linear("ffn_up_shexp", k.WIDTH, 2 * k.SHARED_EXPERT_WIDTH),
+            p.linear("ffn_down_shexp", k.SHARED_EXPERT_WIDTH, k.WIDTH),
+        ),
+    ),
+    constraints=(*GRANITE.constraints, *c.only_if(_SLIDES, *c.SAME_SLIDING_HEADS)),
+    position=replace(positions.NORMAL, rotates=_ROPE_FLAGS > 0),
+    cache=caches.Caching(sliding=_SLIDES),
+    new=True,
+)
+
+SPECS = GRANITE, GRANITEMOE, GRANITE_SWA

@@ -1,0 +1,64 @@
+"""Hunyuan, up to Hy 3."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import caches, experts, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import Has, larger
+from ggufscope.architectures.spec import Spec
+
+_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_ATTENTION = p.group(p.NORMS, p.ATTENTION, p.HEAD_NORMS)
+
+DENSE = Spec(
+    name="hunyuan-dense",
+    keys=(*_KEYS, k.ROPE_SECTIONS),
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(_ATTENTION, p.GATED_FFN),
+    constraints=(*c.DECODER, *c.FULL_ROTATION),
+    position=replace(positions.NEOX, extra_keys=(positions.ALPHA,)),
+    cache=caches.FULL,
+)
+
+VL = DENSE.variant(
+    "hunyuan_vl", position=replace(DENSE.position, with_sections=positions.Position.MROPE)
+)
+
+# llama.cpp requires expert_feed_forward_length, and sizes the experts by feed_forward_length.
+MOE = DENSE.variant(
+    "hunyuan-moe",
+    keys=(*_KEYS, k.EXPERT_WIDTH.needed()),
+    stacks=p.blocks(
+        _ATTENTION,
+        p.experts(k.FEED_FORWARD),
+        p.gated(k.SHARED_EXPERT_WIDTH.otherwise(k.FEED_FORWARD), "_shexp"),
+    ),
+    constraints=(c.HAS_EXPERTS, *DENSE.constraints),
+    position=positions.NEOX,
+)
+
+# No key says which blocks have experts: those with a router do. The loader takes both kinds of
+# network in any block.
+_ROUTED = Has("ffn_gate_inp.weight")
+_WIDTH = k.EXPERT_WIDTH.otherwise(k.FEED_FORWARD // larger(k.EXPERTS_USED, 1))
+_EXPERTS = p.group(
+    p.fusable_experts(_WIDTH),
+    p.optional(p.values("exp_probs_b", k.EXPERTS)),
+    p.gated(k.SHARED_EXPERT_WIDTH.otherwise(_WIDTH), "_shexp"),
+)
+
+HY3 = MOE.variant(
+    "hy_v3",
+    keys=(*MOE.keys, *experts.ROUTING_KEYS),
+    stacks=p.blocks(
+        p.with_prediction(_ATTENTION, p.PREDICTION_HEAD),
+        p.needed_when(~p.PREDICTS & ~_ROUTED, p.GATED_FFN),
+        p.needed_when(~p.PREDICTS & _ROUTED, _EXPERTS),
+    ),
+    constraints=(*DENSE.constraints, c.PREDICTION_FITS, *experts.ROUTING),
+    new=True,
+)
+
+SPECS = DENSE, VL, MOE, HY3

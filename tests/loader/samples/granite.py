@@ -1,0 +1,14 @@
+"""Granite's transformers."""
+
+from tests.loader.sample import EXPERTS, WINDOW, Sample
+
+_SCALES = {"residual_scale": 0.25, "embedding_scale": 12.0, "attention.scale": 0.0625}
+_SLIDING = _SCALES | WINDOW | {"attention.sliding_window_pattern": [False, True, True, False]}
+
+SAMPLES = [
+    Sample("granite", _SCALES | {"expert_shared_feed_forward_length": None}),
+    Sample("granitemoe", _SCALES | EXPERTS, "ffn_gate_exps.weight"),
+    Sample("granite_swa", _SLIDING),
+    Sample("granite_swa/experts", _SLIDING | EXPERTS),
+    Sample("graniteswitch", _SCALES),
+]
