@@ -3,14 +3,15 @@
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import LAYER, Formula, Has
-from ggufscope.architectures.keys import Key
+from ggufscope.architectures.formula import CURRENT, LAYER, Formula, choose
 from ggufscope.architectures.spec import Constraint, Topic
 
-WEIGHTS_SCALE = k.real("expert_weights_scale")
-WEIGHTS_NORM = k.flag("expert_weights_norm")
-GATING = Key("expert_gating_func", default=0)
-ROUTING_KEYS = (WEIGHTS_SCALE, WEIGHTS_NORM, GATING)
+WEIGHTS_SCALE, WEIGHTS_NORM, GATING = k.EXPERT_SCALE, k.EXPERT_NORM, k.EXPERT_GATING
+ROUTING_KEYS = (k.EXPERT_SCALE, k.EXPERT_NORM, k.EXPERT_GATING)
+SIZE_KEYS = (k.DENSE_BLOCKS, k.EXPERT_WIDTH.needed(), k.SHARED_EXPERTS.needed())
+KEYS = (*SIZE_KEYS, *ROUTING_KEYS)
+CLAMP = k.real("swiglu_clamp_exp").per_layer()
+CLAMPS = (CLAMP, k.real("swiglu_clamp_shexp").per_layer())
 
 DENSE = LAYER < k.DENSE_BLOCKS
 SHARED_WIDTH = k.EXPERT_WIDTH * k.SHARED_EXPERTS
@@ -21,18 +22,7 @@ SHARED = p.gated(SHARED_WIDTH, "_shexp")
 
 
 def fusable(width: Formula = k.EXPERT_WIDTH) -> p.Tensors:
-    """A router and its experts, whose gate and up matrices may be one tensor."""
-    fused = Has("ffn_gate_up_exps.weight")
-    return p.group(
-        p.ROUTER,
-        p.when(fused, p.matrix("ffn_gate_up_exps", k.WIDTH, 2 * width, k.EXPERTS)),
-        p.when(
-            ~fused,
-            p.linear("ffn_gate_exps", k.WIDTH, width, k.EXPERTS),
-            p.linear("ffn_up_exps", k.WIDTH, width, k.EXPERTS),
-        ),
-        p.linear("ffn_down_exps", width, k.WIDTH, k.EXPERTS),
-    )
+    return p.fusable_experts(width)
 
 
 def after_dense(*parts: p.Part) -> p.Tensors:
@@ -45,7 +35,18 @@ NEEDED_AFTER_DENSE = Constraint(
     (k.EXPERTS > 0) | (k.DENSE_BLOCKS >= k.BLOCKS),
     "blocks after the leading dense ones need experts",
 )
-KNOWN_GATING = Constraint(Topic.EXPERTS, GATING <= 4, "llama.cpp knows gating functions 1 to 4")
+KNOWN_GATING = Constraint(
+    Topic.EXPERTS,
+    k.EXPERT_GATING <= choose(CURRENT, 4, 3),
+    "the gating function must be one that llama.cpp knows",
+)
 STATED_GATING = c.positive(GATING, Topic.EXPERTS)
 """For an architecture that has no gating function to fall back on."""
 ROUTING = (c.scale(WEIGHTS_SCALE), KNOWN_GATING)
+CONSTRAINTS = (
+    NEEDED_AFTER_DENSE,
+    *c.COMMON_CONSTRAINTS,
+    *c.epsilon(k.RMS_EPSILON),
+    *ROUTING,
+)
+"""All but the attention of a model with RMS norms."""

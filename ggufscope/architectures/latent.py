@@ -13,6 +13,9 @@ HEAD_KEY = choose(ABSORBED, k.KEY_LENGTH_MLA, k.KEY_LENGTH)
 HEAD_VALUE = choose(ABSORBED, k.VALUE_LENGTH_MLA, k.VALUE_LENGTH)
 UNROTATED = HEAD_KEY - k.ROPE_DIMS
 
+KEYS = (k.KV_RANK.needed(), k.KEY_LENGTH_MLA.needed(), k.VALUE_LENGTH_MLA.needed())
+"""For an architecture that has only the absorbed form."""
+
 LOW_RANK_QUERY = p.group(
     p.matrix("attn_q_a", k.WIDTH, k.QUERY_RANK),
     p.norm("attn_q_a_norm", k.QUERY_RANK),
@@ -39,6 +42,7 @@ ATTENTION = p.group(
     p.when(~ABSORBED, JOINT_EXPANSION),
     OUTPUT,
 )
+ABSORBED_ATTENTION = p.group(LOW_RANK_QUERY, COMPRESSION, SPLIT_EXPANSION, OUTPUT)
 
 ROTATION = (
     Constraint(Topic.ROTARY, UNROTATED > 0, "RoPE must leave part of each head unrotated"),
@@ -56,6 +60,12 @@ CACHE_FITS = (
         "attention.key_length must be attention.kv_lora_rank plus rope.dimension_count",
     ),
 )
+ONLY_ABSORBED = Constraint(
+    Topic.HEADS,
+    ABSORBED,
+    "attention.key_length_mla and attention.value_length_mla must be stored, and positive",
+)
+CONSTRAINTS = (*c.HEADS, *ROTATION, *CACHE_FITS)
 CACHE = caches.Caching(latent=ABSORBED)
 
 # In sparse attention, a small indexer picks the tokens to attend to.
@@ -63,8 +73,32 @@ INDEXER_HEADS = Key("attention.indexer.head_count", required=True)
 INDEXER_LENGTH = Key("attention.indexer.key_length", required=True)
 INDEXER_TOP = Key("attention.indexer.top_k", required=True)
 INDEXER_KEYS = (INDEXER_HEADS, INDEXER_LENGTH, INDEXER_TOP)
+INDEXER_TYPES = Key("attention.indexer.types", default=1).per_layer(k.BLOCKS - k.PREDICTION_BLOCKS)
+OWN_INDEXER = INDEXER_TYPES > 0
+"""Otherwise the block attends to the tokens that an earlier one picked."""
+INDEXER_PROJECTION = p.matrix("indexer.proj", k.WIDTH, INDEXER_HEADS)
+INDEXER_QUERY = p.matrix("indexer.attn_q_b", k.QUERY_RANK, INDEXER_HEADS * INDEXER_LENGTH)
+INDEXER_KEY = p.group(
+    p.matrix("indexer.attn_k", k.WIDTH, INDEXER_LENGTH),
+    p.norm("indexer.k_norm", INDEXER_LENGTH),
+    p.bias("indexer.k_norm", INDEXER_LENGTH),
+)
+INDEXER = p.group(INDEXER_QUERY, INDEXER_KEY, INDEXER_PROJECTION)
+INDEXER_FITS = (
+    *(c.positive(key) for key in INDEXER_KEYS),
+    Constraint(
+        Topic.ROTARY, k.ROPE_DIMS <= INDEXER_LENGTH, "RoPE cannot be wider than an indexer's head"
+    ),
+)
+FIRST_INDEXES = Constraint(
+    Topic.VALUES, OWN_INDEXER.at(0), "the first block must have an indexer of its own"
+)
 
 
 def indexer_keys(blocks: Formula = ALWAYS) -> caches.Store:
     """The cache of these blocks' indexers."""
     return caches.Store("indexer", INDEXER_LENGTH, blocks)
+
+
+def sparse_cache(indexing: Formula = ALWAYS) -> caches.Caching:
+    return caches.Caching(latent=ABSORBED, stores=(indexer_keys(indexing),))

@@ -1,24 +1,43 @@
-"""GLM."""
+"""GLM, from ChatGLM to GLM 5."""
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, positions
+from ggufscope.architectures import caches, experts, kda, latent, positions, streams
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.spec import Spec
+from ggufscope.architectures.families.deepseek import SPARSE_BLOCK, SPARSE_KEYS
+from ggufscope.architectures.formula import CURRENT, LAYER
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Spec, Topic
+
+_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+
+CHATGLM = Spec(
+    name="chatglm",
+    keys=_KEYS,
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(
+        p.NORMS,
+        p.projections(p.QUERY_WIDTH),
+        p.linear("attn_output", k.WIDTH, k.WIDTH),
+        p.FUSED_FFN,
+    ),
+    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROTATION),
+    position=positions.NORMAL,
+    cache=caches.FULL,
+)
 
 GLM4 = Spec(
     name="glm4",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.ROPE_SECTIONS, k.PREDICTION_BLOCKS),
+    keys=(*_KEYS, k.ROPE_SECTIONS, k.PREDICTION_BLOCKS),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
         p.skipped_when(
             p.PREDICTS,
-            p.norm("attn_norm"),
+            p.NORMS,
             p.ATTENTION,
             p.norm("post_attention_norm"),
-            p.norm("ffn_norm"),
             p.FUSED_FFN,
             p.norm("post_ffw_norm"),
             p.PREDICTION_HEAD,
@@ -26,7 +45,117 @@ GLM4 = Spec(
     ),
     constraints=(*c.DECODER, c.PREDICTION_FITS, *c.PARTIAL_ROTATION),
     position=replace(positions.NORMAL, with_sections=positions.Position.MROPE),
-    cache=caches.Caching(predicts=p.PREDICTS),
+    cache=caches.FULL,
 )
 
-SPECS = (GLM4,)
+GLM4MOE = GLM4.variant(
+    "glm4moe",
+    keys=(*GLM4.keys, *experts.KEYS),
+    stacks=p.blocks(
+        p.skipped_when(
+            p.PREDICTS,
+            p.with_prediction(
+                p.norm("attn_norm"),
+                p.ATTENTION,
+                p.optional(p.HEAD_NORMS),
+                p.norm("post_attention_norm"),
+                experts.after_dense(
+                    p.experts(p.EXPERT_WIDTH_OR_SHARE),
+                    experts.SELECTION_BIAS,
+                    p.when(
+                        k.SHARED_EXPERTS > 0,
+                        p.gated(p.EXPERT_WIDTH_OR_SHARE * k.SHARED_EXPERTS, "_shexp"),
+                    ),
+                ),
+                p.PREDICTION_HEAD,
+            ),
+        )
+    ),
+    constraints=(c.HAS_EXPERTS, *GLM4.constraints, *experts.ROUTING),
+    position=replace(GLM4.position, scheme=positions.Position.NEOX),
+)
+
+# Without the key, llama.cpp takes a model with a long context for GLM 5.2, and knows its pattern.
+_PATTERN_OF_5_2 = (LAYER < 2) | ((LAYER < 78) & (LAYER % 4).equals(2))
+_INDEXER_TYPES = latent.INDEXER_TYPES.only_when(CURRENT)
+_INDEXES = (_INDEXER_TYPES > 0) & (
+    (_INDEXER_TYPES.length > 0) | (k.CONTEXT < 2**20) | _PATTERN_OF_5_2
+)
+
+GLM_DSA = Spec(
+    name="glm-dsa",
+    keys=(*SPARSE_KEYS, k.PREDICTION_BLOCKS, _INDEXER_TYPES),
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(
+        p.with_prediction(
+            SPARSE_BLOCK,
+            p.optional_when(p.PREDICTS | ~_INDEXES, p.computed_when(_INDEXES, latent.INDEXER)),
+        )
+    ),
+    constraints=(
+        *experts.CONSTRAINTS,
+        latent.ONLY_ABSORBED,
+        *latent.CONSTRAINTS,
+        *latent.INDEXER_FITS,
+        latent.FIRST_INDEXES,
+        c.PREDICTION_FITS,
+    ),
+    position=positions.LATENT,
+    cache=latent.sparse_cache(_INDEXES),
+)
+
+_POOL = Key("attention.indexer.kpool", required=True)
+_POOLING_INDEXER = p.group(
+    latent.INDEXER,
+    p.matrix("indexer_compressor_gate", k.WIDTH, latent.INDEXER_LENGTH),
+    p.values("indexer_compressor_ape.weight", latent.INDEXER_LENGTH, _POOL),
+)
+_SHARES = ~p.PREDICTS & ~latent.OWN_INDEXER
+
+GLM5_NEXT = Spec(
+    name="glm5-next",
+    keys=(
+        *_KEYS,
+        *experts.KEYS,
+        *experts.CLAMPS,
+        *kda.KEYS,
+        *streams.KEYS,
+        *latent.INDEXER_KEYS,
+        k.QUERY_RANK.needed(),
+        k.real(k.EPSILON.name),
+        kda.LOWER_BOUND,
+        k.flag("attention.indexer.kpool_select_tail"),
+    ),
+    tensors=p.UNTIED_ENDS,
+    stacks=p.blocks(
+        p.with_prediction(
+            p.NORMS,
+            p.when(~p.PREDICTS, streams.MIXERS),
+            kda.mixer(
+                p.group(kda.low_rank("ssm_f"), kda.low_rank("ssm_g"), p.values("ssm_a", k.HEADS)),
+                p.group(
+                    latent.ABSORBED_ATTENTION,
+                    p.optional_when(_SHARES, p.computed_when(~_SHARES, _POOLING_INDEXER)),
+                ),
+            ),
+            experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS, experts.SHARED),
+            p.PREDICTION_HEAD,
+        )
+    ),
+    constraints=(
+        *experts.CONSTRAINTS,
+        *kda.CONSTRAINTS,
+        *streams.CONSTRAINTS,
+        c.PREDICTION_FITS,
+        Constraint(
+            Topic.VALUES,
+            (_POOL > 1) & _POOL.divides(latent.INDEXER_TOP),
+            "the indexer picks whole pools of several tokens",
+        ),
+    ),
+    position=positions.NONE,
+    cache=replace(kda.CACHE, stores=(latent.indexer_keys(~kda.RECURRENT),)),
+    new=True,
+)
+
+SPECS = CHATGLM, GLM4, GLM4MOE, GLM_DSA, GLM5_NEXT

@@ -1,0 +1,118 @@
+"""The dots models."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import caches, experts, latent, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import choose
+from ggufscope.architectures.keys import Form, Key
+from ggufscope.architectures.spec import Constraint, Spec, Topic
+
+_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, *experts.KEYS)
+
+DOTS1 = Spec(
+    name="dots1",
+    keys=_KEYS,
+    tensors=p.UNTIED_ENDS,
+    stacks=p.blocks(
+        p.NORMS,
+        p.projections(p.QUERY_WIDTH, p.QUERY_WIDTH, p.QUERY_WIDTH),
+        p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
+        p.HEAD_NORMS,
+        experts.after_dense(experts.ROUTED, p.optional(experts.SELECTION_BIAS), experts.SHARED),
+    ),
+    constraints=(
+        *experts.CONSTRAINTS,
+        experts.STATED_GATING,
+        *c.HEADS,
+        c.EQUAL_HEAD_SIZES,
+        c.UNGROUPED,
+        *c.FULL_ROTATION,
+    ),
+    position=positions.NEOX,
+    cache=caches.FULL,
+)
+
+# The sliding blocks of dots.3 have MLA of other sizes, and the rest have an indexer.
+_SLIDES = k.WINDOW_FLAGS > 0
+_INDEXER_TYPES = Key(latent.INDEXER_TYPES.name, default=0, required=True, form=Form.LIST)
+_INDEXES = ~p.PREDICTS & (_INDEXER_TYPES > 0)
+_RANK, _HEAD_KEY, _HEAD_VALUE = (
+    choose(_SLIDES, Key(f"{key.name}_swa", required=True), key)
+    for key in (k.KV_RANK, k.KEY_LENGTH_MLA, k.VALUE_LENGTH_MLA)
+)
+_ATTENTION = p.group(
+    p.matrix("attn_q_a", k.WIDTH, k.QUERY_RANK),
+    p.norm("attn_q_a_norm", k.QUERY_RANK),
+    p.matrix("attn_q_b", k.QUERY_RANK, k.HEADS * _HEAD_KEY),
+    p.matrix("attn_kv_a_mqa", k.WIDTH, _RANK + k.ROPE_DIMS),
+    p.norm("attn_kv_a_norm", _RANK),
+    p.norm("attn_k_norm", k.ROPE_DIMS),
+    p.matrix("attn_k_b", _HEAD_KEY - k.ROPE_DIMS, _RANK, k.HEADS),
+    p.matrix("attn_v_b", _RANK, _HEAD_VALUE, k.HEADS),
+    p.linear("attn_gate", k.WIDTH, k.HEADS),
+    p.linear("attn_output", k.HEADS * _HEAD_VALUE, k.WIDTH),
+)
+
+DOTS3NOTE = Spec(
+    name="dots3note",
+    keys=(
+        *_KEYS,
+        *latent.KEYS,
+        *latent.INDEXER_KEYS,
+        _INDEXER_TYPES,
+        k.QUERY_RANK.needed(),
+        k.DENSE_BLOCKS.needed(),
+        k.EXPERT_GATING.needed(),
+        k.WINDOW.needed(),
+        k.WINDOW_FLAGS.needed(),
+        k.ROPE_BASE_SWA.needed(),
+    ),
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(
+        p.skipped_when(
+            p.PREDICTS,
+            p.optional_when(
+                p.PREDICTS,
+                p.NORMS,
+                _ATTENTION,
+                p.when(_INDEXES, p.computed_when(~_SLIDES, latent.INDEXER)),
+                p.when(p.PREDICTS | experts.DENSE, p.GATED_FFN),
+                p.when(
+                    ~p.PREDICTS & ~experts.DENSE,
+                    experts.ROUTED,
+                    experts.SELECTION_BIAS,
+                    experts.SHARED,
+                ),
+                tuple(t for t in p.PREDICTION_HEAD if t.name != "nextn.shared_head_head.weight"),
+            ),
+        )
+    ),
+    by_block=(k.HEADS,),
+    constraints=(
+        *experts.CONSTRAINTS,
+        experts.STATED_GATING,
+        latent.ONLY_ABSORBED,
+        *latent.CONSTRAINTS,
+        *latent.INDEXER_FITS,
+        *c.only_if(
+            ~p.PREDICTS,
+            Constraint(
+                Topic.VALUES, _SLIDES | _INDEXES, "a block that does not slide needs an indexer"
+            ),
+            Constraint(
+                Topic.HEADS,
+                ~_SLIDES | k.KEY_LENGTH_SWA.equals(_RANK + k.ROPE_DIMS),
+                "attention.key_length_swa must be attention.kv_lora_rank_swa plus "
+                "rope.dimension_count",
+            ),
+        ),
+    ),
+    position=replace(positions.NORMAL, rotates_last=True, sliding_scaling=positions.Scaling.STORED),
+    cache=replace(latent.sparse_cache(_INDEXES & ~_SLIDES), sliding=_SLIDES),
+    new=True,
+)
+
+SPECS = DOTS1, DOTS3NOTE

@@ -1,0 +1,108 @@
+"""Kimi Linear and K3, which mix delta attention with MLA. Kimi K2 is a deepseek2."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import experts, kda, latent, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import Has
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Spec
+
+_KEYS = (
+    *k.COMMON_KEYS,
+    k.RMS_EPSILON,
+    *kda.KEYS,
+    *experts.SIZE_KEYS,
+    k.EXPERT_SCALE,
+    k.EXPERT_GATING.needed(),
+)
+_KEY_VALUES = p.group(latent.COMPRESSION, latent.SPLIT_EXPANSION, latent.OUTPUT)
+_SHARED = p.gated(k.EXPERT_WIDTH * k.SHARED_EXPERTS.otherwise(1), "_shexp")
+
+KIMI_LINEAR = Spec(
+    name="kimi-linear",
+    keys=_KEYS,
+    tensors=p.UNTIED_ENDS,
+    stacks=p.blocks(
+        p.NORMS,
+        kda.mixer(
+            p.group(kda.low_rank("ssm_f"), kda.low_rank("ssm_g"), p.values("ssm_a", 1, k.HEADS)),
+            p.group(latent.PLAIN_QUERY, _KEY_VALUES),
+        ),
+        experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS, _SHARED),
+    ),
+    constraints=(*experts.CONSTRAINTS, experts.STATED_GATING, *kda.CONSTRAINTS),
+    position=positions.NONE,
+    cache=kda.CACHE,
+)
+
+# K3's blocks weigh the outputs of earlier ones, and its experts work in a narrower space.
+_RESIDUAL_SPAN = Key("attn_res.block_size", required=True)
+_LATENT = Key("expert_latent_length", default=0)
+_INNER = _LATENT.otherwise(k.WIDTH)
+_BETA = k.real("activation.situ_beta").needed()
+_LOW_RANK = Has("attn_q_a_norm.weight")
+_K3_BLOCK = p.group(
+    p.NORMS,
+    p.when(_RESIDUAL_SPAN > 0, p.norm("attn_res_score"), p.norm("ffn_res_score")),
+    kda.mixer(
+        p.group(
+            kda.low_rank("ssm_f"), p.matrix("ssm_g", k.WIDTH, kda.INNER), p.values("ssm_a", k.HEADS)
+        ),
+        p.group(
+            p.when(_LOW_RANK, latent.LOW_RANK_QUERY),
+            p.when(~_LOW_RANK, latent.PLAIN_QUERY),
+            _KEY_VALUES,
+            p.optional(p.linear("attn_gate", k.WIDTH, k.HEADS * latent.HEAD_VALUE)),
+        ),
+    ),
+    experts.after_dense(
+        p.ROUTER,
+        experts.SELECTION_BIAS,
+        p.linear("ffn_gate_exps", _INNER, k.EXPERT_WIDTH, k.EXPERTS),
+        p.linear("ffn_up_exps", _INNER, k.EXPERT_WIDTH, k.EXPERTS),
+        p.linear("ffn_down_exps", k.EXPERT_WIDTH, _INNER, k.EXPERTS),
+        p.when(
+            _LATENT > 0,
+            p.matrix("ffn_routed_down", k.WIDTH, _LATENT),
+            p.matrix("ffn_routed_up", _LATENT, k.WIDTH),
+            p.optional(p.norm("ffn_routed_norm", _LATENT)),
+        ),
+        p.optional_when(~Has("ffn_gate_shexp.weight"), _SHARED),
+    ),
+)
+
+KIMI_K3 = KIMI_LINEAR.variant(
+    "kimi-k3",
+    keys=(
+        *_KEYS,
+        k.EXPERT_NORM,
+        kda.LOWER_BOUND,
+        _BETA,
+        k.real("activation.situ_linear_beta").needed(),
+    ),
+    tensors=p.group(p.UNTIED_ENDS, p.when(_RESIDUAL_SPAN > 0, p.norm("output_res_score"))),
+    stacks=p.blocks(_K3_BLOCK),
+    new=True,
+)
+
+_INDEXES = ~kda.RECURRENT & (latent.INDEXER_TOP > 0) & latent.OWN_INDEXER
+
+KIMI_K31 = KIMI_K3.variant(
+    "kimi-k31",
+    keys=(*KIMI_K3.keys, *latent.INDEXER_KEYS, k.real(k.EPSILON.name, 1e-5)),
+    stacks=p.blocks(_K3_BLOCK, p.when(_INDEXES, latent.INDEXER)),
+    constraints=(
+        *KIMI_K3.constraints,
+        *c.only_if(
+            latent.INDEXER_TOP > 0,
+            *map(c.positive, (latent.INDEXER_HEADS, latent.INDEXER_LENGTH, k.QUERY_RANK)),
+        ),
+    ),
+    cache=replace(kda.CACHE, stores=(latent.indexer_keys(_INDEXES),)),
+    new=True,
+)
+
+SPECS = KIMI_LINEAR, KIMI_K3, KIMI_K31

@@ -1,0 +1,62 @@
+"""MiniCPM, and PLM. MiniCPM 3 and PLM have MLA, and cache whole keys and values all the same."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import caches, latent, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.families.llama import LLAMA
+from ggufscope.architectures.formula import NEVER
+from ggufscope.architectures.spec import Constraint, Spec, Topic
+
+_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_LOGIT_SCALE = k.LOGIT_SCALE.defaulting_to(1.0)
+
+MINICPM = LLAMA.variant(
+    "minicpm",
+    keys=(*_KEYS, _LOGIT_SCALE),
+    constraints=(
+        *LLAMA.constraints,
+        Constraint(
+            Topic.VALUES,
+            (_LOGIT_SCALE > 0) | (_LOGIT_SCALE < 0),
+            "logits are divided by logit_scale, so it must be a number other than 0",
+        ),
+        c.scale(k.EMBEDDING_SCALE),
+        c.scale(k.RESIDUAL_SCALE),
+    ),
+)
+
+_LATENT_KEYS = (
+    *_KEYS,
+    k.KV_RANK.needed(),
+    k.KEY_LENGTH_MLA.only_when(NEVER),
+    k.VALUE_LENGTH_MLA.only_when(NEVER),
+)
+_BLOCK = p.group(p.NORMS, latent.COMPRESSION, latent.JOINT_EXPANSION, latent.OUTPUT)
+
+MINICPM3 = Spec(
+    name="minicpm3",
+    keys=(*_LATENT_KEYS, k.QUERY_RANK.needed()),
+    tensors=p.group(p.TIED_ENDS, p.LONG_ROPE_FACTORS),
+    stacks=p.blocks(_BLOCK, latent.LOW_RANK_QUERY, p.GATED_FFN),
+    constraints=(*c.COMMON_CONSTRAINTS, *c.epsilon(k.RMS_EPSILON), *latent.CONSTRAINTS),
+    position=replace(positions.NEOX, rotates_last=True),
+    cache=caches.FULL,
+)
+
+PLM = MINICPM3.variant(
+    "plm",
+    keys=_LATENT_KEYS,
+    tensors=p.group(p.EMBEDDING, p.norm("output_norm")),
+    stacks=p.blocks(
+        _BLOCK,
+        latent.PLAIN_QUERY,
+        p.linear("ffn_up", k.WIDTH, k.FEED_FORWARD),
+        p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH),
+    ),
+    position=replace(positions.NORMAL, rotates_last=True),
+)
+
+SPECS = MINICPM, MINICPM3, PLM

@@ -1,0 +1,102 @@
+"""MiniMax."""
+
+from ggufscope.architectures import caches, experts, latent, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import LAYER, choose
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Spec, Topic
+
+_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_CONSTRAINTS = (*c.DECODER, *c.PARTIAL_ROTATION)
+
+_INTERVAL = k.ATTENTION_INTERVAL.defaulting_to(8).only_when(k.RECURRENT_BLOCKS.length.equals(0))
+_LIGHTNING = choose(
+    k.RECURRENT_BLOCKS.length > 0, k.RECURRENT_BLOCKS > 0, ~_INTERVAL.divides(LAYER + 1)
+)
+
+MINIMAX_01 = Spec(
+    name="minimax-01",
+    keys=(*_KEYS, k.RESIDUAL_SCALE.needed(), _INTERVAL),
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(
+        p.NORMS,
+        p.when(~_LIGHTNING, p.projections(p.QUERY_WIDTH)),
+        p.when(
+            _LIGHTNING,
+            p.linear("attn_qkv", k.WIDTH, 3 * p.QUERY_WIDTH),
+            p.linear("attn_gate", k.WIDTH, p.QUERY_WIDTH),
+            p.norm("attn_norm_2", p.QUERY_WIDTH),
+        ),
+        p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
+        p.ROUTER,
+        p.optional(p.linear("ffn_gate_exps", k.WIDTH, k.FEED_FORWARD, k.EXPERTS)),
+        p.linear("ffn_up_exps", k.WIDTH, k.FEED_FORWARD, k.EXPERTS),
+        p.linear("ffn_down_exps", k.FEED_FORWARD, k.WIDTH, k.EXPERTS),
+    ),
+    constraints=(c.HAS_EXPERTS, *_CONSTRAINTS, c.scale(k.RESIDUAL_SCALE), c.positive(_INTERVAL)),
+    position=positions.NEOX,
+    cache=caches.hybrid(_LIGHTNING, p.QUERY_WIDTH * k.KEY_LENGTH),
+    new=True,
+)
+
+MINIMAX_M2 = Spec(
+    name="minimax-m2",
+    keys=(*_KEYS, k.EXPERT_WIDTH.needed(), k.EXPERT_GATING),
+    tensors=p.UNTIED_ENDS,
+    stacks=p.blocks(
+        p.NORMS,
+        p.ATTENTION,
+        p.norm("attn_q_norm", p.QUERY_WIDTH),
+        p.norm("attn_k_norm", p.KEY_WIDTH),
+        p.experts(k.FEED_FORWARD),
+        experts.SELECTION_BIAS,
+    ),
+    constraints=(c.HAS_EXPERTS, *_CONSTRAINTS, experts.KNOWN_GATING, experts.STATED_GATING),
+    position=positions.NEOX,
+    cache=caches.FULL,
+)
+
+_BLOCK_SIZE = Key("attention.indexer.block_size", required=True)
+_INDEXER = p.group(
+    p.matrix("indexer.q_proj", k.WIDTH, latent.INDEXER_HEADS * latent.INDEXER_LENGTH),
+    p.matrix("indexer.k_proj", k.WIDTH, latent.INDEXER_LENGTH),
+    p.norm("indexer.q_norm", latent.INDEXER_LENGTH),
+    p.norm("indexer.k_norm", latent.INDEXER_LENGTH),
+)
+
+MINIMAX_M3 = Spec(
+    name="minimax-m3",
+    keys=(
+        *_KEYS,
+        *experts.KEYS,
+        *latent.INDEXER_KEYS,
+        Key("attention.indexer.local_blocks", required=True),
+    ),
+    tensors=p.UNTIED_ENDS,
+    stacks=p.blocks(
+        p.NORMS,
+        p.ATTENTION,
+        p.HEAD_NORMS,
+        experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS, experts.SHARED, _INDEXER),
+    ),
+    constraints=(
+        experts.NEEDED_AFTER_DENSE,
+        *_CONSTRAINTS,
+        *experts.ROUTING,
+        experts.STATED_GATING,
+        *latent.INDEXER_FITS,
+        c.positive(_BLOCK_SIZE),
+        Constraint(
+            Topic.HEADS,
+            latent.INDEXER_HEADS.equals(k.KV_HEADS),
+            "the indexer must have one head for each key/value head",
+        ),
+    ),
+    position=positions.NEOX,
+    cache=caches.Caching(stores=(latent.indexer_keys(~experts.DENSE),)),
+    new=True,
+)
+
+SPECS = MINIMAX_01, MINIMAX_M2, MINIMAX_M3

@@ -1,0 +1,87 @@
+"""The Mistral models that have MLA."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import experts, latent, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.families import deepseek
+from ggufscope.architectures.formula import LAYER, choose
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Spec, Topic
+
+MISTRAL4 = deepseek.DEEPSEEK2.variant("mistral4", position=deepseek.POSITION)
+
+# A block of Mistral Large 4 may do without RoPE, and may read the cache of an earlier one.
+_TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
+_ROTATES = Key("attention.rope_pattern", default=1).per_layer(_TRUNK) > 0
+_SOURCES = Key("attention.kv_source_map").per_layer(_TRUNK).defaulting_to(2**32 - 1)
+_SOURCE = choose(_SOURCES.equals(2**32 - 1), LAYER, _SOURCES)
+_OWN_CACHE = _SOURCE.equals(LAYER)
+_ROTATED = choose(_ROTATES, k.ROPE_DIMS, 0)
+
+
+def _softmax_scale(role: str, heads: Key) -> p.Tensors:
+    return p.norm(role, heads), p.bias(role, heads)
+
+
+MISTRAL_LARGE4 = Spec(
+    name="mistral-large4",
+    keys=(
+        *k.COMMON_KEYS,
+        k.RMS_EPSILON,
+        k.EPSILON,
+        *experts.KEYS,
+        *latent.KEYS,
+        *latent.INDEXER_KEYS,
+        k.EXPERT_GATING.needed(),
+        k.QUERY_RANK,
+        k.FINAL_CAP,
+        k.ROPE_LOG_MULTIPLIER,
+    ),
+    tensors=p.group(p.UNTIED_ENDS, p.values(positions.FACTORS, k.ROPE_DIMS // 2)),
+    stacks=p.blocks(
+        p.NORMS,
+        latent.PLAIN_QUERY,
+        p.when(
+            _OWN_CACHE,
+            p.matrix("attn_kv_a_mqa", k.WIDTH, k.KV_RANK + _ROTATED),
+            p.norm("attn_kv_a_norm", k.KV_RANK),
+        ),
+        p.matrix("attn_k_b", latent.HEAD_KEY - _ROTATED, k.KV_RANK, k.HEADS),
+        p.matrix("attn_v_b", k.KV_RANK, latent.HEAD_VALUE, k.HEADS),
+        latent.OUTPUT,
+        _softmax_scale("attn_ssmax", k.HEADS),
+        p.when(
+            latent.OWN_INDEXER,
+            p.layer_norm("indexer.q_norm"),
+            p.matrix("indexer.attn_q_b", k.WIDTH, latent.INDEXER_HEADS * latent.INDEXER_LENGTH),
+            latent.INDEXER_KEY,
+            latent.INDEXER_PROJECTION,
+            _softmax_scale("indexer.ssmax", latent.INDEXER_HEADS),
+        ),
+        experts.after_dense(experts.ROUTED, experts.SHARED),
+    ),
+    constraints=(
+        *experts.CONSTRAINTS,
+        experts.STATED_GATING,
+        *c.epsilon(k.EPSILON),
+        latent.ONLY_ABSORBED,
+        *latent.CONSTRAINTS,
+        *latent.INDEXER_FITS,
+        latent.FIRST_INDEXES,
+        Constraint(
+            Topic.VALUES,
+            (_SOURCE <= LAYER) & _OWN_CACHE.at(_SOURCE) & _ROTATES.at(_SOURCE).equals(_ROTATES),
+            "a block can only read the cache of an earlier one that has its own, and rotates alike",
+        ),
+    ),
+    position=replace(
+        positions.NORMAL, rotates=_ROTATES, rotates_last=True, log_multiplier_unit=1.0
+    ),
+    cache=replace(latent.sparse_cache(latent.OWN_INDEXER), borrows=~_OWN_CACHE),
+    new=True,
+)
+
+SPECS = MISTRAL4, MISTRAL_LARGE4

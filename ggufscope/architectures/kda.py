@@ -1,0 +1,57 @@
+"""Kimi's delta attention (KDA), in the blocks without key/value heads of a model with MLA."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import caches, latent
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import LAYER
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Topic
+
+HEAD = Key("kda.head_dim", required=True)
+LOWER_BOUND = k.real("kda.gate_lower_bound")
+KEYS = (*latent.KEYS, k.SSM_KERNEL, HEAD)
+INNER = k.HEADS * HEAD
+RECURRENT = caches.HEADLESS & ~k.PREDICTS
+
+CORE = p.group(
+    *(p.linear(f"attn_{part}", k.WIDTH, INNER) for part in "qkv"),
+    *(p.idle(p.bias(f"attn_{part}", INNER)) for part in "qkv"),
+    *(p.values(f"ssm_conv1d_{part}.weight", k.SSM_KERNEL, 1, INNER) for part in "qkv"),
+    p.linear("ssm_beta", k.WIDTH, k.HEADS),
+    p.bias("ssm_dt", INNER),
+    p.norm("ssm_norm", HEAD),
+    p.linear("attn_output", INNER, k.WIDTH),
+)
+"""All but the decay and the output gate, in which the models differ."""
+
+
+def low_rank(role: str) -> p.Tensors:
+    return p.matrix(f"{role}_a", k.WIDTH, HEAD), p.matrix(f"{role}_b", HEAD, INNER)
+
+
+def mixer(recurrent: p.Tensors, attention: p.Tensors) -> p.Tensors:
+    return p.group(p.when(RECURRENT, CORE, recurrent), p.when(~RECURRENT, attention))
+
+
+_TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
+CONSTRAINTS = (
+    c.positive(k.HEADS, Topic.HEADS),
+    c.positive(HEAD, Topic.HEADS),
+    Constraint(Topic.VALUES, k.SSM_KERNEL > 1, "a convolution must span several tokens"),
+    latent.ONLY_ABSORBED,
+    *c.only_if(~RECURRENT & ~k.PREDICTS, *latent.CACHE_FITS),
+    *c.only_if(
+        LAYER.equals(0),
+        Constraint(
+            Topic.HEADS,
+            (RECURRENT.summed(_TRUNK) > 0) & (RECURRENT.summed(_TRUNK) < _TRUNK),
+            "llama.cpp aborts unless there are blocks with and without key/value heads",
+        ),
+    ),
+)
+CACHE = replace(
+    caches.hybrid(RECURRENT, caches.convolution(3 * INNER) + INNER * HEAD), latent=latent.ABSORBED
+)
