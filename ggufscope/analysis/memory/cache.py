@@ -117,6 +117,8 @@ def plan_cache(model: Model, cache_type: CacheType, sequences: int) -> CachePlan
     cache = spec.cache
     if not cache.cached:
         return CachePlan({}, sequences, ("This model reads its input whole, and keeps no cache.",))
+    if not sizes.where(~cache.borrows):
+        return CachePlan({}, sequences, (cache.note or "Every block reads another model's cache.",))
     slots: dict[Cell, list[int]] = defaultdict(list)
     for layer in sizes.where(cache.attends & ~cache.predicts & ~cache.borrows):
         if slot := _attention(sizes, cache, layer, cache_type):
