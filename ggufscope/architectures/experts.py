@@ -3,11 +3,14 @@
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import CURRENT, LAYER, Formula, choose
+from ggufscope.architectures.formula import CURRENT, LAYER, Formula, Has, choose
+from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Topic
 
-WEIGHTS_SCALE, WEIGHTS_NORM, GATING = k.EXPERT_SCALE, k.EXPERT_NORM, k.EXPERT_GATING
-ROUTING_KEYS = (k.EXPERT_SCALE, k.EXPERT_NORM, k.EXPERT_GATING)
+WEIGHTS_SCALE = k.real("expert_weights_scale")
+WEIGHTS_NORM = k.flag("expert_weights_norm")
+GATING = Key("expert_gating_func", default=0)
+ROUTING_KEYS = (WEIGHTS_SCALE, WEIGHTS_NORM, GATING)
 SIZE_KEYS = (k.DENSE_BLOCKS, k.EXPERT_WIDTH.needed(), k.SHARED_EXPERTS.needed())
 KEYS = (*SIZE_KEYS, *ROUTING_KEYS)
 CLAMP = k.real("swiglu_clamp_exp").per_layer()
@@ -22,7 +25,18 @@ SHARED = p.gated(SHARED_WIDTH, "_shexp")
 
 
 def fusable(width: Formula = k.EXPERT_WIDTH) -> p.Tensors:
-    return p.fusable_experts(width)
+    """A router and its experts, whose gate and up matrices may be one tensor."""
+    fused = Has("ffn_gate_up_exps.weight")
+    return p.group(
+        p.ROUTER,
+        p.when(fused, p.matrix("ffn_gate_up_exps", k.WIDTH, 2 * width, k.EXPERTS)),
+        p.when(
+            ~fused,
+            p.linear("ffn_gate_exps", k.WIDTH, width, k.EXPERTS),
+            p.linear("ffn_up_exps", k.WIDTH, width, k.EXPERTS),
+        ),
+        p.linear("ffn_down_exps", width, k.WIDTH, k.EXPERTS),
+    )
 
 
 def after_dense(*parts: p.Part) -> p.Tensors:
@@ -37,7 +51,7 @@ NEEDED_AFTER_DENSE = Constraint(
 )
 KNOWN_GATING = Constraint(
     Topic.EXPERTS,
-    k.EXPERT_GATING <= choose(CURRENT, 4, 3),
+    GATING <= choose(CURRENT, 4, 3),
     "the gating function must be one that llama.cpp knows",
 )
 STATED_GATING = c.positive(GATING, Topic.EXPERTS)

@@ -8,8 +8,8 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, *experts.SIZE_KEYS, k.EXPERT_SCALE, k.EXPERT_NORM)
-_GATED_KEYS = (*_KEYS, k.SHARED_EXPERT_WIDTH, k.EXPERT_GATING.needed())
+_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, *experts.SIZE_KEYS, experts.WEIGHTS_SCALE, experts.WEIGHTS_NORM)
+_GATED_KEYS = (*_KEYS, k.SHARED_EXPERT_WIDTH, experts.GATING.needed())
 _HEADS = k.HEADS * k.ROPE_DIMS
 _KV_HEADS = k.KV_HEADS * k.ROPE_DIMS
 
@@ -25,7 +25,7 @@ BAILINGMOE = Spec(
         experts.ROUTED,
         experts.SHARED,
     ),
-    constraints=(c.HAS_EXPERTS, *c.DECODER, *c.FULL_ROTATION, c.scale(k.EXPERT_SCALE)),
+    constraints=(c.HAS_EXPERTS, *c.DECODER, *c.FULL_ROTATION, c.scale(experts.WEIGHTS_SCALE)),
     position=positions.NORMAL,
     cache=caches.FULL,
 )

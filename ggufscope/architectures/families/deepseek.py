@@ -13,13 +13,13 @@ from ggufscope.architectures.spec import Constraint, Spec, Topic
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
 _OPTIONAL_BIAS = p.optional(experts.SELECTION_BIAS)
 FEED_FORWARD = experts.after_dense(
-    p.fusable_experts(k.EXPERT_WIDTH), _OPTIONAL_BIAS, experts.SHARED
+    experts.fusable(), _OPTIONAL_BIAS, experts.SHARED
 )
 POSITION = replace(positions.LATENT, log_multiplier_unit=0.1)
 
 DEEPSEEK = Spec(
     name="deepseek",
-    keys=(*_KEYS, *experts.SIZE_KEYS, k.EXPERT_SCALE),
+    keys=(*_KEYS, *experts.SIZE_KEYS, experts.WEIGHTS_SCALE),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
         p.NORMS, p.SQUARE_ATTENTION, experts.after_dense(experts.ROUTED, experts.SHARED)
@@ -29,7 +29,7 @@ DEEPSEEK = Spec(
         *c.DECODER,
         c.HEADS_FILL_WIDTH,
         *c.FULL_ROTATION,
-        c.scale(k.EXPERT_SCALE),
+        c.scale(experts.WEIGHTS_SCALE),
     ),
     position=positions.NORMAL,
     cache=caches.FULL,
@@ -111,7 +111,7 @@ SPARSE_BLOCK = p.group(
 
 DEEPSEEK32 = Spec(
     name="deepseek32",
-    keys=(*SPARSE_KEYS, k.EXPERT_GATING.needed(), k.ROPE_LOG_MULTIPLIER),
+    keys=(*SPARSE_KEYS, experts.GATING.needed(), k.ROPE_LOG_MULTIPLIER),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(p.with_prediction(SPARSE_BLOCK, latent.INDEXER)),
     constraints=(

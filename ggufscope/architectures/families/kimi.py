@@ -15,8 +15,8 @@ _KEYS = (
     k.RMS_EPSILON,
     *kda.KEYS,
     *experts.SIZE_KEYS,
-    k.EXPERT_SCALE,
-    k.EXPERT_GATING.needed(),
+    experts.WEIGHTS_SCALE,
+    experts.GATING.needed(),
 )
 _KEY_VALUES = p.group(latent.COMPRESSION, latent.SPLIT_EXPANSION, latent.OUTPUT)
 _SHARED = p.gated(k.EXPERT_WIDTH * k.SHARED_EXPERTS.otherwise(1), "_shexp")
@@ -78,7 +78,7 @@ KIMI_K3 = KIMI_LINEAR.variant(
     "kimi-k3",
     keys=(
         *_KEYS,
-        k.EXPERT_NORM,
+        experts.WEIGHTS_NORM,
         kda.LOWER_BOUND,
         _BETA,
         k.real("activation.situ_linear_beta").needed(),

@@ -30,10 +30,7 @@ MINIMAX_01 = Spec(
             p.norm("attn_norm_2", p.QUERY_WIDTH),
         ),
         p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
-        p.ROUTER,
-        p.optional(p.linear("ffn_gate_exps", k.WIDTH, k.FEED_FORWARD, k.EXPERTS)),
-        p.linear("ffn_up_exps", k.WIDTH, k.FEED_FORWARD, k.EXPERTS),
-        p.linear("ffn_down_exps", k.FEED_FORWARD, k.WIDTH, k.EXPERTS),
+        p.experts_with_optional_gate(k.FEED_FORWARD),
     ),
     constraints=(c.HAS_EXPERTS, *_CONSTRAINTS, c.scale(k.RESIDUAL_SCALE), c.positive(_INTERVAL)),
     position=positions.NEOX,
@@ -43,7 +40,7 @@ MINIMAX_01 = Spec(
 
 MINIMAX_M2 = Spec(
     name="minimax-m2",
-    keys=(*_KEYS, k.EXPERT_WIDTH.needed(), k.EXPERT_GATING),
+    keys=(*_KEYS, k.EXPERT_WIDTH.needed(), experts.GATING),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
         p.NORMS,

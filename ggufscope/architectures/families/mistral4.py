@@ -35,7 +35,7 @@ MISTRAL_LARGE4 = Spec(
         *experts.KEYS,
         *latent.KEYS,
         *latent.INDEXER_KEYS,
-        k.EXPERT_GATING.needed(),
+        experts.GATING.needed(),
         k.QUERY_RANK,
         k.FINAL_CAP,
         k.ROPE_LOG_MULTIPLIER,
