@@ -101,6 +101,9 @@ HEADS = (
 EQUAL_HEAD_SIZES = Constraint(
     Topic.HEADS, k.KEY_LENGTH.equals(k.VALUE_LENGTH), "key and value heads must have one size"
 )
+UNGROUPED = Constraint(
+    Topic.HEADS, k.KV_HEADS.equals(k.HEADS), "each head needs its own key and value"
+)
 HEADS_FILL_WIDTH = Constraint(
     Topic.HEADS,
     (k.HEADS * k.KEY_LENGTH).equals(k.WIDTH),

@@ -51,7 +51,7 @@ NEEDED_AFTER_DENSE = Constraint(
 )
 KNOWN_GATING = Constraint(
     Topic.EXPERTS,
-    GATING <= choose(CURRENT, 4, 3),
+    choose(CURRENT, 4, 3) >= GATING,
     "the gating function must be one that llama.cpp knows",
 )
 STATED_GATING = c.positive(GATING, Topic.EXPERTS)

@@ -8,7 +8,13 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, *experts.SIZE_KEYS, experts.WEIGHTS_SCALE, experts.WEIGHTS_NORM)
+_KEYS = (
+    *k.COMMON_KEYS,
+    k.RMS_EPSILON,
+    *experts.SIZE_KEYS,
+    experts.WEIGHTS_SCALE,
+    experts.WEIGHTS_NORM,
+)
 _GATED_KEYS = (*_KEYS, k.SHARED_EXPERT_WIDTH, experts.GATING.needed())
 _HEADS = k.HEADS * k.ROPE_DIMS
 _KV_HEADS = k.KV_HEADS * k.ROPE_DIMS

@@ -12,9 +12,7 @@ from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
 _OPTIONAL_BIAS = p.optional(experts.SELECTION_BIAS)
-FEED_FORWARD = experts.after_dense(
-    experts.fusable(), _OPTIONAL_BIAS, experts.SHARED
-)
+FEED_FORWARD = experts.after_dense(experts.fusable(), _OPTIONAL_BIAS, experts.SHARED)
 POSITION = replace(positions.LATENT, log_multiplier_unit=0.1)
 
 DEEPSEEK = Spec(
@@ -82,9 +80,7 @@ DEEPSEEK2_OCR = Spec(
         *c.HEADS,
         c.EQUAL_HEAD_SIZES,
         c.HEADS_FILL_WIDTH,
-        Constraint(
-            Topic.HEADS, k.KV_HEADS.equals(k.HEADS), "each head must have its own keys and values"
-        ),
+        c.UNGROUPED,
         Constraint(
             Topic.ROTARY, choose(CURRENT, True, k.ROPE_BASE.equals(10000)), "the base must be 10000"
         ),

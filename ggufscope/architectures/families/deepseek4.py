@@ -6,8 +6,8 @@ from typing import Any
 
 from gguf import GGUFValueType
 
-from ggufscope.architectures import experts, latent, positions, streams
 from ggufscope.architectures import constraints as c
+from ggufscope.architectures import experts, latent, positions, streams
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.builds import MAX_LAYERS
@@ -278,7 +278,7 @@ DEEPSEEK41 = DEEPSEEK4.variant(
                 "each hash needs a range of several rows, inside per_layer_token_embd.weight",
             ),
             Constraint(
-                Topic.VALUES, _PAD < _TOKEN_MAP.length, "engram.token_map must have the pad token"
+                Topic.VALUES, _TOKEN_MAP.length > _PAD, "engram.token_map must have the pad token"
             ),
         ),
     ),

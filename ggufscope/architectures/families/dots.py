@@ -28,7 +28,7 @@ DOTS1 = Spec(
         experts.STATED_GATING,
         *c.HEADS,
         c.EQUAL_HEAD_SIZES,
-        experts_UNG,
+        c.UNGROUPED,
         *c.FULL_ROTATION,
     ),
     position=positions.NEOX,

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ggufscope.architectures import experts, latent, positions, streams
 from ggufscope.architectures import constraints as c
+from ggufscope.architectures import experts, latent, positions, streams
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.spec import Constraint, Spec, Topic

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ggufscope.architectures import experts, kda, latent, positions
 from ggufscope.architectures import constraints as c
+from ggufscope.architectures import experts, kda, latent, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import Has
