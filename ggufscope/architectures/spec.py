@@ -36,6 +36,7 @@ class TensorSpec:
     when: Formula = ALWAYS  # otherwise llama.cpp does not ask for it, and refuses a file with it
     computed: Formula = ALWAYS  # otherwise it is loaded and left alone, so any type will do
     inspected: Formula = ALWAYS  # otherwise it is only counted, so any shape will do too
+    expected: bool = False  # of an optional tensor: llama.cpp runs without it, and gives nonsense
     reshaped: bool = False  # only the number of values must be right
 
     @property
@@ -90,7 +91,7 @@ class Spec:
     position: positions.Positioning
     cache: caches.Caching
     by_block: tuple[Key, ...] = ()
-    """Of the head counts and feed-forward length, those that size each block by its own entry.
+    """Of the head counts and feed-forward lengths, those that size each block by its own entry.
     For the others llama.cpp takes the first entry."""
     conversion: Conversion | None = None
     """What llama.cpp's converter does to a checkpoint, if that is known."""

@@ -86,7 +86,7 @@ def without_spec(subject: Subject, consequence: str = "") -> Skipped:
 def uniform_keys(spec: Spec) -> list[Key]:
     """The keys that may be arrays, and whose first entry sizes every block all the same."""
     own = {key.name for key in spec.by_block}
-    sizing = (keys.HEADS, keys.KV_HEADS, keys.FEED_FORWARD)
+    sizing = (keys.HEADS, keys.KV_HEADS, keys.FEED_FORWARD, keys.EXPERT_WIDTH)
     return [key for key in sizing if key.name not in own and spec.stacks]
 
 

@@ -63,8 +63,9 @@ def _in_trunk(slot: Slot, review: Review) -> bool:
 
 
 def _holds_only_prediction(review: Review) -> bool:
-    blocks = [slot for slot in review.layout.filled + review.layout.misshapen if slot.prefix]
-    return bool(blocks) and not any(_in_trunk(slot, review) for slot in blocks)
+    assert review.spec
+    present, predicts = blocks_present(review.sizes.model, "blk"), review.spec.cache.predicts
+    return bool(present) and all(review.sizes.evaluate(predicts, layer) for layer in present)
 
 
 def _missing_without_spec(review: Review) -> Iterator[Hit]:
@@ -157,7 +158,8 @@ def _excluded(slot: Slot, review: Review) -> Stray:
 @rule("uneven-blocks", "warning", hint="Check that the checkpoint is whole, and convert it again.")
 def uneven_blocks(subject: Subject) -> Iterator[Outcome]:
     """A tensor that llama.cpp can do without, such as a bias, is in some blocks and not in others;
-    the model then loads and computes something else. Without a spec, one block lacks a tensor
+    or every block lacks one that the model cannot do without. The model then loads and computes
+    something else. Without a spec, one block lacks a tensor
     that its peers have, or has it in another shape."""
     if (review := reviewed(subject)) is None:
         yield from not_reviewed(subject)
@@ -185,6 +187,15 @@ def _uneven_options(review: Review) -> Iterator[Hit]:
     )
     if gaps:
         yield Hit(f"absent, though other blocks have it: {folded(gaps)}", tensors=gaps)
+    if lost := tuple(
+        slot.name
+        for slot in review.layout.vacant
+        if slot.entry.expected
+        and slot.kind not in used
+        and slot.evaluate(slot.entry.computed, review.sizes)
+    ):
+        message = f"absent, so llama.cpp computes something else: {folded(lost)}"
+        yield Hit(message, tensors=lost, about="everywhere")
 
 
 def _has_per_layer_keys(model: Model, blocks: int) -> bool:
