@@ -12,7 +12,7 @@ length before using it, keep an array as one span, and record what upstream woul
 import io
 import math
 from bisect import bisect_right
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -69,6 +69,11 @@ def _in_order(dtype: Any, order: Literal["I", "S", "<"]) -> np.dtype[Any]:
     return np.dtype(dtype).newbyteorder(order)  # type: ignore[no-any-return]
 
 
+@lru_cache(maxsize=128)
+def _blank_name(size: int) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
+    return np.array([size], np.uint64), np.zeros(size, np.uint8)
+
+
 class _NoFile(io.BytesIO):
     def fileno(self) -> int:
         """To `mmap` this means plain memory."""
@@ -85,6 +90,7 @@ class _Reader(GGUFReader):
         self._value: Value = 0
         self._nested_arrays = 0
         self._end = 0
+        self._in_tensor_table = False
         # The constructor insists on mapping something, but reads only through `_get`. The model
         # stays unmapped: it may be a URL or a pipe, or shrink as we read.
         super().__init__(_NoFile(b"\0"))  # type: ignore[arg-type]
@@ -111,19 +117,21 @@ class _Reader(GGUFReader):
         count: int = 1,
         override_order: Literal["I", "S", "<"] | None = None,
     ) -> NDArray[Any]:
-        item = _in_order(dtype, override_order or self.byte_order)
-        return np.frombuffer(self._prefix.take(offset, item.itemsize * int(count)), item)
+        """A view, which must not outlive the reader: it keeps the whole buffer alive."""
+        item, prefix = _in_order(dtype, override_order or self.byte_order), self._prefix
+        if offset + (size := item.itemsize * int(count)) > len(prefix.data):
+            prefix.require(offset, size)
+        return np.ndarray(count, item, prefix.data, offset)
 
     def _get_str(self, offset: int) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
         """A key's or tensor's name. Upstream gets zeros, since it raises on invalid UTF-8."""
-        size = self._name_size(offset)
-        self._name = decode(bytes(self._prefix.take(offset + LENGTH_BYTES, size)))
-        return np.array([size], np.uint64), np.zeros(size, np.uint8)
-
-    def _name_size(self, offset: int) -> int:
         size = int.from_bytes(self._prefix.take(offset, LENGTH_BYTES), self._order)
         self._within(size, limits.MAX_NAME_BYTES, "bytes of name", offset)
-        return size
+        self._name = decode(bytes(self._prefix.take(offset + LENGTH_BYTES, size)))
+        if self._in_tensor_table:  # upstream goes on to read as many dims as this says
+            rank = int.from_bytes(self._prefix.take(offset + LENGTH_BYTES + size, 4), self._order)
+            self._within(rank, limits.MAX_DIMS, "dimensions", offset)
+        return _blank_name(size)
 
     def _build_fields(self, offs: int, count: int) -> int:
         count = int(count)
@@ -166,14 +174,12 @@ class _Reader(GGUFReader):
         self._prefix.reading = "the tensor table"
         self._within(count, limits.MAX_TENSORS, "tensors", 8)
         self._prefix.require(offs, count * _SMALLEST_TENSOR)
+        self._in_tensor_table = True
         self._end, entries = super()._build_tensor_info(offs, count)
         return self._end, entries
 
     def _get_tensor_info_field(self, orig_offs: int) -> ReaderField:
         self._prefix.reading = f"entry {len(self._tensor_names) + 1} of the tensor table"
-        rank_at = orig_offs + LENGTH_BYTES + self._name_size(orig_offs)
-        rank = int.from_bytes(self._prefix.take(rank_at, 4), self._order)
-        self._within(rank, limits.MAX_DIMS, "dimensions", orig_offs)
         entry = super()._get_tensor_info_field(orig_offs)
         self._tensor_names.append(self._name)
         return entry
@@ -222,7 +228,9 @@ class _Reader(GGUFReader):
         if item_type is GGUFValueType.ARRAY:
             return self._nested(start, count, depth + 1)
         native = self.gguf_scalar_to_np[item_type]
-        numbers = self._get(start, native, count).astype(native, copy=False)
+        item = _in_order(native, self.byte_order)
+        stored = np.frombuffer(self._prefix.take(start, item.itemsize * count), item)
+        numbers = stored.astype(native, copy=False)
         return numbers, types, start + numbers.nbytes
 
     def _nested(self, offset: int, count: int, depth: int) -> tuple[Array, _Types, int]:
