@@ -46,7 +46,9 @@ def dim_formulas(build, layout):
                 short = short_key(name, model.architecture).removeprefix("attention.")
                 moves.append((short, int(value), dims[axis]))
         if not moves:
-            return VOCABULARY if length == len(keys["tokenizer.ggml.tokens"]) else str(length)
+            return (
+                VOCABULARY if length == len(keys.get("tokenizer.ggml.tokens", ())) else str(length)
+            )
         return _fit(length, tuple(moves)) or f"{length}<{','.join(name for name, *_ in moves)}>"
 
     return {

@@ -1,0 +1,16 @@
+"""Models with ALiBi."""
+
+from tests.loader.sample import UNGROUPED, Sample
+
+_BIAS = {"attention.max_alibi_bias": 8.0}
+_SEA_LION = "position_embd.weight attn_[qk]_norm.weight *.bias"
+
+SAMPLES = [
+    Sample("bloom", UNGROUPED),
+    Sample("mpt", _BIAS),
+    Sample("mpt/positions", UNGROUPED | {"attention.max_alibi_bias": 0.0}, tensors=_SEA_LION),
+    Sample("jais", UNGROUPED | _BIAS),
+    Sample("refact", {"attention.head_count_kv": 1}, tensors="output.weight"),
+    Sample("baichuan/7b", UNGROUPED | {"block_count": 32, "rope.dimension_count": 16}),
+    Sample("baichuan/13b", UNGROUPED | {"block_count": 40, "rope.dimension_count": 16}),
+]

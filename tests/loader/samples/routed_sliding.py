@@ -1,0 +1,41 @@
+"""Mixtures of experts with sliding-window blocks."""
+
+from tests.loader.sample import EXPERTS, NEXTN, SHARED_EXPERTS, WIDE_HEADS, WINDOW, Sample
+
+_DENSE = "blk.[04].ffn_gate.weight blk.[04].ffn_up.weight blk.[04].ffn_down.weight"
+_ROUTED = "blk.[123].ffn_gate_inp.weight blk.[123].ffn_*exps.weight blk.[123].exp_probs_b.bias"
+_MIMO = f"{_DENSE} {_ROUTED} blk.[124].attn_sinks.weight"
+_STEP = f"{_DENSE} {_ROUTED} blk.[123].*_shexp.weight attn_[qk]_norm.weight attn_gate.weight"
+
+
+def _sliding(blocks):
+    flags = [block % 3 > 0 for block in range(blocks)]
+    keys = {"attention.sliding_window_pattern": flags, "rope.freq_base_swa": 7000.0}
+    return EXPERTS | WIDE_HEADS | WINDOW | keys
+
+
+def _mimo(blocks):
+    return _sliding(blocks) | {
+        "attention.head_count_kv": [1, 2, 2, 1, 2][:blocks],
+        "attention.value_length": 20,
+        "rope.dimension_count": 8,
+    }
+
+
+def _step(blocks):
+    return _sliding(blocks) | {
+        "attention.head_count": [6, 10, 10, 6, 10][:blocks],
+        "attention.head_count_kv": [2] * blocks,
+        "swiglu_clamp_exp": [0.0, 0.0, 7.0, 7.0, 0.0][:blocks],
+    }
+
+
+SAMPLES = [
+    Sample("afmoe", SHARED_EXPERTS | WIDE_HEADS | WINDOW),
+    Sample("smallthinker", EXPERTS | WIDE_HEADS),
+    Sample("smallthinker/sliding", EXPERTS | WIDE_HEADS | WINDOW | {"block_count": 6}),
+    Sample("mimo2", _mimo(4), tensors=_MIMO),
+    Sample("mimo2/mtp", _mimo(5) | NEXTN, tensors=f"{_MIMO} attn_qkv.weight"),
+    Sample("step35", _step(4), tensors=f"{_STEP} rope_freqs.weight"),
+    Sample("step35/mtp", _step(5) | NEXTN, tensors=_STEP),
+]
