@@ -1,4 +1,4 @@
-"""GPT-2 and gpt-oss."""
+"""GPT-2, the models that keep its layer norms, and gpt-oss."""
 
 from dataclasses import replace
 
@@ -6,32 +6,82 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import ALWAYS
-from ggufscope.architectures.spec import Spec, unrunnable
+from ggufscope.architectures.formula import ALWAYS, CURRENT, Has
+from ggufscope.architectures.spec import Constraint, Spec, Topic, unrunnable
+
+KEYS = (*k.COMMON_KEYS, k.EPSILON)
+CLAMP = k.real("attention.clamp_kqv")
+LAYER_NORMED = (*c.ATTENDS, c.HEADS_FILL_WIDTH, *c.epsilon(k.EPSILON))
+UNGROUPED = Constraint(
+    Topic.HEADS, k.KV_HEADS.equals(k.HEADS), "each head must have a key/value head of its own"
+)
+
+TIED_ENDS = p.group(p.TIED_ENDS, p.bias("output_norm", k.WIDTH))
+UNTIED_ENDS = p.group(p.UNTIED_ENDS, p.bias("output_norm", k.WIDTH))
+POSITIONS = p.table("position_embd", k.WIDTH, k.CONTEXT)
 
 _QKV = k.WIDTH + 2 * p.VALUE_WIDTH
+FUSED_ATTENTION = p.group(
+    p.linear("attn_qkv", k.WIDTH, _QKV), p.linear("attn_output", k.WIDTH, k.WIDTH)
+)
+QKV_BIAS = p.bias("attn_qkv", _QKV)
+FFN = p.group(
+    p.linear("ffn_up", k.WIDTH, k.FEED_FORWARD), p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH)
+)
+BIASES = p.group(
+    p.bias("attn_output", k.WIDTH), p.bias("ffn_up", k.FEED_FORWARD), p.bias("ffn_down", k.WIDTH)
+)
+LAYER_NORMS = p.group(p.layer_norm("attn_norm"), p.layer_norm("ffn_norm"))
+BLOCK = p.group(LAYER_NORMS, FUSED_ATTENTION, QKV_BIAS, FFN, BIASES)
 
 GPT2 = Spec(
     name="gpt2",
-    keys=(*k.COMMON_KEYS, k.EPSILON),
-    tensors=p.group(
-        p.TIED_ENDS, p.bias("output_norm", k.WIDTH), p.table("position_embd", k.WIDTH, k.CONTEXT)
-    ),
-    stacks=p.blocks(
-        p.layer_norm("attn_norm"),
-        p.linear("attn_qkv", k.WIDTH, _QKV),
-        p.bias("attn_qkv", _QKV),
-        p.linear("attn_output", k.WIDTH, k.WIDTH),
-        p.bias("attn_output", k.WIDTH),
-        p.layer_norm("ffn_norm"),
-        p.linear("ffn_up", k.WIDTH, k.FEED_FORWARD),
-        p.bias("ffn_up", k.FEED_FORWARD),
-        p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH),
-        p.bias("ffn_down", k.WIDTH),
-    ),
-    constraints=(*c.ATTENDS, c.HEADS_FILL_WIDTH, *c.epsilon(k.EPSILON)),
+    keys=KEYS,
+    tensors=p.group(TIED_ENDS, POSITIONS),
+    stacks=p.blocks(BLOCK),
+    constraints=LAYER_NORMED,
     position=positions.LEARNED,
     cache=caches.FULL,
+)
+
+GPTNEOX = GPT2.variant(
+    "gptneox",
+    keys=(*KEYS, k.flag("use_parallel_residual").needed()),
+    tensors=UNTIED_ENDS,
+    constraints=(*LAYER_NORMED, *c.PARTIAL_ROTATION),
+    position=positions.NEOX,
+)
+
+STARCODER = GPT2.variant("starcoder")
+
+STARCODER2 = GPT2.variant(
+    "starcoder2",
+    tensors=TIED_ENDS,
+    stacks=p.blocks(LAYER_NORMS, p.SQUARE_ATTENTION, FFN, BIASES),
+    constraints=(*LAYER_NORMED, *c.FULL_ROTATION),
+    position=positions.NEOX,
+)
+
+CODESHELL = STARCODER2.variant(
+    "codeshell",
+    # Tied the other way round: without an embedding, llama.cpp looks tokens up in the output.
+    tensors=p.group(p.optional(p.EMBEDDING), p.layer_norm("output_norm"), p.OUTPUT),
+)
+
+FALCON = STARCODER2.variant(
+    "falcon",
+    stacks=p.blocks(
+        p.layer_norm("attn_norm"),
+        p.computed_when(Has("attn_norm_2.weight"), p.optional(p.layer_norm("attn_norm_2"))),
+        FUSED_ATTENTION,
+        FFN,
+    ),
+)
+
+JAIS2 = STARCODER2.variant(
+    "jais2",
+    stacks=p.blocks(LAYER_NORMS, p.ATTENTION, FFN, BIASES),
+    constraints=(*c.ATTENDS, *c.epsilon(k.EPSILON), *c.FULL_ROTATION),
 )
 
 GPT_OSS = Spec(
@@ -64,4 +114,4 @@ GPT_OSS = Spec(
 
 GPTJ = unrunnable("gptj", "it has only the name, and no loader")
 
-SPECS = GPT2, GPT_OSS, GPTJ
+SPECS = GPT2, GPTNEOX, STARCODER, STARCODER2, CODESHELL, FALCON, JAIS2, GPT_OSS, GPTJ

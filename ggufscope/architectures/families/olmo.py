@@ -6,7 +6,18 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.families import gpt
 from ggufscope.architectures.spec import Spec
+
+OLMO = Spec(
+    name="olmo",
+    keys=(*gpt.KEYS, gpt.CLAMP),
+    tensors=p.group(p.EMBEDDING, p.optional(p.OUTPUT)),  # its norms have no weights
+    stacks=p.blocks(p.SQUARE_ATTENTION, p.GATED_FFN),
+    constraints=(*gpt.LAYER_NORMED, *c.FULL_ROTATION),
+    position=positions.NORMAL,
+    cache=caches.FULL,
+)
 
 OLMO2 = Spec(
     name="olmo2",
@@ -33,4 +44,20 @@ OLMO2 = Spec(
     cache=caches.SLIDING,
 )
 
-SPECS = (OLMO2,)
+OLMOE = Spec(
+    name="olmoe",
+    keys=(*k.COMMON_KEYS, k.RMS_EPSILON),
+    tensors=p.UNTIED_ENDS,
+    stacks=p.blocks(
+        p.NORMS,
+        p.SQUARE_ATTENTION,
+        p.norm("attn_q_norm"),
+        p.norm("attn_k_norm"),
+        p.experts(k.FEED_FORWARD),
+    ),
+    constraints=(c.HAS_EXPERTS, *c.DECODER, c.HEADS_FILL_WIDTH, gpt.UNGROUPED, *c.FULL_ROTATION),
+    position=positions.NEOX,
+    cache=caches.FULL,
+)
+
+SPECS = OLMO, OLMO2, OLMOE

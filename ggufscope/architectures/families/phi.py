@@ -1,10 +1,24 @@
 """Phi."""
 
+from dataclasses import replace
+
 from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.families import gpt
+from ggufscope.architectures.formula import VOCABULARY
 from ggufscope.architectures.spec import Spec
+
+_BIASED_ENDS = p.group(gpt.UNTIED_ENDS, p.bias("output", VOCABULARY))
+_HALF_HEAD = k.WIDTH // k.HEADS // 2
+
+PHI2 = gpt.GPTNEOX.variant(
+    "phi2",
+    keys=gpt.KEYS,
+    tensors=_BIASED_ENDS,
+    stacks=p.blocks(p.layer_norm("attn_norm"), p.SQUARE_ATTENTION, gpt.FFN, gpt.BIASES),
+)
 
 PHI3 = Spec(
     name="phi3",
@@ -16,4 +30,19 @@ PHI3 = Spec(
     cache=caches.FULL,
 )
 
-SPECS = (PHI3,)
+PHIMOE = PHI3.variant(
+    "phimoe",
+    keys=(*k.COMMON_KEYS, k.RMS_EPSILON),
+    tensors=p.group(
+        _BIASED_ENDS, *(replace(factors, dims=(_HALF_HEAD,)) for factors in p.LONG_ROPE_FACTORS)
+    ),
+    stacks=p.blocks(
+        gpt.LAYER_NORMS,
+        p.SQUARE_ATTENTION,
+        p.bias("attn_output", k.WIDTH),
+        p.experts(k.FEED_FORWARD),
+    ),
+    constraints=(c.HAS_EXPERTS, *PHI3.constraints),
+)
+
+SPECS = PHI2, PHI3, PHIMOE

@@ -1,0 +1,76 @@
+"""Models that encode position with ALiBi."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import caches, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.families import gpt
+from ggufscope.architectures.formula import Has, choose
+from ggufscope.architectures.spec import Constraint, Spec, Topic
+
+_STORED_BIAS = replace(positions.NONE, alibi=positions.ALIBI_BIAS)
+
+BLOOM = gpt.GPT2.variant(
+    "bloom",
+    tensors=p.group(gpt.TIED_ENDS, p.layer_norm("token_embd_norm")),
+    position=positions.ALIBI,
+)
+
+JAIS = gpt.GPT2.variant(
+    "jais",
+    tensors=gpt.UNTIED_ENDS,
+    stacks=p.blocks(
+        gpt.BLOCK,
+        p.linear("ffn_gate", k.WIDTH, k.FEED_FORWARD),
+        p.bias("ffn_gate", k.FEED_FORWARD),
+    ),
+    position=_STORED_BIAS,
+)
+
+MPT = gpt.GPT2.variant(
+    "mpt",
+    keys=(*gpt.KEYS, gpt.CLAMP),
+    tensors=p.group(p.TIED_ENDS, p.optional(p.bias("output_norm", k.WIDTH), gpt.POSITIONS)),
+    stacks=p.blocks(
+        p.NORMS,
+        gpt.FUSED_ATTENTION,
+        gpt.FFN,
+        p.optional(
+            p.bias("attn_norm", k.WIDTH),
+            p.bias("ffn_norm", k.WIDTH),
+            gpt.QKV_BIAS,
+            gpt.BIASES,
+            p.values("ffn.act.scales", k.FEED_FORWARD),
+        ),
+        p.computed_when(
+            Has("attn_q_norm.weight"),
+            p.optional(p.layer_norm("attn_q_norm"), p.layer_norm("attn_k_norm")),
+        ),
+    ),
+    position=replace(_STORED_BIAS, learned=Has("position_embd.weight")),
+)
+
+REFACT = Spec(
+    name="refact",
+    keys=(*k.COMMON_KEYS, k.RMS_EPSILON),
+    tensors=p.group(p.TIED_ENDS, p.idle(p.ROPE_FACTORS)),
+    stacks=p.blocks(p.NORMS, p.ATTENTION, p.GATED_FFN, p.idle(p.OUTPUT_BIAS, p.FFN_BIASES)),
+    constraints=c.DECODER,
+    position=positions.ALIBI,
+    cache=caches.FULL,
+)
+
+# llama.cpp tells Baichuan 7B, which has RoPE, from 13B by the number of blocks.
+_7B, _13B = k.BLOCKS.equals(32), k.BLOCKS.equals(40)
+
+BAICHUAN = REFACT.variant(
+    "baichuan",
+    tensors=p.UNTIED_ENDS,
+    stacks=p.blocks(p.NORMS, p.SQUARE_ATTENTION, p.GATED_FFN),
+    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.FULL_ROTATION),
+    position=replace(positions.NORMAL, rotates=_7B, alibi=choose(_13B, 8, 0)),
+)
+
+SPECS = BLOOM, JAIS, MPT, REFACT, BAICHUAN

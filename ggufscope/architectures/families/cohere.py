@@ -1,0 +1,85 @@
+"""Cohere's Command models, which run attention and the feed-forward network side by side."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import caches, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.families import gpt
+from ggufscope.architectures.families.llama_like import NORMS_BY_HEAD
+from ggufscope.architectures.formula import ALWAYS, LAYER
+from ggufscope.architectures.spec import Constraint, Spec, Topic
+
+_BLOCK = p.group(p.norm("attn_norm"), p.SQUARE_ATTENTION, p.GATED_FFN)
+_WINDOW_KEYS = k.WINDOW.needed(), k.WINDOW_PERIOD.defaulting_to(4), k.ROPE_BASE_SWA
+
+COMMAND_R = Spec(
+    name="command-r",
+    keys=(*gpt.KEYS, k.LOGIT_SCALE),
+    tensors=p.group(p.EMBEDDING, p.norm("output_norm")),
+    # llama.cpp knows Command R+ by its size.
+    stacks=p.blocks(_BLOCK, p.when(k.BLOCKS >= 64, NORMS_BY_HEAD)),
+    constraints=(*gpt.LAYER_NORMED, *c.FULL_ROTATION, c.scale(k.LOGIT_SCALE)),
+    position=positions.NORMAL,
+    cache=caches.FULL,
+)
+
+COHERE2 = COMMAND_R.variant(
+    "cohere2",
+    keys=(*gpt.KEYS, k.LOGIT_SCALE.needed(), *_WINDOW_KEYS),
+    stacks=p.blocks(_BLOCK),
+    constraints=(*COMMAND_R.constraints, *c.slides(ALWAYS)),
+    position=replace(positions.NORMAL, rotates=caches.periodic()),
+    cache=caches.Caching(sliding=caches.periodic()),
+)
+
+_EPSILON, _RMS_EPSILON = k.real(k.EPSILON.name), k.real(k.RMS_EPSILON.name)
+_DENSE = (LAYER < k.DENSE_BLOCKS) & ~p.PREDICTS
+_EXPERT_WIDTH = k.EXPERT_WIDTH.otherwise(k.FEED_FORWARD)
+_SLIDES = caches.periodic(full_first=True)
+
+COHERE2MOE = Spec(
+    name="cohere2moe",
+    new=True,
+    keys=(
+        *k.COMMON_KEYS,
+        *_WINDOW_KEYS,
+        k.LOGIT_SCALE.needed(),
+        k.DENSE_BLOCKS.needed(),
+        k.EXPERT_WIDTH.needed(),
+        k.EXPERT_GATING,
+        k.EXPERT_SCALE,
+        k.EXPERT_NORM,
+    ),
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(
+        p.with_prediction(
+            p.norm("attn_norm"),
+            p.ATTENTION,
+            p.when(_DENSE, p.GATED_FFN),
+            p.when(~_DENSE, p.fusable_experts(_EXPERT_WIDTH)),
+            p.when(
+                ~_DENSE & (k.SHARED_EXPERTS > 0),
+                p.gated(
+                    k.SHARED_EXPERT_WIDTH.otherwise(_EXPERT_WIDTH * k.SHARED_EXPERTS), "_shexp"
+                ),
+            ),
+            p.PREDICTION_HEAD,
+        )
+    ),
+    constraints=(
+        c.HAS_EXPERTS,
+        *c.ATTENDS,
+        *c.FULL_ROTATION,
+        *c.slides(ALWAYS),
+        c.PREDICTION_FITS,
+        c.scale(k.LOGIT_SCALE),
+        *c.only_if(~_RMS_EPSILON.equals(0), *c.epsilon(_RMS_EPSILON)),
+        *c.only_if(_RMS_EPSILON.equals(0), *c.epsilon(_EPSILON)),
+    ),
+    position=replace(positions.NORMAL, rotates=_SLIDES | _DENSE),
+    cache=caches.Caching(sliding=_SLIDES),
+)
+
+SPECS = COMMAND_R, COHERE2, COHERE2MOE

@@ -1,0 +1,95 @@
+"""EXAONE."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import caches, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER
+from ggufscope.architectures.spec import Spec
+
+_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_FACTORS = p.optional(p.values(positions.FACTORS, k.ROPE_DIMS // 2))
+
+EXAONE = Spec(
+    name="exaone",
+    keys=_KEYS,
+    tensors=p.group(p.TIED_ENDS, _FACTORS),
+    stacks=p.blocks(p.NORMS, p.ATTENTION, p.GATED_FFN),
+    constraints=(*c.DECODER, *c.FULL_ROTATION),
+    position=positions.NEOX,
+    cache=caches.FULL,
+)
+
+# llama.cpp knows the one EXAONE 4 that slides by its size.
+_32B = (k.BLOCKS - k.PREDICTION_BLOCKS).equals(64)
+
+EXAONE4 = EXAONE.variant(
+    "exaone4",
+    keys=(
+        *_KEYS,
+        k.WINDOW.defaulting_to(4096),
+        k.WINDOW_PERIOD.defaulting_to(4).only_when(_32B),
+        k.ROPE_BASE_SWA.only_when(_32B),
+    ),
+    stacks=p.blocks(
+        p.skipped_when(
+            p.PREDICTS,
+            p.ATTENTION,
+            p.HEAD_NORMS,
+            p.norm("post_attention_norm"),
+            p.GATED_FFN,
+            p.norm("post_ffw_norm"),
+            p.PREDICTION_HEAD,
+        )
+    ),
+    constraints=(*EXAONE.constraints, c.HEADS_FILL_WIDTH, c.PREDICTION_FITS, *c.slides(_32B)),
+    position=replace(positions.NEOX, rotates=~_32B | caches.periodic()),
+    cache=caches.Caching(sliding=_32B & caches.periodic()),
+)
+
+_DENSE = (LAYER < k.DENSE_BLOCKS) | p.PREDICTS
+
+EXAONE_MOE = EXAONE.variant(
+    "exaone-moe",
+    keys=(
+        *_KEYS,
+        k.WINDOW.needed(),
+        k.WINDOW_PERIOD.defaulting_to(4),
+        k.ROPE_BASE_SWA,
+        k.PREDICTION_BLOCKS,
+        k.EXPERT_WIDTH.needed(),
+        k.SHARED_EXPERTS,
+        k.EXPERT_GATING.needed(),
+        k.EXPERT_SCALE,
+        k.EXPERT_NORM,
+    ),
+    tensors=p.group(p.UNTIED_ENDS, _FACTORS),
+    stacks=p.blocks(
+        p.skipped_when(
+            p.PREDICTS,
+            p.NORMS,
+            p.ATTENTION,
+            p.HEAD_NORMS,
+            p.when(_DENSE, p.GATED_FFN),
+            p.when(
+                ~_DENSE,
+                p.experts(k.EXPERT_WIDTH),
+                p.optional(p.bias("exp_probs_b", k.EXPERTS)),
+                p.gated(k.SHARED_EXPERT_WIDTH.otherwise(k.EXPERT_WIDTH), "_shexp"),
+            ),
+            p.PREDICTION_HEAD,
+        )
+    ),
+    constraints=(
+        *c.only_if(~_DENSE, c.HAS_EXPERTS),
+        *EXAONE.constraints,
+        c.PREDICTION_FITS,
+        *c.slides(ALWAYS),
+    ),
+    position=replace(positions.NEOX, rotates=caches.periodic()),
+    cache=caches.Caching(sliding=caches.periodic()),
+)
+
+SPECS = EXAONE, EXAONE4, EXAONE_MOE

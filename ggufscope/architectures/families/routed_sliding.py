@@ -1,0 +1,134 @@
+"""Mixtures of experts with sliding-window blocks."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import caches, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, Has, choose, formula, larger
+from ggufscope.architectures.spec import Constraint, Spec, Topic
+
+_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.EXPERT_WIDTH.needed())
+_WINDOWED = k.WINDOW > 0
+_WINDOW_KEYS = (
+    k.WINDOW,
+    k.WINDOW_PERIOD.defaulting_to(4).only_when(_WINDOWED),
+    k.ROPE_BASE_SWA.only_when(_WINDOWED),
+)
+_ROUTING_KEYS = k.EXPERT_GATING, k.EXPERT_SCALE, k.EXPERT_NORM
+_ROUTER_BIAS = p.bias("exp_probs_b", k.EXPERTS)
+_STORED_SCALING = replace(positions.NEOX, sliding_scaling=positions.Scaling.STORED)
+
+AFMOE = Spec(
+    name="afmoe",
+    keys=(*_KEYS, *_WINDOW_KEYS, *_ROUTING_KEYS, k.SHARED_EXPERTS.needed()),
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(
+        p.NORMS,
+        p.ATTENTION,
+        p.HEAD_NORMS,
+        p.linear("attn_gate", k.WIDTH, p.QUERY_WIDTH),
+        p.norm("post_attention_norm"),
+        p.when(LAYER < k.DENSE_BLOCKS, p.GATED_FFN),
+        p.when(
+            LAYER >= k.DENSE_BLOCKS,
+            p.experts(k.EXPERT_WIDTH),
+            _ROUTER_BIAS,
+            p.when(k.SHARED_EXPERTS > 0, p.gated(k.EXPERT_WIDTH * k.SHARED_EXPERTS, "_shexp")),
+        ),
+        p.norm("post_ffw_norm"),
+    ),
+    constraints=(
+        *c.only_if(LAYER >= k.DENSE_BLOCKS, c.HAS_EXPERTS),
+        *c.DECODER,
+        *c.PARTIAL_ROTATION,
+        *c.slides(_WINDOWED),
+    ),
+    # Whichever blocks slide, every fourth has no RoPE.
+    position=replace(_STORED_SCALING, rotates=(LAYER + 1) % 4 > 0),
+    cache=caches.SLIDING,
+)
+
+SMALLTHINKER = Spec(
+    name="smallthinker",
+    keys=(*_KEYS, *_WINDOW_KEYS, k.EXPERT_WIDTH, k.EXPERT_GATING),
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(p.NORMS, p.ATTENTION, p.experts(k.EXPERT_WIDTH)),
+    constraints=(c.HAS_EXPERTS, *c.DECODER, *c.FULL_ROTATION, *c.slides(_WINDOWED)),
+    position=replace(_STORED_SCALING, rotates=~_WINDOWED | k.BLOCKS.equals(4) | (LAYER % 4 > 0)),
+    # The stored window is only a switch.
+    cache=caches.Caching(
+        sliding=_WINDOWED & caches.periodic(full_first=True), window=formula(4096)
+    ),
+)
+
+# In the next two, the tensors alone say whether a block has experts.
+_ROUTED = Has("ffn_gate_inp.weight")
+_DENSE_OR_ROUTED = p.group(
+    p.computed_when(~_ROUTED, p.optional_when(_ROUTED, p.GATED_FFN)),
+    p.computed_when(
+        _ROUTED, p.optional_when(~_ROUTED, p.experts(k.EXPERT_WIDTH)), p.optional(_ROUTER_BIAS)
+    ),
+)
+_FLAG_KEYS = k.WINDOW.needed(), k.WINDOW_FLAGS.needed(), k.ROPE_BASE_SWA.defaulting_to(10000.0)
+_ATTENTION = p.group(
+    p.projections(p.QUERY_WIDTH), p.linear("attn_output", k.HEADS * k.VALUE_LENGTH, k.WIDTH)
+)
+_VALUE_SCALE = k.real("attention.value_scale")
+
+MIMO2 = Spec(
+    name="mimo2",
+    keys=(*_KEYS, *_FLAG_KEYS, k.PREDICTION_BLOCKS),
+    tensors=p.UNTIED_ENDS,
+    stacks=p.blocks(
+        p.with_prediction(
+            p.NORMS,
+            _ATTENTION,
+            p.optional(p.values("attn_sinks.weight", k.HEADS)),
+            _DENSE_OR_ROUTED,
+            p.PREDICTION_HEAD,
+            p.when(p.PREDICTS, p.norm("layer_output_norm")),
+        )
+    ),
+    by_block=(k.HEADS, k.KV_HEADS),
+    constraints=(
+        *c.COMMON_CONSTRAINTS,
+        *c.HEADS,
+        *c.epsilon(k.RMS_EPSILON),
+        *c.PARTIAL_ROTATION,
+        c.PREDICTION_FITS,
+        c.scale(_VALUE_SCALE),
+    ),
+    position=positions.OWN_SLIDING_BASE,
+    cache=caches.Caching(sliding=k.WINDOW_FLAGS > 0),
+)
+
+_CLAMPS = tuple(k.real(f"swiglu_clamp_{kind}").per_layer() for kind in ("exp", "shexp"))
+
+STEP35 = MIMO2.variant(
+    "step35",
+    keys=(*MIMO2.keys, *_ROUTING_KEYS, *_CLAMPS),
+    tensors=p.group(p.UNTIED_ENDS, p.ROPE_FACTORS),
+    stacks=p.blocks(
+        p.with_prediction(
+            p.NORMS,
+            _ATTENTION,
+            p.optional(p.HEAD_NORMS, p.linear("attn_gate", k.WIDTH, k.HEADS)),
+            _DENSE_OR_ROUTED,
+            p.computed_when(
+                _ROUTED, p.optional_when(~_ROUTED, p.gated(k.SHARED_EXPERT_WIDTH, "_shexp"))
+            ),
+            p.PREDICTION_HEAD,
+        )
+    ),
+    constraints=MIMO2.constraints[:-1],
+    position=replace(
+        positions.OWN_SLIDING_BASE,
+        dims_divisor=2,
+        sliding_dims=k.ROPE_DIMS_SWA,
+        sliding_factors=False,
+    ),
+)
+
+SPECS = AFMOE, SMALLTHINKER, MIMO2, STEP35
