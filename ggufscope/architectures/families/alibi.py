@@ -8,7 +8,7 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import Has, choose
-from ggufscope.architectures.spec import Constraint, Spec, Topic
+from ggufscope.architectures.spec import Spec
 
 _STORED_BIAS = replace(positions.NONE, alibi=positions.ALIBI_BIAS)
 

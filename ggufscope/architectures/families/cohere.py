@@ -9,7 +9,7 @@ from ggufscope.architectures import parts as p
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.families.llama_like import NORMS_BY_HEAD
 from ggufscope.architectures.formula import ALWAYS, LAYER
-from ggufscope.architectures.spec import Constraint, Spec, Topic
+from ggufscope.architectures.spec import Spec
 
 _BLOCK = p.group(p.norm("attn_norm"), p.SQUARE_ATTENTION, p.GATED_FFN)
 _WINDOW_KEYS = k.WINDOW.needed(), k.WINDOW_PERIOD.defaulting_to(4), k.ROPE_BASE_SWA

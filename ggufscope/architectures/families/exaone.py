@@ -6,7 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER
+from ggufscope.architectures.formula import ALWAYS, LAYER
 from ggufscope.architectures.spec import Spec
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)

@@ -6,7 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import ALWAYS, CURRENT, Has
+from ggufscope.architectures.formula import ALWAYS, Has
 from ggufscope.architectures.spec import Constraint, Spec, Topic, unrunnable
 
 KEYS = (*k.COMMON_KEYS, k.EPSILON)

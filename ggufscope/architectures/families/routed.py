@@ -9,7 +9,7 @@ from ggufscope.architectures import parts as p
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import Has
 from ggufscope.architectures.keys import Key
-from ggufscope.architectures.spec import Constraint, Spec, Topic
+from ggufscope.architectures.spec import Spec, Topic
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
 

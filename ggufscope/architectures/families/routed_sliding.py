@@ -6,8 +6,8 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, Has, choose, formula, larger
-from ggufscope.architectures.spec import Constraint, Spec, Topic
+from ggufscope.architectures.formula import LAYER, Has, formula
+from ggufscope.architectures.spec import Spec
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.EXPERT_WIDTH.needed())
 _WINDOWED = k.WINDOW > 0
