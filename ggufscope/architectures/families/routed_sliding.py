@@ -6,7 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import LAYER, Has, formula
+from ggufscope.architectures.formula import LAYER, Formula, Has, formula
 from ggufscope.architectures.spec import Spec
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.EXPERT_WIDTH.needed())
@@ -63,14 +63,36 @@ SMALLTHINKER = Spec(
     ),
 )
 
-# In the next two, the tensors alone say whether a block has experts.
+
+def _loosely_gated(width: Formula, suffix: str = "") -> p.Tensors:
+    """A gated network that llama.cpp runs without its gate, and passes over if it is absent."""
+    gate, up, down = (Has(f"ffn_{role}{suffix}.weight") for role in ("gate", "up", "down"))
+    return p.group(
+        p.optional(p.linear(f"ffn_gate{suffix}", k.WIDTH, width)),
+        p.optional_when(~gate & ~down, p.linear(f"ffn_up{suffix}", k.WIDTH, width)),
+        p.optional_when(~gate & ~up, p.linear(f"ffn_down{suffix}", width, k.WIDTH)),
+    )
+
+
+def _only_for(condition: Formula, *parts: p.Part) -> p.Tensors:
+    """Tensors that any block may have, and that count only where `condition` holds."""
+    return p.computed_when(condition, p.optional_when(~condition, *parts))
+
+
+# In the next two, a block has experts if it has a router.
 _ROUTED = Has("ffn_gate_inp.weight")
 _DENSE_OR_ROUTED = p.group(
-    p.computed_when(~_ROUTED, p.optional_when(_ROUTED, p.GATED_FFN)),
-    p.computed_when(
-        _ROUTED, p.optional_when(~_ROUTED, p.experts(k.EXPERT_WIDTH)), p.optional(_ROUTER_BIAS)
+    _only_for(~_ROUTED, _loosely_gated(k.FEED_FORWARD)),
+    p.computed_when(_ROUTED | Has("ffn_up_exps.weight"), p.optional(p.ROUTER)),
+    _only_for(
+        _ROUTED,
+        p.optional(_ROUTER_BIAS, p.linear("ffn_gate_exps", k.WIDTH, k.EXPERT_WIDTH, k.EXPERTS)),
+        p.linear("ffn_up_exps", k.WIDTH, k.EXPERT_WIDTH, k.EXPERTS),
+        p.linear("ffn_down_exps", k.EXPERT_WIDTH, k.WIDTH, k.EXPERTS),
     ),
 )
+_SLIDES = k.WINDOW_FLAGS > 0
+_SINKS = p.optional(p.values("attn_sinks.weight", k.HEADS))
 _FLAG_KEYS = k.WINDOW.needed(), k.WINDOW_FLAGS.needed(), k.ROPE_BASE_SWA.defaulting_to(10000.0)
 _ATTENTION = p.group(
     p.projections(p.QUERY_WIDTH), p.linear("attn_output", k.HEADS * k.VALUE_LENGTH, k.WIDTH)
@@ -85,7 +107,9 @@ MIMO2 = Spec(
         p.with_prediction(
             p.NORMS,
             _ATTENTION,
-            p.optional(p.values("attn_sinks.weight", k.HEADS)),
+            # Sliding blocks may have sinks where the others have none.
+            p.when(_SLIDES, _SINKS),
+            p.when(~_SLIDES, _SINKS),
             _DENSE_OR_ROUTED,
             p.PREDICTION_HEAD,
             p.when(p.PREDICTS, p.norm("layer_output_norm")),
@@ -101,7 +125,7 @@ MIMO2 = Spec(
         c.scale(_VALUE_SCALE),
     ),
     position=positions.OWN_SLIDING_BASE,
-    cache=caches.Caching(sliding=k.WINDOW_FLAGS > 0),
+    cache=caches.Caching(sliding=_SLIDES),
 )
 
 _CLAMPS = tuple(k.real(f"swiglu_clamp_{kind}").per_layer() for kind in ("exp", "shexp"))
@@ -116,9 +140,7 @@ STEP35 = MIMO2.variant(
             _ATTENTION,
             p.optional(p.HEAD_NORMS, p.linear("attn_gate", k.WIDTH, k.HEADS)),
             _DENSE_OR_ROUTED,
-            p.computed_when(
-                _ROUTED, p.optional_when(~_ROUTED, p.gated(k.SHARED_EXPERT_WIDTH, "_shexp"))
-            ),
+            _only_for(_ROUTED, _loosely_gated(k.SHARED_EXPERT_WIDTH, "_shexp")),
             p.PREDICTION_HEAD,
         )
     ),
