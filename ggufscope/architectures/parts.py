@@ -42,6 +42,11 @@ def optional(*parts: Part) -> Tensors:
     return tuple(replace(t, required=False) for t in group(*parts))
 
 
+def expected(*parts: Part) -> Tensors:
+    """Tensors without which llama.cpp still runs the model, and gives nonsense."""
+    return tuple(replace(t, required=False, expected=t.required) for t in group(*parts))
+
+
 def when(condition: Formula, *parts: Part) -> Tensors:
     """Tensors that belong in the file only if `condition` holds."""
     return tuple(replace(t, when=condition & t.when) for t in group(*parts))

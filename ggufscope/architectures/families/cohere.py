@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, positions
+from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
@@ -48,9 +48,7 @@ COHERE2MOE = Spec(
         k.LOGIT_SCALE.needed(),
         k.DENSE_BLOCKS.needed(),
         k.EXPERT_WIDTH.needed(),
-        k.EXPERT_GATING,
-        k.EXPERT_SCALE,
-        k.EXPERT_NORM,
+        *experts.ROUTING_KEYS,
     ),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
@@ -74,6 +72,7 @@ COHERE2MOE = Spec(
         *c.FULL_ROTATION,
         *c.slides(ALWAYS),
         c.PREDICTION_FITS,
+        *experts.ROUTING,
         c.scale(k.LOGIT_SCALE),
         *c.only_if(~_RMS_EPSILON.equals(0), *c.epsilon(_RMS_EPSILON)),
         *c.only_if(_RMS_EPSILON.equals(0), *c.epsilon(_EPSILON)),

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, positions
+from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
@@ -10,12 +10,11 @@ from ggufscope.architectures.formula import ALWAYS, LAYER
 from ggufscope.architectures.spec import Spec
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
-_FACTORS = p.optional(p.values(positions.FACTORS, k.ROPE_DIMS // 2))
 
 EXAONE = Spec(
     name="exaone",
     keys=_KEYS,
-    tensors=p.group(p.TIED_ENDS, _FACTORS),
+    tensors=p.group(p.TIED_ENDS, p.SINGLE_ROPE_FACTORS),
     stacks=p.blocks(p.NORMS, p.ATTENTION, p.GATED_FFN),
     constraints=(*c.DECODER, *c.FULL_ROTATION),
     position=positions.NEOX,
@@ -61,11 +60,10 @@ EXAONE_MOE = EXAONE.variant(
         k.PREDICTION_BLOCKS,
         k.EXPERT_WIDTH.needed(),
         k.SHARED_EXPERTS,
-        k.EXPERT_GATING.needed(),
-        k.EXPERT_SCALE,
-        k.EXPERT_NORM,
+        *experts.ROUTING_KEYS,
+        experts.GATING.needed(),
     ),
-    tensors=p.group(p.UNTIED_ENDS, _FACTORS),
+    tensors=p.group(p.UNTIED_ENDS, p.SINGLE_ROPE_FACTORS),
     stacks=p.blocks(
         p.skipped_when(
             p.PREDICTS,
@@ -83,7 +81,7 @@ EXAONE_MOE = EXAONE.variant(
         )
     ),
     constraints=(
-        *c.only_if(~_DENSE, c.HAS_EXPERTS),
+        *c.only_if(~_DENSE, c.HAS_EXPERTS, experts.STATED_GATING, *experts.ROUTING),
         *EXAONE.constraints,
         c.PREDICTION_FITS,
         *c.slides(ALWAYS),

@@ -7,14 +7,11 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import ALWAYS, Has
-from ggufscope.architectures.spec import Constraint, Spec, Topic, unrunnable
+from ggufscope.architectures.spec import Spec, unrunnable
 
 KEYS = (*k.COMMON_KEYS, k.EPSILON)
 CLAMP = k.real("attention.clamp_kqv")
 LAYER_NORMED = (*c.ATTENDS, c.HEADS_FILL_WIDTH, *c.epsilon(k.EPSILON))
-UNGROUPED = Constraint(
-    Topic.HEADS, k.KV_HEADS.equals(k.HEADS), "each head must have a key/value head of its own"
-)
 
 TIED_ENDS = p.group(p.TIED_ENDS, p.bias("output_norm", k.WIDTH))
 UNTIED_ENDS = p.group(p.UNTIED_ENDS, p.bias("output_norm", k.WIDTH))

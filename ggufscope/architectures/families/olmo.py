@@ -55,7 +55,7 @@ OLMOE = Spec(
         p.norm("attn_k_norm"),
         p.experts(k.FEED_FORWARD),
     ),
-    constraints=(c.HAS_EXPERTS, *c.DECODER, c.HEADS_FILL_WIDTH, gpt.UNGROUPED, *c.FULL_ROTATION),
+    constraints=(c.HAS_EXPERTS, *c.DECODER, c.HEADS_FILL_WIDTH, c.UNGROUPED, *c.FULL_ROTATION),
     position=positions.NEOX,
     cache=caches.FULL,
 )

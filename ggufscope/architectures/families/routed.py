@@ -59,12 +59,11 @@ GROK = ARCTIC.variant(
         p.NORMS,
         p.SQUARE_ATTENTION,
         p.norm("attn_output_norm"),
-        p.ROUTER,
-        p.optional(p.linear("ffn_gate_exps", k.WIDTH, _GROK_WIDTH, k.EXPERTS)),
-        p.linear("ffn_up_exps", k.WIDTH, _GROK_WIDTH, k.EXPERTS),
-        p.linear("ffn_down_exps", _GROK_WIDTH, k.WIDTH, k.EXPERTS),
+        p.experts_with_optional_gate(_GROK_WIDTH),
         # Grok 2 has a dense network beside the experts.
-        p.computed_when(Has("ffn_up.weight"), p.optional_when(~Has("ffn_up.weight"), p.GATED_FFN)),
+        p.needed_when(
+            Has("ffn_up.weight"), p.expected(p.linear("ffn_gate", k.WIDTH, k.FEED_FORWARD)), gpt.FFN
+        ),
         p.when(_OLDER_NORM, p.norm("layer_output_norm")),
         p.when(~_OLDER_NORM, p.norm("post_ffw_norm")),
     ),

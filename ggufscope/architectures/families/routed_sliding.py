@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, positions
+from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import LAYER, Formula, Has, formula
+from ggufscope.architectures.formula import ALWAYS, LAYER, Formula, Has, formula
 from ggufscope.architectures.spec import Spec
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.EXPERT_WIDTH.needed())
@@ -16,13 +16,11 @@ _WINDOW_KEYS = (
     k.WINDOW_PERIOD.defaulting_to(4).only_when(_WINDOWED),
     k.ROPE_BASE_SWA.only_when(_WINDOWED),
 )
-_ROUTING_KEYS = k.EXPERT_GATING, k.EXPERT_SCALE, k.EXPERT_NORM
-_ROUTER_BIAS = p.bias("exp_probs_b", k.EXPERTS)
 _STORED_SCALING = replace(positions.NEOX, sliding_scaling=positions.Scaling.STORED)
 
 AFMOE = Spec(
     name="afmoe",
-    keys=(*_KEYS, *_WINDOW_KEYS, *_ROUTING_KEYS, k.SHARED_EXPERTS.needed()),
+    keys=(*_KEYS, *_WINDOW_KEYS, *experts.ROUTING_KEYS, k.SHARED_EXPERTS.needed()),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
         p.NORMS,
@@ -30,17 +28,14 @@ AFMOE = Spec(
         p.HEAD_NORMS,
         p.linear("attn_gate", k.WIDTH, p.QUERY_WIDTH),
         p.norm("post_attention_norm"),
-        p.when(LAYER < k.DENSE_BLOCKS, p.GATED_FFN),
-        p.when(
-            LAYER >= k.DENSE_BLOCKS,
-            p.experts(k.EXPERT_WIDTH),
-            _ROUTER_BIAS,
-            p.when(k.SHARED_EXPERTS > 0, p.gated(k.EXPERT_WIDTH * k.SHARED_EXPERTS, "_shexp")),
+        experts.after_dense(
+            experts.ROUTED, experts.SELECTION_BIAS, p.when(k.SHARED_EXPERTS > 0, experts.SHARED)
         ),
         p.norm("post_ffw_norm"),
     ),
     constraints=(
-        *c.only_if(LAYER >= k.DENSE_BLOCKS, c.HAS_EXPERTS),
+        experts.NEEDED_AFTER_DENSE,
+        *experts.ROUTING,
         *c.DECODER,
         *c.PARTIAL_ROTATION,
         *c.slides(_WINDOWED),
@@ -52,10 +47,17 @@ AFMOE = Spec(
 
 SMALLTHINKER = Spec(
     name="smallthinker",
-    keys=(*_KEYS, *_WINDOW_KEYS, k.EXPERT_WIDTH, k.EXPERT_GATING),
+    keys=(*_KEYS, *_WINDOW_KEYS, k.EXPERT_WIDTH, experts.GATING),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(p.NORMS, p.ATTENTION, p.experts(k.EXPERT_WIDTH)),
-    constraints=(c.HAS_EXPERTS, *c.DECODER, *c.FULL_ROTATION, *c.slides(_WINDOWED)),
+    constraints=(
+        c.HAS_EXPERTS,
+        experts.STATED_GATING,
+        experts.KNOWN_GATING,
+        *c.DECODER,
+        *c.FULL_ROTATION,
+        *c.slides(_WINDOWED),
+    ),
     position=replace(_STORED_SCALING, rotates=~_WINDOWED | k.BLOCKS.equals(4) | (LAYER % 4 > 0)),
     # The stored window is only a switch.
     cache=caches.Caching(
@@ -68,25 +70,22 @@ def _loosely_gated(width: Formula, suffix: str = "") -> p.Tensors:
     """A gated network that llama.cpp runs without its gate, and passes over if it is absent."""
     gate, up, down = (Has(f"ffn_{role}{suffix}.weight") for role in ("gate", "up", "down"))
     return p.group(
-        p.optional(p.linear(f"ffn_gate{suffix}", k.WIDTH, width)),
+        p.expected(p.linear(f"ffn_gate{suffix}", k.WIDTH, width)),
         p.optional_when(~gate & ~down, p.linear(f"ffn_up{suffix}", k.WIDTH, width)),
         p.optional_when(~gate & ~up, p.linear(f"ffn_down{suffix}", width, k.WIDTH)),
     )
 
 
-def _only_for(condition: Formula, *parts: p.Part) -> p.Tensors:
-    """Tensors that any block may have, and that count only where `condition` holds."""
-    return p.computed_when(condition, p.optional_when(~condition, *parts))
-
-
 # In the next two, a block has experts if it has a router.
 _ROUTED = Has("ffn_gate_inp.weight")
+_HAS_EXPERTS = _ROUTED | Has("ffn_up_exps.weight")
 _DENSE_OR_ROUTED = p.group(
-    _only_for(~_ROUTED, _loosely_gated(k.FEED_FORWARD)),
-    p.computed_when(_ROUTED | Has("ffn_up_exps.weight"), p.optional(p.ROUTER)),
-    _only_for(
+    p.needed_when(~_HAS_EXPERTS, _loosely_gated(k.FEED_FORWARD)),
+    p.computed_when(_HAS_EXPERTS, p.expected(p.ROUTER)),
+    p.needed_when(
         _ROUTED,
-        p.optional(_ROUTER_BIAS, p.linear("ffn_gate_exps", k.WIDTH, k.EXPERT_WIDTH, k.EXPERTS)),
+        p.optional(experts.SELECTION_BIAS),
+        p.expected(p.linear("ffn_gate_exps", k.WIDTH, k.EXPERT_WIDTH, k.EXPERTS)),
         p.linear("ffn_up_exps", k.WIDTH, k.EXPERT_WIDTH, k.EXPERTS),
         p.linear("ffn_down_exps", k.EXPERT_WIDTH, k.WIDTH, k.EXPERTS),
     ),
@@ -122,17 +121,17 @@ MIMO2 = Spec(
         *c.epsilon(k.RMS_EPSILON),
         *c.PARTIAL_ROTATION,
         c.PREDICTION_FITS,
+        *c.slides(ALWAYS),
         c.scale(_VALUE_SCALE),
     ),
     position=positions.OWN_SLIDING_BASE,
     cache=caches.Caching(sliding=_SLIDES),
 )
 
-_CLAMPS = tuple(k.real(f"swiglu_clamp_{kind}").per_layer() for kind in ("exp", "shexp"))
 
 STEP35 = MIMO2.variant(
     "step35",
-    keys=(*MIMO2.keys, *_ROUTING_KEYS, *_CLAMPS),
+    keys=(*MIMO2.keys, *experts.ROUTING_KEYS, *experts.CLAMPS),
     tensors=p.group(p.UNTIED_ENDS, p.ROPE_FACTORS),
     stacks=p.blocks(
         p.with_prediction(
@@ -140,11 +139,11 @@ STEP35 = MIMO2.variant(
             _ATTENTION,
             p.optional(p.HEAD_NORMS, p.linear("attn_gate", k.WIDTH, k.HEADS)),
             _DENSE_OR_ROUTED,
-            _only_for(_ROUTED, _loosely_gated(k.SHARED_EXPERT_WIDTH, "_shexp")),
+            p.needed_when(_ROUTED, _loosely_gated(k.SHARED_EXPERT_WIDTH, "_shexp")),
             p.PREDICTION_HEAD,
         )
     ),
-    constraints=MIMO2.constraints[:-1],
+    constraints=(*MIMO2.constraints[:-1], *experts.ROUTING),
     position=replace(
         positions.OWN_SLIDING_BASE,
         dims_divisor=2,
