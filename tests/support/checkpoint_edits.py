@@ -71,6 +71,30 @@ def with_mtp(folder):
         tensors["mtp.fc.weight"] = 0.02 * torch.randn(len(norm), 2 * len(norm))
 
 
+def with_spare_block(folder):
+    """DeepSeek's and GLM's block for multi-token prediction, which follows the last."""
+    with tensors_of(folder) as tensors:
+        last, spare = "model.layers.1.", "model.layers.2."
+        copies = {name.replace(last, spare): t for name, t in tensors.items() if last in name}
+        for name in ("enorm", "hnorm", "shared_head.norm"):
+            copies[f"{spare}{name}.weight"] = norm = tensors["model.norm.weight"]
+        copies[f"{spare}eh_proj.weight"] = norm.new_zeros(len(norm), 2 * len(norm))
+        tensors |= {name: t + 0.02 * torch.randn_like(t) for name, t in copies.items()}
+
+
+def one_norm_for_all_heads(folder):
+    """As Chameleon 7B has. The converter keeps only the first head's."""
+    with tensors_of(folder) as tensors:
+        for name in [name for name in tensors if "q_norm" in name or "k_norm" in name]:
+            tensors[name][1:] = tensors[name][0]
+
+
+def adding_bos(folder):
+    from transformers import AutoTokenizer
+
+    AutoTokenizer.from_pretrained(folder, add_bos_token=True).save_pretrained(folder)
+
+
 def _projections(tensors):
     return [name for name in tensors if name.endswith("_proj.weight")]
 

@@ -30,6 +30,14 @@ BORROWED = {
     "unigram": ("t5-small", 32128),
 }
 TRAINED_SIZE = 384
+# The converter looks these up.
+ADDED = {"glm": ["[gMASK]", "<|user|>", "<|observation|>"], "pixtral": ["[IMG_BREAK]"]}
+# The converter's package bundles a gguf that lacks these, and so cannot import the modules that
+# name them. Only other models in those modules use them.
+UNDEFINED = {
+    "MODEL_ARCH": ("HY_V3", "MINIMAXM3"),
+    "MODEL_TENSOR": ("DSPARK_CONF_PROJ", "DSPARK_MARKOV_W1", "DSPARK_MARKOV_W2"),
+}
 
 
 def stock_conversions(models, folder):
@@ -62,6 +70,9 @@ def trained_tokenizer():
 
 def write_tokenizer(kind, checkpoints, folder):
     """Put a tokenizer in `folder`, and return its size."""
+    if kind in ADDED:
+        size = write_tokenizer("bpe", checkpoints, folder)
+        return size + add_special_tokens(folder, ADDED[kind])
     if kind in BORROWED:
         name, size = BORROWED[kind]
         for pattern in ("tokenizer*.json", "spiece.model", "vocab.txt"):
@@ -75,6 +86,15 @@ def write_tokenizer(kind, checkpoints, folder):
         transformers.LlamaTokenizer.from_pretrained(folder).save_pretrained(folder)
         (folder / "tokenizer.model").unlink()
     return TRAINED_SIZE
+
+
+def add_special_tokens(folder, tokens):
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    added = tokenizer.add_tokens(tokens, special_tokens=True)
+    tokenizer.save_pretrained(folder)
+    return added
 
 
 def write_checkpoint(stock, checkpoints, folder):
@@ -96,21 +116,28 @@ def write_checkpoint(stock, checkpoints, folder):
         for name, tensor in model.state_dict().items():  # norms and biases start out constant
             if tensor.is_floating_point() and not name.endswith(".eps"):
                 tensor += 0.02 * torch.randn_like(tensor)
-    model.to(torch.bfloat16 if stock.tokenizer == "bpe" else torch.float32).save_pretrained(folder)
+    model.to(
+        torch.bfloat16 if stock.tokenizer in ("bpe", *ADDED) else torch.float32
+    ).save_pretrained(folder)
     with checkpoint_edits.config_of(folder) as config:
         config |= stock.published
         for name in [name for name, value in config.items() if value is ABSENT]:
             del config[name]
-    if stock.edit:
-        getattr(checkpoint_edits, stock.edit)(folder)
+    for edit in stock.edit.split():
+        getattr(checkpoint_edits, edit)(folder)
     if stock.projector:
         (folder / "preprocessor_config.json").write_text(json.dumps(IMAGE_PROCESSOR))
 
 
 def convert(folder, filename, *flags):
     import convert_hf_to_gguf
+    import gguf
     from conversion import ModelBase, ModelType
 
+    for enum, names in UNDEFINED.items():
+        for name in names:
+            if not hasattr(getattr(gguf, enum), name):
+                setattr(getattr(gguf, enum), name, name)
     for kind in ModelBase._model_classes[ModelType.TEXT].values():
         kind.no_mtp = False  # --no-mtp is kept on the class, and would reach the next model
     target = str(folder / filename)

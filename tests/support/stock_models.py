@@ -1,8 +1,6 @@
 """The tiny checkpoints that convert_tiny.py makes, as data.
 
 Scales, windows and RoPE bases are set away from their defaults, so that a lost one shows.
-The packaged converter cannot import its modules for DeepSeek, GLM, Hunyuan, MiniMax and
-Ministral, so those are not here.
 """
 
 from dataclasses import dataclass, field
@@ -24,7 +22,7 @@ class StockModel:
     """
     flags: tuple = ()
     edit: str = ""
-    """A function in checkpoint_edits.py that makes the folder what its authors publish."""
+    """Functions in checkpoint_edits.py that make the folder what its authors publish."""
     projector: bool = False
 
 
@@ -116,6 +114,24 @@ MODERN_BERT |= {"cls_token_id": 1, "sep_token_id": 2}
 MODERN_PUBLISHED = {"global_attn_every_n_layers": 3, "layer_norm_eps": 1e-5}
 
 NO_MTP = ("--no-mtp",)  # transformers builds no block for multi-token prediction
+
+DEEPSEEK = LATENT | ROUTED | AFTER_ONE | {"num_key_value_heads": 4}
+DEEPSEEK_YARN = rope(kind="yarn", factor=4.0, mscale=0.7, mscale_all_dim=0.7, **ORIGINAL)
+INDEXER = {"index_n_heads": 2, "index_head_dim": 64, "index_topk": 16}
+SPARE = {"num_nextn_predict_layers": 1}
+GLM_EXPERTS = WIDE | ROUTED | AFTER_ONE | {"attention_bias": True, "use_qk_norm": True}
+MINISTRAL = rope(
+    1e6, "yarn", factor=4.0, mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.1, **ORIGINAL
+)
+PIXTRAL = SIGLIP | {"model_type": "pixtral", "head_dim": 16}
+KDA = {"full_attn_layers": [2], "kda_layers": [1], "head_dim": 32, "num_heads": 4}
+KDA |= {"short_conv_kernel_size": 4}
+
+
+def called(name):
+    """For a model with code of its own, whose tensors are those of one that transformers has."""
+    return {"architectures": [name]}
+
 
 M = StockModel
 STOCK_MODELS = {
@@ -252,7 +268,7 @@ STOCK_MODELS = {
         "MptForCausalLM",
         "bpe",
         {"d_model": 64, "n_heads": 4, "n_layers": 2, "max_seq_len": 256},
-        {"architectures": ["MPTForCausalLM"]},
+        called("MPTForCausalLM"),
     ),
     "stablelm": M("StableLmForCausalLM", "bpe", DENSE),
     "command-r": M("CohereForCausalLM", "bpe", DENSE),
@@ -291,11 +307,102 @@ STOCK_MODELS = {
         "LlamaForCausalLM",
         "spm",
         DENSE | LONG_ROPE | {"max_position_embeddings": 64},
-        {"architectures": ["MiniCPMForCausalLM"]} | MINICPM,
+        called("MiniCPMForCausalLM") | MINICPM,
     ),
     "minicpm3": M("MiniCPM3ForCausalLM", "spm", LATENT | {"v_head_dim": 16}),
     "mellum": M("MellumForCausalLM", "bpe", WIDE | MOE | WINDOWED),
     "jais2": M("Jais2ForCausalLM", "bpe", FULL),
+    "llama-embed": M("LlamaModel", "spm", DENSE, called("LlamaBidirectionalModel")),
+    "maincoder": M(
+        "Qwen3ForCausalLM",
+        "bpe",
+        WIDE | {"tie_word_embeddings": True},
+        called("MaincoderForCausalLM"),
+    ),
+    "pangu-embedded": M(
+        "LlamaForCausalLM",
+        "spm",
+        DENSE | {"attention_bias": True},
+        called("PanguEmbeddedForCausalLM"),
+    ),
+    "dream": M("Qwen2ForCausalLM", "spm", DENSE, called("DreamModel")),
+    "chameleon": M(
+        "ChameleonForConditionalGeneration",
+        "bpe",
+        FULL
+        | {
+            "vocabulary_map": {"<image>": 3},
+            "vq_config": {
+                "base_channels": 32,
+                "channel_multiplier": [1],
+                "num_embeddings": 8,
+                "latent_channels": 32,
+                "embed_dim": 32,
+            },
+        },
+        edit="one_norm_for_all_heads",
+    ),
+    "ministral3": M("Ministral3ForCausalLM", "spm", WIDE | MINISTRAL),
+    "pixtral": M(
+        "Mistral3ForConditionalGeneration",
+        "pixtral",
+        sighted(WIDE | {"model_type": "mistral", "sliding_window": None}, PIXTRAL),
+        projector=True,
+    ),
+    "mistral4": M(
+        "Mistral4ForCausalLM",
+        "bpe",
+        DEEPSEEK | MINISTRAL | {"first_k_dense_replace": 0},
+        called("Mistral3ForConditionalGeneration"),
+    ),
+    "deepseek2": M("DeepseekV2ForCausalLM", "bpe", DEEPSEEK | DEEPSEEK_YARN),
+    "deepseek3": M(
+        "DeepseekV3ForCausalLM",
+        "bpe",
+        DEEPSEEK | DEEPSEEK_YARN,
+        SIGMOID | SPARE,
+        edit="with_spare_block fp8_by_block",
+    ),
+    "deepseek32": M(
+        "DeepseekV32ForCausalLM", "bpe", DEEPSEEK | INDEXER, SIGMOID, edit="adding_bos"
+    ),
+    "kimi-linear": M(
+        "KimiLinearForCausalLM",
+        "bpe",
+        LATENT
+        | MOE
+        | AFTER_ONE
+        | {"q_lora_rank": None, "num_experts_per_token": 2, "linear_attn_config": KDA},
+        {"linear_attn_config": KDA, "moe_router_activation_func": "sigmoid"},
+    ),
+    "chatglm": M("GlmForCausalLM", "glm", NARROW | {"rms_norm_eps": 1e-5}, {"seq_length": 256}),
+    "glm4": M("Glm4ForCausalLM", "glm", WIDE),
+    "glm4v": M(
+        "Glm4vForConditionalGeneration",
+        "glm",
+        sighted(DENSE | mrope(2, 1, 1, partial_rotary_factor=0.5), LATER_SIGHT),
+    ),
+    "glm4moe": M("Glm4MoeForCausalLM", "glm", GLM_EXPERTS, SPARE, edit="with_spare_block"),
+    "glm4moe-lite": M("Glm4MoeLiteForCausalLM", "glm", DEEPSEEK, SIGMOID),
+    "glm-dsa": M("GlmMoeDsaForCausalLM", "glm", DEEPSEEK | INDEXER, SIGMOID),
+    "hunyuan-dense": M(
+        "HunYuanDenseV1ForCausalLM",
+        "bpe",
+        WIDE | {"max_position_embeddings": 32768} | rope(1e4, "dynamic", alpha=1000.0, factor=1.0),
+    ),
+    "minimax-m2": M(
+        "MiniMaxM2ForCausalLM",
+        "bpe",
+        WIDE | LOCAL_MOE | rope(partial_rotary_factor=0.5),
+        SIGMOID | {"rotary_dim": 16},
+    ),
+    "qwen35-vision": M(
+        "Qwen3_5ForConditionalGeneration",
+        "bpe",
+        sighted(QWEN35, LATER_SIGHT | {"num_position_embeddings": 64}),
+        flags=NO_MTP,
+        projector=True,
+    ),
     "mamba": M("MambaForCausalLM", "bpe", MAMBA),
     "falcon_mamba": M("FalconMambaForCausalLM", "spm", MAMBA),
     "mamba2": M(

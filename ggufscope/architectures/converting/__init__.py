@@ -1,1 +1,1 @@
-"""What llama.cpp's converter does to a checkpoint, as data."""
+"""What llama.cpp's converter does to a checkpoint, in pieces that records put together."""

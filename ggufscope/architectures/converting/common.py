@@ -27,7 +27,13 @@ from ggufscope.architectures.keys import Key
 
 SOFTMAX, SIGMOID = 1, 2
 GATINGS = {"softmax": SOFTMAX, "sigmoid": SIGMOID, "sqrtsoftplus": 4}
-_GATING_NAME = word("scoring_func", "score_function", "score_func", "expert_selection_fn")
+_GATING_NAME = word(
+    "scoring_func",
+    "score_function",
+    "score_func",
+    "expert_selection_fn",
+    "moe_router_activation_func",
+)
 _SIGHT_AND_SOUND = (
     r"visual\.|(vision|audio)[._]|projector\.|image_newline|connector\.|talker\.|(token|code)2wav\."
     r"|^(mlp[0-9]|vit|vpm|siglip2|conformer|merger|resampler|sound_\w+)\.|patch_(embed|merge)"
@@ -39,7 +45,6 @@ _RMS_EPSILONS = ("rms_norm_eps", "norm_eps")
 QUERY_HEADS = first(o.HEADS, k.HEADS)
 KEY_HEADS = first(o.KV_HEADS, o.HEADS, k.KV_HEADS)
 
-EXPERT_WIDTH = Expect(k.EXPERT_WIDTH, o.EXPERT_WIDTH, if_stored=True)
 GATING = Key("expert_gating_func", default=0)
 _EXPERT_SCALE = k.real("expert_weights_scale")
 _EXPERT_NORM = k.flag("expert_weights_norm")
@@ -56,6 +61,10 @@ _SHARED_WIDTH = number(
 
 def if_stored(key: Key, value: Formula) -> Expect:
     return Expect(key, value, if_stored=True)
+
+
+def stored_count(name: str, value: Formula) -> Expect:
+    return if_stored(Key(name), value)
 
 
 def not_from_config(*keys: Key) -> Parts:
@@ -101,9 +110,15 @@ _EXPERTS = (
     Expect(k.EXPERTS, o.EXPERTS),
     Expect(
         k.EXPERTS_USED,
-        number("num_experts_per_tok", "top_k_experts", "moe_k", "ffn_config.moe_top_k"),
+        number(
+            "num_experts_per_tok",
+            "num_experts_per_token",
+            "top_k_experts",
+            "moe_k",
+            "ffn_config.moe_top_k",
+        ),
     ),
-    EXPERT_WIDTH,
+    if_stored(k.EXPERT_WIDTH, o.EXPERT_WIDTH),
     if_stored(k.SHARED_EXPERT_WIDTH, _SHARED_WIDTH),
     if_stored(k.SHARED_EXPERTS, _SHARED_EXPERTS),
     if_stored(k.DENSE_BLOCKS, _DENSE_BLOCKS),
@@ -118,7 +133,7 @@ _EXPERTS = (
 def conversion(*parts: Parts, tried: bool = True, names_as: str = "llama") -> Conversion:
     """A language model's: what every one gets, and then these."""
     return Conversion(
-        (_NAMES, _SIZES, _EXPERTS, rope.COMMON, parts), tried=tried, names_as=names_as
+        (_NAMES, _SIZES, _EXPERTS, rope.ROPE_KEYS, parts), tried=tried, names_as=names_as
     )
 
 
@@ -131,7 +146,7 @@ def halves(pattern: str, one: str, other: str, *, axis: int = 0, when: Formula =
     return Rewrite(pattern, ((one, (first_half,)), (other, (second_half,))), when)
 
 
-def routing(unset: int, *, usually: Operand = o.UNKNOWN) -> Parts:
+def routing(unset: Operand, *, usually: Operand = o.UNKNOWN) -> Parts:
     """A router that keys describe.
 
     The gating function is `unset` if the file names none, and `usually` if the config names none.
@@ -165,6 +180,9 @@ def multiplier(key: str, value: Formula, unset: Operand = 1.0) -> Expect:
     return Expect(k.real(key), value, unset)
 
 
+BLOCK = r"^model\.layers\.(\d+)\."
+OWN_CONTEXT = not_from_config(k.CONTEXT)
+FULL_WIDTH_EXPERTS = Expect(k.EXPERT_WIDTH, o.FEED_FORWARD)
 SILU = Fixed(word("hidden_act"), "silu")
 PERMUTED = (
     change(r"q_proj\.(weight|bias)$", PermuteForRope(QUERY_HEADS)),

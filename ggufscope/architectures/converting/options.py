@@ -82,7 +82,7 @@ def ratio(above: Operand, below: Operand) -> Formula:
     return computed(operator.truediv, above, below)
 
 
-def one_of(value: Formula, *choices: str) -> Formula:
+def one_of(value: Formula, *choices: str | int) -> Formula:
     return computed(choices.__contains__, value)
 
 

@@ -15,13 +15,14 @@ from ggufscope.architectures.converting.record import (
     Rename,
     Renumber,
     Rewrite,
+    TokenRow,
     change,
 )
 from ggufscope.architectures.formula import LAYER, Has
 from ggufscope.architectures.keys import Form, Key
 
 _TYPE = Key("projector_type", GGUFValueType.STRING)
-_TRIED = ("gemma3", "idefics3", "qwen2vl_merger", "qwen2.5vl_merger", "qwen3vl_merger")
+_TRIED = ("gemma3", "idefics3", "pixtral", "qwen2vl_merger", "qwen2.5vl_merger", "qwen3vl_merger")
 _TOWER = r"visual\.|vision|projector|connector\.|^mlp1\.|^vpm\.|resampler\.|merger\.|audio"
 _HEADS = number("vision_config.num_attention_heads", "vision_config.num_heads")
 _DEEP = whole("vision_config.deepstack_visual_indexes")
@@ -38,6 +39,7 @@ def _size(name: str, *spellings: str) -> Expect:
 
 
 _TENSORS = (
+    TokenRow(r"embed_tokens\.weight$", "[IMG_BREAK]", "v.token_embd.img_break"),
     Drop(rf"^(?!.*({_TOWER}))", "for the language model"),
     Drop(r"vision_model\.head\.", "a pooling head, which the language model does not use"),
     Drop(r"\.(position_ids|inv_freq)$", "a buffer, not a weight"),

@@ -25,6 +25,14 @@ class PermuteForRope:
 
 
 @dataclass(frozen=True)
+class SplitPairs:
+    """Of each head's rotated rows, the even ones come first and then the odd ones."""
+
+    head_size: Formula
+    rotated: Formula
+
+
+@dataclass(frozen=True)
 class AddOne:
     pass
 
@@ -85,6 +93,7 @@ class Reshape:
 Step = (
     Transpose
     | PermuteForRope
+    | SplitPairs
     | AddOne
     | NegateExp
     | Multiply
@@ -153,6 +162,15 @@ class AnswerHead:
 
 
 @dataclass(frozen=True)
+class TokenRow:
+    """If the GGUF has the tensor `name`, it is the matrix's row for this added token."""
+
+    pattern: str
+    token: str
+    name: str
+
+
+@dataclass(frozen=True)
 class Generate:
     """A tensor that is worked out from the config, if `values` is known."""
 
@@ -187,6 +205,13 @@ class Fixed:
     value: bool | str | float
 
 
+@dataclass(frozen=True)
+class FoldedRope:
+    """A RoPE type that no key names, and that the expected keys account for."""
+
+    type: str
+
+
 Part = (
     Rename
     | Renumber
@@ -195,10 +220,12 @@ Part = (
     | Rewrite
     | IntoKey
     | AnswerHead
+    | TokenRow
     | Generate
     | Expect
     | Windows
     | Fixed
+    | FoldedRope
 )
 Parts = Part | tuple["Parts", ...]
 _Kind = TypeVar("_Kind")

@@ -19,7 +19,7 @@ from ggufscope.architectures.converting.record import (
 from ggufscope.architectures.formula import LAYER, Formula, Operand, choose
 from ggufscope.architectures.keys import Key
 
-_DECAY = change(r"\.A_log$", NegateExp())
+DECAY = change(r"\.A_log$", NegateExp())
 _STATE = number("state_size", "d_state", "mamba_d_state", "ssm_state_size")
 _GROUPS = number("n_groups", "mamba_n_groups")
 _HEADS = number("mamba_n_heads", "mamba_num_heads", "num_heads")
@@ -32,7 +32,7 @@ _RANK = computed(int, first(whole("time_step_rank"), whole("mamba_dt_rank")))  #
 
 MAMBA = (
     Rename(r"^model\.(backbone|lm_head)", r"\1"),
-    _DECAY,
+    DECAY,
     Expect(k.SSM_KERNEL, number("conv_kernel", "d_conv", "mamba_d_conv")),
     Expect(k.SSM_STATE, _STATE),
     Expect(k.SSM_INNER, _INNER),
@@ -135,7 +135,7 @@ _QKVZ = (_KEY_SIZE, _KEY_SIZE, _EACH * _VALUE_SIZE, _EACH * _VALUE_SIZE)
 _FIRST_FULL = computed(lambda kinds: kinds.index("full_attention") + 1, whole("layer_types"))
 
 DELTA_NET = (
-    _DECAY,
+    DECAY,
     change(r"(?<!linear_attn\.)norm\.weight$", AddOne()),
     Rewrite(
         r"^(?:model\.)?layers\.(\d+)\.linear_attn\.in_proj_qkvz",

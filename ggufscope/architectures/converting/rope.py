@@ -44,12 +44,12 @@ def _longrope_magnitude(context: float, original: float, kind: str) -> float:
     return 1 + 0.1 * stretch if kind == "yarn" else math.sqrt(1 + stretch / math.log(original))
 
 
-def base(default: Operand) -> Expect:
+def usual_base(default: Operand) -> Expect:
     """With the base that transformers assumes when a config names none."""
     return Expect(k.ROPE_BASE, first(o.ROPE_BASE, only_if(o.given(o.MODEL_TYPE), default)))
 
 
-def dims(size: Formula = o.HEAD_SIZE, share: float = 1.0) -> Expect:
+def rotating(size: Formula = o.HEAD_SIZE, share: float = 1.0) -> Expect:
     """`share` is of each head, when the config does not say."""
     return Expect(k.ROPE_DIMS, computed(int, size * first(o.ROTATED_SHARE, share)))
 
@@ -73,12 +73,12 @@ _MAGNITUDE = computed(
 )
 _SECTIONS = only_if(o.given(whole("rope.mrope_section")), first(number("rope.mrope_section"), 0))
 
-COMMON = (
+ROPE_KEYS = (
     Expect(k.ROPE_BASE, o.ROPE_BASE),
     Expect(
         k.ROPE_BASE_SWA, number("local_rope.rope_theta", "rope_local_base_freq", "local_rope_theta")
     ),
-    dims(),
+    rotating(),
     Expect(k.ROPE_SECTIONS, _SECTIONS),
     Expect(k.ROPE_SCALING, only_if(_SCALED, o.ROPE_TYPE)),
     Expect(k.ROPE_FACTOR, choose(_SCALED, number("rope.factor"), _UNSCALED), unset=1.0),
@@ -95,9 +95,9 @@ COMMON = (
     Generate("rope_factors_short.weight", whole("rope.short_factor")),
     Generate("rope_freqs.weight", only_if(o.ROPE_TYPE.equals("llama3"), _LLAMA3_FACTORS)),
 )
-LONG = (
+LONG_ROPE = (
     Expect(k.ROPE_ATTN_FACTOR, only_if(_LONG, _MAGNITUDE)),
     Expect(k.ROPE_ORIGINAL_CONTEXT, o.ORIGINAL_CONTEXT),
 )
-NONE = Expect(k.ROPE_BASE, o.UNKNOWN)
+NO_ROPE = Expect(k.ROPE_BASE, o.UNKNOWN)
 """With no base, no RoPE key is compared."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from ggufscope.architectures.conversions import conversion_for
 from ggufscope.architectures.converting.common import KEY_HEADS, QUERY_HEADS
 from ggufscope.architectures.converting.projectors import PROJECTOR
+from ggufscope.architectures.converting.record import TokenRow
 from ggufscope.compare.checkpoint.adapters import FACTOR, compare_alpha, pair_adapter
 from ggufscope.compare.checkpoint.config_json import Config, ConfigScope
 from ggufscope.compare.checkpoint.decoding import source_tensors
@@ -14,6 +15,7 @@ from ggufscope.compare.checkpoint.embeddings import compare_classifier, compare_
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.checkpoint.hyperparameters import SettingDiff, SettingsComparison
 from ggufscope.compare.checkpoint.pairing import Pairer, Pairing
+from ggufscope.compare.checkpoint.towers import image_settings, token_row
 from ggufscope.compare.tensors.comparison import Rules, TensorDiff, compare_tensors
 from ggufscope.compare.tensors.sides import Heads, sides_of
 from ggufscope.compare.verdicts import Aspect
@@ -79,7 +81,7 @@ class _Comparison:
         self.model, self.checkpoint, self.values = model, checkpoint, values
         raw, self.conversion = checkpoint.config or {}, conversion_for(model.architecture)
         if model.kind is Kind.PROJECTOR:
-            raw, self.conversion = raw | {"preprocessor": _preprocessor(checkpoint)}, PROJECTOR
+            raw, self.conversion = raw | {"preprocessor": image_settings(checkpoint)}, PROJECTOR
         self.scope = ConfigScope(Config(raw), Hyperparameters(model))
         self.sources = source_tensors(checkpoint, self.scope.config)
         self.known = bool(self.scope.value(self.conversion.known))
@@ -125,6 +127,9 @@ class _Comparison:
             self.notes += comparison.notes()
         if self.values:
             self.settings += comparison.arrays(pairing.arrays)
+        for row in self.conversion.all(TokenRow):
+            if row.name in self.model.tensors_by_name:
+                pairing.expected |= token_row(row, self.checkpoint, self.sources.sides)
         if self.model.kind is not Kind.PROJECTOR:
             modules = compare_modules(self.checkpoint, self.scope)
             pairing.expected |= modules.expected
@@ -153,12 +158,6 @@ class _Comparison:
         if self.sources.packed and found.status in ("only-a", "only-b", "reshaped"):
             return replace(found, status="unverified", reason="the checkpoint's is quantized")
         return found if self.certain else _in_doubt(found)
-
-
-def _preprocessor(checkpoint: Checkpoint) -> object:
-    """transformers 5 keeps the image processor's settings in the processor's file."""
-    newer = (checkpoint.json("processor_config.json") or {}).get("image_processor")
-    return newer or checkpoint.json("preprocessor_config.json")
 
 
 def _not_its_source(checkpoint: Checkpoint, adapter: bool) -> UsageError:

@@ -87,7 +87,8 @@ class SettingsComparison:
                 f"config.json has a sliding window of {window:,} tokens, and llama.cpp has none "
                 f"for {name}. Past that length the output will differ."
             )
-        if (kind := scope.value(options.ROPE_TYPE)) not in _KNOWN_ROPES:
+        folded = [each.type for each in self.conversion.all(record.FoldedRope)]
+        if (kind := scope.value(options.ROPE_TYPE)) not in (*_KNOWN_ROPES, *folded):
             yield f"The RoPE type {shorten(kind)} is not known here, and was not compared."
 
     def _stored(self, key: Key) -> bool:

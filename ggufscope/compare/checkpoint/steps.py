@@ -45,6 +45,9 @@ def _after(
             if not heads or not transforms.can_permute(values, heads):
                 raise _Unfit(f"the source's rows do not divide into {heads} heads")
             return side.after(PERMUTED, transforms.RopePermuted(values, heads))
+        case record.SplitPairs():
+            index = _pairs_split(rows, scope.count(step.head_size), scope.count(step.rotated))
+            return side.after("RoPE pairs split", transforms.Gathered(values, 0, index))
         case record.AddOne():
             return _computed(side).after("plus one", transforms.Mapped(values, lambda x: x + 1))
         case record.NegateExp():
@@ -85,6 +88,13 @@ def _multiplied(side: Side, values: Values, step: record.Multiply, scope: Config
     where = f"rows {start}-{stop - 1} " if stop - start < rows else ""
     scaled = transforms.multiplied(values, factor, start, stop)
     return _computed(side).after(f"{where}times {factor:g}", scaled)
+
+
+def _pairs_split(rows: int, head: int, rotated: int) -> np.ndarray:
+    if not 0 < rotated <= head or rows % head or rows > _MAX_GATHERED:
+        raise _Unfit(f"the source's rows do not divide into heads of {head}")
+    heads = np.arange(rows).reshape(-1, head)
+    return np.hstack([heads[:, :rotated:2], heads[:, 1:rotated:2], heads[:, rotated:]]).reshape(-1)
 
 
 def _gathering(values: Values, step: record.Gather, scope: ConfigScope) -> np.ndarray:
