@@ -79,7 +79,7 @@ CONVERSIONS: dict[str, Callable[[], Conversion]] = {
     "hunyuan-moe": lambda: cv.conversion(cv.HUNYUAN, tried=False),
     "deepseek": lambda: cv.conversion(cv.PERMUTED, cv.routing(cv.SOFTMAX)),
     "deepseek2": lambda: cv.conversion(cv.LATENT, cv.DEEPSEEK_ROUTING),
-    "deepseek32": lambda: cv.conversion(cv.LATENT, cv.INDEXER, cv.DEEPSEEK_ROUTING),
+    "deepseek32": lambda: cv.conversion(cv.LATENT, cv.INDEXER, cv.DEEPSEEK_ROUTING, tried=False),
     "mistral4": lambda: cv.conversion(cv.LATENT, cv.routing(cv.SOFTMAX)),
     "kimi-linear": lambda: cv.conversion(cv.KIMI_LINEAR),
     "mamba": lambda: cv.conversion(cv.MAMBA, cv.NO_ATTENTION, cv.FALCON_NORMS),

@@ -89,10 +89,11 @@ def one_norm_for_all_heads(folder):
             tensors[name][1:] = tensors[name][0]
 
 
-def adding_bos(folder):
-    from transformers import AutoTokenizer
-
-    AutoTokenizer.from_pretrained(folder, add_bos_token=True).save_pretrained(folder)
+def dense_as_mlp(folder):
+    """transformers saves Kimi-Linear's dense block under the name of the others' experts."""
+    with tensors_of(folder) as tensors:
+        for name in [name for name in tensors if name.startswith("model.layers.0.")]:
+            tensors[name.replace("block_sparse_moe", "mlp")] = tensors.pop(name)
 
 
 def _projections(tensors):

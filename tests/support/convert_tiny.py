@@ -72,7 +72,8 @@ def write_tokenizer(kind, checkpoints, folder):
     """Put a tokenizer in `folder`, and return its size."""
     if kind in ADDED:
         size = write_tokenizer("bpe", checkpoints, folder)
-        return size + add_special_tokens(folder, ADDED[kind])
+        add_special_tokens(folder, ADDED[kind], size)
+        return size + len(ADDED[kind])
     if kind in BORROWED:
         name, size = BORROWED[kind]
         for pattern in ("tokenizer*.json", "spiece.model", "vocab.txt"):
@@ -88,13 +89,11 @@ def write_tokenizer(kind, checkpoints, folder):
     return TRAINED_SIZE
 
 
-def add_special_tokens(folder, tokens):
-    import transformers
-
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    added = tokenizer.add_tokens(tokens, special_tokens=True)
-    tokenizer.save_pretrained(folder)
-    return added
+def add_special_tokens(folder, tokens, first):
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    added = tokenizer["added_tokens"]
+    added += [added[0] | {"id": n, "content": token} for n, token in enumerate(tokens, first)]
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
 
 
 def write_checkpoint(stock, checkpoints, folder):

@@ -123,7 +123,7 @@ GLM_EXPERTS = WIDE | ROUTED | AFTER_ONE | {"attention_bias": True, "use_qk_norm"
 MINISTRAL = rope(
     1e6, "yarn", factor=4.0, mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.1, **ORIGINAL
 )
-PIXTRAL = SIGLIP | {"model_type": "pixtral", "head_dim": 16}
+PIXTRAL = SIGLIP | {"model_type": "pixtral", "head_dim": 16, "num_hidden_layers": 3}
 KDA = {"full_attn_layers": [2], "kda_layers": [1], "head_dim": 32, "num_heads": 4}
 KDA |= {"short_conv_kernel_size": 4}
 
@@ -363,9 +363,6 @@ STOCK_MODELS = {
         SIGMOID | SPARE,
         edit="with_spare_block fp8_by_block",
     ),
-    "deepseek32": M(
-        "DeepseekV32ForCausalLM", "bpe", DEEPSEEK | INDEXER, SIGMOID, edit="adding_bos"
-    ),
     "kimi-linear": M(
         "KimiLinearForCausalLM",
         "bpe",
@@ -374,6 +371,7 @@ STOCK_MODELS = {
         | AFTER_ONE
         | {"q_lora_rank": None, "num_experts_per_token": 2, "linear_attn_config": KDA},
         {"linear_attn_config": KDA, "moe_router_activation_func": "sigmoid"},
+        edit="dense_as_mlp",
     ),
     "chatglm": M("GlmForCausalLM", "glm", NARROW | {"rms_norm_eps": 1e-5}, {"seq_length": 256}),
     "glm4": M("Glm4ForCausalLM", "glm", WIDE),
@@ -384,11 +382,18 @@ STOCK_MODELS = {
     ),
     "glm4moe": M("Glm4MoeForCausalLM", "glm", GLM_EXPERTS, SPARE, edit="with_spare_block"),
     "glm4moe-lite": M("Glm4MoeLiteForCausalLM", "glm", DEEPSEEK, SIGMOID),
-    "glm-dsa": M("GlmMoeDsaForCausalLM", "glm", DEEPSEEK | INDEXER, SIGMOID),
+    "glm-dsa": M(
+        "GlmMoeDsaForCausalLM",
+        "glm",
+        DEEPSEEK | INDEXER,
+        SIGMOID | AS_WRITTEN | {"indexer_types": ABSENT},
+    ),
     "hunyuan-dense": M(
         "HunYuanDenseV1ForCausalLM",
         "bpe",
-        WIDE | {"max_position_embeddings": 32768} | rope(1e4, "dynamic", alpha=1000.0, factor=1.0),
+        WIDE
+        | {"max_position_embeddings": 32768, "eod_token_id": 2}
+        | rope(1e4, "dynamic", alpha=1000.0, factor=1.0),
     ),
     "minimax-m2": M(
         "MiniMaxM2ForCausalLM",
@@ -400,6 +405,7 @@ STOCK_MODELS = {
         "Qwen3_5ForConditionalGeneration",
         "bpe",
         sighted(QWEN35, LATER_SIGHT | {"num_position_embeddings": 64}),
+        AS_WRITTEN,
         flags=NO_MTP,
         projector=True,
     ),

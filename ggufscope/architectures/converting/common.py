@@ -39,6 +39,7 @@ _SIGHT_AND_SOUND = (
     r"|^(mlp[0-9]|vit|vpm|siglip2|conformer|merger|resampler|sound_\w+)\.|patch_(embed|merge)"
 )
 _LAYER_NORM_EPSILONS = ("layer_norm_eps", "layer_norm_epsilon", "norm_epsilon")
+_PREDICTING = number("num_nextn_predict_layers", "mtp_num_hidden_layers")
 _RMS_EPSILONS = ("rms_norm_eps", "norm_eps")
 
 # A transform needs these even where there is no config.
@@ -90,6 +91,7 @@ _NAMES = (
 _SIZES = (
     Expect(k.CONTEXT, o.CONTEXT),
     Expect(k.BLOCKS, o.BLOCKS + first(k.PREDICTION_BLOCKS, 0)),
+    if_stored(k.PREDICTION_BLOCKS, o.only_if(k.PREDICTION_BLOCKS > 0, _PREDICTING)),
     Expect(k.DECODER_BLOCKS, number("num_decoder_layers")),
     Expect(k.WIDTH, o.WIDTH),
     Expect(k.FEED_FORWARD, o.FEED_FORWARD),

@@ -68,6 +68,7 @@ KIMI_LINEAR = (
     c.NUMBERED_EXPERTS,
     recurrent.DECAY,
     rope.NO_ROPE,
+    Expect(k.CONTEXT, first(o.CONTEXT, number("model_max_length"))),
     Expect(k.QUERY_RANK, number("q_lora_rank")),
     Expect(k.KV_RANK, _RANK),
     Expect(k.KV_HEADS, _ATTENDS * 1),

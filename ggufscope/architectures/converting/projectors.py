@@ -68,7 +68,10 @@ _SETTINGS = (
     _size("feed_forward_length", "intermediate_size"),
     _size("image_size", "image_size"),
     _size("patch_size", "patch_size"),
-    _size("spatial_merge_size", "spatial_merge_size"),
+    if_stored(
+        Key("vision.spatial_merge_size"),
+        number("vision_config.spatial_merge_size", "spatial_merge_size"),
+    ),
     if_stored(Key("vision.attention.head_count"), _HEADS),
     if_stored(Key("vision.projection_dim"), o.WIDTH),
     if_stored(Key("vision.projector.scale_factor"), number("scale_factor")),

@@ -24,7 +24,7 @@ from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress
-from ggufscope.text import shorten
+from ggufscope.text import listing, shorten
 
 _PERHAPS_BY_DESIGN = {
     "different": "differs, perhaps by design",
@@ -100,11 +100,12 @@ class _Comparison:
         if self.model.kind is Kind.PROJECTOR:
             name = "this type of projector"
         if not self.known:
-            self.notes.append(
-                f"The converter's transforms for {name} are not known here. Tensors were "
+            message = (
+                f"the converter's transforms for {name} are not known here. Tensors were "
                 "compared as they are: one that matches may have needed a transform, and a "
-                "tensor or setting that does not may be right."
+                "tensor or setting that does not may be right"
             )
+            self.aspects.append(Aspect("conversion", "not-verified", message))
         elif not self.certain:
             self.notes.append(
                 f"The transforms for {name} were never tested on the converter's output, so a "
@@ -135,7 +136,14 @@ class _Comparison:
             pairing.expected |= modules.expected
             self.aspects += [*modules.aspects, *compare_classifier(pairing.expected, self.scope)]
             self.unread = modules.unread
+        if self.checkpoint.config is not None and (keys := self._uncompared()):
+            self.notes.append(f"Nothing in the checkpoint was compared with {listing(keys, 8)}.")
         return pairing
+
+    def _uncompared(self) -> list[str]:
+        compared = {*(s.key for s in self.settings), *(a.name for a in self.aspects)}
+        own = (key for key in self.model.fields if key.startswith(f"{self.model.architecture}."))
+        return [shorten(key) for key in own if key not in compared]
 
     def _adapter(self) -> Pairing:
         pairing, size = pair_adapter(self.conversion, self.scope, self.sources.sides, self.values)
