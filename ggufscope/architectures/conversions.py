@@ -52,7 +52,7 @@ CONVERSIONS: dict[str, Callable[[], Conversion]] = {
     "starcoder2": lambda: cv.conversion(),
     "gptneox": lambda: cv.conversion(cv.QKV_BY_HEAD, cv.PARALLEL, cv.rotating(share=0.25)),
     "gpt-oss": lambda: cv.conversion(cv.GPT_OSS),
-    "bloom": lambda: cv.conversion(cv.QKV_BY_HEAD, cv.FOURFOLD),
+    "bloom": lambda: cv.conversion(cv.UNPREFIXED, cv.QKV_BY_HEAD, cv.FOURFOLD),
     "falcon": lambda: cv.conversion(cv.FALCON),
     "mpt": lambda: cv.conversion(cv.FOURFOLD, cv.CLAMPED, cv.ALIBI),
     "stablelm": lambda: cv.conversion(cv.NORMS_BY_HEAD, cv.PARALLEL, cv.rotating(share=0.25)),

@@ -1,15 +1,20 @@
 """A checkpoint and its GGUF side by side, converted here with plain numpy."""
 
 import json
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import numpy as np
 from safetensors.numpy import save_file
 
+from ggufscope.compare.checkpoint.files import open_either
+from ggufscope.compare.diff import diff
+from ggufscope.compare.items import items_of
 from tests.support.builder import File, Quant, blob, f32, u32, weights
 from tests.support.running import cli
 
 HEADS, KV_HEADS = 4, 2
+UNPREFIXED = ("tokenizer.", "general.", "adapter.", "xielu.")
 
 
 def permute(values, heads):
@@ -24,11 +29,13 @@ class Pair:
     architecture: str
     config: dict = field(default_factory=dict)
     keys: dict = field(default_factory=dict)
-    """With the architecture's prefix left off, unless they are the tokenizer's."""
+    """With the architecture's prefix left off, where they have one."""
     source: dict = field(default_factory=dict)
     converted: dict = field(default_factory=dict)
     type: Quant = Quant.F16
     """Of the GGUF's matrices."""
+    files: dict = field(default_factory=dict)
+    """The checkpoint's others, by path: JSON, or tensors."""
 
     def add(self, source, name, shape, transform=np.copy):
         self.source[source] = weights(*shape[::-1], seed=len(self.source))
@@ -39,10 +46,18 @@ class Pair:
     def write(self, folder):
         checkpoint = folder / "checkpoint"
         checkpoint.mkdir(exist_ok=True)
-        save_file(self.source, checkpoint / "model.safetensors")
-        (checkpoint / "config.json").write_text(json.dumps(self.config))
+        if any(isinstance(tensor, tuple) for tensor in self.source.values()):
+            save_raw(checkpoint / "model.safetensors", self.source)
+        else:
+            save_file(self.source, checkpoint / "model.safetensors")
+        for name, content in ({"config.json": self.config} | self.files).items():
+            (checkpoint / name).parent.mkdir(exist_ok=True)
+            if name.endswith(".safetensors"):
+                save_raw(checkpoint / name, content)
+            elif content is not None:
+                (checkpoint / name).write_text(json.dumps(content))
         keys = {
-            key if key.startswith("tokenizer") else f"{self.architecture}.{key}": value
+            key if key.startswith(UNPREFIXED) else f"{self.architecture}.{key}": value
             for key, value in self.keys.items()
         }
         with np.errstate(over="ignore"):
@@ -55,6 +70,17 @@ class Pair:
 
     def diff(self, folder, *flags):
         return cli("diff", *self.write(folder), *flags)
+
+    def faults(self, folder):
+        """The verdict on everything that does not match, by name."""
+        with ExitStack() as closing:
+            sides = (open_either(str(path), closing) for path in self.write(folder))
+            items = items_of(diff(*sides))
+            return {item.name: item.verdict for item in items if item.verdict != "matches"}
+
+    def said(self, folder, *flags):
+        """The report, on one line."""
+        return " ".join(self.diff(folder, *flags).out.split())
 
     def failures(self, folder, *flags):
         """The tensors and keys that fail, by name."""
@@ -101,3 +127,15 @@ def decoder(architecture="llama"):
             if "moe" not in architecture or "mlp" not in source:
                 pair.add(f"model.layers.{n}.{source}", f"blk.{n}.{name}", *rest)
     return pair
+
+
+def save_raw(path, tensors):
+    """A safetensors file of any types. Each tensor is an array, or a dtype's name and bytes."""
+    header, data = {}, b""
+    for name, tensor in tensors.items():
+        dtype, values = tensor if isinstance(tensor, tuple) else ("F32", tensor.astype("<f4"))
+        offsets = [len(data), len(data := data + values.tobytes())]
+        header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": offsets}
+    text = json.dumps(header).encode()
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)

@@ -90,10 +90,14 @@ def write_tokenizer(kind, checkpoints, folder):
 
 
 def add_special_tokens(folder, tokens, first):
-    tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    added = tokenizer["added_tokens"]
-    added += [added[0] | {"id": n, "content": token} for n, token in enumerate(tokens, first)]
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    paths = folder / "tokenizer.json", folder / "tokenizer_config.json"
+    tokenizer, settings = (json.loads(path.read_text()) for path in paths)
+    for number, token in enumerate(tokens, first):
+        entry = settings["added_tokens_decoder"]["0"] | {"content": token}
+        settings["added_tokens_decoder"][str(number)] = entry
+        tokenizer["added_tokens"].append(entry | {"id": number})
+    for path, content in zip(paths, (tokenizer, settings), strict=True):
+        path.write_text(json.dumps(content))
 
 
 def write_checkpoint(stock, checkpoints, folder):

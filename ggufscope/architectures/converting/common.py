@@ -25,6 +25,7 @@ from ggufscope.architectures.converting.record import (
 from ggufscope.architectures.formula import ALWAYS, LAYER, NEVER, Formula, Operand
 from ggufscope.architectures.keys import Key
 
+BLOCK = r"^model\.layers\.(\d+)\."
 SOFTMAX, SIGMOID = 1, 2
 GATINGS = {"softmax": SOFTMAX, "sigmoid": SIGMOID, "sqrtsoftplus": 4}
 _GATING_NAME = word(
@@ -87,6 +88,9 @@ _NAMES = (
     Drop(r"\.(rotary_\w+\.inv_freq|att(entio)?n\.(masked_)?bias)$", "a buffer, not a weight"),
     Drop(_SIGHT_AND_SOUND, "for a projector"),
     Pile(r"(?<=\.experts)\.\d+"),
+    # It lacks these, of a block for multi-token prediction, for some too.
+    Rewrite(rf"{BLOCK}(eh_proj|[eh]norm|embed_tokens)\.", ((r"blk.\1.nextn.\2.", ()),)),
+    Rewrite(rf"{BLOCK}shared_head\.", ((r"blk.\1.nextn.shared_head_", ()),)),
 )
 _SIZES = (
     Expect(k.CONTEXT, o.CONTEXT),
@@ -170,7 +174,7 @@ def gating(function: int) -> Expect:
 
 
 def normalizes_experts(always: bool) -> Fixed:
-    return Fixed(_NORMALIZES, always)
+    return Fixed(_NORMALIZES, (always,))
 
 
 def attending(blocks: Formula) -> Expect:
@@ -182,10 +186,10 @@ def multiplier(key: str, value: Formula, unset: Operand = 1.0) -> Expect:
     return Expect(k.real(key), value, unset)
 
 
-BLOCK = r"^model\.layers\.(\d+)\."
+UNPREFIXED = Rename(r"^transformer\.", "")
 OWN_CONTEXT = not_from_config(k.CONTEXT)
 FULL_WIDTH_EXPERTS = Expect(k.EXPERT_WIDTH, o.FEED_FORWARD)
-SILU = Fixed(word("hidden_act"), "silu")
+SILU = Fixed(word("hidden_act"), ("silu", "swish"))
 PERMUTED = (
     change(r"q_proj\.(weight|bias)$", PermuteForRope(QUERY_HEADS)),
     change(r"k_proj\.(weight|bias)$", PermuteForRope(KEY_HEADS)),

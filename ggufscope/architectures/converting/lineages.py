@@ -157,7 +157,10 @@ COHERE_EXPERTS = (
     c.LOGIT_SCALE,
     c.WINDOWED,
     c.SPARE_BLOCKS,
-    Expect(k.FEED_FORWARD, first(number("prefix_dense_intermediate_size"), o.FEED_FORWARD)),
+    c.if_stored(
+        k.DENSE_BLOCKS, computed(lambda kinds: [*kinds].count("dense"), whole("mlp_layer_types"))
+    ),
+    c.if_stored(k.FEED_FORWARD, first(number("prefix_dense_intermediate_size"), o.FEED_FORWARD)),
     c.FULL_WIDTH_EXPERTS,
 )
 MINIMAX = (
@@ -189,7 +192,7 @@ GLM = (
 )
 """With several position axes, llama.cpp pairs a head's halves, and dense GLM pairs neighbours."""
 CHATGLM = (
-    Rename(r"^transformer\.", ""),
+    c.UNPREFIXED,
     Expect(k.CONTEXT, first(number("seq_length"), o.CONTEXT)),
     Expect(k.FEED_FORWARD, first(number("ffn_hidden_size"), o.FEED_FORWARD)),
     Expect(k.KV_HEADS, first(number("multi_query_group_num"), o.KV_HEADS)),

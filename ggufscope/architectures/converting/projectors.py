@@ -19,12 +19,13 @@ from ggufscope.architectures.converting.record import (
     change,
 )
 from ggufscope.architectures.formula import LAYER, Has
-from ggufscope.architectures.keys import Form, Key
+from ggufscope.architectures.keys import Form, Key, flag
 
 _TYPE = Key("projector_type", GGUFValueType.STRING)
 _TRIED = ("gemma3", "idefics3", "pixtral", "qwen2vl_merger", "qwen2.5vl_merger", "qwen3vl_merger")
 _TOWER = r"visual\.|vision|projector|connector\.|^mlp1\.|^vpm\.|resampler\.|merger\.|audio"
 _HEADS = number("vision_config.num_attention_heads", "vision_config.num_heads")
+_ACTIVATION = o.word("vision_config.hidden_act")
 _DEEP = whole("vision_config.deepstack_visual_indexes")
 _QKV = tuple((f".{x}.", (Gather(x.upper(), (1, 1, 1), take=(n,)),)) for n, x in enumerate("qkv"))
 
@@ -84,6 +85,11 @@ _SETTINGS = (
         Key("vision.is_deepstack_layers", GGUFValueType.BOOL, form=Form.LIST),
         computed(lambda deep, layer: layer in deep, _DEEP, LAYER),
     ),
+    Expect(
+        flag("has_vision_encoder"), o.only_if(o.given(whole("vision_config")), True), if_stored=True
+    ),
+    Expect(flag("use_silu"), _ACTIVATION.equals("silu")),
+    Expect(flag("use_gelu"), computed(str.startswith, _ACTIVATION, "gelu")),
     _colours("image_mean"),
     _colours("image_std"),
 )

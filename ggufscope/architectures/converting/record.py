@@ -202,7 +202,8 @@ class Fixed:
     """llama.cpp always does this for the architecture, and no key can say otherwise."""
 
     option: Formula
-    value: bool | str | float
+    values: tuple[bool | str, ...]
+    """Spellings of the one thing."""
 
 
 @dataclass(frozen=True)

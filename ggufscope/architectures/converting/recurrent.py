@@ -132,7 +132,7 @@ _KEY_HEADS, _KEY_SIZE = number("linear_num_key_heads"), number("linear_key_head_
 _VALUE_HEADS, _VALUE_SIZE = number("linear_num_value_heads"), number("linear_value_head_dim")
 _EACH = _VALUE_HEADS // _KEY_HEADS
 _QKVZ = (_KEY_SIZE, _KEY_SIZE, _EACH * _VALUE_SIZE, _EACH * _VALUE_SIZE)
-_FIRST_FULL = computed(lambda kinds: kinds.index("full_attention") + 1, whole("layer_types"))
+_FIRST_FULL = computed(lambda kinds: [*kinds].index("full_attention") + 1, whole("layer_types"))
 
 DELTA_NET = (
     DECAY,

@@ -125,7 +125,8 @@ class _Comparison:
             self.notes.append("No config.json was found, so hyperparameters were not compared.")
         else:
             self.settings += comparison.settings()
-            self.notes += comparison.notes()
+            self.aspects += comparison.aspects()
+            self.notes += () if self.model.kind is Kind.PROJECTOR else comparison.notes()
         if self.values:
             self.settings += comparison.arrays(pairing.arrays)
         for row in self.conversion.all(TokenRow):

@@ -58,7 +58,7 @@ class Config:
         """The settings that were asked for, and hold text in place of a number or a switch."""
 
         rope, scaling = self._ropes("rope_parameters"), self._ropes("rope_scaling")
-        self.base_at_risk = bool(scaling and "rope_theta" in rope.keys() - scaling.keys())
+        self.base_at_risk = bool(scaling) and "rope_theta" in rope.keys() - {*scaling, *self.raw}
         """transformers drops `rope_parameters` whole when there is a `rope_scaling`."""
         if scaling:
             rope = {name: found for name, found in rope.items() if name in _UNSCALED} | scaling

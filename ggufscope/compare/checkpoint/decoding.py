@@ -35,21 +35,24 @@ def source_tensors(checkpoint: Checkpoint, config: Config) -> SourceTensors:
     stored = {name: side_of(*place, name) for name, place in checkpoint.tensors.items()}
     found = SourceTensors(dict(stored))
     quantization = mapping(config.raw.get("quantization_config"))
+    eight_bit = any(side.type in _EIGHT_BITS for side in stored.values())
     for name, side in stored.items():
         if side.type in _EIGHT_BITS:
             names = [form.format(name) for form in _SCALE_NAMES]
             names.append(name.removesuffix("weight") + "qscale_weight")
             if scales := next((found.sides.pop(n) for n in names if n in found.sides), None):
                 found.sides[name] = _with_scales(side, scales, _block_of(quantization))
+            elif quantization and name in found.sides:
+                found.sides[name], found.packed = side.unreadable("its scales were not found"), True
         elif name.endswith("_blocks") and name in found.sides:
             stem = name.removesuffix("_blocks")
             if pair := _mxfp4(checkpoint, name, f"{stem}_scales"):
                 del found.sides[name]
                 found.sides.pop(f"{stem}_scales", None)
                 found.sides[stem] = pair
-        elif quantization and _ACTIVATION_SCALE.search(name) and found.sides.pop(name, None):
+        elif eight_bit and _ACTIVATION_SCALE.search(name) and found.sides.pop(name, None):
             found.dropped[name] = "a scale for activations"
-    found.packed = any(
+    found.packed |= any(
         _PACKED.search(name) or (quantization and side.type == "U8")
         for name, side in found.sides.items()
     )

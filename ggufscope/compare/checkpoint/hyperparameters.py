@@ -16,6 +16,7 @@ from ggufscope.architectures.formula import NEVER
 from ggufscope.architectures.keys import Form, Key
 from ggufscope.compare.checkpoint.config_json import ConfigScope
 from ggufscope.compare.tensors.sides import Side
+from ggufscope.compare.verdicts import Aspect
 from ggufscope.model.hyperparameters import SECTION_COUNT, Hyperparameter
 from ggufscope.text import ranges, shorten
 
@@ -68,16 +69,23 @@ class SettingsComparison:
             if pairs:
                 yield _result(found, sides[min(pairs)].sources[0], pairs)
 
-    def notes(self) -> Iterator[str]:
+    def aspects(self) -> Iterator[Aspect]:
         """What the config asks for, and no GGUF of this architecture can."""
-        scope, name = self.scope, shorten(self.model.architecture or "")
         for fixed in self.conversion.all(record.Fixed):
-            if (value := scope.value(fixed.option)) not in (None, fixed.value):
-                shown = shorten(str(_shown(value)))
-                yield (
-                    f"config.json has {scope.origin(fixed.option)} = {shown}, "
-                    f"but llama.cpp runs every {name} model as with {_shown(fixed.value)}."
+            if (value := self.scope.value(fixed.option)) not in (None, *fixed.values):
+                message = (
+                    f"config.json has {shorten(str(_shown(value)))}, and llama.cpp runs every "
+                    f"{self.model.architecture} model with {_shown(fixed.values[0])}"
                 )
+                yield Aspect(self.scope.origin(fixed.option), "differs", message)
+
+    def notes(self) -> Iterator[str]:
+        scope, name = self.scope, shorten(self.model.architecture or "")
+        if scope.config.base_at_risk:
+            yield (
+                "config.json has rope_theta only in rope_parameters, and transformers drops "
+                "those when there is a rope_scaling. Copy rope_theta into rope_scaling."
+            )
         window, context = scope.count(options.WINDOW), scope.count(options.CONTEXT)
         local = (scope.at(n).value(options.LAYER_TYPE) for n in self.layers)
         slides = any(kind in (None, "sliding_attention") for kind in local)
@@ -136,8 +144,8 @@ class SettingsComparison:
 
 
 def _blocks(sliding: Sequence[Any]) -> str:
-    numbers = ranges(n for n, slides in enumerate(sliding) if slides)
-    return f"blocks {numbers}" if numbers else "no block"
+    numbers = [n for n, slides in enumerate(sliding) if slides]
+    return f"block{'s' * (len(numbers) > 1)} {ranges(numbers)}" if numbers else "no block"
 
 
 def _named(key: Key, value: Any) -> Any:

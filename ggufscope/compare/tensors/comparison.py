@@ -9,7 +9,7 @@ from ggufscope.compare.tensors.diagnosis import Diagnoser, Diagnosis, diagnose_b
 from ggufscope.compare.tensors.distance import Difference, measure_pairs
 from ggufscope.compare.tensors.proof import OrderProof, order_proof, quantized_side, why_no_proof
 from ggufscope.compare.tensors.sides import Heads, Side
-from ggufscope.compare.tensors.tolerances import Tolerance, tolerance_for
+from ggufscope.compare.tensors.tolerances import Tolerance, is_quantized, tolerance_for
 from ggufscope.progress import Progress
 from ggufscope.values.data import Values
 
@@ -57,6 +57,8 @@ class Rules:
     def explained(self, a: Side, b: Side) -> Tolerance:
         if self.tolerance is not None:
             return Tolerance(self.tolerance)
+        if self.conversion and a.type == b.type and is_quantized(a.type):
+            return Tolerance(b.rounding)  # its blocks are only repacked
         found = tolerance_for(a.type) if self.conversion else tolerance_for(a.type, b.type)
         return replace(found, relative=found.relative + b.rounding)
 

@@ -1,10 +1,18 @@
+import random
+from copy import copy
+from dataclasses import is_dataclass
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.builder import f32, i32, u32
-from tests.support.checkpoints import decoder
+from ggufscope.architectures import all_specs
+from ggufscope.architectures.conversions import CONVERSIONS, conversion_for
+from ggufscope.architectures.converting.options import Option
+from ggufscope.architectures.formula import Formula
+from tests.support.builder import Type, array, f32, i32, strings, u32
+from tests.support.checkpoints import Pair, decoder
 
 YARN = {"factor": 4.0, "original_max_position_embeddings": 32}
 YARN_KEYS = {
@@ -68,6 +76,90 @@ def test_numbers_in_quotes_are_numbers_and_other_text_is_named(tmp_path):
     assert 'rms_norm_eps is the text "0,00001"' in result.out
 
 
+def test_whole_numbers_with_a_point_are_compared(tmp_path):
+    pair = decoder()
+    clean = pair.diff(tmp_path, "--json").json["config"]
+    assert "llama.rope.dimension_count" in [setting["key"] for setting in clean]
+    pair.config = {name: float(value) for name, value in pair.config.items()}
+    assert pair.diff(tmp_path, "--json").json["config"] == clean
+
+
+def test_rope_scaling_wins_over_rope_parameters(tmp_path):
+    pair = decoder()
+    newer(pair, rope_type="default")
+    older(pair, "yarn", **YARN)
+    assert set(pair.failures(tmp_path)) == {f"llama.{key}" for key in YARN_KEYS}
+    pair.keys |= YARN_KEYS
+    assert pair.failures(tmp_path) == {}
+    assert "Copy rope_theta into rope_scaling" in pair.said(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("expert_gating_func", u32(1)),
+        ("expert_gating_func", None),
+        ("expert_weights_scale", f32(1)),
+        ("expert_weights_scale", None),
+        ("expert_weights_norm", None),
+    ],
+)
+def test_expert_routing(tmp_path, key, value):
+    config = {"scoring_func": "sigmoid", "routed_scaling_factor": 2.5, "norm_topk_prob": True}
+    keys = {"expert_gating_func": u32(2), "expert_weights_scale": f32(2.5)}
+    keys |= {"expert_weights_norm": True, "block_count": u32(2), "expert_count": u32(4)}
+    keys["attention.head_count_kv"] = u32(1)
+    pair = Pair("deepseek2", config, keys | {"tokenizer.ggml.tokens": strings("ab")})
+    assert pair.faults(tmp_path) == {}
+    pair.keys = {k: v for k, v in (pair.keys | {key: value}).items() if v is not None}
+    assert pair.faults(tmp_path) == {f"deepseek2.{key}": "differs"}
+
+
+def test_what_llama_cpp_cannot_do_differs(tmp_path):
+    pair = decoder("qwen3moe")
+    pair.config["norm_topk_prob"] = False
+    assert pair.faults(tmp_path) == {"norm_topk_prob": "differs"}
+    assert "runs every qwen3moe model with true" in pair.said(tmp_path)
+
+
+def test_an_array_is_compared_block_by_block(tmp_path):
+    kinds = ["conv", "conv", "full_attention", "conv"]
+    pair = Pair("lfm2", {"layer_types": kinds, "num_key_value_heads": 1}, {"block_count": u32(4)})
+    pair.keys["attention.head_count_kv"] = array(Type.INT32, [0, 0, 1, 0])
+    assert pair.faults(tmp_path) == {}
+    pair.keys["attention.head_count_kv"] = array(Type.INT32, [0, 0, 1, 1])
+    assert pair.failures(tmp_path)["lfm2.attention.head_count_kv"]["note"] == "in block 3"
+
+
+def test_mamba_has_no_feed_forward_length(tmp_path):
+    config = {"hidden_size": 32, "intermediate_size": 64, "expand": 2}
+    keys = {"block_count": u32(2), "embedding_length": u32(32), "feed_forward_length": u32(0)}
+    pair = Pair("mamba", config, keys | {"ssm.inner_size": u32(64)})
+    assert pair.faults(tmp_path) == {}
+    pair.keys["ssm.inner_size"] = u32(32)
+    assert pair.faults(tmp_path) == {"mamba.ssm.inner_size": "differs"}
+
+
+def test_sliding_windows_and_the_blocks_that_have_them(tmp_path):
+    pair = decoder("gemma2")
+    pair.config |= {"sliding_window": 16, "layer_types": ["sliding_attention", "full_attention"]}
+    assert pair.faults(tmp_path) == {"gemma2.attention.sliding_window": "differs"}
+    pair.keys["attention.sliding_window"] = u32(16)
+    assert pair.faults(tmp_path) == {}
+    pair.config["layer_types"].reverse()
+    [found] = pair.failures(tmp_path).values()
+    assert (found["value"], found["expected"]) == ("block 0", "block 1")
+
+
+def test_a_window_that_llama_cpp_lacks_and_an_uncompared_key_are_noted(tmp_path):
+    pair = decoder()
+    pair.config["sliding_window"] = 16
+    pair.keys["novel_scale"] = f32(2)
+    assert pair.faults(tmp_path) == {}
+    assert "sliding window of 16 tokens, and llama.cpp has none" in pair.said(tmp_path)
+    assert "compared with llama.novel_scale." in pair.said(tmp_path)
+
+
 def test_an_old_config_with_no_base_means_transformers_default(tmp_path):
     pair = decoder()
     pair.config["model_type"] = "llama"
@@ -101,7 +193,8 @@ def test_longrope_factors_and_magnitude(tmp_path):
 
 NAMES = [*decoder().config, *YARN, "head_dim", "partial_rotary_factor", "long_factor"]
 NAMES += ["model_type", "pad_token_id", "text_config", "low_freq_factor", "high_freq_factor"]
-junk = st.sampled_from([0, -1, 1, 3, 0.5, 2**62, 10**400, 1e-320, np.nan, None, "x", [1], {}, True])
+JUNK = [0, -1, 1, 3, 0.5, 2**62, 10**400, 1e-320, np.nan, None, "x", [1], {}, True]
+junk = st.sampled_from(JUNK)
 settings = st.dictionaries(st.sampled_from(NAMES), junk, max_size=5)
 
 
@@ -111,3 +204,38 @@ def test_any_config_gives_a_report(tmp_path, top, rope, kind):
     pair.config |= top | {"rope_scaling": rope | {"rope_type": kind}}
     result = pair.diff(tmp_path, "--json", "--match", "rope|0.attn_k")
     assert result.code == (not result.json["ok"])
+
+
+KNOWN = {*CONVERSIONS, *(name for name, spec in all_specs().items() if spec.conversion)}
+
+
+def options_of(architecture):
+    """Every setting that its conversion reads."""
+    found = set()
+
+    def visit(thing):
+        if isinstance(thing, Formula):
+            found.update(v.name for v in thing.variables() if isinstance(v, Option))
+        elif isinstance(thing, tuple) or is_dataclass(thing):
+            for inner in thing if isinstance(thing, tuple) else vars(thing).values():
+                visit(inner)
+
+    visit(conversion_for(architecture))
+    return sorted(found)
+
+
+@pytest.mark.parametrize("architecture", sorted(KNOWN))
+def test_any_settings_of_any_conversion_give_a_verdict(tmp_path, architecture):
+    pair = decoder(architecture)
+    for source in ("linear_attn.in_proj_qkvz", "mamba.in_proj", "query_key_value", "kv_b_proj"):
+        pair.add(f"model.layers.0.{source}.weight", None, (24, 32))
+    chance = random.Random(architecture)
+    for name in options_of(architecture):
+        *outer, last = name.replace("rope.", "rope_scaling.").split(".")
+        place = pair.config
+        for step in outer:
+            if not isinstance(place.get(step), dict) or not place[step]:
+                place[step] = {}
+            place = place[step]
+        place[last] = copy(chance.choice([*JUNK, *[2, 4, 8] * 4]))
+    assert set(pair.faults(tmp_path).values()) <= {"differs", "not-verified"}

@@ -1,13 +1,17 @@
-"""The converter's transforms: on pairs made here, and on the real converter's output."""
+"""The converter's transforms, on pairs made here and on the real models."""
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.support.builder import Quant, strings, u32
+from ggufscope.architectures import all_specs
+from ggufscope.architectures.conversions import CONVERSIONS, conversion_for
+from ggufscope.architectures.converting.record import Part
+from tests.support.builder import Quant, Type, array, f32, strings, u32
 from tests.support.checkpoints import Pair, decoder
 from tests.support.running import cli
 
@@ -115,14 +119,87 @@ def test_tensors_with_no_counterpart_are_listed(tmp_path):
 
 def test_an_architecture_whose_transforms_are_unknown_is_not_judged(tmp_path):
     pair = decoder("grok")
+    assert pair.faults(tmp_path) == {"conversion": "not-verified"}
+    assert pair.diff(tmp_path, "--ignore", "^conversion$").code == 0
     pair.converted["output_norm.weight"] += 1
     [found] = pair.failures(tmp_path).values()
     assert (found["status"], found["cause"]) == ("unverified", "off-by-one")
-    assert "transforms for grok are not known" in pair.diff(tmp_path).out
+    assert "transforms for grok are not known" in pair.said(tmp_path)
     pair.architecture = "novel"
     del pair.converted["blk.1.ffn_up.weight"]
     pair.keys["block_count"] = u32(3)
     assert pair.diff(tmp_path, "--json").json["verdict"] == "not-verified"
+
+
+def test_a_conversion_that_was_only_read_finds_no_difference(tmp_path):
+    pair = decoder("hunyuan-moe")
+    assert pair.faults(tmp_path) == {}
+    pair.converted["output_norm.weight"] += 1
+    assert pair.faults(tmp_path) == {"output_norm.weight": "not-verified"}
+
+
+def test_every_conversion_can_be_built():
+    for name in {*all_specs(), *CONVERSIONS}:
+        assert all(isinstance(part, Part) for part in conversion_for(name).in_order())
+
+
+def test_the_records_load_no_piece_of_a_conversion():
+    code = "import sys, ggufscope.architectures as a; a.all_specs(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {name.split(".")[-1] for name in loaded if ".converting." in name} <= {"pieces"}
+
+
+@pytest.mark.parametrize(
+    "nesting", ["llm_config", "lm_config", "language_config", "thinker_config"]
+)
+def test_a_text_model_nested_beside_its_vision_parts(tmp_path, nesting):
+    pair = decoder("qwen2")
+    inner, prefix = pair.config, "language_model."
+    if nesting == "thinker_config":
+        inner, prefix = {"text_config": inner}, "thinker."
+    pair.config = {nesting: inner, "hidden_size": 7}
+    pair.source = {prefix + name: values for name, values in pair.source.items()}
+    pair.add("mlp1.1.weight", None, (4, 4))
+    report = pair.diff(tmp_path, "--json").json
+    assert (report["ok"], report["dropped"]) == (True, {"mlp1.1.weight": "for a projector"})
+    pair.keys["rope.freq_base"] = f32(1e4)
+    assert pair.faults(tmp_path) == {"qwen2.rope.freq_base": "differs"}
+
+
+def test_qwen35_norms_decay_and_value_heads(tmp_path):
+    sizes = {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+    pair = Pair("qwen35", sizes, {"ssm.group_count": u32(2), "ssm.time_step_rank": u32(4)})
+    block, tiled = "model.layers.0.", [0, 2, 1, 3]
+    pair.add(f"{block}input_layernorm.weight", "blk.0.attn_norm.weight", (32,), lambda v: v + 1)
+    pair.add(f"{block}linear_attn.norm.weight", "blk.0.ssm_norm.weight", (8,))
+    pair.add(f"{block}linear_attn.A_log", "blk.0.ssm_a", (4,), lambda v: -np.exp(v[tiled]))
+    bias = pair.add(f"{block}linear_attn.dt_bias", "blk.0.ssm_dt.bias", (4,), lambda v: v[tiled])
+    assert pair.faults(tmp_path) == {}
+    pair.converted["blk.0.ssm_dt.bias"] = bias
+    assert pair.faults(tmp_path) == {"blk.0.ssm_dt.bias": "differs"}
+
+
+def test_gpt_oss_sinks_and_interleaved_experts(tmp_path):
+    pair, block = Pair("gpt-oss"), "model.layers.0."
+    pair.add(f"{block}self_attn.sinks", "blk.0.attn_sinks.weight", (4,))
+    pair.add(f"{block}mlp.experts.down_proj_bias", "blk.0.ffn_down_exps.bias", (3, 32))
+    biases = pair.add(f"{block}mlp.experts.gate_up_proj_bias", None, (3, 16))
+    matrices = pair.add(f"{block}mlp.experts.gate_up_proj", None, (3, 32, 16))
+    for first, role in enumerate(("gate", "up")):
+        pair.converted[f"blk.0.ffn_{role}_exps.bias"] = biases[:, first::2]
+        pair.converted[f"blk.0.ffn_{role}_exps.weight"] = matrices[..., first::2].swapaxes(1, 2)
+    assert pair.faults(tmp_path) == {}
+    pair.converted["blk.0.ffn_up_exps.bias"] = biases[:, 8:]
+    assert pair.faults(tmp_path) == {"blk.0.ffn_up_exps.bias": "differs"}
+
+
+def test_tensors_that_become_a_key(tmp_path):
+    pair = decoder("apertus")
+    values = [pair.add(f"model.layers.{n}.mlp.act_fn.alpha_p", None, (1,))[0] for n in range(2)]
+    pair.keys["xielu.alpha_p"] = array(Type.FLOAT32, values)
+    assert pair.faults(tmp_path) == {}
+    pair.keys["xielu.alpha_p"] = array(Type.FLOAT32, values[::-1])
+    assert pair.faults(tmp_path) == {"xielu.alpha_p": "differs"}
 
 
 @pytest.mark.models

@@ -1,0 +1,108 @@
+"""The real converter's output matches its checkpoint, and stops matching where it is changed."""
+
+import random
+import re
+import shutil
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+from ggufscope.architectures.conversions import conversion_for
+from ggufscope.compare.checkpoint import comparison
+from ggufscope.compare.checkpoint.files import open_either
+from ggufscope.compare.sources import diff_sources
+from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.progress import no_progress
+from tests.support.convert_tiny import stock_conversions
+from tests.support.running import cli
+from tests.support.stock_models import STOCK_MODELS
+
+pytestmark = [pytest.mark.converter, pytest.mark.models]
+
+FILES = [f"{name}/model.gguf" for name in STOCK_MODELS]
+FILES += [f"{name}/mmproj.gguf" for name, stock in STOCK_MODELS.items() if stock.projector]
+# The converter drops the pooler, which BERT's classifier reads.
+LOSSES = {"bert-classifier/model.gguf": {"classifier", "cls.weight", "cls.bias"}}
+
+
+@pytest.fixture(scope="module")
+def corpus(models, tmp_path_factory):
+    return stock_conversions(models, tmp_path_factory.mktemp("converted"))
+
+
+def faults(found):
+    failed = {name for name, tensor in found.tensors.items() if not tensor.ok}
+    failed |= {setting.key for setting in found.settings if not setting.ok}
+    return failed | {aspect.name for aspect in found.aspects if aspect.verdict != "matches"}
+
+
+def compared(path, folder, values=True):
+    """Without the tokenizer, which takes most of the time."""
+    with ExitStack() as closing:
+        sides = (open_either(str(name), closing) for name in (path, folder))
+        options = {"chosen": re.compile(""), "tolerance": None, "progress": no_progress}
+        return comparison.compare_with_checkpoint(*sides, values=values, **options)
+
+
+def damage(path, tensor):
+    """One value moves by a twentieth of the largest. In MXFP4, one changes its sign."""
+    if tensor.type == "MXFP4":
+        np.memmap(path, np.uint8, "r+", tensor.data_offset, 17)[1:] ^= 0x08
+        return
+    dtype = {"F32": np.float32, "F16": np.float16}[tensor.type]
+    values = np.memmap(path, dtype, "r+", tensor.data_offset, int(np.prod(tensor.shape)))
+    values[len(values) // 3] += np.abs(values).max() / 20
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_it_matches(corpus, name):
+    found = diff_sources(str(corpus / name), str((corpus / name).parent))
+    assert faults(found) == LOSSES.get(name, set())
+    assert found.verdict == ("differs" if name in LOSSES else "matches")
+    assert len(found.settings) >= 5
+    assert conversion_for(found.a.architecture).tried or "mmproj" in name
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_planted_faults_are_found_in_their_tensors_alone(corpus, path, name):
+    """One tensor, then half of the rest, then the others: so each tensor has its turn."""
+    with ExitStack() as closing:
+        tensors = list(open_either(str(corpus / name), closing).tensors)
+    random.Random(name).shuffle(tensors)
+    for chosen in (tensors[:1], tensors[1::2], tensors[2::2]):
+        shutil.copy(corpus / name, path)
+        for tensor in chosen:
+            damage(path, tensor)
+        found = faults(compared(path, (corpus / name).parent))
+        assert found == {tensor.name for tensor in chosen} | LOSSES.get(name, set())
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_change_to_any_compared_number_is_found(corpus, monkeypatch, name):
+    with ExitStack() as closing:
+        model, checkpoint = (
+            open_either(str(p), closing) for p in (corpus / name, (corpus / name).parent)
+        )
+
+        def settings(assumed):
+            monkeypatch.setattr(
+                comparison, "Hyperparameters", lambda m: Hyperparameters(m, assumed)
+            )
+            options = {"chosen": re.compile("^$"), "tolerance": None, "progress": no_progress}
+            return comparison.compare_with_checkpoint(
+                model, checkpoint, values=False, **options
+            ).settings
+
+        for setting in settings({}):
+            if setting.key in model.fields and isinstance(setting.value, int | float):
+                changed = {
+                    setting.key.removeprefix(f"{model.architecture}."): setting.value * 2 + 1
+                }
+                assert setting.key in {each.key for each in settings(changed) if not each.ok}
+
+
+def test_a_classifier_without_its_pooler_is_named(corpus):
+    folder = corpus / "bert-classifier"
+    report = " ".join(cli("diff", folder / "model.gguf", folder).out.split())
+    assert "the GGUF lacks bert.pooler.dense.bias, bert.pooler.dense.weight" in report
