@@ -23,6 +23,7 @@ from ggufscope.compare.tensors.transforms import (
     transposed,
 )
 from ggufscope.text import plural
+from ggufscope.values.batches import SMALL, Stretch, jobs_of, read_together
 from ggufscope.values.data import Values, spans
 from ggufscope.values.decode import Numbers
 from ggufscope.values.workers import ordered_map
@@ -54,6 +55,11 @@ _SAMPLE_SLACK = 4.0
 # Each span of a transpose reads the whole matrix, so one over 16M values is tested on a spread.
 _TRANSPOSED_SPANS = 8
 _NEAREST = 3
+# Each search for a swapped tensor goes through a sample of every other of its shape. Those are
+# thinned to this many values in all, though to no fewer than _LEAST_KEPT for each.
+_MOST_KEPT, _LEAST_KEPT = 2**19, 8
+# More small tensors than this are read together. Fewer may be remote, and go side by side.
+_MANY = 500
 # Below this cosine, a tensor is no near relative of the other, and broken order says nothing.
 _RELATED = 0.8
 _STANDS_OUT = 2.0
@@ -79,10 +85,10 @@ class Diagnoser:
     def __init__(self, expected: Mapping[str, Side], heads: Heads) -> None:
         self._expected = expected
         self._heads = heads
-        self._by_shape: dict[tuple[int, ...], dict[str, Values]] = defaultdict(dict)
+        self._by_shape: dict[tuple[int, ...], list[str]] = defaultdict(list)
         for name, side in expected.items():
             if side.values:
-                self._by_shape[side.shape][name] = side.values
+                self._by_shape[side.shape].append(name)
         self._samples: dict[tuple[int, ...], Numbers] = {}
 
     def diagnose(
@@ -117,7 +123,7 @@ class Diagnoser:
             yield _Guess(Diagnosis("reshaped", "the right values, under the wrong dims"), b)
         for other in self._nearest(name, a.shape, sample):
             held = Diagnosis("swapped", f"holds the values of {other}", other)
-            yield _Guess(held, self._by_shape[a.shape][other])
+            yield _Guess(held, self._values(other))
         if found and found.norm_b and a.size > 1:
             scale = found.alignment * found.norm_a / found.norm_b
             text = f"scaled by a constant, {scale:.5g}"
@@ -143,16 +149,25 @@ class Diagnoser:
 
     def _nearest(self, name: str, shape: tuple[int, ...], sample: Numbers) -> list[str]:
         """The other tensors of that shape whose samples are most like this one."""
-        alike = self._by_shape.get(shape, {})
-        if not alike.keys() - {name}:
+        names = self._by_shape.get(shape, [])
+        if names in ([], [name]):
             return []
+        step = -(-len(sample) // max(_LEAST_KEPT, _MOST_KEPT // len(names)))
         if shape not in self._samples:
-            self._samples[shape] = np.stack(list(ordered_map(_sample, alike.values())))
+            self._samples[shape] = _samples([*map(self._values, names)], step)
         with np.errstate(all="ignore"):
-            errors = np.subtract(self._samples[shape], sample, dtype=np.float64)
-            order = np.argsort(np.nansum(np.abs(errors), axis=1), kind="stable")
-        names = list(alike)
-        return [names[index] for index in order[:_NEAREST] if names[index] != name]
+            errors = self._samples[shape] - _finite(sample[::step])[:, None]
+            distances = np.abs(errors, out=errors).sum(axis=0)
+        nearest = []
+        for _ in range(_NEAREST):
+            nearest.append(names[index := int(distances.argmin())])
+            distances[index] = np.inf
+        return [other for other in dict.fromkeys(nearest) if other != name]
+
+    def _values(self, name: str) -> Values:
+        values = self._expected[name].values
+        assert values
+        return values
 
 
 def diagnose_by_proof(proof: OrderProof, found: Difference, limit: float) -> Diagnosis | None:
@@ -213,9 +228,34 @@ def _rounded(kind: gguf.GGMLQuantizationType, values: Numbers) -> Numbers:
 
 
 def _sample(values: Values) -> Numbers:
+    return values.read(*_sampled(values.size)).copy()
+
+
+def _sampled(size: int) -> tuple[int, int]:
     """From off the middle: first rows are often padding, and a head's first row never moves."""
-    start = max(0, values.size - _SAMPLE) * 3 // 7
-    return values.read(start, min(values.size, start + _SAMPLE)).copy()
+    start = max(0, size - _SAMPLE) * 3 // 7
+    return start, min(size, start + _SAMPLE)
+
+
+def _samples(tensors: list[Values], step: int) -> Numbers:
+    """A column for each tensor, with every `step`-th value of its sample. All have one size."""
+    size = tensors[0].size
+    start, stop = _sampled(size)
+
+    def together(job: list[Stretch]) -> Numbers:
+        whole = read_together([tensors[stretch.number] for stretch in job])
+        return _finite(np.stack([values[start:stop:step] for values in whole]))
+
+    if size <= SMALL and len(tensors) > _MANY:
+        parts = ordered_map(together, jobs_of(Stretch(n, 0, size) for n in range(len(tensors))))
+    else:
+        parts = ordered_map(lambda values: _finite(_sample(values)[None, ::step]), tensors)
+    return np.ascontiguousarray(np.concatenate([*parts]).T)
+
+
+def _finite(values: Numbers) -> Numbers:
+    with np.errstate(over="ignore"):
+        return np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
 
 
 def _plausible(

@@ -1,14 +1,15 @@
 """How far one tensor's values are from another's, measured in pieces."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
 from ggufscope.compare.tensors.order import OrderTally, measured_length, tally
 from ggufscope.progress import Progress, no_progress
+from ggufscope.values.batches import SMALL, Stretch, jobs_of, raw_together, read_together
 from ggufscope.values.data import Stored, Values, spans
 from ggufscope.values.decode import Numbers
 from ggufscope.values.statistics import dot
@@ -103,9 +104,21 @@ def measure_pairs(
     found = [Difference()] * len(pairs)
     done, total = 0, sum(a.size for a, _ in pairs)
     unequal = {index for index, pair in enumerate(pairs) if not (shortcut and _stored_alike(*pair))}
+    large = [index for index, pair in enumerate(pairs) if not _small(*pair)]
+
+    def together(job: list[Stretch]) -> Iterable[tuple[int, Difference]]:
+        numbers = [stretch.number for stretch in job]
+        return _measure_small(pairs, numbers, unequal, ordered).items()
+
+    small = (Stretch(n, 0, a.size) for n, (a, b) in enumerate(pairs) if _small(a, b))
+    for measured in ordered_map(together, jobs_of(small)):
+        for index, whole in measured:
+            done, found[index] = done + whole.count, whole
+        progress(done, total)
 
     def jobs(decoding: bool) -> Iterator[tuple[int, int, int]]:
-        for index, (a, b) in enumerate(pairs):
+        for index in large:
+            a, b = pairs[index]
             span = span_of(a, b)
             if a.size and index in ordered:
                 row = measured_length((a if ordered[index] == "a" else b).shape[-1])
@@ -154,11 +167,62 @@ def _measure_span(a: Values, b: Values, start: int, stop: int) -> Difference:
 
 def _measure_rows(a: Values, b: Values, start: int, stop: int, quantized: Quantized) -> Difference:
     read_a, read_b = a.read(start, stop), b.read(start, stop)
-    if quantized == "a":
-        order = tally(read_a, read_b, start, a.shape[-1])
-    else:
-        order = tally(read_b, read_a, start, b.shape[-1])
+    order = _tally(a, b, read_a, read_b, start, quantized)
     return replace(difference(read_a, read_b), order=order)
+
+
+def _tally(
+    a: Values, b: Values, read_a: Numbers, read_b: Numbers, start: int, quantized: Quantized
+) -> OrderTally:
+    if quantized == "a":
+        return tally(read_a, read_b, start, a.shape[-1])
+    return tally(read_b, read_a, start, b.shape[-1])
+
+
+def _small(a: Values, b: Values) -> bool:
+    """Remote ones are left to be asked for side by side."""
+    return 0 < a.size <= SMALL and _local(a) and _local(b)
+
+
+def _local(values: Values) -> bool:
+    return isinstance(values, Stored) and not values.source.remote
+
+
+def _measure_small(
+    pairs: Sequence[tuple[Values, Values]],
+    numbers: list[int],
+    unequal: Container[int],
+    ordered: Mapping[int, Quantized],
+) -> dict[int, Difference]:
+    """Of many pairs, with a few reads. Those not known to be unequal are first tried by bytes."""
+    alike = [n for n in numbers if n not in unequal]
+    raws = (raw_together([cast("Stored", pairs[n][side]) for n in alike]) for side in (0, 1))
+    same = (n for n, a, b in zip(alike, *raws, strict=True) if a == b)
+    found = {n: Difference(pairs[n][0].size) for n in same}
+    if rest := [n for n in numbers if n not in found]:
+        read_a, read_b = (read_together([pairs[n][side] for n in rest]) for side in (0, 1))
+        for n, a, b, one in zip(rest, read_a, read_b, _each(read_a, read_b), strict=True):
+            side = ordered.get(n)
+            found[n] = replace(one, order=_tally(*pairs[n], a, b, 0, side)) if side else one
+    return found
+
+
+def _each(a: list[Numbers], b: list[Numbers]) -> Iterator[Difference]:
+    """`difference` of many short arrays, none empty, in a few calls to numpy."""
+    if any(values.dtype != np.float32 for values in (*a, *b)):
+        yield from map(difference, a, b)
+        return
+    sizes = [len(values) for values in a]
+    starts = np.cumsum(sizes) - sizes
+    with np.errstate(all="ignore"):
+        x, y = (np.concatenate(side, dtype=np.float64) for side in (a, b))
+        error = x - y
+        norms = [np.sqrt(np.add.reduceat(v * v, starts)) for v in (x, y, error)]
+        cosines = np.nan_to_num(np.add.reduceat(x * y, starts) / (norms[0] * norms[1]))
+        peaks = [np.maximum.reduceat(np.abs(v), starts) for v in (error, y)]
+    for n, row in enumerate(np.column_stack([*norms, cosines, *peaks]).tolist()):
+        finite = math.isfinite(row[0] + row[1])
+        yield Difference(sizes[n], *row) if finite else difference(a[n], b[n])
 
 
 def _quickly(a: Numbers, b: Numbers) -> Difference | None:
