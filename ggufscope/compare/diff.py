@@ -190,7 +190,11 @@ def _whole_error(tensors: Iterable[TensorDiff]) -> float | None:
     measured = [(found.difference, found.a) for found in tensors if found.difference]
     if not measured:
         return None
-    whole = sum((difference for difference, _ in measured), Difference())
+    whole = Difference(
+        norm_b=math.hypot(*(part.norm_b for part, _ in measured)),
+        distance=math.hypot(*(part.distance for part, _ in measured)),
+        non_finite=sum(part.non_finite for part, _ in measured),
+    )
     if not whole.distance:
         return whole.relative_error
     # Tensors with the same bytes on both sides were not decoded, and their size counts too.

@@ -60,7 +60,7 @@ class Rules:
         if self.conversion and a.type == b.type and is_quantized(a.type):
             return Tolerance(b.rounding)  # its blocks are only repacked
         found = tolerance_for(a.type) if self.conversion else tolerance_for(a.type, b.type)
-        return replace(found, relative=found.relative + b.rounding)
+        return replace(found, relative=found.relative + b.rounding) if b.rounding else found
 
 
 def compare_tensors(
@@ -82,7 +82,7 @@ def compare_tensors(
         quantized = [quantized_side(a[n], b[n]) for n in pairs if rules.tolerance is None]
         results = measure_pairs([*pairs.values()], not rules.conversion, progress, quantized)
         for name, measured in zip(pairs, results, strict=True):
-            found[name] = _by_values(found[name], a[name], b[name], measured, rules)
+            found[name] = _by_values(name, a[name], b[name], measured, rules)
     found = {diff.name: diff for diff in sorted(found.values(), key=_severity, reverse=True)}
     if rules.values:
         _diagnose(found, Diagnoser(b, rules.heads), rules, progress)
@@ -104,7 +104,7 @@ def _significant(shape: tuple[int, ...], rules: Rules) -> tuple[int, ...]:
     return tuple(size for size in shape if size != 1) if rules.conversion else shape
 
 
-def _by_values(diff: TensorDiff, a: Side, b: Side, found: Difference, rules: Rules) -> TensorDiff:
+def _by_values(name: str, a: Side, b: Side, found: Difference, rules: Rules) -> TensorDiff:
     tolerance = rules.explained(a, b)
     lenient = rules.conversion or rules.tolerance is not None
     proof = order_proof(a, b, found, tolerance)
@@ -117,14 +117,13 @@ def _by_values(diff: TensorDiff, a: Side, b: Side, found: Difference, rules: Rul
     elif explained and lenient:
         status = "close"
     limit = tolerance.limit(found) if lenient or a.type != b.type else 0.0
-    diff = replace(diff, status=status, difference=found, tolerance=limit)
+    test: ValueTest | None = None if status == "equal" else "bound"
     if rules.tolerance is not None:
-        return replace(diff, test="tolerance")
-    if proof:
-        return replace(diff, test="order", proof=proof)
-    if status == "equal":
-        return diff
-    return replace(diff, test="bound", fallback=why_no_proof(a, b, found))
+        test, proof = "tolerance", None
+    elif proof:
+        test = "order"
+    fallback = why_no_proof(a, b, found) if test == "bound" else ""
+    return TensorDiff(name, status, a, b, found, limit, test=test, proof=proof, fallback=fallback)
 
 
 def _severity(diff: TensorDiff) -> tuple[int, float]:

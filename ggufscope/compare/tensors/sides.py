@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from ggufscope.architectures import keys
+from ggufscope.formats.ggml_types import tensor_type
+from ggufscope.formats.header import Tensor
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
-from ggufscope.values.data import Values, stored, unreadable_tensors
+from ggufscope.values.data import Stored, Values, unreadable_tensors
 
 # These move values off the nearest level on purpose. No key records that, so names must do.
 _TUNING_QUANTIZER = re.compile(r"(?<![a-z])(auto[-_ ]?round|gptq|awq)(?![a-z])", re.IGNORECASE)
@@ -44,12 +46,17 @@ class Side:
 
 def sides_of(model: Model) -> dict[str, Side]:
     reasons, quantizer = unreadable_tensors(model), _tuning_quantizer(model)
-    return {
-        name: Side(t.type, t.shape, None, reasons[name])
-        if name in reasons
-        else Side(t.type, t.shape, stored(model, t), quantizer=quantizer)
-        for name, t in model.tensors_by_name.items()
-    }
+    shapes: dict[tuple[int, ...], tuple[int, ...]] = {}  # thousands of tensors share a few
+
+    def side(tensor: Tensor) -> Side:
+        shape = shapes.setdefault(tensor.dims, tensor.shape)
+        if tensor.name in reasons:
+            return Side(tensor.type, shape, None, reasons[tensor.name])
+        shard, kind = model.shard_of(tensor), tensor_type(tensor.type_id)
+        values = Stored(shard.source, tensor.data_offset, shape, kind, shard.header.byte_order)
+        return Side(tensor.type, shape, values, quantizer=quantizer)
+
+    return {name: side(tensor) for name, tensor in model.tensors_by_name.items()}
 
 
 def _tuning_quantizer(model: Model) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 from ggufscope.compare.tensors.distance import Difference
 
@@ -64,6 +65,7 @@ def is_quantized(name: str) -> bool:
     return name in _TERNARY or (name in BOUNDS and name not in _ROUNDING)
 
 
+@cache
 def tolerance_for(*types: str) -> Tolerance:
     """For values that have been stored in each of these types. Integer types are exact."""
     bounds = BOUNDS | _TERNARY
