@@ -74,6 +74,9 @@ _NAMES: dict[SplitRule, str] = {
 SPLIT_RULES = {rule: tuple(names.split()) for rule, names in _NAMES.items()}
 """The names that have each rule, the best known first."""
 
+WHOLE_WORDS_FIRST = frozenset({*_LLAMA_3.split(), "tekken", "youtu"})
+"""With these, a word that is itself a token is not merged from its letters."""
+
 ADDING_BOS = frozenset({*_LLAMA_3.split(), "tekken", "chameleon"})
 """With these, llama.cpp adds BOS unless a key says no."""
 

@@ -16,19 +16,14 @@ from ggufscope.compare.tokenizer.files import (
     mapping,
 )
 from ggufscope.compare.tokenizer.flags import compare_flag, generates, stored_flag
+from ggufscope.compare.tokenizer.options import NORMALIZER, PRE_TOKENIZER, compare_options
 from ggufscope.compare.tokenizer.vocabulary import SourceVocabulary, quoted
 from ggufscope.compare.verdicts import Aspect
 from ggufscope.model.model import Model
-from ggufscope.text import listing, shorten
+from ggufscope.text import shorten
 
 _LOWERCASE = "tokenizer.ggml.normalizer.lowercase"
-_NORMALIZER = "normalizer"
-_UNICODE_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
-# The steps of a normalizer that each of llama.cpp's tokenizers has too, or has a key for.
-_HANDLED = {
-    "bert": ("BertNormalizer", "Lowercase", "StripAccents", "NFD"),
-    "t5": ("Precompiled", "Replace", "Strip", "Prepend"),
-}
+_STRIP_ACCENTS = "tokenizer.ggml.normalizer.strip_accents"
 
 
 def compare_preparation(
@@ -39,11 +34,12 @@ def compare_preparation(
         yield _splitting(model, files)
     if kind == "bert":
         yield _lowercase(model, files)
+        yield _accents(model, files)
     else:
         yield _space_prefix(model, files, source, kind)
     if kind == "t5":
         yield from _unigram_normalizing(model, files, source)
-    yield _other_normalizing(files, kind)
+    yield from compare_options(files, source, kind, model.string(Keys.Tokenizer.PRE))
 
 
 def _splitting(model: Model, files: TokenizerFiles) -> Aspect | None:
@@ -52,7 +48,7 @@ def _splitting(model: Model, files: TokenizerFiles) -> Aspect | None:
     if whole is None:
         files.notes.append(f"{key} was not compared, as the checkpoint has no {TOKENIZER}.")
         return None
-    name, rule = stored or "default", tuple(_patterns(files.steps("pre_tokenizer")))
+    name, rule = stored or "default", tuple(_patterns(files.steps(PRE_TOKENIZER)))
     ours = quoted(stored) if stored else 'no name, and so "default",'
     right = splitting.SPLIT_RULES.get(rule, ())
     if name in splitting.ALWAYS_MERGING and mapping(whole.get("model")).get("ignore_merges"):
@@ -77,13 +73,15 @@ def _patterns(steps: list[dict[str, Any]]) -> Iterator[str]:
     """A step that no rule has gives its type, which then matches none."""
     for step in steps:
         kind, pattern = step["type"], mapping(step.get("pattern")).get("Regex")
+        pattern = mapping(pattern).get("pattern", pattern)  # as format 2.0 has it
+        behavior = step.get("behavior", "Isolated")
         # Keeping only the matches is the same, for patterns that leave nothing out.
-        isolating = step.get("behavior") == ("Removed" if step.get("invert") else "Isolated")
+        isolating = behavior == ("Removed" if step.get("invert") else "Isolated")
         if kind == "ByteLevel":
             yield from [splitting.BYTE_LEVEL] if step.get("use_regex", True) else []
         elif kind == "Digits":
             yield splitting.EACH_DIGIT if step.get("individual_digits") else splitting.DIGITS
-        elif kind == "Punctuation" and step.get("behavior") == "Contiguous":
+        elif kind == "Punctuation" and behavior == "Contiguous":
             yield splitting.PUNCTUATION
         elif kind == "Split" and isinstance(pattern, str) and isolating:
             yield pattern.replace("\r", r"\r").replace("\n", r"\n")
@@ -95,7 +93,7 @@ def _space_prefix(
     model: Model, files: TokenizerFiles, source: SourceVocabulary, kind: str
 ) -> Aspect | None:
     key = Keys.Tokenizer.ADD_PREFIX
-    steps = [*files.steps(_NORMALIZER), *files.steps("pre_tokenizer")]
+    steps = _before_model(files)
     by_json = None if files.json(TOKENIZER) is None else any(map(_prepends, steps))
     claims = {SETTINGS: files.settings.get("add_prefix_space"), TOKENIZER: by_json}
     if source.pieces and not any(isinstance(value, bool) for value in claims.values()):
@@ -116,14 +114,20 @@ def _space_prefix(
     return compare_flag(model, files, key, ours, claims, "take a leading space as its own")
 
 
+def _before_model(files: TokenizerFiles) -> list[dict[str, Any]]:
+    stages = (NORMALIZER, "piece_normalizer", PRE_TOKENIZER)
+    return [step for stage in stages for step in files.steps(stage)]
+
+
 def _prepends(step: dict[str, Any]) -> bool:
     if step["type"] == "Metaspace":
-        return step.get("prepend_scheme") != "never" and step.get("add_prefix_space") is not False
-    return step["type"] == "Prepend" or step.get("add_prefix_space") is True
+        scheme = step.get("prepend_scheme", step.get("prepend"))
+        return scheme != "never" and step.get("add_prefix_space") is not False
+    return step["type"] in ("Prepend", "PrefixSpace") or step.get("add_prefix_space") is True
 
 
 def _lowercase(model: Model, files: TokenizerFiles) -> Aspect | None:
-    steps = files.steps(_NORMALIZER)
+    steps = files.steps(NORMALIZER)
     by_json = any(step["type"] == "Lowercase" or step.get("lowercase") for step in steps)
     claims = {
         SETTINGS: files.settings.get("do_lower_case"),
@@ -135,13 +139,38 @@ def _lowercase(model: Model, files: TokenizerFiles) -> Aspect | None:
     return compare_flag(model, files, _LOWERCASE, ours, claims, "lowercase a text")
 
 
+def _accents(model: Model, files: TokenizerFiles) -> Aspect | None:
+    """Unless either side says otherwise, accents go when capitals do."""
+    said = [step.get("strip_accents") for step in files.steps(NORMALIZER)]
+    said += [True for step in files.steps(NORMALIZER) if step["type"] == "StripAccents"]
+    claims = {
+        SETTINGS: files.settings.get("strip_accents"),
+        TOKENIZER: next((value for value in said if value is not None), None),
+    }
+    lowercase = stored_flag(model, _LOWERCASE, True)
+    ours = stored_flag(model, _STRIP_ACCENTS, lowercase)
+    if all(value is None for value in claims.values()):
+        if ours == lowercase:
+            return None
+        claims[TOKENIZER] = lowercase
+    if not ours:
+        files.notes.append(f"llama.cpp b9222 does not read {_STRIP_ACCENTS}, and strips them all.")
+    return compare_flag(model, files, _STRIP_ACCENTS, ours, claims, "strip accents")
+
+
 def _unigram_normalizing(
     model: Model, files: TokenizerFiles, source: SourceVocabulary
 ) -> Iterator[Aspect | None]:
+    claims: dict[str, object]
     if source.pieces:
-        key, claims = Keys.Tokenizer.REMOVE_EXTRA_WS, source.pieces.remove_extra_whitespaces
-        ours = stored_flag(model, key, False)
-        yield compare_flag(model, files, key, ours, {source.piece_file: claims}, "squeeze spaces")
+        claims = {source.piece_file: source.pieces.remove_extra_whitespaces}
+    else:  # the converter then goes by a setting that is about decoding
+        claims = {
+            TOKENIZER: any(map(_squeezes, _before_model(files))),
+            SETTINGS: files.settings.get("clean_up_tokenization_spaces"),
+        }
+    key = Keys.Tokenizer.REMOVE_EXTRA_WS
+    yield compare_flag(model, files, key, stored_flag(model, key, False), claims, "squeeze spaces")
     key, file = Keys.Tokenizer.PRECOMPILED_CHARSMAP, source.piece_file or TOKENIZER
     field = model.fields.get(key)
     stored = field.value.tobytes() if field and isinstance(field.value, np.ndarray) else b""
@@ -153,27 +182,16 @@ def _unigram_normalizing(
         yield Aspect(key, "differs", f"it is not the table of characters in {file} ({sizes})")
 
 
+def _squeezes(step: dict[str, Any]) -> bool:
+    runs = step["type"] == "Replace" and "Regex" in mapping(step.get("pattern"))
+    return (
+        runs or step["type"] == "WhitespaceSplit" or step.get("whitespace_match") == "any_unicode"
+    )
+
+
 def _charsmap(files: TokenizerFiles) -> bytes:
-    texts = (step.get("precompiled_charsmap") for step in files.steps(_NORMALIZER))
+    texts = (step.get("precompiled_charsmap") for step in files.steps(NORMALIZER))
     try:
         return base64.b64decode(next(filter(None, texts), ""))
     except (TypeError, ValueError):
         raise UnusableFileError(TOKENIZER, "its precompiled_charsmap is not base64") from None
-
-
-def _other_normalizing(files: TokenizerFiles, kind: str) -> Aspect | None:
-    handled = _HANDLED.get(kind, ("Prepend",))
-    left = [
-        shorten(step["type"])
-        for step in files.steps(_NORMALIZER)
-        if step["type"] not in handled and step.get("content") != "▁"
-    ]
-    if forms := [name for name in left if name in _UNICODE_FORMS]:
-        files.notes.append(
-            f"{TOKENIZER} brings text to {listing(forms)} first, and llama.cpp b9222 does not. "
-            "Text in another Unicode form gets other tokens."
-        )
-    if others := [name for name in left if name not in _UNICODE_FORMS]:
-        message = f"{TOKENIZER} first changes a text ({listing(others)}), and llama.cpp does not"
-        return Aspect(_NORMALIZER, "differs", message)
-    return None

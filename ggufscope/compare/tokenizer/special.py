@@ -33,6 +33,11 @@ _ROLES = {
     "padding": ("pad",),
     "mask": ("mask",),
 }
+_STOP_KEYS = "The keys eos_token_id, eot_token_id and eom_token_id can each name one"
+_NO_TOKEN = (
+    "The checkpoint's tokenizer has no token for that row, so it became padding: save the "
+    "tokenizer that the model was trained with, and convert again"
+)
 
 Claims = dict[str, list[int]]
 """The ids that each file gives, by the file's name."""
@@ -107,11 +112,11 @@ class SpecialComparison:
                 sides["eos"] += _ids(step.get("sep"))
             side = "bos"
             for part in map(mapping, sequence(step.get("single"))):
-                if "Sequence" in part:
+                if "Sequence" in part or "seq" in part:
                     side = "eos"
                 name = str(mapping(part.get("SpecialToken")).get("id"))
                 entry = mapping(mapping(step.get("special_tokens")).get(name))
-                sides[side] += _ids(entry.get("ids"))
+                sides[side] += _ids((entry or part).get("ids"))  # format 2.0 has no entries
         return sides[role]
 
     def _adds(self, role: str) -> bool:
@@ -175,18 +180,35 @@ class SpecialComparison:
         ours = stop_tokens(self.ours)
         if missed := [n for n in theirs if n not in ours]:
             files = [file for file, ids in claims.items() if set(ids) & set(missed)]
+            remedy = _NO_TOKEN if any(map(self._padding, missed)) else _STOP_KEYS
             return Aspect(
                 STOP_TOKENS,
                 "differs",
                 f"the checkpoint stops at {listing([*map(self._show, missed)])} "
                 f"({listing(files)}), and llama.cpp will not: it stops at "
-                f"{listing([*map(self._show, ours)]) or 'no token'}. "
-                "The keys eos_token_id, eot_token_id and eom_token_id can each name one",
+                f"{listing([*map(self._show, ours)]) or 'no token'}. {remedy}",
             )
+        if unnamed := [n for n in theirs if self._padding(n)]:
+            message = f"the checkpoint stops at {listing([*map(self._show, unnamed)])}"
+            return Aspect(STOP_TOKENS, "differs", f"{message}. {_NO_TOKEN}")
+        if early := [n for n in ours if n not in theirs and self._ordinary(n)]:
+            message = f"llama.cpp will stop at {listing([*map(self._show, early)])}, which is"
+            return Aspect(STOP_TOKENS, "differs", f"{message} ordinary text in the checkpoint")
         message = f"both stop at {listing([*map(self._show, theirs)])}"
         if more := [self._show(n) for n in ours if n not in theirs]:
             message += f"; llama.cpp also at {listing(more)}"
         return Aspect(STOP_TOKENS, "matches", message)
+
+    def _padding(self, token_id: int) -> bool:
+        absent = self.source is not None and self.source.text_of(token_id) is None
+        return absent and token_text(self.model, token_id) == f"[PAD{token_id}]"
+
+    def _ordinary(self, token_id: int) -> bool:
+        """A piece of a word. Markers are in brackets, even where they are typed as text."""
+        if not self.source or token_id in self.source.added:
+            return False
+        text = self.source.texts.get(token_id, "<>")
+        return not text.endswith((">", "]")) or len(text) == 1
 
     def _show(self, token_id: int | None) -> str:
         if token_id is None:

@@ -107,6 +107,9 @@ def _model(files: TokenizerFiles) -> dict[str, Any]:
 def _from_tokenizer_json(files: TokenizerFiles) -> SourceVocabulary | None:
     if files.json(TOKENIZER) is None:
         return None
+    version = str((files.json(TOKENIZER) or {}).get("version", "1"))
+    if version.partition(".")[0] not in ("1", "2"):
+        raise UnusableFileError(TOKENIZER, f"its format, {shorten(version, 20)}, is not known here")
     model = _model(files)
     vocab = model.get("vocab")
     if isinstance(vocab, list):
@@ -118,10 +121,11 @@ def _from_tokenizer_json(files: TokenizerFiles) -> SourceVocabulary | None:
         return SourceVocabulary(TOKENIZER, ("t5",), texts, scores=scores)
     if not isinstance(vocab, dict):
         raise UnusableFileError(TOKENIZER, "it has no vocabulary under model.vocab")
+    splitting = files.steps("pre_tokenizer")
     # Older files do not name the model's type.
     if "merges" not in model:
         kinds: tuple[str, ...] = ("bert",)
-    elif any(step["type"] == "ByteLevel" for step in files.steps("pre_tokenizer")):
+    elif model.get("byte_level") or any(step["type"] == "ByteLevel" for step in splitting):
         kinds = ("gpt2",)
     else:
         kinds = ("llama", "gemma4", "gpt2")
