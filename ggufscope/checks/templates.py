@@ -1,68 +1,56 @@
-"""Parses chat templates. Nothing here compiles or renders one: a template is a program."""
+"""A model's chat templates and added tokens, read once for the rules that need them."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-from jinja2 import Environment, TemplateSyntaxError, nodes
-from jinja2.ext import Extension
-from jinja2.parser import Parser
-
+from ggufscope.analysis.chat.syntax import (
+    MAX_TEMPLATE_CHARACTERS,
+    MAX_TEMPLATES,
+    Template,
+    parse_template,
+)
+from ggufscope.analysis.chat.tokens import AddedTokens
+from ggufscope.architectures import keys
+from ggufscope.checks.review.review import not_reviewed, reviewed
+from ggufscope.checks.rule import NOT_APPLICABLE, Outcome, Skipped
 from ggufscope.checks.subject import Subject
+from ggufscope.checks.vocabulary import no_vocabulary, vocabulary_of
+from ggufscope.model.kind import Kind
 from ggufscope.model.tokenizer import chat_templates
-from ggufscope.text import shorten
 
-MAX_TEMPLATE_CHARACTERS = 2**17
-"""For all of a file's templates together. The longest real ones have about 20,000."""
-MAX_TEMPLATES = 64
-
-_GO_STYLE = re.compile(r"\{\{-? ?(?:(?:if|range) )?\.[A-Z]")
-
-
-class _Generation(Extension):
-    """transformers' `{% generation %}`, which marks what the assistant says."""
-
-    tags = {"generation"}  # noqa: RUF012 (the base class declares it so)
-
-    def parse(self, parser: Parser) -> list[nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
-@dataclass(frozen=True, slots=True)
-class Template:
-    key: str
-    source: str
-    error: str = ""
-    """Why it does not parse."""
-    literal: str = ""
-    """All the text that it can emit by itself."""
-    names: frozenset[str] = frozenset()
-    """The variables that it mentions."""
-
-    @property
-    def go_style(self) -> bool:
-        return bool(_GO_STYLE.search(self.source))
+TOO_LARGE = Skipped(
+    f"there are more than {MAX_TEMPLATES} chat templates, or {MAX_TEMPLATE_CHARACTERS:,} characters"
+)
 
 
 def parsed_templates(subject: Subject) -> list[Template] | None:
-    """None if they are past the limits above."""
+    """None if there are too many, or they are too long."""
     sources = chat_templates(subject.model)
     if len(sources) > MAX_TEMPLATES or sum(map(len, sources.values())) > MAX_TEMPLATE_CHARACTERS:
         return None
     return [parse_template(key, source) for key, source in sources.items()]
 
 
-def parse_template(key: str, source: str) -> Template:
-    environment = Environment(extensions=["jinja2.ext.loopcontrols", "jinja2.ext.do", _Generation])
-    try:
-        tree = environment.parse(source)
-        texts = [node.data for node in tree.find_all(nodes.TemplateData)]
-        texts += [node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)]
-        names = frozenset(node.name for node in tree.find_all(nodes.Name))
-    except TemplateSyntaxError as error:
-        return Template(key, source, f"line {error.lineno}: {shorten(error.message or '', 200)}")
-    except RecursionError:
-        return Template(key, source, "it is nested too deeply")
-    except (ValueError, SyntaxError):
-        return Template(key, source, "it has a number that cannot be read")
-    return Template(key, source, "", "\n".join(texts), names)
+def added_tokens(subject: Subject) -> AddedTokens:
+    return AddedTokens(vocabulary_of(subject))
+
+
+def unexamined(subject: Subject, needs_tokens: bool = True) -> Iterator[Outcome]:
+    """Why a rule has no template to look at, or not all of them."""
+    templates = subject.shared(parsed_templates)
+    if subject.model.kind is Kind.HEADLESS:
+        yield from not_reviewed(subject)
+    elif templates is None:
+        yield TOO_LARGE
+    elif all(template.word for template in templates):
+        yield NOT_APPLICABLE
+    elif any(template.error for template in templates):
+        yield Skipped("a chat template does not parse")
+    elif needs_tokens and vocabulary_of(subject) is None:
+        yield from no_vocabulary(subject)
+
+
+def generates(subject: Subject) -> bool:
+    """An embedding model may have a template too, and never has to stop."""
+    review = reviewed(subject)
+    embeds = review and (review.sizes[keys.POOLING].value or not review.sizes[keys.CAUSAL].value)
+    return subject.model.kind is Kind.MODEL and not embeds

@@ -7,6 +7,7 @@ import numpy as np
 from gguf import Keys
 from numpy.typing import NDArray
 
+from ggufscope.architectures.splitting import ADDING_BOS
 from ggufscope.architectures.tokenizers import TOKENIZERS, TokenizerKind
 from ggufscope.model.model import Model
 from ggufscope.text import decode, encode, shorten
@@ -56,6 +57,17 @@ class Vocabulary:
         if stored is not None and 0 <= stored < len(self.tokens):
             return stored
         return self.kind.default_ids.get(role) if self.kind else None
+
+    def adds(self, role: str) -> bool:
+        """Whether llama.cpp puts this token, `bos` or `eos`, around a prompt."""
+        name, pre = self.model.string(Keys.Tokenizer.MODEL), self.model.string(Keys.Tokenizer.PRE)
+        if name == "bert" or (name, role) == ("gemma4", "bos"):
+            return True  # whatever the keys say
+        flag = self.model.fields.get(f"tokenizer.ggml.add_{role}_token")
+        if flag and isinstance(flag.value, bool):
+            return flag.value
+        by_rule = (name, role) == ("gpt2", "bos") and pre in ADDING_BOS
+        return by_rule or bool(self.kind and role in self.kind.adds)
 
 
 def tokenizer_kind(model: Model) -> TokenizerKind | None:

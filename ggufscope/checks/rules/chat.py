@@ -1,32 +1,32 @@
-"""Rules on the chat template, which is parsed and never run."""
+"""Rules on the text of the chat template, which do not run it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gguf import Keys, TokenType
 
-from ggufscope.architectures import keys
+from ggufscope.analysis.chat import engine
+from ggufscope.analysis.chat.gaps import Gap, find_gaps
+from ggufscope.analysis.chat.markers import MARKER, Stray, endless_turn, stray_markers
+from ggufscope.analysis.chat.syntax import Template
+from ggufscope.architectures.builds import OLDER_BUILD
 from ggufscope.checks.review.review import not_reviewed, reviewed
 from ggufscope.checks.review.wording import quoted
-from ggufscope.checks.rule import Hit, Outcome, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.templates import (
-    MAX_TEMPLATE_CHARACTERS,
-    MAX_TEMPLATES,
-    Template,
+    TOO_LARGE,
+    added_tokens,
+    generates,
     parsed_templates,
+    unexamined,
 )
-from ggufscope.checks.vocabulary import no_vocabulary, vocabulary_of
+from ggufscope.checks.vocabulary import vocabulary_of
 from ggufscope.model.kind import Kind
 from ggufscope.model.vocabulary import Vocabulary
-from ggufscope.text import decode, listing, shorten
+from ggufscope.text import decode, listing, nearest, shorten
 
 _CHAT_WORD = re.compile(r"(?<![a-z])(?:instruct|chat|it)(?![a-z])", re.IGNORECASE)
-# In place of a template, a file may name one of llama.cpp's own, such as "chatml".
-_BUILT_IN_NAME = re.compile(r"[a-z0-9_.-]{1,40}")
-_MARKER = re.compile(
-    r"<[|｜][^<>\s]{1,60}>|<[^<>\s]{1,60}\|>|<(?:start|end)_of_[a-z]{1,20}>|\[/?INST\]"
-)
 _TURN_ENDS = (
     "<|im_end|>",
     "<|eot_id|>",
@@ -49,9 +49,6 @@ _ALWAYS_TOKENS = {
 }
 # Gemma's and Phi's own releases end turns with these and give another token as EOS.
 _CUSTOMARY_ENDS = ("<end_of_turn>", "<turn|>", "<|end|>")
-_TOO_LARGE = Skipped(
-    f"there are more than {MAX_TEMPLATES} chat templates, or {MAX_TEMPLATE_CHARACTERS:,} characters"
-)
 
 
 @rule(
@@ -60,25 +57,66 @@ _TOO_LARGE = Skipped(
     hint="Copy the source model's template in with gguf-new-metadata --chat-template-file.",
 )
 def chat_template(subject: Subject) -> Iterator[Outcome]:
-    """A chat model has no template, or a template is not Jinja that can format messages. The
-    model still loads, and chat with it fails or uses the wrong format. Hugging Face's extensions
-    (`generation`, `break`, `continue`) are accepted."""
+    """A chat model has no template, or a template is neither Jinja that can format messages nor
+    the name of one of llama.cpp's own. The model still loads, and chat with it fails or uses the
+    wrong format. Hugging Face's extensions (`generation`, `break`, `continue`) are accepted."""
     if not subject.model.kind.has_tokenizer:
         yield from not_reviewed(subject)
         return
     templates = subject.shared(parsed_templates)
     if templates is None:
-        yield _TOO_LARGE
+        yield TOO_LARGE
     elif not templates and (sign := _sign_of_chat(subject)):
-        yield Hit(f"{sign}, but {Keys.Tokenizer.CHAT_TEMPLATE} is missing")
+        missing = Keys.Tokenizer.CHAT_TEMPLATE
+        yield Hit(f"{sign}, but {missing} is missing", keys=(missing,), about="missing")
+    elif not templates:
+        yield NOT_APPLICABLE
     for template in templates or ():
-        key = shorten(template.key)
+        key, at = shorten(template.key), (template.key,)
         if template.error and template.go_style:
-            yield Hit(f"{key} is a Go template, as Ollama uses, not Jinja ({template.error})")
+            message = f"{key} is a Go template, as Ollama uses, not Jinja ({template.error})"
+            yield Hit(message, keys=at, about="go")
         elif template.error:
-            yield Hit(f"{key} does not parse: {template.error}")
-        elif "messages" not in template.names and not _BUILT_IN_NAME.fullmatch(template.source):
-            yield Hit(f"{key} never uses `messages`, so a prompt would not hold the conversation")
+            yield Hit(f"{key} does not parse: {template.error}", keys=at, about="syntax")
+        elif template.word:
+            yield from _only_a_word(template, template.word)
+        elif "messages" not in template.names:
+            message = f"{key} never uses `messages`, so a prompt would not hold the conversation"
+            yield Hit(message, keys=at, about="no-messages")
+
+
+def _only_a_word(template: Template, word: str) -> Iterator[Hit]:
+    key, at = shorten(template.key), (template.key,)
+    outcome = "that word becomes the whole prompt"
+    if template.source not in engine.BUILT_IN:
+        message = f"{key} is {quoted(template.source)}, and no built-in template has that name"
+        hint = "" if "." in word else nearest(word, sorted(engine.BUILT_IN))
+        yield Hit(f"{message}, so {outcome}", hint, keys=at, about="name")
+    elif word != engine.CHATML:
+        message = f"{key} names the built-in template {word}, which needs --no-jinja"
+        yield Hit(f"{message}: otherwise {outcome}", severity="note", keys=at, about="built-in")
+
+
+@rule("template-engine", "warning", hint="Write that part of the template another way.")
+def template_engine(subject: Subject) -> Iterator[Outcome]:
+    """The chat template uses a statement, filter, test or method that llama.cpp's Jinja engine
+    lacks, such as `{% do %}` or `wordwrap`. The model loads, and chat with it aborts. It is a note
+    where only a conversation with tools, media or reasoning seems to get that far."""
+    yield from unexamined(subject, needs_tokens=False)
+    for template in subject.shared(parsed_templates) or ():
+        gaps, key, at = find_gaps(template), shorten(template.key), (template.key,)
+        lacked = f"what llama.cpp {OLDER_BUILD} lacks"
+        if sure := [gap for gap in gaps if gap.reach != "branch"]:
+            misspelt = (nearest(gap.name, sorted(engine.FILTERS)) for gap in sure if gap.misspelt)
+            message = f"{key} uses {lacked}, and aborts on: {listing(sure)}"
+            yield Hit(message, next(misspelt, ""), keys=at, about=_names_of(sure))
+        if rare := [gap for gap in gaps if gap.reach == "branch"]:
+            message = f"beyond a plain chat, {key} uses {lacked}: {listing(rare)}"
+            yield Hit(message, severity="note", keys=at, about=_names_of(rare))
+
+
+def _names_of(gaps: Sequence[Gap]) -> str:
+    return " ".join(sorted(gap.name for gap in gaps))
 
 
 def _sign_of_chat(subject: Subject) -> str | None:
@@ -87,7 +125,7 @@ def _sign_of_chat(subject: Subject) -> str | None:
         return None
     if model.source.has_outside_template:
         return None
-    if review.sizes[keys.POOLING].value or not review.sizes[keys.CAUSAL].value:
+    if not generates(subject):
         return None  # embedding models are called "instruct" too
     for key in (Keys.General.FINETUNE, Keys.General.NAME):
         if _CHAT_WORD.search(text := model.string(key) or ""):
@@ -96,19 +134,11 @@ def _sign_of_chat(subject: Subject) -> str | None:
 
 
 def _markers(templates: list[Template]) -> list[str]:
-    return list(
-        dict.fromkeys(m for template in templates for m in _MARKER.findall(template.literal))
-    )
+    return list(dict.fromkeys(m for one in templates for m in MARKER.findall(one.literal)))
 
 
-def _unexamined(subject: Subject) -> Iterator[Outcome]:
-    templates = subject.shared(parsed_templates)
-    if templates is None:
-        yield _TOO_LARGE
-    elif any(template.error for template in templates):
-        yield Skipped("a chat template does not parse")
-    elif templates and vocabulary_of(subject) is None:
-        yield from no_vocabulary(subject)
+def _holding(templates: list[Template], texts: Sequence[str]) -> tuple[str, ...]:
+    return tuple(one.key for one in templates if any(text in one.source for text in texts))
 
 
 @rule(
@@ -118,49 +148,66 @@ def _unexamined(subject: Subject) -> Iterator[Outcome]:
 )
 def turn_marker(subject: Subject) -> Iterator[Outcome]:
     """The chat template uses a marker, such as `<start_of_turn>`, that is typed as normal text or
-    is not in the vocabulary. It is then split into pieces that the model was not trained on."""
-    yield from _unexamined(subject)
+    is not in the vocabulary. It is then split into pieces that the model was not trained on. A
+    marker is known by its look, and those that seem to be plain text by design are let be."""
+    yield from unexamined(subject)
     templates, vocabulary = subject.shared(parsed_templates), vocabulary_of(subject)
     if not templates or vocabulary is None:
         return
     ids = {marker: vocabulary.id_of(marker) for marker in _markers(templates)}
-    if absent := [m for m, token_id in ids.items() if token_id is None and m in _ALWAYS_TOKENS]:
-        yield Hit(f"the chat template uses markers that are not tokens: {listing(absent)}")
+    absent = {m: Stray(m, None) for m, n in ids.items() if n is None and m in _ALWAYS_TOKENS}
+    for template in templates:
+        strays = stray_markers(template, vocabulary, subject.shared(added_tokens))
+        absent |= {stray.text: stray for stray in strays}
+    if absent:
+        message = (
+            f"the chat template uses markers that are not tokens: {listing([*absent.values()])}"
+        )
+        yield Hit(message, keys=_holding(templates, [*absent]), about=" ".join(sorted(absent)))
     if (types := vocabulary.types) is not None:
-        known = (token_id for token_id in ids.values() if token_id is not None)
-        if normal := [vocabulary.show(n) for n in known if types[n] == TokenType.NORMAL]:
-            yield Hit(
-                f"the chat template uses markers typed NORMAL, not CONTROL: {listing(normal)}"
-            )
+        normal = {m: n for m, n in ids.items() if n is not None and types[n] == TokenType.NORMAL}
+        if shown := [vocabulary.show(n) for n in normal.values()]:
+            message = f"the chat template uses markers typed NORMAL, not CONTROL: {listing(shown)}"
+            at = (*_holding(templates, [*normal]), Keys.Tokenizer.TOKEN_TYPE)
+            yield Hit(message, keys=at, about=" ".join(sorted(normal)))
 
 
 @rule("end-of-turn", "warning", hint="Set tokenizer.ggml.eos_token_id or eot_token_id to it.")
 def end_of_turn(subject: Subject) -> Iterator[Outcome]:
-    """The chat template ends turns with a token that is not declared as an end token. llama.cpp
-    knows the common ones by their text; a runtime that goes by the ids never stops generating."""
-    yield from _unexamined(subject)
+    """The chat template ends turns with a token that does not stop generation, or ends none and
+    the next turn's marker does not stop it. Or the token is not declared as an end token: llama.cpp
+    knows the common ones by their text, and a runtime that goes by the ids never stops."""
+    yield from unexamined(subject)
+    yield from subject.shared(turn_ends)
+
+
+def turn_ends(subject: Subject) -> list[Outcome]:
     templates, vocabulary = subject.shared(parsed_templates), vocabulary_of(subject)
     if not templates or vocabulary is None:
-        return
+        return []
     if vocabulary.stored_id("eos") not in (None, vocabulary.special_id("eos")):
-        yield Skipped("the EOS id is out of range: see special-token")
-        return
-    ends = [m for m in _markers(templates) if m in _TURN_ENDS and vocabulary.id_of(m) is not None]
+        return [Skipped("the EOS id is out of range: see special-token")]
     declared = _declared_ends(vocabulary)
+    stated = ", ".join(f"{role.upper()} is {vocabulary.show(n)}" for role, n in declared.items())
+    stated = stated or "no end token is set"
+    for template in templates if generates(subject) else ():
+        if end := endless_turn(template, subject.shared(added_tokens)):
+            token = vocabulary.show(end.piece.token or 0)
+            what = "ends no turn, and opens the next" if end.opens_next else "ends turns"
+            message = f"the chat template {what} with {token}, which does not stop generation: "
+            at: tuple[str, ...] = (template.key, Keys.Tokenizer.EOS_ID)
+            return [Hit(message + stated, keys=at, about=end.piece.text)]
+    ends = [m for m in _markers(templates) if m in _TURN_ENDS and vocabulary.id_of(m) is not None]
     texts = [decode(vocabulary.tokens[token_id]) for token_id in declared.values()]
-    for template in templates:
-        if "eos_token" in template.names or any(text in template.literal for text in texts):
-            return
-    if ends:
-        generates = subject.model.kind is Kind.MODEL
-        stated = ", ".join(
-            f"{role.upper()} is {vocabulary.show(n)}" for role, n in declared.items()
-        )
-        yield Hit(
-            f"the chat template ends turns with {vocabulary.show(vocabulary.id_of(ends[0]) or 0)}, "
-            f"but {stated or 'no end token is set'}",
-            severity="note" if ends[0] in _CUSTOMARY_ENDS or not generates else "warning",
-        )
+    if not ends or any(
+        "eos_token" in t.names or any(x in t.literal for x in texts) for t in templates
+    ):
+        return []
+    token = vocabulary.show(vocabulary.id_of(ends[0]) or 0)
+    mild = ends[0] in _CUSTOMARY_ENDS or subject.model.kind is not Kind.MODEL
+    at = (*_holding(templates, ends[:1]), Keys.Tokenizer.EOS_ID)
+    message = f"the chat template ends turns with {token}, but {stated}"
+    return [Hit(message, severity="note" if mild else "warning", keys=at, about=ends[0])]
 
 
 def _declared_ends(vocabulary: Vocabulary) -> dict[str, int]:

@@ -2,38 +2,52 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gguf import Keys
 
 from ggufscope.architectures.tokenizer_conversions import OWN_TEMPLATES
 from ggufscope.compare.keys import text_diff
 from ggufscope.compare.tokenizer.files import SETTINGS, TokenizerFiles, UnusableFileError, mapping
-from ggufscope.compare.verdicts import Aspect
+from ggufscope.compare.verdicts import Aspect, Verdict
 from ggufscope.model.model import Model
 from ggufscope.model.tokenizer import chat_templates
+from ggufscope.model.vocabulary import read_vocabulary
 from ggufscope.text import listing
 
 MAX_TEMPLATES = 64
 _DEFAULT = Keys.Tokenizer.CHAT_TEMPLATE
 _JINJA, _JSON, _FOLDER = "chat_template.jinja", "chat_template.json", "additional_chat_templates"
+_VERDICTS: dict[bool | None, Verdict] = {True: "matches", False: "differs", None: "not-verified"}
 
 
-def compare_templates(model: Model, files: TokenizerFiles, whole: bool) -> Iterator[Aspect]:
+def compare_templates(
+    model: Model, files: TokenizerFiles, whole: bool, render: bool = False
+) -> Iterator[Aspect]:
     """`whole` is whether the checkpoint has its tokenizer, and so would have its templates."""
     ours, theirs = chat_templates(model), _read_templates(files)
     if not theirs and not whole:
         return
     for key in [*{**theirs, **ours}][: 2 * MAX_TEMPLATES]:
         if key in theirs:
-            yield _compare(key, ours.get(key), theirs[key], files)
+            yield _compare(key, ours.get(key), theirs[key], files, model if render else None)
         elif key in OWN_TEMPLATES:
             files.notes.append(f"{key} is the converter's own, and the checkpoint has none.")
         else:
             yield Aspect(key, "differs", "the GGUF has this template, and the checkpoint has not")
 
 
-def _compare(key: str, ours: str | None, by_file: dict[str, str], files: TokenizerFiles) -> Aspect:
+def judge_template_keys(a: Model, b: Model, keys: Iterable[str]) -> list[Aspect]:
+    """Runs both texts of each chat template among the changed `keys` of two GGUFs."""
+    ours, theirs = chat_templates(a), chat_templates(b)
+    changed = [key for key in keys if key in ours and key in theirs][:MAX_TEMPLATES]
+    return [_by_prompts(key, (ours[key], theirs[key]), ("A", "B"), a) for key in changed]
+
+
+def _compare(
+    key: str, ours: str | None, by_file: dict[str, str], files: TokenizerFiles, run: Model | None
+) -> Aspect:
+    """With `run`, texts that differ are run with that model's special tokens."""
     if len(set(by_file.values())) > 1:
         files.notes.append(
             f"The checkpoint contradicts itself: {listing([*by_file], separator=' and ')} hold "
@@ -47,13 +61,22 @@ def _compare(key: str, ours: str | None, by_file: dict[str, str], files: Tokeniz
     # The converter keeps a byte order mark that an editor put in the file.
     if same := [name for name, text in used.items() if text == ours.removeprefix("\ufeff")]:
         return Aspect(key, "matches", f"the same text as in {listing(same)}")
-    return _judge_other_text(key, ours, theirs, file)
-
-
-def _judge_other_text(key: str, ours: str, theirs: str, file: str) -> Aspect:
-    """The verdict on two templates whose texts are not the same."""
     lines = text_diff(ours, theirs, ("GGUF", file))
-    return Aspect(key, "differs", f"it is not the text in {file}", lines)
+    if run is None:
+        return Aspect(key, "differs", f"it is not the text in {file}", lines)
+    found = _by_prompts(key, (ours, theirs), ("GGUF", file), run)
+    shown = "\n".join(filter(None, (found.text_diff, lines)))
+    return Aspect(key, found.verdict, f"against {file}, {found.message}", shown)
+
+
+def _by_prompts(key: str, texts: tuple[str, str], names: tuple[str, str], model: Model) -> Aspect:
+    from ggufscope.analysis.chat.likeness import compare_prompts
+    from ggufscope.analysis.chat.prompts import Ends
+
+    found = compare_prompts(texts, names, Ends.of(read_vocabulary(model)))
+    titles = f"prompt of {names[0]}", f"prompt of {names[1]}"
+    lines = text_diff(*found.prompts, titles) if found.prompts else None
+    return Aspect(key, _VERDICTS[found.same], found.message, lines)
 
 
 def _read_templates(files: TokenizerFiles) -> dict[str, dict[str, str]]:
@@ -77,11 +100,12 @@ def _listed(file: str, value: object) -> dict[str, str]:
     if isinstance(value, list):
         value = {str(entry.get("name")): entry.get("template") for entry in map(mapping, value)}
     found = value if isinstance(value, dict) else {} if value is None else {"default": value}
-    if not all(isinstance(text, str) for text in found.values()):
+    texts = {name: text for name, text in found.items() if isinstance(text, str)}
+    if len(texts) < len(found):
         raise UnusableFileError(file, "its chat_template is neither text nor named texts")
     if len(found) > MAX_TEMPLATES:
         raise UnusableFileError(file, f"it has over {MAX_TEMPLATES} templates")
-    return found
+    return texts
 
 
 def _key(name: str) -> str:

@@ -219,7 +219,7 @@ GOOD = {
     "a marker in a comment": {TEMPLATE: "{# <|im_start|> #}" + LOOP},
     "a control marker": with_marker(3) | chat("<start_of_turn>", "</s>"),
     "code that would fail or hang": {
-        TEMPLATE: "{{ 9 ** (9 ** 99) }}{{ raise_exception(1 / 0) }}" + LOOP
+        TEMPLATE: "{{ 'a' * 99999999999 }}{{ raise_exception(1 / 0) }}" + LOOP
     },
 }
 

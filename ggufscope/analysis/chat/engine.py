@@ -1,0 +1,41 @@
+"""What the template engine of llama.cpp b9222 has. A test holds each list to the program."""
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+STATEMENTS = _names("""
+    if elif else endif for endfor break continue set endset macro endmacro call endcall
+    filter endfilter generation endgeneration
+""")
+METHODS = _names("""
+    abs append capitalize default dictsort endswith first float get indent int items join keys
+    last length list lower lstrip map pop reject rejectattr replace reverse rsplit rstrip safe
+    select selectattr slice sort split startswith string strip title tojson upper values
+""")
+"""Of all types together. Left out are those that only throw, or only take an undefined value."""
+FILTERS = METHODS | {"trim"}
+TESTS = _names("""
+    boolean callable defined divisibleby eq equalto even false float ge greaterthan gt in integer
+    iterable lessthan lower lt mapping ne none number odd sequence string test true undefined upper
+""")
+FUNCTIONS = _names("namespace raise_exception range strftime_now tojson")
+ESCAPES = "bfnrtv'\"\\"
+"""What may follow a backslash in a string."""
+
+BUILT_IN = _names("""
+    bailing bailing-think bailing2 chatglm3 chatglm4 chatml command-r deepseek deepseek-ocr
+    deepseek2 deepseek3 exaone-moe exaone3 exaone4 falcon3 gemma gigachat glmedge gpt-oss granite
+    granite-4.0 grok-2 hunyuan-dense hunyuan-moe hunyuan-ocr kimi-k2 llama2 llama2-sys
+    llama2-sys-bos llama2-sys-strip llama3 llama4 megrez minicpm mistral-v1 mistral-v3
+    mistral-v3-tekken mistral-v7 mistral-v7-tekken monarch openchat orion pangu-embedded phi3 phi4
+    rwkv-world seed_oss smolvlm solar-open vicuna vicuna-orca yandex zephyr
+""")
+"""Names that a file may hold in place of a template. Only --no-jinja knows any but CHATML."""
+CHATML = "chatml"
+CHATML_SOURCE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+"""Gives the prompts that llama.cpp gives for that name, and for a file with no template."""

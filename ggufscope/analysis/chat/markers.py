@@ -1,0 +1,125 @@
+"""A template's markers, held against the vocabulary without running it."""
+
+import re
+from collections import Counter
+from difflib import get_close_matches
+from itertools import islice
+from typing import NamedTuple
+
+from jinja2 import nodes
+
+from ggufscope.analysis.chat.outline import BEYOND_CHAT, CONTENT, EOS, ROLE, outline, plain_nodes
+from ggufscope.analysis.chat.syntax import Template
+from ggufscope.analysis.chat.tokens import AddedTokens, Piece
+from ggufscope.model.vocabulary import Vocabulary
+
+MARKER = re.compile(
+    r"<[|｜][^<>\s]{1,60}>|<[^<>\s]{1,60}\|>|<(?:start|end)_of_[a-z]{1,20}>|\[/?INST\]"
+)
+"""What looks like a marker wherever it stands."""
+MAX_MARKERS = 32
+MAX_CANDIDATES = 2**13
+"""For the nearest token to each of those markers. Gemma 3 adds 6,400."""
+
+# These are as often plain text, such as <think> or [INST], so they count only as slips of the pen.
+_TAG = re.compile(r"</?[A-Za-z_]{1,40}>|\[/?[A-Z_]{3,40}\]")
+_ANY = re.compile(f"{MARKER.pattern}|{_TAG.pattern}")
+_ENDING = re.compile(r"</s>|(?<![a-z])(?:end|eo[mst]|stop)", re.IGNORECASE)
+_SPEAKER = re.compile(r"\W*(?:system|user|assistant|human|bot|model|prompter)\W*", re.IGNORECASE)
+_IN_PROSE = re.compile(r"[\w:,.)}] $|['\"`(]$")
+
+
+class Stray(NamedTuple):
+    """A marker that is not a token."""
+
+    text: str
+    nearest: str | None
+    """An added token that the template does not use, and is spelled almost the same."""
+
+    def __str__(self) -> str:
+        return f"{self.text} (the nearest is {self.nearest})" if self.nearest else self.text
+
+
+class TurnEnd(NamedTuple):
+    piece: Piece
+    opens_next: bool
+    """The template closes no turn: this token opens the next."""
+
+
+def stray_markers(template: Template, vocabulary: Vocabulary, added: AddedTokens) -> list[Stray]:
+    """Those that a plain chat writes, unless the template seems to mean them as plain text."""
+    text = outline(plain_nodes(template))
+    written = [
+        found
+        for found in _ANY.finditer(text)
+        if not _IN_PROSE.search(text[max(0, found.start() - 2) : found.start()])
+        and not BEYOND_CHAT.search(found[0])
+        and not re.search("[\ufdd0-\ufdd3]", found[0])
+    ]
+    every = dict.fromkeys(found[0] for found in written)
+    tokens = {marker for marker in every if vocabulary.id_of(marker) is not None}
+    closing = {f[0] for f in written if CONTENT in text[max(0, f.start() - 2) : f.start()]}
+    strays = []
+    for marker in islice((m for m in every if m not in tokens), MAX_MARKERS):
+        nearest = _nearest(marker, template, added)
+        # Zephyr and its like have <|user|> and <|assistant|> as text, beside real tokens.
+        speaker = bool(_SPEAKER.fullmatch(marker))
+        peers = (t for t in tokens if _has_bars(t) and (_SPEAKER.fullmatch(t) or not speaker))
+        looks_it = MARKER.fullmatch(marker) or marker == "</s>"
+        if (
+            (nearest and not speaker and (looks_it or marker in closing))
+            or (looks_it and marker in closing and _ENDING.search(marker))
+            or (_has_bars(marker) and any(peers))
+        ):
+            strays.append(Stray(marker, nearest))
+    return strays
+
+
+def _has_bars(marker: str) -> bool:
+    return "|" in marker or "｜" in marker
+
+
+def _nearest(marker: str, template: Template, added: AddedTokens) -> str | None:
+    alike = (text for text in islice(added.ids, 2**19) if abs(len(text) - len(marker)) <= 1)
+    close = get_close_matches(marker, list(islice(alike, MAX_CANDIDATES)), n=8, cutoff=0.82)
+    return next((text for text in close if text not in template.literal), None)
+
+
+def endless_turn(template: Template, added: AddedTokens) -> TurnEnd | None:
+    """The token that ends a turn, if nothing that may follow a message stops generation."""
+    if "messages" not in template.names:
+        return None
+    opening, _, rest = outline(plain_nodes(template, everywhere=True)).partition(CONTENT)
+    stored = [
+        text.value if isinstance(text, nodes.Const) else text.data
+        for holder in template.tree.find_all((nodes.Assign, nodes.AssignBlock, nodes.Macro))
+        for text in holder.find_all((nodes.Const, nodes.TemplateData))
+        if isinstance(text, nodes.Const | nodes.TemplateData)
+    ]
+    # The marker before a message follows the message before it.
+    possible = [*added.markers(_as_user(opening))[-1:], *added.markers(_as_user(rest))]
+    possible += added.markers("\n".join(map(str, stored)))
+    if "eos_token" in template.names and (EOS in rest or EOS not in opening):
+        return None
+    if any(piece.stops for piece in possible):
+        return None
+    before, *after = outline(plain_nodes(template)).split(CONTENT)
+    speakers = [p for p in added.markers(_as_user("".join([before, *after]))) if _is_user(p.text)]
+    firsts = (next(added.split(part.lstrip()), Piece("")) for part in after)
+    ends = Counter(
+        piece
+        for piece in firsts
+        if piece.token is not None
+        and not (_SPEAKER.fullmatch(piece.text) or BEYOND_CHAT.search(piece.text))
+    )
+    if ends:
+        return TurnEnd(ends.most_common(1)[0][0], False)
+    return TurnEnd(speakers[0], True) if speakers and after else None
+
+
+def _as_user(text: str) -> str:
+    return text.replace(ROLE, "user")
+
+
+def _is_user(text: str) -> bool:
+    return "user" in text.lower() or "human" in text.lower()
