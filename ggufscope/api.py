@@ -156,6 +156,8 @@ def check(
     max_size: int | str | None = None,
     require_complete: bool = False,
     render: bool = False,
+    base: str | os.PathLike[str] | None = None,
+    reference: str | os.PathLike[str] | None = None,
 ) -> CheckResult:
     """Check one model, as `ggufscope check --no-config` does with the flags of the same names.
 
@@ -169,6 +171,8 @@ def check(
         expect=expectations(expect or {}),
         max_size=None if max_size is None else parse_size(str(max_size), "max_size"),
         require_complete=require_complete,
+        base=None if base is None else os.fspath(base),
+        reference=None if reference is None else os.fspath(reference),
         render=render,
     )
     return check_source(source, settings).result

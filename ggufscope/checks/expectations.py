@@ -1,7 +1,7 @@
 """A key's value, set against the text that a person gave for it."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gguf import GGUFValueType, Keys
@@ -63,16 +63,30 @@ def _read(text: str, field: Field) -> Any:
 
 
 def _text_difference(field: Field, expected: str) -> str:
-    found = str(field.value)
+    if long := first_difference(str(field.value), expected):
+        return (
+            f"{field.key} differs from {long.place}: it has {long.found}, expected {long.expected}"
+        )
+    return f"{field.key} is {value_text(field)}, expected {expected}"
+
+
+class Divergence(NamedTuple):
+    """Where two texts part, and each one's words there."""
+
+    place: str
+    found: str
+    expected: str
+
+
+def first_difference(found: str, expected: str) -> Divergence | None:
+    """None if both are short enough to show whole."""
     if max(len(found), len(expected)) <= _SHORT_TEXT and "\n" not in found + expected:
-        return f"{field.key} is {value_text(field)}, expected {expected}"
+        return None
     pairs = enumerate(zip(found, expected, strict=False))
     at = next((n for n, (a, b) in pairs if a != b), min(len(found), len(expected)))
     line, column = found.count("\n", 0, at) + 1, at - found.rfind("\n", 0, at)
-    return (
-        f"{field.key} differs from line {line:,}, column {column:,}: "
-        f"it has {_excerpt(found, at)}, expected {_excerpt(expected, at)}"
-    )
+    place = f"line {line:,}, column {column:,}"
+    return Divergence(place, _excerpt(found, at), _excerpt(expected, at))
 
 
 def _excerpt(text: str, at: int) -> str:

@@ -1,36 +1,26 @@
 """One run of `check`, over any number of names. A file that cannot be read is a finding."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from pathlib import Path
 
 from ggufscope.checks.baseline import Baseline
-from ggufscope.checks.findings import finding_of
-from ggufscope.checks.results import CheckResult, Skip
-from ggufscope.checks.rule import Hit
-from ggufscope.checks.runner import check_model, chosen_rules, find_rule, revised, verdict
+from ggufscope.checks.checked import Checked, check_open, open_or_fail, unreadable, with_result
+from ggufscope.checks.release.context import open_context
+from ggufscope.checks.release.round import Round
+from ggufscope.checks.results import CheckResult
+from ggufscope.checks.runner import chosen_rules
 from ggufscope.checks.settings import Settings, matches
-from ggufscope.errors import FormatError, GGUFScopeError, MissingSourceError, UsageError
-from ggufscope.formats.header import Tensor
-from ggufscope.formats.identify import OldImatrixError
+from ggufscope.errors import GGUFScopeError, MissingSourceError, UsageError
 from ggufscope.model.discovery import distinct_models, find_models
 from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress, no_progress
+from ggufscope.sources.names import display_name
 
-UNREADABLE = "unreadable"
 _COMPANION_KEYS = ("adapter.", "clip.", "controlvector.", "imatrix.")
-
-
-class Checked(NamedTuple):
-    result: CheckResult
-    tensors: Mapping[str, Tensor]
-    """By name, for the model map. Empty unless they were asked for."""
-    settings: Settings
-    """With the overrides for this file."""
-    kind: Kind | None = None
 
 
 @dataclass(slots=True)
@@ -41,6 +31,10 @@ class Run:
     errors: list[GGUFScopeError] = field(default_factory=list)
     """Why sources could not be had."""
     excluded: list[str] = field(default_factory=list)
+    siblings: list[list[str]] = field(default_factory=list)
+    """The sources that were compared as quants of one model, widest type first."""
+    given: list[Path | None] = field(default_factory=list)
+    """The files of a reference checkpoint, which no report may replace."""
 
     @property
     def results(self) -> list[CheckResult]:
@@ -56,18 +50,19 @@ def check_run(
     """Raises UsageError if the request is wrong. A source that cannot be had stops no other."""
     chosen_rules(settings)
     baseline = Baseline(settings.baseline) if settings.baseline else None
-    run = _expand(sources, settings)
-    for name in run.names:
-        try:
-            with progress_of() as progress:
-                one = check_source(name, settings.for_file(name), progress)
-            run.checked.append(one if keep_tensors else one._replace(tensors={}))
-        except GGUFScopeError as error:
-            run.errors.append(error)
+    typed = list(sources)
+    run = _expand(typed, settings)
+    with open_context(settings) as context:
+        made = Round(run.names, settings, context, progress_of, keep_tensors)
+        run.checked, run.siblings = made.check_all(set(typed)), made.siblings
+        if context.reference and not isinstance(context.reference, Model):
+            run.given = [source.path for source in context.reference.sources]
+    run.errors += made.errors
+    run.errors += _idle_gates(run, settings)
     if any(one.kind is Kind.MODEL for one in run.checked):
         run.checked = [_beside_models(one) for one in run.checked]
     if baseline:
-        run.checked = [_with(one, baseline.applied(one.result)) for one in run.checked]
+        run.checked = [with_result(one, baseline.applied(one.result)) for one in run.checked]
     run.checked += [unreadable(error, settings) for error in run.errors]
     return run
 
@@ -77,28 +72,31 @@ def check_source(
 ) -> Checked:
     """Raises SourceError if the bytes cannot be had at all."""
     chosen_rules(settings)
-    try:
-        # Rules read data in their own order, and need the length, so a pipe is spooled.
-        model = Model.open(name, rereadable=settings.data is not False)
-    except FormatError as error:
-        return unreadable(error, settings)
-    with model:
-        result = check_model(model, settings, progress)
-        return Checked(result, model.tensors_by_name, settings, model.kind)
+    with open_context(settings) as context:
+        if isinstance(model := open_or_fail(name, settings), Checked):
+            return model
+        with model:
+            one = check_open(model, settings, progress, context)
+    for error in _idle_gates(Run([one]), settings):
+        raise error
+    return one
 
 
-def unreadable(error: GGUFScopeError, settings: Settings) -> Checked:
-    is_sound = isinstance(error, OldImatrixError)
-    hit = Hit(error.cause, error.remedy, "note" if is_sound else None, offset=error.offset)
-    findings = [finding_of(find_rule(UNREADABLE), hit, None)]
-    skipped = [
-        Skip(rule.name, "the file could not be read")
-        for rule in chosen_rules(settings)
-        if rule.name in settings.gates or not rule.on_request
-        if rule.name != UNREADABLE
-    ]
-    once = settings if is_sound else replace(settings, require_complete=False)  # it fails already
-    return Checked(verdict(error.source or "", once, findings, skipped), {}, once)
+def _idle_gates(run: Run, settings: Settings) -> list[GGUFScopeError]:
+    """A flag that met no file to hold must not pass for a check that was made."""
+    if run.errors or any(one.kind is None and not one.result.ok for one in run.checked):
+        return []
+    errors: list[GGUFScopeError] = []
+    for rule, flag, name, wanted in (
+        ("base-model", "--base", settings.base, "a projector, LoRA, control vector or imatrix"),
+        ("reference", "--reference", settings.reference, "a quant of it"),
+    ):
+        held = (one for one in run.checked if one.kind and rule not in one.result.not_applicable)
+        if name is not None and next(held, None) is None:
+            remedy = f"Name {wanted} too, or leave out {flag}."
+            cause = f"no file was held to {flag}"
+            errors.append(UsageError(cause, source=display_name(name), remedy=remedy))
+    return errors
 
 
 def _expand(sources: Iterable[str], settings: Settings) -> Run:
@@ -131,8 +129,4 @@ def _beside_models(one: Checked) -> Checked:
     passed = tuple(name for name in result.passed if name != "expect")
     idle = result.not_applicable
     passed, idle = ((*passed, "expect"), idle) if own else (passed, (*idle, "expect"))
-    return _with(one, replace(result, findings=kept, passed=passed, not_applicable=idle))
-
-
-def _with(one: Checked, changed: CheckResult) -> Checked:
-    return one._replace(result=revised(changed, one.settings))
+    return with_result(one, replace(result, findings=kept, passed=passed, not_applicable=idle))

@@ -13,7 +13,7 @@ from ggufscope.checks.llama_cpp import loader_accepts
 from ggufscope.checks.results import CheckResult, Finding, Skip
 from ggufscope.checks.rule import NOT_APPLICABLE, RULES, Hit, Outcome, Rule, Severity, Skipped
 from ggufscope.checks.settings import Settings
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.subject import ALONE, Context, Subject
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress, no_progress
@@ -46,8 +46,10 @@ def chosen_rules(settings: Settings) -> list[Rule]:
     return [rule for name, rule in all_rules().items() if name in wanted]
 
 
-def check_model(model: Model, settings: Settings, progress: Progress = no_progress) -> CheckResult:
-    subject, chosen = Subject(model, settings, progress), chosen_rules(settings)
+def check_model(
+    model: Model, settings: Settings, progress: Progress = no_progress, context: Context = ALONE
+) -> CheckResult:
+    subject, chosen = Subject(model, settings, progress, context), chosen_rules(settings)
     findings, passed, idle = [], [], []
     skipped = _left_out(settings, {rule.name for rule in chosen})
     for rule in chosen:

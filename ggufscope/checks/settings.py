@@ -37,6 +37,10 @@ class Settings:
     """Run the chat templates on sample conversations."""
     llama_cpp: Path | None = None
     """A program to run. It comes only from a flag, never from a file."""
+    base: str | None = None
+    """The model that every companion must fit."""
+    reference: str | None = None
+    """The GGUF or checkpoint that every model must have been made from."""
 
     def why_no_data(self, source: Source) -> str | None:
         """The reason that tensor data is not to be read, if there is one."""
@@ -52,6 +56,8 @@ class Settings:
             "max-size": self.max_size is not None,
             "render": self.render,
             "llama-cpp": self.llama_cpp is not None,
+            "base-model": self.base is not None,
+            "reference": self.reference is not None,
         }
         return {name for name, is_asked in asked.items() if is_asked}
 
@@ -63,6 +69,8 @@ class Settings:
             ignore=split_names([*self.ignore, *more]),
             expect={} if "expect" in more else self.expect,
             max_size=None if "max-size" in more else self.max_size,
+            base=None if "base-model" in more else self.base,
+            reference=None if "reference" in more else self.reference,
             render=self.render and "render" not in more,
         )
 

@@ -1,22 +1,45 @@
 """What rules look at."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ggufscope.checks.settings import Settings
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress, no_progress
 
+if TYPE_CHECKING:
+    from ggufscope.compare.checkpoint.files import Checkpoint
+
 T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """The other files that a file is held to, open."""
+
+    base: Model | None = None
+    why_no_base: str = "the run has no model beside it"
+    reference: "Model | Checkpoint | None" = None
+
+
+ALONE = Context()
 
 
 class Subject:
     """One model under check."""
 
-    def __init__(self, model: Model, settings: Settings, progress: Progress = no_progress) -> None:
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        progress: Progress = no_progress,
+        context: Context = ALONE,
+    ) -> None:
         self.model = model
         self.settings = settings
         self.progress = progress
+        self.context = context
         self._shared: dict[object, Any] = {}
 
     def shared(self, work: Callable[["Subject"], T]) -> T:

@@ -96,6 +96,12 @@ class StringArray(Sequence[str]):
             if index >= start:
                 yield data[begin:end]
 
+    def packed(self) -> bytes:
+        """All the items as a little-endian file stores them, each after its length."""
+        if self._order == "little":
+            return self._span(0, len(self))
+        return b"".join(LENGTH["little"].pack(len(item)) + item for item in self.raw())
+
     def _span(self, start: int, stop: int) -> bytes:
         """The runs that hold these items."""
         first, last = self._runs[start // RUN], self._runs[-(-stop // RUN)]

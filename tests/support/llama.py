@@ -43,7 +43,8 @@ def _start(program, process_id):
     compiler = [os.environ.get("CC", "cc"), source, "-o", folder / "driver"]
     # -idirafter, because a conda prefix also holds its own copies of system headers.
     paths = ["-idirafter", prefix() / "include", f"-L{library}", f"-Wl,-rpath,{library}"]
-    subprocess.run([*compiler, *paths, "-lllama", "-lggml-base", "-lm"], check=True)
+    more = ["-lmtmd"] if "<mtmd.h>" in source.read_text() else []
+    subprocess.run([*compiler, *paths, *more, "-lllama", "-lggml-base", "-lm"], check=True)
     quiet = {"GGML_NO_BACKTRACE": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     process = subprocess.Popen(
         [folder / "driver"],

@@ -30,6 +30,11 @@ def labels_in_name(filename: str) -> list[str]:
     return [_ALIASES.get(found, found) for found in _IN_NAME.findall(name)]
 
 
+def without_labels(name: str) -> tuple[str, list[str]]:
+    """The name in capitals, with a dash in the place of each label; and those labels."""
+    return _IN_NAME.sub("-", name.upper()), _IN_NAME.findall(name.upper())
+
+
 def name_allows(named: str, label: str) -> bool:
     """Publishers' own names, such as Q4_K_L or UD-Q4_K_XL, promise only about so many bits."""
     if named in BASE_TYPES:

@@ -1,45 +1,34 @@
 """Rules for the files that go with a model: adapters, projectors and the like."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 
+import numpy as np
 from gguf import Keys
 
-from ggufscope.architectures import general, spec_for
+from ggufscope.architectures import keys, parts, spec_for
 from ggufscope.architectures.builds import LLAMA_CPP_BUILD
 from ggufscope.architectures.projectors import PROJECTOR_TYPES, RETIRED_PROJECTOR_TYPES
+from ggufscope.checks.release.fit import fit
+from ggufscope.checks.release.parts import direction_layer, fault, pairs_of
 from ggufscope.checks.review.key_types import encoders, projector_types
+from ggufscope.checks.review.review import reviewed
 from ggufscope.checks.review.slots import blocks_present, padded
 from ggufscope.checks.review.wording import quoted
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.formats.header import Tensor
 from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded, parse_name
-from ggufscope.text import dims_text, nearest, plural, shorten
+from ggufscope.text import dims_text, listing, nearest, plural, ranges, shorten
+from ggufscope.values.data import stored
+from ggufscope.values.obstacles import in_file_order
 
-_DIRECTION = re.compile(r"direction\.0*[1-9][0-9]{0,8}")
 _IN_EVERY_ENCODER_BLOCK = ("attn_out.weight", "ffn_up.weight", "ffn_down.weight")
-
-
-def _fault(what: str, names: Iterable[str], severity: Severity = "error") -> Iterator[Hit]:
-    if listed := tuple(names):
-        yield Hit(f"{what}: {folded(listed, 10)}", severity=severity, tensors=listed)
-
-
-def _pairs(model: Model, first: str, second: str) -> tuple[list[tuple[Tensor, Tensor]], list[str]]:
-    """The tensors whose names differ only in these suffixes, and the halves that are absent."""
-    tensors, pairs, absent = model.tensors_by_name, [], []
-    for name, tensor in tensors.items():
-        for own, other in ((first, second), (second, first)):
-            partner = name.removesuffix(own) + other
-            if name.endswith(own) and partner not in tensors:
-                absent.append(partner)
-            elif name.endswith(own) and own == first:
-                pairs.append((tensor, tensors[partner]))
-    return pairs, [] if model.partial else absent
+_HEADS = ("cls.weight", "cls.output.weight")
+# Ten times the experts of any model.
+_MOST_COUNTS = 2**14
 
 
 @rule("adapter", "error", hint="Convert the adapter again with convert_lora_to_gguf.py.")
@@ -50,25 +39,27 @@ def adapter(subject: Subject) -> Iterator[Outcome]:
         yield NOT_APPLICABLE
         return
     model = subject.model
-    yield Skipped("whether the adapter fits a base model cannot be told from this file")
     for key, needed in ((Keys.General.TYPE, "adapter"), (Keys.Adapter.TYPE, "lora")):
         if (found := model.string(key)) not in (None, needed):
-            yield Hit(f"{key} is {quoted(found or '')}, not {quoted(needed)}")
+            yield Hit(f"{key} is {quoted(found or '')}, not {quoted(needed)}", keys=(key,))
     if not model.tensors:
-        yield Hit("the adapter has no tensors, so it changes nothing", severity="warning")
-    pairs, absent = _pairs(model, ".lora_a", ".lora_b")
-    yield from _fault("half of a LoRA pair is missing", absent)
+        yield Hit(
+            "the adapter has no tensors, so it changes nothing", severity="warning", about="empty"
+        )
+    pairs, absent = pairs_of(model, ".lora_a", ".lora_b")
+    yield from fault("half", "half of a LoRA pair is missing", absent)
     suffixes = (".lora_a", ".lora_b", "_norm.weight")  # llama.cpp passes over norms
     strays = (name for name in model.tensors_by_name if not name.endswith(suffixes))
-    yield from _fault("neither lora_a nor lora_b", strays)
+    yield from fault("suffix", "neither lora_a nor lora_b", strays)
     if uneven := [(a, b) for a, b in pairs if not _same_rank(a, b)]:
         a, b = uneven[0]
         what = f"the ranks differ, as in lora_a {dims_text(a.dims)} and lora_b {dims_text(b.dims)}"
-        yield from _fault(what, (a.name for a, _ in uneven))
-    if model.architecture and spec_for(model.architecture):
-        roles = general.roles_of(model.architecture)
+        yield from fault("rank", what, (a.name for a, _ in uneven))
+    spec = spec_for(model.architecture)
+    if spec and spec.stacks and subject.context.base is None:  # a base model tells more
+        roles = {parse_name(tensor.name).role for tensor in spec.all_tensors}
         aliens = (a.name for a, _ in pairs if parse_name(a.name).role not in roles)
-        yield from _fault(f"for tensors that {model.architecture} does not have", aliens, "warning")
+        yield from fault("role", f"for tensors that {spec.name} does not have", aliens, "warning")
 
 
 def _same_rank(a: Tensor, b: Tensor) -> bool:
@@ -87,9 +78,10 @@ def projector(subject: Subject) -> Iterator[Outcome]:
     model = subject.model
     yield Skipped("the shapes, and the tensors particular to each type of projector, have no spec")
     if not encoders(model):
-        yield Hit("neither clip.has_vision_encoder nor clip.has_audio_encoder is true")
+        flags = ("clip.has_vision_encoder", "clip.has_audio_encoder")
+        yield Hit(f"neither {flags[0]} nor {flags[1]} is true", keys=flags)
     if not model.tensors and not model.partial:
-        yield Hit("the projector has no tensors")
+        yield Hit("the projector has no tensors", about="empty")
     for key, name in projector_types(model).items():
         if name in RETIRED_PROJECTOR_TYPES:
             yield Hit(f"{key} is {quoted(name)}, which llama.cpp no longer has", keys=(key,))
@@ -109,9 +101,10 @@ def _encoder_blocks(model: Model, sense: str) -> Iterator[Hit]:
     # Convolutional encoders number their blocks in other ways, and have none of these.
     needed = [part for part in _IN_EVERY_ENCODER_BLOCK if any(part in b for b in used.values())]
     if needed and len(used) < declared:
-        yield Hit(f"{key} declares {plural(declared, 'block')}, but the file has {len(used)}")
+        message = f"{key} declares {plural(declared, 'block')}, but the file has {len(used)}"
+        yield Hit(message, keys=(key,))
     absent = (f"{prefix}.{n}.{part}" for n, b in used.items() for part in needed if part not in b)
-    yield from _fault("missing", absent)
+    yield from fault("missing", "missing", absent)
 
 
 @rule("imatrix", "error", hint="Compute it again with llama-imatrix.")
@@ -123,12 +116,12 @@ def imatrix(subject: Subject) -> Iterator[Outcome]:
         return
     model = subject.model
     if not model.tensors:
-        yield Hit("the importance matrix has no tensors")
-    pairs, absent = _pairs(model, ".in_sum2", ".counts")
-    yield from _fault("half of a pair of sums and counts is missing", absent)
-    yield from _fault("not F32", (t.name for pair in pairs for t in pair if t.type != "F32"))
+        yield Hit("the importance matrix has no tensors", about="empty")
+    pairs, absent = pairs_of(model, ".in_sum2", ".counts")
+    yield from fault("half", "half of a pair of sums and counts is missing", absent)
+    yield from fault("type", "not F32", (t.name for pair in pairs for t in pair if t.type != "F32"))
     uneven = (counts.name for sums, counts in pairs if counts.elements < padded(sums.dims, 2)[1])
-    yield from _fault("fewer counts than rows of sums", uneven)
+    yield from fault("counts", "fewer counts than rows of sums", uneven)
 
 
 @rule("control-vector", "error", hint="Make it again with llama-cvector-generator.")
@@ -140,13 +133,72 @@ def control_vector(subject: Subject) -> Iterator[Outcome]:
         return
     tensors = subject.model.tensors
     if not tensors:
-        yield Hit("the control vector has no tensors")
+        yield Hit("the control vector has no tensors", about="empty")
         return
-    misnamed = (t.name for t in tensors if not _DIRECTION.match(t.name))
-    yield from _fault("not named direction.N with N from 1", misnamed)
-    yield from _fault("not F32", (t.name for t in tensors if t.type != "F32"))
+    misnamed = (t.name for t in tensors if direction_layer(t.name) is None)
+    yield from fault("name", "not named direction.N with N from 1", misnamed)
+    yield from fault("type", "not F32", (t.name for t in tensors if t.type != "F32"))
     length = Counter(tensor.elements for tensor in tensors).most_common(1)[0][0]
     odd = [tensor for tensor in tensors if padded(tensor.dims, 1) != (length,)]
     if odd:
         what = f"{shorten(odd[0].name)} is {dims_text(odd[0].dims)}, not [{length}]"
-        yield from _fault(f"{what}; not a vector of that length", (t.name for t in odd))
+        yield from fault("length", f"{what}; not a vector of that length", (t.name for t in odd))
+
+
+@rule("base-model", "error", hint="Make it again from this model, or name its own with --base.")
+def base_model(subject: Subject) -> Iterator[Outcome]:
+    """A projector, LoRA, control vector or importance matrix was made for another model than
+    `--base`, or than the one model beside it: the architecture, a width or a shape does not fit.
+    What llama.cpp lets through is a warning, as for matrices that an importance matrix lacks."""
+    context = subject.context
+    if not subject.model.kind.is_companion:
+        yield NOT_APPLICABLE
+    elif context.base is None:
+        yield Skipped(f"{context.why_no_base}; --base names the model that it must fit")
+    else:
+        yield from fit(subject.model, context.base)
+
+
+@rule("unused-experts", "warning", hint="Compute it again on more text, of more kinds.")
+def unused_experts(subject: Subject) -> Iterator[Outcome]:
+    """An importance matrix has a count of 0 for some experts: the text never chose them.
+    llama-quantize then weighs all their columns alike, which costs most in low-bit types."""
+    model = subject.model
+    pairs = pairs_of(model, ".in_sum2", ".counts")[0] if model.kind is Kind.IMATRIX else []
+    if not (stacks := [counts for _, counts in pairs if counts.elements > 1]):
+        yield NOT_APPLICABLE
+        return
+    if reason := subject.settings.why_no_data(model.source):
+        yield Skipped(reason)
+        return
+    unused: dict[str, list[str]] = defaultdict(list)
+    for counts, obstacle in in_file_order(model, stacks):
+        if obstacle or counts.elements > _MOST_COUNTS:
+            yield Skipped(obstacle.in_general if obstacle else f"over {_MOST_COUNTS:,} experts")
+        elif len(zeros := np.flatnonzero(stored(model, counts).read(0, counts.elements) == 0)):
+            unused[f"{shorten(ranges(zeros.tolist()))} of {counts.elements}"].append(counts.name)
+    if unused:
+        places = [f"{experts} in {folded(names, 3)}" for experts, names in unused.items()]
+        names = tuple(name for names in unused.values() for name in names)
+        yield Hit(f"experts that were never used: {listing(places, 5, '; ')}", tensors=names)
+
+
+@rule(
+    "ranking-head",
+    "error",
+    hint="Convert the classifier's checkpoint, or set the pooling type of an embedding model.",
+)
+def ranking_head(subject: Subject) -> Iterator[Outcome]:
+    """`pooling_type` is 4, for a reranker, but there is no `cls` tensor to compute a score with.
+    llama.cpp then gives one value of an embedding as the score."""
+    model, review = subject.model, reviewed(subject)
+    if review is None or not review.sizes.evaluate(parts.RANKS):
+        yield NOT_APPLICABLE
+    elif any(name in model.tensors_by_name for name in _HEADS):
+        return
+    elif model.partial:
+        yield Skipped("some shards are missing")
+    else:
+        key = review.sizes[keys.POOLING].key
+        message = f"{key} is 4 (rank), but there is neither {_HEADS[0]} nor {_HEADS[1]}"
+        yield Hit(message, severity=None if review.known else "warning", keys=(key,))

@@ -78,6 +78,18 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Accept the findings in this saved --json report."),
     ] = None,
+    reference: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Hold each model's weights to this GGUF or checkpoint."),
+    ] = None,
+    base: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODEL",
+            help="The model that a projector, LoRA, control vector or imatrix must fit.  "
+            "[default: the one beside it in the run]",
+        ),
+    ] = None,
     llama_cpp: Annotated[
         str | None,
         typer.Option(
@@ -118,6 +130,8 @@ def command(
       ggufscope check models/ --strict --format github
       ggufscope check model.gguf --expect general.file_type=Q4_K_M --max-size 4GiB
       ggufscope check model.gguf --ignore chat-template --no-data
+      ggufscope check quants/ --strict --reference my-checkpoint/
+      ggufscope check mmproj.gguf --base model.gguf
       ggufscope check models/ --baseline known.json --report sarif=check.sarif
     """
     outputs = _outputs(
@@ -141,6 +155,8 @@ def command(
         render=stored.render if render is None else render,
         exclude=(*stored.exclude, *(exclude or ())),
         baseline=baseline or stored.baseline,
+        base=base,
+        reference=reference,
         llama_cpp=None if llama_cpp is None else find_program(llama_cpp),
     )
     drawn = map or any(out.format == "html" for out in outputs)
@@ -177,7 +193,7 @@ def _report(out: Output, run: Run, settings: Settings, config: Path | None, with
     config_name = config.name if config else None
     # Only JSON can take the baseline's place.
     baseline = None if out.format == "json" else settings.baseline
-    inputs = [config, baseline, *map(Path, (*run.names, *run.excluded))]
+    inputs = [config, baseline, *map(Path, (*run.names, *run.excluded)), *run.given]
 
     def document() -> Document:
         blocks: list[Block] = []

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from ggufscope.checks.checked import Checked
 from ggufscope.checks.results import CheckResult, Finding
-from ggufscope.checks.run import Checked, Run
+from ggufscope.checks.run import Run
 from ggufscope.render.document import (
     Block,
     Bullets,

@@ -32,6 +32,7 @@ def check_json(run: Run, config: str | None) -> dict[str, object]:
         "complete": all(result.complete for result in results),
         "config": config,
         "excluded": run.excluded,
+        "siblings": run.siblings,
         "models": results,
     }
 
@@ -47,6 +48,9 @@ def model_blocks(result: CheckResult, format: str) -> Iterator[Block]:
 
 def closing_blocks(run: Run, config: str | None) -> list[Block]:
     said: list[Text] = [overall(run.results)] if len(run.checked) > 1 else []
+    for group in run.siblings:
+        names = [source.replace("\\", "/").rpartition("/")[2] for source in group]
+        said.append(f"Compared as quants of one model: {listing(names, 30)}")
     said += [f"Excluded: {listing(run.excluded, 8)}"] if run.excluded else []
     said += [("Settings were read from ", code(config))] if config else []
     return [Paragraph(text) for text in said]

@@ -1,0 +1,96 @@
+"""Holds a quant's values to the GGUF or checkpoint that it should have been made from."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped
+from ggufscope.checks.subject import Subject
+from ggufscope.compare.checkpoint.comparison import compare_with_checkpoint
+from ggufscope.compare.checkpoint.files import Checkpoint
+from ggufscope.compare.tensors.comparison import Rules, TensorDiff, compare_tensors
+from ggufscope.compare.tensors.sides import Heads, Side, sides_of
+from ggufscope.compare.tensors.tolerances import Tolerance, is_quantized, tolerance_for
+from ggufscope.model.model import Model
+from ggufscope.model.names import folded
+from ggufscope.sources.walk import identity
+from ggufscope.text import listing, plural, shorten
+
+_EVERY_TENSOR = re.compile("")
+# diff's own words for this name a flag that check does not have.
+_OTHER_WEIGHTS = "made from other weights, or by a quantizer that tunes its rounding"
+_FAULTS = {
+    "different": "other values than in",
+    "reshaped": "other shapes than in",
+    "only-a": "no counterpart in",
+    "only-b": "missing, though present in",
+}
+
+
+class _BetweenFiles(Rules):
+    """A GGUF that serves as the reference has rounding of its own."""
+
+    def explained(self, a: Side, b: Side) -> Tolerance:
+        return tolerance_for(a.type, b.type)
+
+
+def held_to(reference: Model | Checkpoint, subject: Subject) -> Iterator[Outcome]:
+    model, progress = subject.model, subject.progress
+    if isinstance(reference, Model):
+        if _place(reference) == _place(model):
+            yield NOT_APPLICABLE
+            return
+        rules = _BetweenFiles(True, True, None, Heads.of(reference))
+        tensors = compare_tensors(sides_of(model), sides_of(reference), bool, rules, progress)
+        name, doubts = reference.source.filename, []
+    else:
+        made = compare_with_checkpoint(
+            model, reference, values=True, chosen=_EVERY_TENSOR, tolerance=None, progress=progress
+        )
+        name, tensors, doubts = reference.name, made.tensors, [p.rstrip(".") for p in made.problems]
+    if model.partial:
+        doubts.append("some shards are missing")
+        tensors = {tensor: found for tensor, found in tensors.items() if found.a}
+    yield from _outcomes(tensors, name, doubts)
+
+
+def _place(model: Model) -> object:
+    source = model.shards[min(model.shards)].source
+    return identity(source.path) if source.path else source.name
+
+
+def _outcomes(tensors: Mapping[str, TensorDiff], name: str, doubts: list[str]) -> Iterator[Outcome]:
+    by_status: dict[str, list[TensorDiff]] = defaultdict(list)
+    for found in tensors.values():
+        by_status[found.status].append(found)
+    for status, words in _FAULTS.items():
+        if names := tuple(found.name for found in by_status[status]):
+            message = f"{words} {name}, for {len(names):,} of {plural(len(tensors), 'tensor')}: "
+            message += folded(names, 5) + _cause(by_status[status])
+            yield Hit(message, tensors=names, about=status)
+    unverified = tuple(found.name for found in by_status["unverified"])
+    if doubts := [*doubts, *dict.fromkeys(found.reason for found in by_status["unverified"])]:
+        reasons = listing(doubts, 3, "; ")
+        yield Skipped(f"some tensors could not be compared with the reference: {reasons}")
+        which = f" ({folded(unverified, 5)})" if unverified else ""
+        message = f"not everything could be compared with {name}{which}: {reasons}"
+        hint = "`ggufscope diff` shows each tensor."
+        yield Hit(message, hint, "warning", unverified, about="unverified")
+    loose = [f for f in by_status["close"] if f.fallback and f.a and is_quantized(f.a.type)]
+    if loose:
+        reasons = listing(list(dict.fromkeys(found.fallback for found in loose)), 3, "; ")
+        yield Skipped(
+            f"for {plural(len(loose), 'tensor')} only the size of the error was judged, "
+            f"which a near fine-tune passes: {reasons}"
+        )
+
+
+def _cause(failed: Sequence[TensorDiff]) -> str:
+    """The commonest, in its worst tensor."""
+    known = [(f.name, f.diagnosis) for f in failed if f.diagnosis]
+    counts = Counter(found.cause for _, found in known if found.cause != "unknown")
+    for cause, _ in counts.most_common(1):
+        name, first = next(pair for pair in known if pair[1].cause == cause)
+        text = _OTHER_WEIGHTS if cause == "other-weights" else first.text
+        return f"; {shorten(name, 80)}: {text}"
+    return ""
