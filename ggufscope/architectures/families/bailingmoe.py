@@ -120,6 +120,7 @@ BAILINGMOE3 = Spec(
     ),
     position=replace(positions.NORMAL, rotates_last=True, with_sections=positions.Position.MROPE),
     cache=kda.CACHE,
+    by_block=(k.KV_HEADS,),
     new=True,
 )
 

@@ -155,6 +155,7 @@ GLM5_NEXT = Spec(
     ),
     position=positions.NONE,
     cache=replace(kda.CACHE, stores=(latent.indexer_keys(~kda.RECURRENT),)),
+    by_block=(k.KV_HEADS,),
     new=True,
 )
 

@@ -36,6 +36,7 @@ KIMI_LINEAR = Spec(
     constraints=(*experts.CONSTRAINTS, experts.STATED_GATING, *kda.CONSTRAINTS),
     position=positions.NONE,
     cache=kda.CACHE,
+    by_block=(k.KV_HEADS,),
 )
 
 # K3's blocks weigh the outputs of earlier ones, and its experts work in a narrower space.
