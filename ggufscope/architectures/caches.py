@@ -52,6 +52,7 @@ class Caching:
     """Formulas describe one block at a time."""
 
     cached: bool = True  # otherwise the model reads its whole input at once
+    uncached: Formula = NEVER  # the same, for some files only
     used: bool = True  # otherwise llama.cpp allocates the cache and never writes to it
     attends: Formula = ALWAYS
     sliding: Formula = NEVER
@@ -75,6 +76,7 @@ class Caching:
         kinds = self.attends, self.sliding, self.latent, self.recurrent, self.predicts, self.borrows
         sizes = self.state, self.heads, self.key_length, self.value_length, self.passes
         return (
+            self.uncached,
             *kinds,
             *(size for size in sizes if size is not None),
             *(() if self.sliding is NEVER else (self.window,)),

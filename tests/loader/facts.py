@@ -41,7 +41,10 @@ def measure(build, model, run=PLAIN):
     answer = build.ask(model, "measure", run)
     if not answer.ok:
         return None
-    last = {int(block): tuple(arguments) for block, *arguments in answer.marked("rope")}
+    # An indexer may pair its channels in another way, and the model's own pairing comes first.
+    ((pairing,),) = answer.marked("pairing")
+    rotations = sorted(answer.marked("rope"), key=lambda words: words[3] == pairing)
+    last = {int(block): tuple(arguments) for block, *arguments in rotations}
     blocks = defaultdict(list)
     for block, arguments in sorted(last.items()):
         blocks[" ".join(arguments)].append(block)
@@ -50,7 +53,7 @@ def measure(build, model, run=PLAIN):
     others += ["alibi"] * any(float(bias) for _, bias in answer.marked("attention"))
     return {
         "cache": sum(int(size) for size, _, name, *_ in cache_tensors(answer)),
-        "pairing": int(answer.marked("pairing")[0][0]),
+        "pairing": int(pairing),
         "rope": dict(blocks),
         "others": others,
     }

@@ -115,7 +115,7 @@ def plan_cache(model: Model, cache_type: CacheType, sequences: int) -> CachePlan
         name = shorten(model.architecture or "")
         raise Unknowable(f"the cache layout of architecture {name} is not known")
     cache = spec.cache
-    if not cache.cached:
+    if not cache.cached or sizes.value(cache.uncached):
         return CachePlan({}, sequences, ("This model reads its input whole, and keeps no cache.",))
     if not sizes.where(~cache.borrows):
         return CachePlan({}, sequences, (cache.note or "Every block reads another model's cache.",))
