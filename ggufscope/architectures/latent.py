@@ -4,7 +4,7 @@ from ggufscope.architectures import caches
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import ALWAYS, Formula, choose
+from ggufscope.architectures.formula import ALWAYS, CURRENT, Formula, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Topic
 
@@ -74,6 +74,7 @@ INDEXER_LENGTH = Key("attention.indexer.key_length", required=True)
 INDEXER_TOP = Key("attention.indexer.top_k", required=True)
 INDEXER_KEYS = (INDEXER_HEADS, INDEXER_LENGTH, INDEXER_TOP)
 INDEXER_TYPES = Key("attention.indexer.types", default=1).per_layer(k.BLOCKS - k.PREDICTION_BLOCKS)
+OPTIONAL_TYPES = INDEXER_TYPES.defaulting_to(-1).only_when(CURRENT)
 OWN_INDEXER = INDEXER_TYPES > 0
 """Otherwise the block attends to the tokens that an earlier one picked."""
 INDEXER_PROJECTION = p.matrix("indexer.proj", k.WIDTH, INDEXER_HEADS)
@@ -90,9 +91,15 @@ INDEXER_FITS = (
         Topic.ROTARY, k.ROPE_DIMS <= INDEXER_LENGTH, "RoPE cannot be wider than an indexer's head"
     ),
 )
-FIRST_INDEXES = Constraint(
-    Topic.VALUES, OWN_INDEXER.at(0), "the first block must have an indexer of its own"
-)
+
+
+def first_indexes(indexes: Formula = OWN_INDEXER) -> Constraint:
+    return Constraint(Topic.VALUES, indexes.at(0), "the first block needs an indexer of its own")
+
+
+def indexing(unless_stated: Formula) -> Formula:
+    """Whether a block has an indexer of its own, if the default differs by block."""
+    return choose(OPTIONAL_TYPES < 0, unless_stated, OPTIONAL_TYPES > 0)
 
 
 def indexer_keys(blocks: Formula = ALWAYS) -> caches.Store:

@@ -6,7 +6,7 @@ from ggufscope.architectures import caches, experts, latent, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import CURRENT, VOCABULARY, choose
+from ggufscope.architectures.formula import CURRENT, VOCABULARY
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
@@ -50,7 +50,11 @@ DEEPSEEK2 = Spec(
         k.ROPE_LOG_MULTIPLIER,
     ),
     tensors=p.TIED_ENDS,
-    stacks=p.blocks(p.with_prediction(p.NORMS, latent.ATTENTION, FEED_FORWARD, p.PREDICTION_HEAD)),
+    stacks=p.blocks(
+        p.with_prediction(
+            p.NORMS, latent.ATTENTION, FEED_FORWARD, p.when(CURRENT, p.PREDICTION_HEAD)
+        )
+    ),
     constraints=(
         *experts.CONSTRAINTS,
         *latent.CONSTRAINTS,
@@ -71,7 +75,8 @@ DEEPSEEK2_OCR = Spec(
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
         p.NORMS,
-        p.projections(k.WIDTH, k.WIDTH, k.WIDTH),
+        p.when(CURRENT, p.projections(k.WIDTH, k.WIDTH, k.WIDTH)),
+        p.when(~CURRENT, *(p.linear(f"attn_{part}", k.WIDTH, k.WIDTH) for part in "qkv")),
         p.linear("attn_output", k.WIDTH, k.WIDTH),
         FEED_FORWARD,
     ),
@@ -81,9 +86,7 @@ DEEPSEEK2_OCR = Spec(
         c.EQUAL_HEAD_SIZES,
         c.HEADS_FILL_WIDTH,
         c.UNGROUPED,
-        Constraint(
-            Topic.ROTARY, choose(CURRENT, True, k.ROPE_BASE.equals(10000)), "the base must be 10000"
-        ),
+        Constraint(Topic.ROTARY, CURRENT | k.ROPE_BASE.equals(10000), "the base must be 10000"),
     ),
     position=replace(positions.NEOX, fixed=True),
     cache=caches.FULL,

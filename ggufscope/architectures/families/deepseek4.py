@@ -19,6 +19,7 @@ from ggufscope.architectures.formula import (
     VOCABULARY,
     Dim,
     Formula,
+    Has,
     Scope,
     Variable,
     choose,
@@ -96,6 +97,8 @@ _CACHE = Caching(sliding=ALWAYS, latent=ALWAYS)
 # At a ratio of 4 the runs of tokens overlap, and an indexer picks among them.
 _FINE = _RATIO.equals(4)
 _OVERLAP = choose(_FINE, 2, 1)
+# llama.cpp takes prediction blocks that lack this tensor for ordinary ones.
+_PREDICTION_BLOCKS = k.PREDICTION_BLOCKS.only_when(Has("nextn.eh_proj.weight").at(k.BLOCKS - 1))
 
 
 def _compressor(role: str, size: Formula) -> p.Tensors:
@@ -109,7 +112,7 @@ def _compressor(role: str, size: Formula) -> p.Tensors:
 
 DEEPSEEK4 = Spec(
     name="deepseek4",
-    keys=KEYS,
+    keys=(*KEYS, _PREDICTION_BLOCKS),
     tensors=p.group(p.UNTIED_ENDS, streams.HEAD),
     stacks=p.blocks(
         p.with_prediction(
@@ -213,7 +216,7 @@ _TABLE_ROWS = Dim("per_layer_token_embd.weight", 1, whole=True)
 
 DEEPSEEK41 = DEEPSEEK4.variant(
     "deepseek41",
-    keys=(*KEYS, *_ENGRAM_KEYS),
+    keys=(*DEEPSEEK4.keys, *_ENGRAM_KEYS),
     tensors=p.group(
         p.UNTIED_ENDS, p.when(_ENGRAMS > 0, p.table("per_layer_token_embd", _ROW, ANY_SIZE))
     ),

@@ -77,19 +77,19 @@ GLM4MOE = GLM4.variant(
 
 # Without the key, llama.cpp takes a model with a long context for GLM 5.2, and knows its pattern.
 _PATTERN_OF_5_2 = (LAYER < 2) | ((LAYER < 78) & (LAYER % 4).equals(2))
-_INDEXER_TYPES = latent.INDEXER_TYPES.only_when(CURRENT)
-_INDEXES = (_INDEXER_TYPES > 0) & (
-    (_INDEXER_TYPES.length > 0) | (k.CONTEXT < 2**20) | _PATTERN_OF_5_2
-)
+_INDEXES = latent.indexing((k.CONTEXT < 2**20) | _PATTERN_OF_5_2)
 
 GLM_DSA = Spec(
     name="glm-dsa",
-    keys=(*SPARSE_KEYS, k.PREDICTION_BLOCKS, _INDEXER_TYPES),
+    keys=(*SPARSE_KEYS, k.PREDICTION_BLOCKS, latent.OPTIONAL_TYPES),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
         p.with_prediction(
-            SPARSE_BLOCK,
-            p.optional_when(p.PREDICTS | ~_INDEXES, p.computed_when(_INDEXES, latent.INDEXER)),
+            p.optional_when(p.PREDICTS & ~CURRENT, SPARSE_BLOCK),
+            # The older build needs every indexer, and uses none.
+            p.optional_when(
+                p.PREDICTS | (CURRENT & ~_INDEXES), p.computed_when(_INDEXES, latent.INDEXER)
+            ),
         )
     ),
     constraints=(
@@ -97,7 +97,7 @@ GLM_DSA = Spec(
         latent.ONLY_ABSORBED,
         *latent.CONSTRAINTS,
         *latent.INDEXER_FITS,
-        latent.FIRST_INDEXES,
+        latent.first_indexes(_INDEXES),
         c.PREDICTION_FITS,
     ),
     position=positions.LATENT,
@@ -110,6 +110,8 @@ _POOLING_INDEXER = p.group(
     p.matrix("indexer_compressor_gate", k.WIDTH, latent.INDEXER_LENGTH),
     p.values("indexer_compressor_ape.weight", latent.INDEXER_LENGTH, _POOL),
 )
+_POOLS = caches.Store("indexer", 3 * latent.INDEXER_LENGTH, ~kda.RECURRENT & latent.OWN_INDEXER)
+"""For each token its key, its gate, and the key of its pool."""
 _SHARES = ~p.PREDICTS & ~latent.OWN_INDEXER
 
 GLM5_NEXT = Spec(
@@ -154,7 +156,7 @@ GLM5_NEXT = Spec(
         ),
     ),
     position=positions.NONE,
-    cache=replace(kda.CACHE, stores=(latent.indexer_keys(~kda.RECURRENT),)),
+    cache=replace(kda.CACHE, stores=(_POOLS,)),
     by_block=(k.KV_HEADS,),
     new=True,
 )

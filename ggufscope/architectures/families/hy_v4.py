@@ -45,7 +45,7 @@ HY_V4 = Spec(
         *c.only_if(
             _SPARSE,
             c.positive(latent.INDEXER_HEADS),
-            latent.FIRST_INDEXES,
+            latent.first_indexes(),
             Constraint(
                 Topic.ROTARY,
                 k.ROPE_DIMS < latent.INDEXER_LENGTH,

@@ -56,12 +56,15 @@ MINIMAX_M2 = Spec(
 )
 
 _BLOCK_SIZE = Key("attention.indexer.block_size", required=True)
+_INDEXES = latent.indexing(~experts.DENSE)
 _INDEXER = p.group(
     p.matrix("indexer.q_proj", k.WIDTH, latent.INDEXER_HEADS * latent.INDEXER_LENGTH),
     p.matrix("indexer.k_proj", k.WIDTH, latent.INDEXER_LENGTH),
     p.norm("indexer.q_norm", latent.INDEXER_LENGTH),
     p.norm("indexer.k_norm", latent.INDEXER_LENGTH),
 )
+# llama.cpp allocates values for the indexer too.
+_INDEXER_CACHE = caches.Store("indexer", latent.INDEXER_LENGTH, _INDEXES, k.VALUE_LENGTH)
 
 MINIMAX_M3 = Spec(
     name="minimax-m3",
@@ -69,6 +72,7 @@ MINIMAX_M3 = Spec(
         *_KEYS,
         *experts.KEYS,
         *latent.INDEXER_KEYS,
+        experts.GATING.needed(),
         Key("attention.indexer.local_blocks", required=True),
     ),
     tensors=p.UNTIED_ENDS,
@@ -76,7 +80,8 @@ MINIMAX_M3 = Spec(
         p.NORMS,
         p.ATTENTION,
         p.HEAD_NORMS,
-        experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS, experts.SHARED, _INDEXER),
+        experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS, experts.SHARED),
+        p.when(_INDEXES, _INDEXER),
     ),
     constraints=(
         experts.NEEDED_AFTER_DENSE,
@@ -92,7 +97,7 @@ MINIMAX_M3 = Spec(
         ),
     ),
     position=positions.NEOX,
-    cache=caches.Caching(stores=(latent.indexer_keys(~experts.DENSE),)),
+    cache=caches.Caching(stores=(_INDEXER_CACHE,)),
     new=True,
 )
 

@@ -70,7 +70,7 @@ MISTRAL_LARGE4 = Spec(
         latent.ONLY_ABSORBED,
         *latent.CONSTRAINTS,
         *latent.INDEXER_FITS,
-        latent.FIRST_INDEXES,
+        latent.first_indexes(),
         Constraint(
             Topic.VALUES,
             (_SOURCE <= LAYER) & _OWN_CACHE.at(_SOURCE) & _ROTATES.at(_SOURCE).equals(_ROTATES),

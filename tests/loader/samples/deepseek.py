@@ -39,12 +39,17 @@ _LARGE4 = {"attention.rope_pattern": [1, 0, 1, 0], "attention.kv_source_map": [0
 
 SAMPLES = [
     Sample("deepseek", SHARED_EXPERTS, "output.weight"),
-    Sample("deepseek2", LATENT_EXPERTS, UNTIED),
+    Sample("deepseek2", LATENT_EXPERTS, f"{UNTIED} ffn_gate_up_exps.weight"),
     Sample("deepseek2/unabsorbed", UNABSORBED | SHARED_EXPERTS),
-    Sample("deepseek2/mtp", LATENT_EXPERTS | NEXTN, "ffn_gate_up_exps.weight"),
+    Sample("deepseek2/mtp", LATENT_EXPERTS | NEXTN, "ffn_gate_exps.weight ffn_up_exps.weight"),
     Sample("deepseek2-ocr", SHARED_EXPERTS | UNGROUPED | {"rope.freq_base": 10000.0}),
     Sample("deepseek32", LATENT_EXPERTS | NEXTN, UNTIED),
-    Sample("deepseek4", _COMPRESSING | _V4 | NEXTN, types={"ffn_gate_tid2eid.weight": "I32"}),
+    Sample(
+        "deepseek4",
+        _COMPRESSING | _V4 | NEXTN,
+        shapes={"blk.4.nextn.eh_proj.weight": (192, 96)},
+        types={"ffn_gate_tid2eid.weight": "I32"},
+    ),
     Sample("deepseek41", _COMPRESSING | _V41),
     Sample("mistral4", LATENT_EXPERTS),
     Sample("mistral-large4", LATENT_EXPERTS | SOME_INDEX | _LARGE4),
@@ -57,7 +62,11 @@ SAMPLES = [
         | {"hyper_connection.count": 4, "attention.indexer.top_k": 9}
         | {"attention.indexer.head_count": 7, "attention.indexer.key_length": 64},
     ),
-    Sample("xing4_0", LATENT_EXPERTS | STREAMS | NEXTN, UNTIED),
+    Sample(
+        "xing4_0",
+        LATENT_EXPERTS | STREAMS | NEXTN,
+        f"{UNTIED} ffn_gate_exps.weight ffn_up_exps.weight",
+    ),
     Sample("minicpm", {"logit_scale": 0.5, "residual_scale": 0.25, "embedding_scale": 12.0}),
     Sample("minicpm3", UNABSORBED, "rope_factors_*"),
     Sample("plm", {key: value for key, value in UNABSORBED.items() if "q_lora" not in key}),

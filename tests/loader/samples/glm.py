@@ -15,8 +15,10 @@ _UNROTATED = {"rope.dimension_count": 0, "attention.key_length": 40}
 SAMPLES = [
     Sample("chatglm", _HALF, "output.weight attn_qkv.weight attn_qkv.bias"),
     Sample("glm4", _HALF, "output.weight attn_?.bias"),
-    Sample("glm4/ocr", WIDE_HEADS | SECTIONS | NEXTN),
-    Sample("glm4moe", SHARED_EXPERTS | WIDE_HEADS | _HALF | NEXTN, "attn_?_norm.weight"),
+    Sample("glm4/ocr", SECTIONS | NEXTN, "attn_?.weight"),
+    Sample(
+        "glm4moe", SHARED_EXPERTS | WIDE_HEADS | _HALF | NEXTN, "attn_?.weight attn_?_norm.weight"
+    ),
     Sample("glm-dsa", LATENT_EXPERTS | NEXTN, f"{UNTIED} indexer.*"),
     Sample("glm-dsa/shared", LATENT_EXPERTS | SOME_INDEX, "blk.[02].indexer.*"),
     Sample("glm5-next", _LINEAR_MTP | _BOUND | STREAMS | _POOLED | _UNROTATED),
