@@ -220,9 +220,10 @@ class Hyperparameters:
             if isinstance(items, StringArray):
                 return Hyperparameter(name, "stored", "", ("",) * len(items))  # only counted
             return _invalid(name, "type", f"is {field.type_text}, not an array of str")
-        accepted = (key.type,) if real else _COUNT_ARRAYS
+        exact = real or key.type is GGUFValueType.UINT64
+        accepted = (key.type,) if exact else _COUNT_ARRAYS
         if not isinstance(items, np.ndarray) or field.types[1] not in accepted:
-            wanted = "f32" if real else "i32 or u32"
+            wanted = type_name(key.type) if exact else "i32 or u32"
             return _invalid(name, "type", f"is {field.type_text}, not an array of {wanted}")
         if key.form is Form.LIST:
             beyond = self._default(key, name).value or 0

@@ -170,7 +170,10 @@ def _original_context(keys: RopeKeys) -> Iterator[Hit]:
     if original.origin != "stored" or (kind == "yarn" and not original.value):
         found = "0" if original.origin == "stored" else "absent"
         effect = "YaRN's ramp is placed by" if kind == "yarn" else "the long factors start beyond"
-        yield _hit(keys, k.ROPE_ORIGINAL_CONTEXT, f"is {found}, so {effect} {context}", "warning")
+        # MiniCPM has LongRoPE's tensors and no longer context, which the magnitude would show.
+        extended = kind == "yarn" or keys.key(k.ROPE_ATTN_FACTOR).value != 1
+        fault = f"is {found}, so {effect} {context}"
+        yield _hit(keys, k.ROPE_ORIGINAL_CONTEXT, fault, "warning" if extended else "note")
     elif original.value > trained:
         fault = f"is {original.value:,}, more than {context}"
         yield _hit(keys, k.ROPE_ORIGINAL_CONTEXT, fault, "note")
