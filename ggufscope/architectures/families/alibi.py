@@ -7,8 +7,8 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.families import gpt
-from ggufscope.architectures.formula import Has, choose
-from ggufscope.architectures.spec import Spec
+from ggufscope.architectures.formula import LAYER, Has, choose
+from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _STORED_BIAS = replace(positions.NONE, alibi=positions.ALIBI_BIAS)
 
@@ -44,9 +44,14 @@ MPT = gpt.GPT2.variant(
             gpt.BIASES,
             p.values("ffn.act.scales", k.FEED_FORWARD),
         ),
-        p.computed_when(
-            Has("attn_q_norm.weight"),
-            p.optional(p.layer_norm("attn_q_norm"), p.layer_norm("attn_k_norm")),
+        p.idle(p.layer_norm("attn_q_norm"), p.layer_norm("attn_k_norm")),
+    ),
+    constraints=(
+        *gpt.LAYER_NORMED,
+        Constraint(
+            Topic.HEADS,
+            ~Has("attn_q_norm.weight").at(LAYER),
+            "llama.cpp loads MPT's attn_q_norm.weight, and then aborts on it",
         ),
     ),
     position=replace(_STORED_BIAS, learned=Has("position_embd.weight")),

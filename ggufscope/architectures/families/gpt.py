@@ -6,7 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import ALWAYS, Has
+from ggufscope.architectures.formula import ALWAYS, CURRENT, VOCABULARY, Has
 from ggufscope.architectures.spec import Spec, unrunnable
 
 KEYS = (*k.COMMON_KEYS, k.EPSILON)
@@ -34,7 +34,9 @@ BLOCK = p.group(LAYER_NORMS, FUSED_ATTENTION, QKV_BIAS, FFN, BIASES)
 GPT2 = Spec(
     name="gpt2",
     keys=KEYS,
-    tensors=p.group(TIED_ENDS, POSITIONS),
+    tensors=p.group(
+        TIED_ENDS, POSITIONS, p.when(CURRENT, p.optional(p.bias("output", VOCABULARY)))
+    ),
     stacks=p.blocks(BLOCK),
     constraints=LAYER_NORMED,
     position=positions.LEARNED,
@@ -49,7 +51,7 @@ GPTNEOX = GPT2.variant(
     position=positions.NEOX,
 )
 
-STARCODER = GPT2.variant("starcoder")
+STARCODER = GPT2.variant("starcoder", tensors=p.group(TIED_ENDS, POSITIONS))
 
 STARCODER2 = GPT2.variant(
     "starcoder2",
@@ -77,7 +79,21 @@ FALCON = STARCODER2.variant(
 
 JAIS2 = STARCODER2.variant(
     "jais2",
-    stacks=p.blocks(LAYER_NORMS, p.ATTENTION, FFN, BIASES),
+    stacks=p.blocks(
+        LAYER_NORMS,
+        p.when(CURRENT, p.projections(p.QUERY_WIDTH)),
+        *(
+            p.when(~CURRENT, p.linear(role, k.WIDTH, size), p.bias(role, k.WIDTH))
+            for role, size in (
+                ("attn_q", p.QUERY_WIDTH),
+                ("attn_k", p.KEY_WIDTH),
+                ("attn_v", p.VALUE_WIDTH),
+            )
+        ),
+        p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
+        FFN,
+        BIASES,
+    ),
     constraints=(*c.ATTENDS, *c.epsilon(k.EPSILON), *c.FULL_ROTATION),
 )
 

@@ -6,7 +6,7 @@ from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import ALWAYS, LAYER, Formula, Has, formula
+from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, Formula, Has, formula
 from ggufscope.architectures.spec import Spec
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.EXPERT_WIDTH.needed())
@@ -111,7 +111,7 @@ MIMO2 = Spec(
             p.when(~_SLIDES, _SINKS),
             _DENSE_OR_ROUTED,
             p.PREDICTION_HEAD,
-            p.when(p.PREDICTS, p.norm("layer_output_norm")),
+            p.when(p.PREDICTS, p.optional_when(CURRENT, p.norm("layer_output_norm"))),
         )
     ),
     by_block=(k.HEADS, k.KV_HEADS),
@@ -131,7 +131,7 @@ MIMO2 = Spec(
 
 STEP35 = MIMO2.variant(
     "step35",
-    keys=(*MIMO2.keys, *experts.ROUTING_KEYS, *experts.CLAMPS),
+    keys=(*_KEYS, *_FLAG_KEYS, *experts.ROUTING_KEYS, *experts.CLAMPS),
     tensors=p.group(p.UNTIED_ENDS, p.ROPE_FACTORS),
     stacks=p.blocks(
         p.with_prediction(

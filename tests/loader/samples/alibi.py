@@ -3,12 +3,16 @@
 from tests.loader.sample import UNGROUPED, Sample
 
 _BIAS = {"attention.max_alibi_bias": 8.0}
-_SEA_LION = "position_embd.weight attn_[qk]_norm.weight *.bias"
 
 SAMPLES = [
     Sample("bloom", UNGROUPED),
     Sample("mpt", _BIAS),
-    Sample("mpt/positions", UNGROUPED | {"attention.max_alibi_bias": 0.0}, tensors=_SEA_LION),
+    Sample(
+        "mpt/positions",
+        UNGROUPED,
+        tensors="position_embd.weight *.bias",
+        without="attn_?_norm.bias",
+    ),
     Sample("jais", UNGROUPED | _BIAS),
     Sample("refact", {"attention.head_count_kv": 1}, tensors="output.weight"),
     Sample("baichuan/7b", UNGROUPED | {"block_count": 32, "rope.dimension_count": 16}),

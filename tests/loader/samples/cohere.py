@@ -14,5 +14,7 @@ SAMPLES = [
     Sample(
         "cohere2moe/mtp",
         _MIXTURE | NEXTN | {"attention.layer_norm_rms_epsilon": 1e-6, "expert_shared_count": None},
+        tensors="attn_[qkv].weight ffn_gate_exps.weight ffn_up_exps.weight",
+        without="attn_qkv.* ffn_gate_up_exps.*",
     ),
 ]

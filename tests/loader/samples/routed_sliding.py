@@ -35,7 +35,11 @@ SAMPLES = [
     Sample("smallthinker", EXPERTS | WIDE_HEADS),
     Sample("smallthinker/sliding", EXPERTS | WIDE_HEADS | WINDOW | {"block_count": 6}),
     Sample("mimo2", _mimo(4), tensors=_MIMO),
-    Sample("mimo2/mtp", _mimo(5) | NEXTN, tensors=f"{_MIMO} attn_qkv.weight"),
+    Sample(
+        "mimo2/mtp", _mimo(5) | NEXTN, tensors=f"{_MIMO} attn_qkv.weight layer_output_norm.weight"
+    ),
     Sample("step35", _step(4), tensors=f"{_STEP} rope_freqs.weight"),
-    Sample("step35/mtp", _step(5) | NEXTN, tensors=_STEP),
+    Sample(
+        "step35/mtp", _step(5) | NEXTN, tensors=f"{_STEP} attn_[qkv].weight", without="attn_qkv.*"
+    ),
 ]
