@@ -12,7 +12,7 @@ from ggufscope.checks.release.judging import with_siblings
 from ggufscope.checks.release.naming import Title, by_title, can_reopen, title_of
 from ggufscope.checks.release.portrait import Portrait, Trait, portrait_of
 from ggufscope.checks.release.siblings import kin_groups, standings
-from ggufscope.checks.runner import chosen_rules
+from ggufscope.checks.runner import chosen_rules, fails
 from ggufscope.checks.settings import Settings
 from ggufscope.checks.subject import Context
 from ggufscope.errors import GGUFScopeError
@@ -53,7 +53,7 @@ class Round:
         return [self.done[name] for name in self.names if name in self.done]
 
     def _check_title(self, title: Title, names: list[str]) -> list[str]:
-        """Gives one quant for each model among them."""
+        """Gives the soundest quant of each model among them."""
         traits = self._traits(names)
         portraits: list[Portrait] = []
         may_wait = len(self.names) > 1 and self.context.base is None
@@ -62,17 +62,19 @@ class Round:
                 for earlier in (*portraits[:1], *portraits[-1:]):
                     portrait.share(earlier)
                 portraits.append(portrait)
-        groups, odd = kin_groups(portraits, title.names_a_model) if portraits else [], set()
+        groups = kin_groups(portraits, title.names_a_model) if portraits else []
         for portrait, standing in standings(groups):
             one = self.done[portrait.name]
             self.done[portrait.name] = with_result(
                 one, with_siblings(one.result, portrait.name, standing)
             )
-            odd |= {portrait.name} if standing.odd.get(Trait.SHAPES) else set()
         for group in groups if traits else ():
             if len(group) > 1:
                 self.siblings.append([self.done[p.name].result.source for p in group])
-        return [min(group, key=lambda p: p.name in odd).name for group in groups]
+        return [min(group, key=self._faults).name for group in groups]
+
+    def _faults(self, portrait: Portrait) -> int:
+        return sum(fails(found, strict=True) for found in self.done[portrait.name].result.findings)
 
     def _traits(self, names: list[str]) -> set[Trait]:
         """A file that ignores a rule still has a say in it for the others."""

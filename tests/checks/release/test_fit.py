@@ -5,10 +5,13 @@ import subprocess
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import ggufscope
 from ggufscope.architectures.projector_outputs import OUTPUTS
 from ggufscope.architectures.projectors import NEW_PROJECTOR_TYPES
+from ggufscope.model.model import Model
 from tests.checks.rules.test_companions import ADAPTER, CONTROL, Q, changed, ones
 from tests.support.findings import faults, only_fault
 from tests.support.llama import prefix, run_llama
@@ -16,7 +19,7 @@ from tests.support.places import hub, server  # noqa: F401
 from tests.support.projectors import bare_projector, complete, load_projector
 from tests.support.quantizing import write_wide
 from tests.support.releases import by_file, faults_by_file, skips, the_fault, write_quants
-from tests.support.running import cli
+from tests.support.running import cli, process
 from tests.support.tiny import Tiny, build_tiny, write_tiny
 
 FAR = "blk.9.attn_q.weight"
@@ -114,6 +117,13 @@ def test_the_quants_of_one_model_are_one_base_and_two_models_are_none(tmp_path):
     the_fault([tmp_path, "--base", other], "a.gguf", "base-model", other.name)
 
 
+def test_a_companion_is_not_blamed_for_a_faulty_quant(tmp_path):
+    write_quants(tmp_path, "F16", build_tiny("llama", keys={"embedding_length": 64}))
+    write_quants(tmp_path, "Q8_0 Q4_0")
+    projector(128).write(tmp_path / "mmproj.gguf")
+    assert set(faults_by_file(tmp_path)) == {"m-F16.gguf"}
+
+
 def test_a_model_in_another_folder_counts_only_if_both_were_named(tmp_path, base):
     (tmp_path / "other").mkdir()
     lora = NARROW.write(tmp_path / "other/lora.gguf")
@@ -134,6 +144,27 @@ def test_a_base_that_cannot_be_used_or_is_not_used_is_refused(base, path):
     assert "no such file" in cli("check", path, "--base", path.with_name("x")).refusal
     idle = cli("check", base, "--base", base)
     assert (idle.code, "no file was held to --base" in idle.err) == (2, True)
+
+
+def test_either_file_may_come_through_a_pipe(base, path):
+    NARROW.write(path)
+    assert "makes [64, 128]" in process("check", "-", "--base", base, input=path.read_bytes()).out
+    assert "makes [64, 128]" in process("check", path, "--base", "-", input=base.read_bytes()).out
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 5), st.integers(24, 2**16), st.integers(0, 255))
+def test_one_damaged_header_in_a_release_breaks_no_run(tmp_path, which, at, byte):
+    model = build_tiny("llama", sizes={"block_count": 1})
+    files = write_quants(tmp_path, "F16 Q4_0", model)
+    for number, companion in enumerate((ADAPTER, IMATRIX, CONTROL, projector(128))):
+        files.append(companion.write(tmp_path / f"{number}.gguf"))
+    with Model.open(files[which]) as sound:
+        end = sound.header.end
+    data = bytearray(files[which].read_bytes())
+    data[end - 1 - at % 700 if at % 2 else at % 700] = byte  # the keys or the tensor table
+    files[which].write_bytes(data)
+    assert len(by_file(tmp_path)) == len(files)
 
 
 def test_an_unknown_output_width_is_no_pass(base, path):
@@ -201,6 +232,17 @@ def test_llama_cpp_agrees_on_control_vectors(base, path):
         code, log = program("llama-completion", "-m", base, *flags)
         refused = code != 0 or "n_embd does not match" in log
         assert refused == (not ggufscope.check(path, base=base)) == (model is SHORT_STEERING), log
+
+
+@pytest.mark.llama
+@pytest.mark.parametrize("name", ["llama-moe", "glm4-mtp"])
+def test_what_llama_imatrix_makes_passes(tmp_path, path, name):
+    model, text = write_tiny(name, tmp_path / "base.gguf"), tmp_path / "text"
+    text.write_text("".join(f"Line {number} of a Short text!\n" for number in range(40)))
+    flags = ["-f", text, "-c", 64, "--chunks", 4, "-t", 1, "-o", path]
+    code, log = program("llama-imatrix", "-m", model, *flags)
+    assert code == 0, log[-600:]
+    assert ggufscope.check(path, base=model, strict=True, require_complete=True)
 
 
 @pytest.mark.llama
