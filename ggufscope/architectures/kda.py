@@ -17,15 +17,18 @@ INNER = k.HEADS * HEAD
 RECURRENT = caches.HEADLESS & ~k.PREDICTS
 
 CORE = p.group(
-    *(p.linear(f"attn_{part}", k.WIDTH, INNER) for part in "qkv"),
-    *(p.idle(p.bias(f"attn_{part}", INNER)) for part in "qkv"),
     *(p.values(f"ssm_conv1d_{part}.weight", k.SSM_KERNEL, 1, INNER) for part in "qkv"),
     p.linear("ssm_beta", k.WIDTH, k.HEADS),
     p.bias("ssm_dt", INNER),
     p.norm("ssm_norm", HEAD),
     p.linear("attn_output", INNER, k.WIDTH),
 )
-"""All but the decay and the output gate, in which the models differ."""
+"""All but the projections, the decay and the output gate, in which the models differ."""
+SPLIT_PROJECTIONS = p.group(
+    *(p.linear(f"attn_{part}", k.WIDTH, INNER) for part in "qkv"),
+    *(p.idle(p.bias(f"attn_{part}", INNER)) for part in "qkv"),
+)
+"""For a model whose graph cannot do with the fused matrix that the loader would take."""
 
 
 def low_rank(role: str) -> p.Tensors:

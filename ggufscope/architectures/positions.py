@@ -43,6 +43,7 @@ class Scaling(Enum):
     STORED = auto()  # scaled by the stored factor, even if the type is `none`
     UNSCALED = auto()  # freq_scale is 1
     PLAIN = auto()  # the common base, with no scaling, YaRN or attn_factor
+    BARE = auto()  # the same, and the YaRN arguments that then do nothing are 0
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,11 @@ class Positioning:
     cancels_magnitude: bool = False  # whether any log multiplier undoes all of YaRN's magnitude
     scales_softmax: bool = False  # whether the magnitude also reaches the attention scores
     fixed: bool = False  # calls ggml_rope, so only n_dims comes from the file
+    unscaled: bool = False  # the same, except that the base does too
+    unit_magnitude: bool = False  # YaRN leaves the magnitude alone, whatever the keys say
+    base: Key = k.ROPE_BASE
+    dims: Key = k.ROPE_DIMS
+    apart: Formula | None = None  # the blocks that count as sliding here, if not all that slide
     sliding_scaling: Scaling = Scaling.SAME
     sliding_base: Key = k.ROPE_BASE_SWA
     sliding_dims: Key = k.ROPE_DIMS

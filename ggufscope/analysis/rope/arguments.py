@@ -74,13 +74,14 @@ class RopeKeys:
             "sections": self.sections,
             "mode": self.mode,
         }
-        if self.position.fixed:
+        if self.position.fixed or self.position.unscaled:
             fixed = {"n_ctx_orig": 0, "freq_base": 10000.0, "freq_scale": 1.0, "ext_factor": 0.0}
             fixed |= {"attn_factor": 1.0, "beta_fast": 0.0, "beta_slow": 0.0}
             constants = {
                 name: default(v, "fixed for this architecture") for name, v in fixed.items()
             }
-            return _attempt(readers) | constants
+            base = _attempt({"freq_base": self.freq_base}) if self.position.unscaled else {}
+            return _attempt(readers) | constants | base
         readers |= {
             "n_ctx_orig": self.n_ctx_orig,
             "freq_base": self.freq_base,
@@ -105,8 +106,11 @@ class RopeKeys:
         own = _attempt(readers)
         if scaling is not Scaling.STORED:
             own["freq_scale"] = default(1.0, unscaled)
-        if scaling is Scaling.PLAIN:
+        if scaling in (Scaling.PLAIN, Scaling.BARE):
             own |= {"ext_factor": default(0.0, unscaled), "attn_factor": default(1.0, unscaled)}
+        if scaling is Scaling.BARE:
+            own |= dict.fromkeys(("beta_fast", "beta_slow"), default(0.0, unscaled))
+            own["n_ctx_orig"] = default(0, unscaled)
         if not position.sliding_factors:
             own["freq_factors"] = default(None, unscaled)
         return full | own
@@ -164,7 +168,7 @@ class RopeKeys:
         return replace(self.key(key), value=tuple(map(found.at, range(SECTION_COUNT))))
 
     def n_dims(self) -> Argument:
-        found = self.key(k.ROPE_DIMS)
+        found = self.key(self.position.dims)
         if (divisor := self.position.dims_divisor) == 1:
             return found
         return Argument(
@@ -176,7 +180,7 @@ class RopeKeys:
         return found if found.value else default(self.sizes.value(k.CONTEXT), k.CONTEXT.name)
 
     def freq_base(self) -> Argument:
-        base = self.key(k.ROPE_BASE)
+        base = self.key(self.position.base)
         alpha = self.key(p.ALPHA).value if p.ALPHA in self.position.extra_keys else 0
         if not alpha > 0 or (head := self.sizes.value(k.KEY_LENGTH)) <= 2:
             return base
@@ -215,6 +219,9 @@ class RopeKeys:
         return float(self.key(k.ROPE_LOG_MULTIPLIER).value / unit) if unit else 0.0
 
     def attn_factor(self) -> Argument:
+        if self.position.unit_magnitude:
+            gain = yarn_gain(self.freq_scale().value) if self.ext_factor().value else 1.0
+            return default(single(_ratio(1, gain)), "this architecture keeps the magnitude at 1")
         stored, own = self.key(k.ROPE_ATTN_FACTOR), self.key(self.position.key(p.YARN_ATTN_FACTOR))
         if not self.ext_factor().value:
             if own.origin != "stored":

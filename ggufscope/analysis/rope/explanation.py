@@ -130,7 +130,8 @@ def _rotary(
 ) -> Rope:
     sizes = keys.sizes
     full = keys.full(report.context)
-    slides = tuple(layer for layer in rotating if sizes.value(cache.sliding, layer))
+    second = cache.sliding if keys.position.apart is None else keys.position.apart
+    slides = tuple(layer for layer in rotating if sizes.value(second, layer))
     others = tuple(layer for layer in rotating if layer not in slides)
     sliding = keys.sliding(full) if slides else full
     if not others:

@@ -90,6 +90,7 @@ BAILINGMOE3 = Spec(
             p.NORMS,
             kda.mixer(
                 p.group(
+                    kda.SPLIT_PROJECTIONS,
                     p.matrix("ssm_f_a", k.WIDTH, kda.INNER),
                     p.matrix("ssm_g_a", k.WIDTH, kda.INNER),
                     p.values("ssm_a", 1, k.HEADS),

@@ -88,7 +88,7 @@ DEEPSEEK2_OCR = Spec(
         c.UNGROUPED,
         Constraint(Topic.ROTARY, CURRENT | k.ROPE_BASE.equals(10000), "the base must be 10000"),
     ),
-    position=replace(positions.NEOX, fixed=True),
+    position=replace(positions.NEOX, unscaled=True, dims=k.KEY_LENGTH),
     cache=caches.FULL,
 )
 

@@ -92,6 +92,15 @@ CONSTRAINTS = (
         "attention.compress_ratios must have an entry for each block",
     ),
 )
+POSITION = replace(
+    positions.NORMAL,
+    rotates_last=True,
+    unit_magnitude=True,
+    base=_COMPRESSED_BASE,
+    apart=_RATIO.equals(0),
+    sliding_scaling=positions.Scaling.BARE,
+    sliding_base=k.ROPE_BASE,
+)
 _CACHE = Caching(sliding=ALWAYS, latent=ALWAYS)
 
 # At a ratio of 4 the runs of tokens overlap, and an indexer picks among them.
@@ -142,7 +151,7 @@ DEEPSEEK4 = Spec(
             "llama.cpp knows the compression ratios 0, 4 and 128",
         ),
     ),
-    position=replace(positions.NORMAL, rotates_last=True),
+    position=POSITION,
     cache=replace(
         _CACHE,
         stores=(

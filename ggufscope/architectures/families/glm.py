@@ -134,7 +134,12 @@ GLM5_NEXT = Spec(
             p.NORMS,
             p.when(~p.PREDICTS, streams.MIXERS),
             kda.mixer(
-                p.group(kda.low_rank("ssm_f"), kda.low_rank("ssm_g"), p.values("ssm_a", k.HEADS)),
+                p.group(
+                    kda.SPLIT_PROJECTIONS,
+                    kda.low_rank("ssm_f"),
+                    kda.low_rank("ssm_g"),
+                    p.values("ssm_a", k.HEADS),
+                ),
                 p.group(
                     latent.ABSORBED_ATTENTION,
                     p.optional_when(_SHARES, p.computed_when(~_SHARES, _POOLING_INDEXER)),

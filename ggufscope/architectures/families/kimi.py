@@ -6,7 +6,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import experts, kda, latent, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import Has
+from ggufscope.architectures.formula import CURRENT, Has
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Spec
 
@@ -19,7 +19,12 @@ _KEYS = (
     experts.GATING.needed(),
 )
 _KEY_VALUES = p.group(latent.COMPRESSION, latent.SPLIT_EXPANSION, latent.OUTPUT)
-_SHARED = p.gated(k.EXPERT_WIDTH * k.SHARED_EXPERTS.otherwise(1), "_shexp")
+_SHARED_WIDTH = k.EXPERT_WIDTH * k.SHARED_EXPERTS.otherwise(1)
+_SHARED_GATE = p.expected(p.linear("ffn_gate_shexp", k.WIDTH, _SHARED_WIDTH))
+_SHARED = p.group(
+    p.linear("ffn_up_shexp", k.WIDTH, _SHARED_WIDTH),
+    p.linear("ffn_down_shexp", _SHARED_WIDTH, k.WIDTH),
+)
 
 KIMI_LINEAR = Spec(
     name="kimi-linear",
@@ -28,10 +33,16 @@ KIMI_LINEAR = Spec(
     stacks=p.blocks(
         p.NORMS,
         kda.mixer(
-            p.group(kda.low_rank("ssm_f"), kda.low_rank("ssm_g"), p.values("ssm_a", 1, k.HEADS)),
+            p.group(
+                p.when(CURRENT, p.projections(kda.INNER, kda.INNER, kda.INNER)),
+                p.when(~CURRENT, kda.SPLIT_PROJECTIONS),
+                kda.low_rank("ssm_f"),
+                kda.low_rank("ssm_g"),
+                p.values("ssm_a", 1, k.HEADS),
+            ),
             p.group(latent.PLAIN_QUERY, _KEY_VALUES),
         ),
-        experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS, _SHARED),
+        experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS, _SHARED_GATE, _SHARED),
     ),
     constraints=(*experts.CONSTRAINTS, experts.STATED_GATING, *kda.CONSTRAINTS),
     position=positions.NONE,
@@ -50,7 +61,10 @@ _K3_BLOCK = p.group(
     p.when(_RESIDUAL_SPAN > 0, p.norm("attn_res_score"), p.norm("ffn_res_score")),
     kda.mixer(
         p.group(
-            kda.low_rank("ssm_f"), p.matrix("ssm_g", k.WIDTH, kda.INNER), p.values("ssm_a", k.HEADS)
+            kda.SPLIT_PROJECTIONS,
+            kda.low_rank("ssm_f"),
+            p.matrix("ssm_g", k.WIDTH, kda.INNER),
+            p.values("ssm_a", k.HEADS),
         ),
         p.group(
             p.when(_LOW_RANK, latent.LOW_RANK_QUERY),
@@ -71,7 +85,12 @@ _K3_BLOCK = p.group(
             p.matrix("ffn_routed_up", _LATENT, k.WIDTH),
             p.optional(p.norm("ffn_routed_norm", _LATENT)),
         ),
-        p.optional_when(~Has("ffn_gate_shexp.weight"), _SHARED),
+        p.when(k.SHARED_EXPERTS > 0, _SHARED_GATE),
+        p.when(
+            k.SHARED_EXPERTS.equals(0),
+            p.optional(p.linear("ffn_gate_shexp", k.WIDTH, _SHARED_WIDTH)),
+        ),
+        p.needed_when(Has("ffn_gate_shexp.weight"), _SHARED),
     ),
 )
 

@@ -57,6 +57,9 @@ PLM = MINICPM3.variant(
         p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH),
     ),
     position=replace(positions.NORMAL, rotates_last=True),
+    cache=caches.Caching(
+        quantizable=False, note="llama.cpp aborts on this architecture unless it runs with -fa off."
+    ),
 )
 
 SPECS = MINICPM, MINICPM3, PLM

@@ -90,7 +90,7 @@ def _bases(keys: RopeKeys) -> Iterator[Outcome]:
         return
     slides = spec and keys.sizes.where(spec.cache.sliding)
     apart = slides and position.sliding_scaling is not p.Scaling.SAME
-    for key in (k.ROPE_BASE, position.sliding_base) if apart else (k.ROPE_BASE,):
+    for key in (position.base, position.sliding_base) if apart else (position.base,):
         base = keys.key(key)
         if base.origin == "stored" and not base.value > 0:
             yield _hit(keys, key, f"is {base.value:g}, not a positive number")

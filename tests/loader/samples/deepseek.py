@@ -69,5 +69,9 @@ SAMPLES = [
     ),
     Sample("minicpm", {"logit_scale": 0.5, "residual_scale": 0.25, "embedding_scale": 12.0}),
     Sample("minicpm3", UNABSORBED, "rope_factors_*"),
-    Sample("plm", {key: value for key, value in UNABSORBED.items() if "q_lora" not in key}),
+    Sample(
+        "plm",
+        {key: value for key, value in UNABSORBED.items() if "q_lora" not in key},
+        loads_only="it aborts with flash attention",
+    ),
 ]
