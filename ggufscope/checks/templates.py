@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+from ggufscope.analysis.chat import engine
+from ggufscope.analysis.chat.gaps import Gap
+from ggufscope.analysis.chat.prompts import DEFAULT, TOOL_USE
 from ggufscope.analysis.chat.syntax import (
     MAX_TEMPLATE_CHARACTERS,
     MAX_TEMPLATES,
@@ -9,7 +12,7 @@ from ggufscope.analysis.chat.syntax import (
     parse_template,
 )
 from ggufscope.analysis.chat.tokens import AddedTokens
-from ggufscope.architectures import keys
+from ggufscope.architectures import keys, spec_for
 from ggufscope.checks.review.review import not_reviewed, reviewed
 from ggufscope.checks.rule import NOT_APPLICABLE, Outcome, Skipped
 from ggufscope.checks.subject import Subject
@@ -54,3 +57,12 @@ def generates(subject: Subject) -> bool:
     review = reviewed(subject)
     embeds = review and (review.sizes[keys.POOLING].value or not review.sizes[keys.CAUSAL].value)
     return subject.model.kind is Kind.MODEL and not embeds
+
+
+def is_fatal(gap: Gap, template: Template, subject: Subject) -> bool:
+    """Whether chat with the model is sure enough to abort on it."""
+    if gap.reach == "branch" or gap.name in engine.LATER or template.key not in (DEFAULT, TOOL_USE):
+        return False
+    # The build whose engine is known cannot load a new architecture at all.
+    spec = spec_for(subject.model.architecture)
+    return gap.misspelt or gap.kind == "statement" or not (spec and spec.new)

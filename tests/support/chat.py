@@ -18,6 +18,8 @@ from tests.support.llama import prefix
 from tests.support.tiny import write_tiny
 from tests.support.vocabularies import CONTROL, byte_pairs
 
+QUIET = {"GGML_NO_BACKTRACE": "1"}
+
 
 class RefusedError(Exception):
     """llama.cpp could not parse or run the template."""
@@ -81,7 +83,7 @@ def llama_server(model):
     place = ["--host", "127.0.0.1", "--port", str(port), "--no-prefill-assistant"]
     command = [prefix() / "bin/llama-server", "-m", model, *options, *place]
     with tempfile.TemporaryFile() as log:
-        server = subprocess.Popen(command, stdout=log, stderr=log)
+        server = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | QUIET)
         try:
             for _ in range(1200):
                 if server.poll() is not None:

@@ -75,7 +75,9 @@ def read_conversation(file: BinaryIO, name: str) -> Conversation:
     try:
         if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
             raise UsageError(f"it is larger than {MAX_FILE_BYTES:,} bytes", remedy="Shorten it.")
-        return _conversation(json.loads(data))
+        conversation = _conversation(request := json.loads(data))
+        json.dumps(request, ensure_ascii=False).encode()  # half of a surrogate pair is no text
+        return conversation
     except (ValueError, RecursionError) as error:
         raise UsageError(f"it is not JSON: {error}", source=name, remedy=_SHAPE) from None
     except UsageError as error:

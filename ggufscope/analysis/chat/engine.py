@@ -23,6 +23,14 @@ TESTS = _names("""
 FUNCTIONS = _names("namespace raise_exception range strftime_now tojson")
 ESCAPES = "bfnrtv'\"\\"
 """What may follow a backslash in a string."""
+LATER = _names("call count d format max min")
+"""Statements, filters and methods that later builds have, going by their source alone."""
+VARIABLES = _names("""
+    messages add_generation_prompt bos_token eos_token enable_thinking datetime date_string loop
+""")
+"""What a template is given in a plain chat."""
+RERANK = "tokenizer.chat_template.rerank"
+"""No Jinja: llama-server only puts texts in the places of its {query} and {document}."""
 
 BUILT_IN = _names("""
     bailing bailing-think bailing2 chatglm3 chatglm4 chatml command-r deepseek deepseek-ocr

@@ -9,7 +9,7 @@ from jinja2 import nodes
 from jinja2.filters import FILTERS
 
 from ggufscope.analysis.chat import engine
-from ggufscope.analysis.chat.outline import plain_nodes
+from ggufscope.analysis.chat.outline import own_names, plain_nodes
 from ggufscope.analysis.chat.syntax import Template, lexemes
 from ggufscope.text import shorten
 
@@ -41,13 +41,11 @@ class Gap(NamedTuple):
 
 def find_gaps(template: Template) -> list[Gap]:
     """By line, each at the first place where it does the most harm."""
-    if template.error:
+    if template.error or template.key == engine.RERANK:
         return []
     tree, plain = template.tree, set(map(id, plain_nodes(template)))
-    own = {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
-    own |= {macro.name for macro in tree.find_all(nodes.Macro)} | {"caller"}
     found = [Gap(*gap, "parsing") for gap in (*_unreadable(template), *_unparsed(tree))]
-    for node, kind, name in (*_unknown(template, own), *_stray_jumps(tree)):
+    for node, kind, name in (*_unknown(template, own_names(template)), *_stray_jumps(tree)):
         found.append(Gap(node.lineno, kind, name, "chat" if id(node) in plain else "branch"))
     first: dict[tuple[str, str], Gap] = {}
     for gap in sorted(found, key=lambda gap: (gap.reach == "branch", gap.line)):

@@ -17,7 +17,7 @@ MARKER = re.compile(
     r"<[|｜][^<>\s]{1,60}>|<[^<>\s]{1,60}\|>|<(?:start|end)_of_[a-z]{1,20}>|\[/?INST\]"
 )
 """What looks like a marker wherever it stands."""
-MAX_MARKERS = 32
+MAX_MARKERS = 16
 MAX_CANDIDATES = 2**13
 """For the nearest token to each of those markers. Gemma 3 adds 6,400."""
 
@@ -80,8 +80,10 @@ def _has_bars(marker: str) -> bool:
 
 
 def _nearest(marker: str, template: Template, added: AddedTokens) -> str | None:
-    alike = (text for text in islice(added.ids, 2**19) if abs(len(text) - len(marker)) <= 1)
-    close = get_close_matches(marker, list(islice(alike, MAX_CANDIDATES)), n=8, cutoff=0.82)
+    alike = (
+        text for text in islice(added.ids, MAX_CANDIDATES) if abs(len(text) - len(marker)) <= 1
+    )
+    close = get_close_matches(marker, list(alike), n=8, cutoff=0.82)
     return next((text for text in close if text not in template.literal), None)
 
 

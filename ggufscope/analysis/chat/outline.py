@@ -5,10 +5,11 @@ it serves only to keep quiet about such branches.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 
 from jinja2 import nodes
 
+from ggufscope.analysis.chat import engine
 from ggufscope.analysis.chat.syntax import Template
 
 CONTENT, ROLE, EOS, OTHER = "\ufdd0\ufdd1\ufdd2\ufdd3"
@@ -20,58 +21,77 @@ BEYOND_CHAT = re.compile(
 )
 
 
+def own_names(template: Template) -> set[str]:
+    """The variables and macros that the template defines."""
+    names = {name.name for name in template.tree.find_all(nodes.Name) if name.ctx != "load"}
+    return names | {macro.name for macro in template.tree.find_all(nodes.Macro)} | {"caller"}
+
+
 def plain_nodes(template: Template, everywhere: bool = False) -> list[nodes.Node]:
     """In the order written, with the macros that they call. `everywhere` leaves out no branch."""
     macros = {macro.name: macro for macro in template.tree.find_all(nodes.Macro)}
+    unset = template.names - own_names(template) - engine.VARIABLES - engine.FUNCTIONS
     found: list[nodes.Node] = []
     waiting: list[nodes.Node] = [template.tree]
     while waiting:
         found.append(node := waiting.pop())
-        below = [] if isinstance(node, nodes.Macro) else [*node.iter_child_nodes()]
-        if not everywhere and isinstance(node, nodes.If | nodes.CondExpr | nodes.For):
-            below = [*_taken(node)]
         if isinstance(node, nodes.Name) and node.name in macros:
-            below = macros.pop(node.name).body
-        waiting += reversed(below)
+            waiting += reversed(macros.pop(node.name).body)
+        elif not isinstance(node, nodes.Macro):
+            waiting += reversed([*(node.iter_child_nodes() if everywhere else _taken(node, unset))])
     return found
 
 
-def _taken(node: nodes.If | nodes.CondExpr | nodes.For) -> Iterator[nodes.Node]:
-    if isinstance(node, nodes.For):
-        yield from [node.iter] if _beyond(node.iter) else node.iter_child_nodes()
-    elif isinstance(node, nodes.CondExpr):
-        holds = _holds(node.test)
-        yield node.test
-        yield from [node.expr1] if holds is not False else []
-        yield from [node.expr2] if holds is not True and node.expr2 else []
-    else:
-        for branch in (node, *node.elif_):
-            holds = _holds(branch.test)
-            yield branch.test
-            yield from branch.body if holds is not False else []
-            if holds:
-                return
-        yield from node.else_
+def _taken(node: nodes.Node, unset: Set[str]) -> Iterator[nodes.Node]:
+    match node:
+        case nodes.For() if _holds(node.iter, unset) is False:
+            yield node.iter
+        case nodes.And() | nodes.Or() if _holds(node.left, unset) is isinstance(node, nodes.Or):
+            yield node.left
+        case nodes.Call(node=nodes.Name(name="raise_exception")):
+            pass
+        case nodes.CondExpr():
+            holds = _holds(node.test, unset)
+            yield node.test
+            yield from [node.expr1] if holds is not False else []
+            yield from [node.expr2] if holds is not True and node.expr2 else []
+        case nodes.If():
+            for branch in (node, *node.elif_):
+                holds = _holds(branch.test, unset)
+                yield branch.test
+                yield from branch.body if holds is not False else []
+                if holds:
+                    return
+            yield from node.else_
+        case _:
+            yield from node.iter_child_nodes()
 
 
-def _holds(test: nodes.Node) -> bool | None:
+def _holds(test: nodes.Node, unset: Set[str]) -> bool | None:
     """Whether a condition holds in a plain chat. None if that does not show."""
     match test:
         case nodes.Not():
-            return None if (inner := _holds(test.node)) is None else not inner
+            return None if (inner := _holds(test.node, unset)) is None else not inner
         case nodes.And() | nodes.Or():
-            settles, both = isinstance(test, nodes.Or), {_holds(test.left), _holds(test.right)}
+            settles = isinstance(test, nodes.Or)
+            both = {_holds(test.left, unset), _holds(test.right, unset)}
             return settles if settles in both else None if None in both else not settles
+        case nodes.Name(name=name) if name in unset:
+            return False
+        case nodes.Test(node=nodes.Name(name=name)) if name in unset:
+            return test.name in ("none", "undefined")
         case nodes.Test(name="string" | "mapping") if _is_content(test.node):
             return test.name == "string"
         case _ if not _beyond(test):
             return None
         case nodes.Test():
             return test.name in ("none", "undefined")
-        case nodes.Compare(ops=[nodes.Operand(op="ne" | "notin", expr=other)]) if _beyond(other):
+        case nodes.Compare(ops=[nodes.Operand(op=op, expr=nodes.List() | nodes.Tuple() as among)]):
+            return op == "notin" if all(map(_beyond, among.items)) else None
+        case nodes.Compare(ops=[nodes.Operand(op="notin")]):
             return True
-        case nodes.Compare(ops=[nodes.Operand(expr=nodes.List() | nodes.Tuple() as choices)]):
-            return False if all(map(_beyond, choices.items)) else None
+        case nodes.Compare(ops=[nodes.Operand(op="ne", expr=other)]):
+            return _beyond(other)
     return False
 
 

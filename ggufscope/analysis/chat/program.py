@@ -17,7 +17,7 @@ from ggufscope.text import encode
 _COMPARISONS = {"eq": "==", "ne": "!=", "gt": ">", "gteq": ">=", "lt": "<", "lteq": "<="}
 _COMPARISONS |= {"in": "in", "notin": "not in"}
 # Python is given None for an undefined value, so `d` stands in for one where the two differ.
-_FOR_UNDEFINED = {"string": '|d("")', "length": '|d("")', "tojson": "|d(raise_exception)"}
+_FOR_UNDEFINED = {"string": '|d("")', "length": '|d("")', "tojson": "|d(0|_missing)"}
 _Lines = list[tuple[int, str]]
 """Statements, each with its line in the template."""
 
@@ -100,6 +100,10 @@ class _Writer:
                 defaults = [""] * (len(names) - len(defaults)) + defaults
                 start = tag(f"macro {node.name}({', '.join(map(str.__add__, names, defaults))})")
                 return [start, *self.block(node.body), tag("endmacro")]
+            case nodes.CallBlock():
+                names = [argument.name for argument in node.args]
+                start = tag(f"call({', '.join(names)}) {self.value(node.call)}")
+                return [start, *self.block(node.body), tag("endcall")]
             case nodes.Break() | nodes.Continue():
                 return [tag(type(node).__name__.lower())]
         return [(node.lineno, '{{ ""|_unsupported }}')]

@@ -68,7 +68,9 @@ def report_chat(model: Model, own: Conversation | None, name: str | None) -> Cha
         said = [flaw.message for flaw in flaws if flaw.kind not in ("fails", "not-run")]
         said = [*_remarks(prompter, vocabulary, added), *said]
         notes += [f"{'The template' if key == DEFAULT else key} {text}." for text in said]
-    if unused := _names([key for key in sources if key not in (DEFAULT, TOOL_USE, forced)]):
+    if unused := _names(
+        [key for key in sources if key not in (DEFAULT, TOOL_USE, engine.RERANK, forced)]
+    ):
         notes.append(
             f"llama.cpp does not use these templates, which --name runs: {listing(unused)}."
         )

@@ -6,6 +6,7 @@ file, and it refuses every attribute that starts with an underscore.
 """
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from datetime import datetime
@@ -21,6 +22,7 @@ _METHODS: dict[type, str] = {
     dict: "get items keys values",
 }
 _ENGINE_LACKS = ("UnknownFilter", "UnknownTest", "UnknownMethod", "SyntaxError", "TooManyArguments")
+_EMPTY_FIELDS = re.compile(r"(?:[^{}]|\{\})*+")
 _reached: set[str] = set()
 
 
@@ -44,7 +46,7 @@ def _raise(message: object = "") -> None:
 
 
 def _unsupported(_: object) -> None:
-    raise _StopError("unsupported", "it uses a statement that is not run here, nor by llama.cpp")
+    raise _StopError("unsupported", "it uses a statement that is not run here")
 
 
 def _text(value: object) -> str:
@@ -71,6 +73,8 @@ def _fork(holds: bool, yes: str, no: str) -> bool:
 
 
 def _call(value: object, name: str, *arguments: Any, **options: Any) -> Any:
+    if name == "format" and isinstance(value, str) and _EMPTY_FIELDS.fullmatch(value):
+        return value.format(*map(str, arguments))  # with no field that could name an attribute
     if not any(isinstance(value, kind) and name in has.split() for kind, has in _METHODS.items()):
         if value is None:
             raise TypeError(f"it calls {name} on a value that is none or undefined")
@@ -93,7 +97,7 @@ def _tojson(
     sort_keys: bool = False,
 ) -> str:
     """transformers' version, which llama.cpp follows."""
-    if callable(value):
+    if value is ...:
         raise TypeError("it gives tojson an undefined value")
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
@@ -112,6 +116,7 @@ def _environment(job: dict[str, Any]) -> minijinja.Environment:
         **{f.__name__: f for f in (_text, _items, _fork, _call, _unsupported)},
         "_sum": lambda terms: reduce(_add, terms),
         "_own": lambda value: value,  # a list comes back as Python's, which can be appended to
+        "_missing": lambda _: ...,
         "_iterable": lambda value: isinstance(value, str | list | tuple),
         "list": lambda value: list(value or ()),
         "string": lambda value: str(value),
@@ -142,6 +147,8 @@ def _run(job: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
         return {"kind": "limit", "message": f"it writes over {job['characters']:,} characters"}
     except _StopError as stop:
         return {"kind": stop.args[0], "message": stop.args[1][:500]}
+    except UnicodeEncodeError:
+        return {"kind": "unsupported", "message": "it is not valid UTF-8"}
     except MemoryError:
         return {"kind": "limit", "message": job["too_much"]}
     except minijinja.TemplateError as error:

@@ -18,6 +18,7 @@ from ggufscope.checks.templates import (
     TOO_LARGE,
     added_tokens,
     generates,
+    is_fatal,
     parsed_templates,
     unexamined,
 )
@@ -73,6 +74,8 @@ def chat_template(subject: Subject) -> Iterator[Outcome]:
         yield NOT_APPLICABLE
     for template in templates or ():
         key, at = shorten(template.key), (template.key,)
+        if template.key == engine.RERANK:
+            continue
         if template.error and template.go_style:
             message = f"{key} is a Go template, as Ollama uses, not Jinja ({template.error})"
             yield Hit(message, keys=at, about="go")
@@ -101,18 +104,20 @@ def _only_a_word(template: Template, word: str) -> Iterator[Hit]:
 def template_engine(subject: Subject) -> Iterator[Outcome]:
     """The chat template uses a statement, filter, test or method that llama.cpp's Jinja engine
     lacks, such as `{% do %}` or `wordwrap`. The model loads, and chat with it aborts. It is a note
-    where only a conversation with tools, media or reasoning seems to get that far."""
+    where only a conversation with tools, media or reasoning seems to get that far, where a later
+    build may have it, and in a named template that llama.cpp does not use."""
     yield from unexamined(subject, needs_tokens=False)
     for template in subject.shared(parsed_templates) or ():
         gaps, key, at = find_gaps(template), shorten(template.key), (template.key,)
         lacked = f"what llama.cpp {OLDER_BUILD} lacks"
-        if sure := [gap for gap in gaps if gap.reach != "branch"]:
+        if sure := [gap for gap in gaps if is_fatal(gap, template, subject)]:
             misspelt = (nearest(gap.name, sorted(engine.FILTERS)) for gap in sure if gap.misspelt)
-            message = f"{key} uses {lacked}, and aborts on: {listing(sure)}"
+            message = f"{key} uses {lacked}, so chat aborts: {listing(sure)}"
             yield Hit(message, next(misspelt, ""), keys=at, about=_names_of(sure))
-        if rare := [gap for gap in gaps if gap.reach == "branch"]:
-            message = f"beyond a plain chat, {key} uses {lacked}: {listing(rare)}"
-            yield Hit(message, severity="note", keys=at, about=_names_of(rare))
+        if rare := [gap for gap in gaps if gap not in sure]:
+            message = f"{key} uses {lacked}: {listing(rare)}"
+            hint = "That matters only where this part is run, and in a build that lacks it."
+            yield Hit(message, hint, "note", keys=at, about=_names_of(rare))
 
 
 def _names_of(gaps: Sequence[Gap]) -> str:

@@ -15,6 +15,7 @@ from ggufscope.checks.templates import (
     TOO_LARGE,
     added_tokens,
     generates,
+    is_fatal,
     parsed_templates,
     unexamined,
 )
@@ -53,7 +54,7 @@ def render(subject: Subject) -> Iterator[Outcome]:
             continue
         if template.source in engine.BUILT_IN - {engine.CHATML}:
             yield Skipped("llama.cpp's built-in templates are not run")
-        elif (cause := _broken_by(template)) and _runs(subject, cause):
+        elif (cause := _broken_by(template, subject)) and _runs(subject, cause):
             yield Skipped(f"a chat template gives no prompt: see {cause}")
         else:
             yield from _flaws(
@@ -72,11 +73,12 @@ def _flaws(subject: Subject, template: Template, chat: bool, tools: bool) -> Ite
         yield Hit(message, hint, flaw.severity, keys=(template.key,), about=flaw.kind)
 
 
-def _broken_by(template: Template) -> str | None:
+def _broken_by(template: Template, subject: Subject) -> str | None:
     """The rule that warns of why the template can give no prompt."""
     if template.error or not ("messages" in template.names or template.source == engine.CHATML):
         return "chat-template"
-    return "template-engine" if any(g.reach != "branch" for g in find_gaps(template)) else None
+    fatal = any(is_fatal(gap, template, subject) for gap in find_gaps(template))
+    return "template-engine" if fatal else None
 
 
 def _minds_the_end(subject: Subject) -> bool:

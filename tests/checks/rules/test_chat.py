@@ -1,0 +1,216 @@
+"""The chat template, as llama.cpp will run it."""
+
+import subprocess
+
+import pytest
+
+from tests.support.chat import RefusedError, llama_server, write_chat
+from tests.support.chat_templates import (
+    ADDED,
+    BRACKETS,
+    LLAMA_ONLY,
+    NO_ENDS,
+    PORTABLE,
+    PROMPT,
+    TOOLS,
+    turns,
+)
+from tests.support.findings import check, faults, only_fault
+from tests.support.running import cli
+from tests.support.tiny import write_tiny
+
+KEY = "tokenizer.chat_template"
+RULES = ("chat-template", "template-engine", "turn-marker", "end-of-turn", "render")
+ABORTING = {
+    "{% do [].append(1) %}": "`do`",
+    "{% raw %}a{% endraw %}": "`raw`",
+    "{% with a = 1 %}{% endwith %}": "`with`",
+    "{% include 'a' %}": "`include`",
+    "{% break %}": "break outside a loop",
+    "{{ 'a' | wordwrap }}": "`wordwrap`",
+    "{{ 'a' | trimm }}": "`trimm`",
+}
+
+
+def found(path, **settings):
+    findings = [f for f in check(path, **settings).findings if f.rule in RULES]
+    assert all(finding.keys for finding in findings)
+    return findings
+
+
+def said(path, **settings):
+    return [f"{f.severity} {f.rule}" for f in found(path, **settings)]
+
+
+@pytest.mark.parametrize("part", ABORTING)
+def test_what_aborts_llama_cpp_is_named_with_its_line(part, path):
+    write_chat(path, f"a\n{part}{turns()}", ADDED)
+    finding = only_fault(path, "template-engine", "warning", ABORTING[part], "line 2")
+    assert finding.keys == (KEY,)
+    assert ("Did you mean trim" in finding.hint) == ("trimm" in part)
+
+
+@pytest.mark.llama
+@pytest.mark.parametrize("part", ABORTING)
+def test_llama_server_does_not_start_with_it(part, path):
+    with (
+        pytest.raises(RefusedError, match="template"),
+        llama_server(write_chat(path, part + turns(), ADDED)),
+    ):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("source", "keys"),
+    [
+        ("{% if tools %}{{ tools | unique }}{% endif %}" + turns(), {}),
+        ("{{ [1, 2] | max }}" + turns(), {}),
+        (turns(), {f"{KEY}.rag": "{% do 1 %}" + turns()}),
+    ],
+    ids=["for tools", "in later builds", "never used"],
+)
+def test_a_gap_that_may_not_matter_is_a_note(source, keys, path):
+    assert said(write_chat(path, source, ADDED, keys=keys)) == ["note template-engine"]
+
+
+@pytest.mark.parametrize("word", ["chatlm", "chat_template.jinja", "./my/template.j2", "chatml\n"])
+def test_a_word_that_names_nothing(word, path):
+    finding = only_fault(write_chat(path, word), "chat-template", "warning", "whole prompt")
+    assert ("chatml" in finding.hint) == (word in ("chatlm", "chatml\n"))
+
+
+def test_a_built_in_name_is_no_fault(path):
+    assert said(write_chat(path, "chatml")) == []
+    assert said(write_chat(path, "llama3")) == ["note chat-template"]
+
+
+def test_a_rerankers_template_is_no_jinja(path):
+    assert (
+        said(write_chat(path, turns(), ADDED, keys={f"{KEY}.rerank": "{query} {document}"})) == []
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (turns("<|dnoe|>"), "<|dnoe|> (the nearest is <|done|>)"),
+        (turns("<|eot|>"), "<|eot|>"),
+        (turns("[DOEN]"), "[DOEN] (the nearest is [DONE])"),
+        (turns("</s>"), "</s>"),
+        (turns("<|done|>").replace("<|im_start|>", "<|turn_begin|>"), "<|turn_begin|>"),
+        (turns("<|done|>", prompt="<|assistent|>"), "(the nearest is <|assistant|>)"),
+        ("{% for m in messages %}{{ m.content }}<|eot|>{% endfor %}", "<|eot|>"),
+    ],
+)
+def test_a_marker_that_is_not_one_token(source, words, path):
+    only_fault(write_chat(path, source, ADDED, "<|done|>"), "turn-marker", "warning", words)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{% for m in messages %}<|human|>\n{{ m.content }}<|im_end|>{% endfor %}<|bot|>",
+        "{% for m in messages %}<|prompt|>{{ m.content + eos_token }}<|answer|>{% endfor %}",
+        "Put it in <|begin_of_solution|> and <|end_of_solution|>." + turns(),
+        turns() + "<think>",
+        "{% if tools %}<|plugin|>{% endif %}" + turns(),
+        turns(text="m.content + '<｜tool▁call▁end｜>'"),
+        BRACKETS,
+    ],
+)
+def test_markers_that_are_text_by_design_pass(source, path):
+    assert said(write_chat(path, source, ["<|im_start|>"])) == []
+
+
+ENDLESS = {
+    "the base model's EOS": (turns("<|done|>"), 'ends turns with 263 "<|done|>"', "<|done|>"),
+    "a plain added token": (turns("[DONE]"), 'ends turns with 264 "[DONE]"', "[DONE]"),
+    "no end": (NO_ENDS, 'ends no turn, and opens the next with 260 "<|user|>"', "<|user|>"),
+    "EOS only in the preamble": ("Hi<|im_end|>" + turns("<|done|>"), "<|done|>", "<|done|>"),
+}
+
+
+@pytest.mark.parametrize("token_type", [3, 4])
+@pytest.mark.parametrize("name", ENDLESS)
+def test_a_turn_end_that_does_not_stop_generation(name, token_type, path):
+    source, words, cure = ENDLESS[name]
+    write_chat(path, source, ADDED, token_type=token_type)
+    only_fault(path, "end-of-turn", "warning", words, "does not stop generation")
+    assert faults(write_chat(path, source, ADDED, eos=cure, token_type=token_type)) == []
+
+
+def test_it_is_said_once_with_render(path):
+    write_chat(path, turns("<|done|>"), ADDED)
+    assert said(path, render=True) == ["warning end-of-turn", "note render"]
+    assert said(path, render=True, select=("render",))[0] == "warning render"
+
+
+def test_only_running_shows_that_replies_alone_do_not_stop(path):
+    end = "m.content + ('<|done|>' if m.role == 'assistant' else '<|im_end|>')"
+    assert said(write_chat(path, turns("", end, "<|im_start|>assistant\n"), ADDED)) == []
+    assert "follows a reply with 263" in found(path, render=True)[0].message
+
+
+FLAWED = {
+    "reads m.value": (turns(text="m.value"), "warning", "leaves text out"),
+    "drops replies": (turns(text="(m.content if m.role != 'assistant')"), "warning", "the reply"),
+    "reads the system message, and drops it": (
+        "{% set unused = messages[0].content %}" + turns(text="(m.content if m.role != 'system')"),
+        "warning",
+        "system message",
+    ),
+    "no generation prompt": (turns(prompt=""), "warning", "'<|im_start|>assistant\\n'"),
+    "a misspelt flag": (turns().replace("add_generation", "add_gen"), "warning", "no generation"),
+    "fails": ("{{ tools | tojson }}" + turns(), "warning", "fails on the plain"),
+    "writes too much": ("{{ 'a' * 2000000 }}" + turns(), "warning", "could not be run"),
+    "refuses": ("{{ raise_exception('Only speech') }}" + turns(), "note", "Only speech"),
+    "ignores tools": (turns(), "note", "ignores `tools`"),
+}
+
+
+@pytest.mark.parametrize("name", FLAWED)
+def test_what_only_running_shows(name, path):
+    source, severity, words = FLAWED[name]
+    assert said(write_chat(path, source, ADDED)) == []
+    first, *rest = found(path, render=True)
+    assert (first.rule, first.severity) == ("render", severity) and words in first.message
+    assert all("tools" in finding.message and finding.severity == "note" for finding in rest)
+
+
+@pytest.mark.parametrize("name", [*PORTABLE, *LLAMA_ONLY, "always prompts"])
+def test_sound_templates_pass_when_run(name, path):
+    source = (PORTABLE | LLAMA_ONLY).get(name, turns(prompt="<|im_start|>assistant\n"))
+    eos = "<|user|>" if source == NO_ENDS else "<|im_end|>"
+    assert faults(write_chat(path, source, ADDED, eos), render=True) == []
+
+
+def test_tools_go_to_the_template_for_them(path):
+    write_chat(path, turns(), ADDED, keys={f"{KEY}.tool_use": TOOLS})
+    assert said(path, render=True) == [] and "render" in check(path, render=True).passed
+
+
+def test_nothing_is_run_unless_asked(path, monkeypatch):
+    monkeypatch.delattr(subprocess, "run")
+    assert "render" in check(write_chat(path, PROMPT + turns(), ADDED)).not_applicable
+
+
+def test_rules_do_not_apply_to_a_model_with_no_template(path):
+    assert set(RULES) <= set(check(write_tiny("llama", path), render=True).not_applicable)
+
+
+def test_render_is_a_gate(path, tmp_path):
+    write_chat(path, turns(text="m.value"), ADDED)
+    (config := tmp_path / "ggufscope.toml").write_text("render = true\nstrict = true")
+    assert cli("check", path, "--strict", "--render", "--select", "expect").code == 1
+    assert cli("check", path, "--config", config).code == 1
+    assert cli("check", path, "--config", config, "--no-render").code == 0
+    assert cli("check", path, "--config", config, "--ignore", "render").code == 0
+
+
+@pytest.mark.parametrize(
+    "source", ["{% if %}", "chatlm", "{% do 1 %}" + turns(), pytest.param("x" * 200_000, id="huge")]
+)
+def test_a_template_that_cannot_be_run_does_not_pass_the_gate(source, path):
+    write_chat(path, source, ADDED)
+    assert len(faults(path, render=True)) == 1
+    assert said(path, render=True, select=("expect",)) == ["warning render"]
