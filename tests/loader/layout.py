@@ -96,8 +96,8 @@ def _wanted(sample, layout):
     def included(name, request):
         kept = name in layout.sought or name in layout.model.tensors
         chosen = kept or _matches(name, sample.tensors)
-        usable = min(request.dims) > 0 and not _matches(name, sample.without)
-        return (request.required and min(request.dims) >= 0) or (chosen and usable)
+        usable = min(request.dims, default=0) > 0 and not _matches(name, sample.without)
+        return (request.required and min(request.dims, default=0) >= 0) or (chosen and usable)
 
     return sample.shapes | {n: r.dims for n, r in layout.tensors.items() if included(n, r)}
 

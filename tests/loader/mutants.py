@@ -88,7 +88,7 @@ def _present_tensors(layout, rng):
 
 def _offered(layout, rng):
     """The absent optional tensors by role, with only two of the many scales."""
-    usable = [name for name, request in layout.tensors.items() if min(request.dims) > 0]
+    usable = [name for name, request in layout.tensors.items() if min(request.dims, default=0) > 0]
     roles = by_role(name for name in usable if name not in layout.model.tensors)
     scales = [role for role in roles if is_scale(role)]
     kept = rng.sample(scales, min(2, len(scales)))
