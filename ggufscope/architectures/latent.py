@@ -4,7 +4,7 @@ from ggufscope.architectures import caches
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import ALWAYS, CURRENT, Formula, choose
+from ggufscope.architectures.formula import ALWAYS, CURRENT, Formula, choose, formula
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Topic
 
@@ -86,10 +86,17 @@ INDEXER_KEY = p.group(
 )
 INDEXER = p.group(INDEXER_QUERY, INDEXER_KEY, INDEXER_PROJECTION)
 INDEXER_FITS = (
-    *(c.positive(key) for key in INDEXER_KEYS),
+    c.positive(INDEXER_HEADS),
+    c.positive(INDEXER_LENGTH),
+    c.positive(INDEXER_TOP, advisory=True),
     Constraint(
         Topic.ROTARY, k.ROPE_DIMS <= INDEXER_LENGTH, "RoPE cannot be wider than an indexer's head"
     ),
+)
+HADAMARD_FITS = Constraint(
+    Topic.HEADS,
+    ~CURRENT | ((INDEXER_LENGTH >= 64) & INDEXER_LENGTH.divides(formula(2**31))),
+    "for its Hadamard transform, an indexer's head size must be a power of two, from 64 up",
 )
 
 

@@ -119,6 +119,7 @@ DEEPSEEK32 = Spec(
         latent.ONLY_ABSORBED,
         *latent.CONSTRAINTS,
         *latent.INDEXER_FITS,
+        latent.HADAMARD_FITS,
         c.PREDICTION_FITS,
     ),
     position=POSITION,

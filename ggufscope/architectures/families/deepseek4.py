@@ -72,13 +72,15 @@ BLOCK = p.group(
 )
 CONSTRAINTS = (
     c.HAS_EXPERTS,
-    *c.DECODER,
+    *c.COMMON_CONSTRAINTS,
+    *c.HEADS,
+    *c.epsilon(k.RMS_EPSILON),
     *c.PARTIAL_ROTATION,
-    *c.SAME_SLIDING_HEADS,
+    c.SAME_SLIDING_HEADS[0],
     *streams.CONSTRAINTS,
     c.scale(experts.WEIGHTS_SCALE),
     c.PREDICTION_FITS,
-    c.positive(k.WINDOW),
+    c.positive(k.WINDOW, advisory=True),
     Constraint(Topic.HEADS, k.KV_HEADS.equals(1), "there must be one key/value head"),
     Constraint(
         Topic.HEADS,
@@ -101,7 +103,7 @@ POSITION = replace(
     sliding_scaling=positions.Scaling.BARE,
     sliding_base=k.ROPE_BASE,
 )
-_CACHE = Caching(sliding=ALWAYS, latent=ALWAYS)
+_CACHE = Caching(sliding=ALWAYS, latent=ALWAYS, value_length=_HEAD)
 
 # At a ratio of 4 the runs of tokens overlap, and an indexer picks among them.
 _FINE = _RATIO.equals(4)
@@ -118,6 +120,10 @@ def _compressor(role: str, size: Formula) -> p.Tensors:
         p.norm(f"{role}_norm", size),
     )
 
+
+_WHOLE_TRANSFORMS = Constraint(
+    Topic.HEADS, (_INDEX % 64).equals(0), "an indexer's head size must be a multiple of 64"
+)
 
 DEEPSEEK4 = Spec(
     name="deepseek4",
@@ -144,7 +150,8 @@ DEEPSEEK4 = Spec(
     ),
     constraints=(
         *CONSTRAINTS,
-        *c.only_if(_FINE, *latent.INDEXER_FITS),
+        c.EQUAL_HEAD_SIZES,
+        *c.only_if(_FINE, *latent.INDEXER_FITS, _WHOLE_TRANSFORMS),
         Constraint(
             Topic.VALUES,
             _RATIO.equals(0) | _FINE | _RATIO.equals(128),

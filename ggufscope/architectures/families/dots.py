@@ -97,6 +97,7 @@ DOTS3NOTE = Spec(
         latent.ONLY_ABSORBED,
         *latent.CONSTRAINTS,
         *latent.INDEXER_FITS,
+        latent.HADAMARD_FITS,
         *c.only_if(
             ~p.PREDICTS,
             Constraint(

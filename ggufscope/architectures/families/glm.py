@@ -97,6 +97,7 @@ GLM_DSA = Spec(
         latent.ONLY_ABSORBED,
         *latent.CONSTRAINTS,
         *latent.INDEXER_FITS,
+        latent.HADAMARD_FITS,
         latent.first_indexes(_INDEXES),
         c.PREDICTION_FITS,
     ),

@@ -70,6 +70,7 @@ MISTRAL_LARGE4 = Spec(
         latent.ONLY_ABSORBED,
         *latent.CONSTRAINTS,
         *latent.INDEXER_FITS,
+        latent.HADAMARD_FITS,
         latent.first_indexes(),
         Constraint(
             Topic.VALUES,
