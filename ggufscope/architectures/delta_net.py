@@ -8,7 +8,7 @@ from ggufscope.architectures import caches
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import LAYER, choose
+from ggufscope.architectures.formula import CURRENT, LAYER, Has, choose
 from ggufscope.architectures.spec import Constraint, Topic
 
 _UNLISTED = 2**32 - 1
@@ -30,12 +30,8 @@ RECURRENT = ~p.PREDICTS & choose(_PERIODIC, ~_INTERVAL.divides(LAYER + 1), _FLAG
 
 VALUE_WIDTH = k.SSM_STATE * k.SSM_RANK
 QKV_WIDTH = 2 * k.SSM_STATE * k.SSM_GROUPS + VALUE_WIDTH
-INPUTS = p.group(
-    p.linear("attn_qkv", k.WIDTH, QKV_WIDTH), p.linear("attn_gate", k.WIDTH, VALUE_WIDTH)
-)
-RATES = p.group(
-    p.linear("ssm_alpha", k.WIDTH, k.SSM_RANK), p.linear("ssm_beta", k.WIDTH, k.SSM_RANK)
-)
+INPUTS = p.mergeable("attn_qkv_gate", k.WIDTH, attn_qkv=QKV_WIDTH, attn_gate=VALUE_WIDTH)
+RATES = p.mergeable("ssm_beta_alpha", k.WIDTH, ssm_beta=k.SSM_RANK, ssm_alpha=k.SSM_RANK)
 CORE = p.group(
     p.values("ssm_conv1d.weight", k.SSM_KERNEL, QKV_WIDTH),
     p.bias("ssm_dt", k.SSM_RANK),
@@ -45,7 +41,8 @@ CORE = p.group(
 )
 DELTA_NET = p.group(INPUTS, RATES, CORE)
 GATED_ATTENTION = p.group(
-    p.projections(2 * p.QUERY_WIDTH),
+    # The older build loads a fused matrix here, and crashes on it.
+    p.when(CURRENT | ~Has("attn_qkv.weight"), p.projections(2 * p.QUERY_WIDTH)),
     p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
     p.HEAD_NORMS,
 )
@@ -55,10 +52,11 @@ CONSTRAINTS = (
     c.positive(_INTERVAL),
     Constraint(
         Topic.VALUES,
-        _INTERVAL <= k.BLOCKS - k.PREDICTION_BLOCKS,
-        "llama.cpp aborts unless there is a full-attention block",
+        (_INTERVAL > 1) & (_INTERVAL <= k.BLOCKS - k.PREDICTION_BLOCKS),
+        "llama.cpp aborts unless there are both recurrent and full-attention blocks",
         applies=_PERIODIC,
     ),
+    c.positive(k.ROPE_DIMS, Topic.ROTARY),
     c.positive(k.SSM_GROUPS),
     Constraint(
         Topic.HEADS,

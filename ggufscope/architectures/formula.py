@@ -96,6 +96,10 @@ class Formula:
         """This formula in one block. Of a key that holds an array, that entry."""
         return _InBlock(self, formula(layer))
 
+    def supposing(self, variables: tuple[Variable, ...], value: Scalar) -> Formula:
+        """This formula, as if each of the variables had this value."""
+        return _Supposition(self, variables, value)
+
     def summed(self, blocks: Operand) -> Formula:
         """The total over the first `blocks` blocks. A condition counts 1 where it holds."""
         return _Sum(self, formula(blocks))
@@ -153,6 +157,32 @@ class _InBlock(Formula):
     def variables(self) -> Iterator[Variable]:
         yield from self.inner.variables()
         yield from self.layer.variables()
+
+
+@dataclass(frozen=True)
+class _Supposition(Formula):
+    inner: Formula
+    supposed: tuple[Variable, ...]
+    value: Scalar
+
+    def evaluate(self, scope: Scope) -> Any:
+        return self.inner.evaluate(_SupposedScope(scope, self))
+
+    def variables(self) -> Iterator[Variable]:
+        return (variable for variable in self.inner.variables() if variable not in self.supposed)
+
+
+@dataclass(frozen=True)
+class _SupposedScope:
+    actual: Scope
+    supposition: _Supposition
+
+    def __call__(self, variable: Variable, /) -> Scalar | None:
+        supposed = variable in self.supposition.supposed
+        return self.supposition.value if supposed else self.actual(variable)
+
+    def at(self, layer: int, /) -> Scope:
+        return self.actual.at(layer)
 
 
 @dataclass(frozen=True)

@@ -78,15 +78,31 @@ def needed_when(condition: Formula, *parts: Part) -> Tensors:
 
 
 def skipped_when(condition: Formula, *parts: Part) -> Tensors:
-    """Tensors that llama.cpp only counts if `condition` holds; it then asks for no scales."""
+    """Tensors that llama.cpp leaves in the file if `condition` holds; it then asks for no scales.
+
+    The older build only counts them. The current one checks their dims.
+    """
     return tuple(
         replace(
             t,
-            inspected=~condition & t.inspected,
+            inspected=(CURRENT | ~condition) & t.inspected,
             when=~condition & t.when if t.is_scale else t.when,
         )
-        for t in computed_when(~condition, *parts)
+        for own in computed_when(~condition, *parts)
+        for t in _in_both_forms(condition & CURRENT, own)
     )
+
+
+_FUSED = Has("attn_qkv.weight"), Has("attn_qkv.bias"), Has("ffn_gate_up_exps.weight")
+
+
+def _in_both_forms(condition: Formula, t: TensorSpec) -> Tensors:
+    """Where it skips a block, llama.cpp takes a fused matrix, its parts, both or neither."""
+    if t.is_scale or not any(v in _FUSED for v in t.when.variables() if isinstance(v, Has)):
+        return (t,)
+    either = t.when.supposing(_FUSED, True) | t.when.supposing(_FUSED, False)
+    spare = replace(t, required=False, expected=False, when=condition & ~t.when & either)
+    return group(when(~condition, t), when(condition, expected(t)), spare)
 
 
 def _dims(dims: Iterable[Operand]) -> tuple[Formula, ...]:
@@ -139,6 +155,15 @@ def linear(role: str, inputs: Operand, outputs: Operand, *stacked: Formula) -> T
     )
 
 
+def mergeable(role: str, inputs: Operand, **outputs: Formula) -> Tensors:
+    """Matrices with one input, which the current build also takes as one matrix."""
+    merged, (first, *others) = CURRENT & Has(f"{role}.weight"), outputs.values()
+    return group(
+        when(merged, matrix(role, inputs, sum(others, first))),
+        when(~merged, *(linear(part, inputs, size) for part, size in outputs.items())),
+    )
+
+
 _CACHE_SCALES = when(CURRENT, idle(values("attn_k.k_scale", 1), values("attn_v.v_scale", 1)))
 EMBEDDING = table("token_embd", k.WIDTH, VOCABULARY)
 OUTPUT = group(
@@ -173,11 +198,14 @@ VALUE_WIDTH = k.KV_HEADS * k.VALUE_LENGTH
 def projections(query: Formula, key: Formula = KEY_WIDTH, value: Formula = VALUE_WIDTH) -> Tensors:
     """Q, K and V as three matrices or as one, each with an optional bias."""
     fused = Has("attn_qkv.weight")
+    apart = ~fused | (CURRENT & ~Has("attn_qkv.bias"))
     total = query + key + value
     return group(
         when(fused, linear("attn_qkv", k.WIDTH, total), optional(bias("attn_qkv", total))),
         *(
-            when(~fused, linear(role, k.WIDTH, size), optional(bias(role, size)))
+            group(
+                when(~fused, linear(role, k.WIDTH, size)), when(apart, optional(bias(role, size)))
+            )
             for role, size in (("attn_q", query), ("attn_k", key), ("attn_v", value))
         ),
     )
@@ -214,7 +242,7 @@ def experts(width: Formula) -> Tensors:
 def experts_with_optional_gate(width: Formula) -> Tensors:
     """Without a gate matrix, llama.cpp applies the activation to the up matrix's output."""
     gate = "ffn_gate_exps.weight"
-    return tuple(replace(t, required=False) if t.name == gate else t for t in experts(width))
+    return tuple(expected(t)[0] if t.name == gate else t for t in experts(width))
 
 
 def fusable_experts(width: Formula) -> Tensors:
@@ -262,8 +290,8 @@ def prediction_only(probe: str = "attn_norm.weight") -> Formula:
 def with_prediction(*parts: Part, probe: str = "attn_norm.weight") -> Tensors:
     """The tensors of a block, in a model whose prediction blocks may be in a file of their own.
 
-    Either kind of block may be left out. The current build only counts the prediction blocks'
-    tensors, unless it is asked to draft with them.
+    Either kind of block may be left out. The current build skips the prediction blocks, unless it
+    is asked to draft with them.
     """
     left_out = CURRENT & ~Has("nextn.eh_proj.weight").at(k.BLOCKS - k.PREDICTION_BLOCKS)
     # Without the probe the whole trunk is optional, but a part of one is still of no use.

@@ -41,8 +41,11 @@ QWEN35MOE = QWEN35.variant(
 _APART = Has("attn_qkv.weight")
 _JOINT_INPUT = p.linear("ssm_in", k.WIDTH, delta_net.QKV_WIDTH + delta_net.VALUE_WIDTH)
 _NEXT_DELTA_NET = p.group(
-    p.when(_APART | ~Has("ssm_in.weight"), delta_net.INPUTS),
-    p.when(~_APART & Has("ssm_in.weight"), p.idle(delta_net.INPUTS)),
+    p.needed_when(
+        _APART | ~Has("ssm_in.weight"),
+        p.linear("attn_qkv", k.WIDTH, delta_net.QKV_WIDTH),
+        p.linear("attn_gate", k.WIDTH, delta_net.VALUE_WIDTH),
+    ),
     p.computed_when(~_APART, p.optional(_JOINT_INPUT)),
     p.matrix("ssm_ba", k.WIDTH, 2 * k.SSM_RANK),
     delta_net.CORE,
