@@ -187,6 +187,7 @@ def diff(
     tolerance: float | None = None,
     ignore: Iterable[str] = (),
     match: str | None = None,
+    render: bool = False,
 ) -> DiffResult:
     """Compare a GGUF with another or with its checkpoint, as `ggufscope diff` does.
 
@@ -203,6 +204,7 @@ def diff(
         tolerance=tolerance,
         ignore=[ignore] if isinstance(ignore, str) else list(ignore),
         match=match,
+        render=render,
     )
     return result_of(found)
 

@@ -16,6 +16,7 @@ from ggufscope.compare.tensors.comparison import MAX_DIAGNOSES, Rules, TensorDif
 from ggufscope.compare.tensors.distance import Difference
 from ggufscope.compare.tensors.sides import Heads, sides_of
 from ggufscope.compare.tokenizer.comparison import compare_tokenizer
+from ggufscope.compare.tokenizer.templates import judge_template_keys
 from ggufscope.compare.upstream import Upstream
 from ggufscope.compare.verdicts import Aspect, Verdict, overall
 from ggufscope.errors import UsageError
@@ -50,7 +51,7 @@ class Diff:
     """Why a setting that is not ok may yet be right, by its key."""
     aspects: Sequence[Aspect] = ()
     tokenizer: Sequence[Aspect] = ()
-    """Against a checkpoint, with the chat templates."""
+    """With the chat templates. Between two GGUFs, only the templates that were run."""
     tokens_compared: bool = False
     relative_error: float | None = None
     """‖A−B‖/‖B‖ over all the tensors whose values were compared."""
@@ -121,6 +122,7 @@ def diff(
     tolerance: float | None = None,
     ignore: Sequence[str] = (),
     match: str | None = None,
+    render: bool = False,
     progress: Progress = no_progress,
 ) -> Diff:
     """Unless `values` says, a tolerance or a checkpoint has the weights read."""
@@ -137,8 +139,9 @@ def diff(
         rules = Rules(values, False, tolerance, Heads.of(b))
         tensors = compare_tensors(sides_of(a), sides_of(b), chosen.search, rules, progress)
         found = Diff(a, b, rules.values, tensors, keys=compare_keys(a.fields, b.fields))
+        found = _by_prompts(found, b) if render else found
     else:
-        found = _against_checkpoint(a, b, values, chosen, tolerance, progress)
+        found = _against_checkpoint(a, b, values, chosen, tolerance, render, progress)
     if match and not found.tensors:
         raise UsageError(f"no tensor matches {match}", remedy="`ggufscope dump --full` lists them.")
 
@@ -158,18 +161,26 @@ def diff(
     )
 
 
+def _by_prompts(found: Diff, b: Model) -> Diff:
+    """A chat template that gives the same prompts is no longer a difference."""
+    judged = judge_template_keys(found.a, b, (key.key for key in found.keys))
+    alike = {aspect.name for aspect in judged if aspect.verdict == "matches"}
+    return replace(found, keys=[k for k in found.keys if k.key not in alike], tokenizer=judged)
+
+
 def _against_checkpoint(
     model: Model,
     checkpoint: Checkpoint,
     values: bool,
     chosen: re.Pattern[str],
     tolerance: float | None,
+    render: bool,
     progress: Progress,
 ) -> Diff:
     made = compare_with_checkpoint(
         model, checkpoint, values=values, chosen=chosen, tolerance=tolerance, progress=progress
     )
-    tokenizer = compare_tokenizer(model, checkpoint)
+    tokenizer = compare_tokenizer(model, checkpoint, render)
     return Diff(
         model,
         checkpoint,

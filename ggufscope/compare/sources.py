@@ -22,6 +22,7 @@ def diff_sources(
     tolerance: float | None = None,
     ignore: Sequence[str] = (),
     match: str | None = None,
+    render: bool = False,
     progress: Progress = no_progress,
 ) -> Diff:
     """With `upstream` in place of `b`, the reference is the Hub repo that A names."""
@@ -48,6 +49,7 @@ def diff_sources(
             tolerance=tolerance,
             ignore=ignore,
             match=match,
+            render=render,
             progress=progress,
         )
     return replace(found, upstream=followed)

@@ -16,9 +16,10 @@ if hasattr(os, "wait4"):
     _, status, usage = os.wait4(child.pid, 0)
     code = os.waitstatus_to_exitcode(status)
     peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    cpu = usage.ru_utime + usage.ru_stime
 else:
-    code, peak = child.wait(), float("nan")
-print(time.perf_counter() - started, peak, code)
+    code, peak, cpu = child.wait(), float("nan"), float("nan")
+print(time.perf_counter() - started, peak, cpu, code)
 """
 
 
@@ -27,15 +28,17 @@ class Cost:
     seconds: float
     mebibytes: float
     """Peak resident memory; NaN on Windows."""
+    cpu_seconds: float
+    """Of all its threads, in the program and in the kernel; NaN on Windows."""
 
 
-def run_once(command):
+def run_once(command, status=0):
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
-    seconds, peak, code = subprocess.check_output(launch, env=environment).split()
-    if int(code):
+    seconds, peak, cpu, code = subprocess.check_output(launch, env=environment).split()
+    if int(code) != status:
         raise SystemExit(f"{command} ended with {int(code)}")
-    return Cost(float(seconds), float(peak))
+    return Cost(float(seconds), float(peak), float(cpu))
 
 
 def compare(commands, rounds=5):
@@ -45,6 +48,7 @@ def compare(commands, rounds=5):
         name: Cost(
             statistics.median(run[name].seconds for run in runs),
             max(run[name].mebibytes for run in runs),
+            statistics.median(run[name].cpu_seconds for run in runs),
         )
         for name in commands
     }

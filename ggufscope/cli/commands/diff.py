@@ -66,6 +66,12 @@ def command(
         typer.Option(metavar="REGEX", help="Leave out the keys that match. Repeatable."),
     ] = None,
     match: MatchOption = None,
+    render: Annotated[
+        bool,
+        typer.Option(
+            "--render", help="Run chat templates whose texts differ, and compare their prompts."
+        ),
+    ] = False,
     full: Annotated[bool, typer.Option("--full", help="List what passes too.")] = False,
     map: MapFlag = False,
     threads: ThreadsOption = None,
@@ -100,6 +106,7 @@ def command(
             tolerance=allowed,
             ignore=ignore or (),
             match=match,
+            render=render,
             progress=progress,
         )
     other = result.b

@@ -27,7 +27,9 @@ class TokenizerFindings:
     """False if the checkpoint has no readable vocabulary. config.json may still give ids."""
 
 
-def compare_tokenizer(model: Model, checkpoint: Checkpoint) -> TokenizerFindings:
+def compare_tokenizer(
+    model: Model, checkpoint: Checkpoint, render: bool = False
+) -> TokenizerFindings:
     if not model.kind.has_tokenizer:
         return TokenizerFindings([], [], False)
     files = TokenizerFiles(checkpoint)
@@ -40,7 +42,9 @@ def compare_tokenizer(model: Model, checkpoint: Checkpoint) -> TokenizerFindings
     else:
         has_vocabulary = source is not None
         aspects += _with_vocabulary(model, files, source)
-    aspects += _guarded(compare_templates(model, files, has_vocabulary))
+    aspects += _guarded(compare_templates(model, files, has_vocabulary, render))
+    if not render and any(aspect.text_diff for aspect in aspects):
+        files.notes.append("--render tells whether two templates differ only in spelling.")
     if not has_vocabulary:
         files.notes.append(
             "The tokens were not compared: the checkpoint has no tokenizer.json, SentencePiece "

@@ -27,10 +27,17 @@ def compare_flag(
     ours: bool,
     claims: Mapping[str, object],
     action: str,
+    usual: bool | None = None,
 ) -> Aspect | None:
-    """`claims` are by file name, and None where it is silent. `action` follows "llama.cpp will"."""
+    """`claims` are by file name, and None where it is silent. `action` follows "llama.cpp will".
+
+    `usual` is what llama.cpp does without the key, which a conversion of silent files keeps.
+    """
     said = {file: value for file, value in claims.items() if isinstance(value, bool)}
     will = f"llama.cpp will {'' if ours else 'not '}{action}"
+    fixed = FIXED_FLAGS.get(model.architecture or "", {}).get(key) is ours
+    if not said and usual not in (None, ours) and not fixed:
+        return Aspect(key, "not-verified", f"{will}, and no file of the checkpoint asks for that")
     if not said:
         files.notes.append(f"{key} was not compared, as no file gives it. As it is, {will}.")
         return None
@@ -43,7 +50,7 @@ def compare_flag(
         )
     if agreeing:
         return Aspect(key, "matches", f"{will}, as in {listing(agreeing)}")
-    if FIXED_FLAGS.get(model.architecture or "", {}).get(key) is ours:
+    if fixed:
         reason = f"as the converter has it for every {model.architecture} model"
         files.notes.append(f"Against {against}, {will}, {reason}.")
         return Aspect(key, "matches", f"{will}, {reason}")

@@ -67,19 +67,10 @@ def _splitting(files: TokenizerFiles, source: SourceVocabulary, kind: str) -> As
     if others := [shorten(step["type"]) for step in steps if not step.get("individual_digits")]:
         why = f"{TOKENIZER} splits a text first ({listing(others)}), and llama.cpp does not"
         return Aspect(PRE_TOKENIZER, "not-verified", why)
-    if steps and (number := next(filter(_holds_digit, _ordinary(source)), None)):
+    if steps and (number := source.number_token()):
         message = f"{TOKENIZER} splits off each digit, and llama.cpp will use {quoted(number)}"
         return Aspect(PRE_TOKENIZER, "differs", message)
     return None
-
-
-def _ordinary(source: SourceVocabulary) -> Iterator[str]:
-    return (text for n, text in source.texts.items() if n not in source.added)
-
-
-def _holds_digit(text: str) -> bool:
-    """With something else beside it. Bytes and markers are in brackets."""
-    return len(text) > 1 and text[0] not in "<[" and any(map(str.isdigit, text))
 
 
 def _model(

@@ -31,7 +31,7 @@ def compare_preparation(
 ) -> Iterator[Aspect | None]:
     kind = model.string(Keys.Tokenizer.MODEL) or ""
     if kind == "gpt2":
-        yield _splitting(model, files)
+        yield _splitting(model, files, source)
     if kind == "bert":
         yield _lowercase(model, files)
         yield _accents(model, files)
@@ -42,7 +42,7 @@ def compare_preparation(
     yield from compare_options(files, source, kind, model.string(Keys.Tokenizer.PRE))
 
 
-def _splitting(model: Model, files: TokenizerFiles) -> Aspect | None:
+def _splitting(model: Model, files: TokenizerFiles, source: SourceVocabulary) -> Aspect | None:
     key, stored = Keys.Tokenizer.PRE, model.string(Keys.Tokenizer.PRE)
     whole = files.json(TOKENIZER)
     if whole is None:
@@ -55,6 +55,13 @@ def _splitting(model: Model, files: TokenizerFiles) -> Aspect | None:
         right = tuple(other for other in right if other not in splitting.ALWAYS_MERGING)
     if name in right:
         return Aspect(key, "matches", f"{ours} splits text as {TOKENIZER} does")
+    with_digits = splitting.SPLIT_RULES.get((splitting.EACH_DIGIT, *rule), ())
+    if name in with_digits and not source.number_token():
+        files.notes.append(
+            f"{ours} splits off each digit first, a step that transformers 5 leaves out when it "
+            f"saves {TOKENIZER}. With these tokens, that matters only to spaces before a digit."
+        )
+        return Aspect(key, "matches", f"{ours} splits text as {TOKENIZER} does, and digits too")
     known = any(name in names for names in splitting.SPLIT_RULES.values())
     if right and known:
         message = f'the GGUF has {ours} where {TOKENIZER} splits text as "{right[0]}" does'

@@ -123,10 +123,12 @@ class SpecialComparison:
         """Whether llama.cpp puts this token around a prompt."""
         if self.kind == "bert" or (self.kind, role) == ("gemma4", "bos"):
             return True  # whatever the keys say
+        return stored_flag(self.model, f"tokenizer.ggml.add_{role}_token", self._usually_adds(role))
+
+    def _usually_adds(self, role: str) -> bool:
         kind, pre = self.ours.kind, self.model.string(Keys.Tokenizer.PRE)
         by_rule = (self.kind, role) == ("gpt2", "bos") and pre in ADDING_BOS
-        default = by_rule or bool(kind and role in kind.adds)
-        return stored_flag(self.model, f"tokenizer.ggml.add_{role}_token", default)
+        return by_rule or self.kind == "bert" or bool(kind and role in kind.adds)
 
     def _added_as(self, role: str) -> str | None:
         """The end of a prompt at which llama.cpp puts this role's token, if it does."""
@@ -166,7 +168,8 @@ class SpecialComparison:
             message = f"{TOKENIZER} adds {shown} to each text, and llama.cpp at most one token"
             return Aspect(key, "differs", message)
         action = f"add {role.upper()} to a prompt"
-        return compare_flag(self.model, self.files, key, self._adds(role), claims, action)
+        ours, usual = self._adds(role), self._usually_adds(role)
+        return compare_flag(self.model, self.files, key, ours, claims, action, usual)
 
     def _stops(self) -> Aspect | None:
         """transformers goes by the configs. Servers such as vLLM add the tokenizer's EOS."""

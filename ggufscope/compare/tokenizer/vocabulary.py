@@ -1,5 +1,6 @@
 """The vocabulary that a checkpoint's files add up to."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,6 +23,7 @@ from ggufscope.text import plural, shorten
 _PIECE_FILES = ("tokenizer.model", "spiece.model")
 _FAIRSEQ_FILE = "sentencepiece.bpe.model"
 _ADDED = "added_tokens.json"
+_DIGIT = re.compile("[0-9]")
 SCORED_KINDS = ("llama", "t5")
 
 
@@ -59,6 +61,11 @@ class SourceVocabulary:
         if text in self._added_ids:
             return self._added_ids[text]
         return next((n for n, other in self.texts.items() if other == text), None)
+
+    def number_token(self) -> str | None:
+        """A token with a digit beside something else. Bytes and markers are in brackets."""
+        texts = (text for n, text in self.texts.items() if n not in self.added)
+        return next((t for t in texts if t[1:] and t[0] not in "<[" and _DIGIT.search(t)), None)
 
     @cached_property
     def _added_ids(self) -> dict[str, int]:

@@ -265,6 +265,8 @@ def verdict(result: Diff) -> list[Block]:
     if isinstance(result.b, Model):
         keys = plural(len(result.keys), "difference") if result.keys else "the same"
         rows.insert(0, ("Keys", keys))
+        if result.tokenizer:
+            rows.append(("Prompts", tally(aspect.verdict for aspect in result.tokenizer)))
     else:
         settings = [*map(result.setting_verdict, result.settings)]
         settings += [aspect.verdict for aspect in result.aspects]
@@ -310,7 +312,8 @@ def _conclusion(result: Diff) -> str:
     if isinstance(result.b, Model):
         if not result.ok:
             return "the files differ"
-        return "no difference found" if result.values_compared else "no difference in the headers"
+        same = "no difference found" if result.values_compared else "no difference in the headers"
+        return same + ", but for the spelling of a template" * bool(result.tokenizer)
     if not result.ok:
         return "the GGUF does not match the checkpoint"
     unread = "" if result.values_compared else ", but its weights were not read"

@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import ggufscope
+from tests.support.running import cli
 from tests.support.tokenized import CONTROL, KINDS, TEMPLATE, UNUSED, byte_pairs, sentencepiece
 
 CHAT = "tokenizer.chat_template"
@@ -20,7 +22,7 @@ def the_one(pair, folder, name, verdict="differs"):
 def notes(pair, folder):
     faults, report = pair.faults(folder)
     assert not faults
-    return " ".join(report["notes"])
+    return " ".join(note for note in report["notes"] if "llama.block_count" not in note)
 
 
 def test_exchanged_tokens_are_named_by_id(tmp_path):
@@ -53,7 +55,7 @@ def test_a_stop_token_that_only_the_configs_have(also, tmp_path):
         pair.files[file]["eos_token_id"] = 3
     message = the_one(pair, tmp_path, "stop-tokens")["message"]
     assert 'stops at 3 "<|done|>" (generation_config.json), and llama.cpp will not' in message
-    assert "contradicts itself on EOS" in pair.faults(tmp_path)[1]["notes"][0]
+    assert "contradicts itself on EOS" in str(pair.faults(tmp_path)[1]["notes"])
     pair.keys["eot_token_id"] = 3
     assert "contradicts itself on EOS" in notes(pair, tmp_path)
 
@@ -125,6 +127,21 @@ def test_a_template_that_is_absent_or_older(tmp_path):
     assert "lacks the template in chat_template.jinja" in the_one(pair, tmp_path, CHAT)["message"]
 
 
+@pytest.mark.parametrize("against", ["checkpoint", "gguf"])
+@pytest.mark.parametrize(("spelling", "alike"), [("m['content']", True), ("m.role", False)])
+def test_render_tells_spelling_from_another_prompt(against, spelling, alike, tmp_path):
+    pair = byte_pairs()
+    model, checkpoint = pair.write(tmp_path)
+    b = checkpoint if against == "checkpoint" else model.rename(tmp_path / "b.gguf")
+    pair.keys[CHAT] = TEMPLATE.replace("m.content", spelling)
+    pair.write(tmp_path)
+    assert cli("diff", model, b).code == 1
+    report = cli("diff", model, b, "--render", "--json").json
+    [judged] = (found for found in report["tokenizer"] if found["name"] == CHAT)
+    assert (report["ok"], judged["verdict"]) == (alike, "matches" if alike else "differs")
+    assert bool(ggufscope.diff(model, b, render=True)) == alike
+
+
 @pytest.mark.parametrize("file", ["tokenizer_config.json", "chat_template.json", "a folder"])
 def test_named_templates(file, tmp_path):
     pair = byte_pairs()
@@ -144,6 +161,18 @@ def test_an_unknown_splitting_rule_is_not_verified(tmp_path):
     pair = byte_pairs()
     pair.keys["pre"] = "tomorrow"
     the_one(pair, tmp_path, "pre", "not-verified")
+
+
+def test_a_step_for_digits_that_transformers_dropped(tmp_path):
+    pair = byte_pairs()
+    pair.keys["pre"] = "smollm"
+    the_one(pair, tmp_path, "pre")
+    vocab = pair.tokenizer["model"]["vocab"]
+    for old in [text for text in vocab if text[1:] and set(text) & set("0123456789")]:
+        new = old.translate(str.maketrans("0123456789", "ABCDEFGHIJ"))
+        pair.keys["tokens"][vocab[old]] = new
+        vocab[new] = vocab.pop(old)
+    assert "only to spaces before a digit" in notes(pair, tmp_path)
 
 
 def test_sentencepiece_without_its_model_goes_by_the_merges(tmp_path):
@@ -174,6 +203,13 @@ def test_older_files(kind, tmp_path):
     assert "was not compared, as no file gives it" in notes(pair, tmp_path)
     pair.keys["tokens"][-2] = "other"
     the_one(pair, tmp_path, "tokens")
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_a_flag_that_no_file_asks_for_is_not_verified(kind, tmp_path):
+    pair = older_files(kind)
+    pair.keys["add_bos_token"] ^= True
+    the_one(pair, tmp_path, "add_bos_token", "not-verified")
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "bert"])
