@@ -1,0 +1,21 @@
+"""Nemotron, and the Nemotron-H hybrids."""
+
+from tests.loader.sample import EXPERTS, WIDE_HEADS, Sample
+
+_HYBRID = WIDE_HEADS | {"ssm.inner_size": 240, "rope.scaling.finetuned": False}
+_HYBRID |= {"attention.head_count_kv": [0, 2, 0, 0], "feed_forward_length": [0, 0, 80, 72]}
+_SPARSE = _HYBRID | EXPERTS | {"expert_shared_count": 1, "expert_weights_scale": 2.5}
+_PREDICTING = {"block_count": 5, "nextn_predict_layers": 1, "moe_latent_size": 40}
+_PREDICTING |= {
+    "attention.head_count_kv": [0, 2, 0, 0, 2],
+    "feed_forward_length": [0, 0, 56, 56, 56],
+    "expert_feed_forward_length": [0, 0, 56, 48, 56],
+    "expert_used_count": [0, 0, 3, 2, 3],
+}
+
+SAMPLES = [
+    Sample("nemotron", {"rope.dimension_count": 8}),
+    Sample("nemotron_h", _HYBRID, tensors="output.weight"),
+    Sample("nemotron_h_moe", _SPARSE),
+    Sample("nemotron_h_moe/latent-mtp", _SPARSE | _PREDICTING, "ffn_latent_*.weight"),
+]
