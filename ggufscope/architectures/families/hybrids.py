@@ -1,0 +1,94 @@
+"""Jamba, Granite 4 and Falcon-H1, which mix Mamba layers with attention."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import caches, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.caches import HEADLESS
+from ggufscope.architectures.families import mamba
+from ggufscope.architectures.formula import ALWAYS, Has
+from ggufscope.architectures.spec import Spec
+
+_ROUTED = Has("ffn_gate_inp.weight")
+
+JAMBA = Spec(
+    name="jamba",
+    keys=mamba.MAMBA_KEYS,
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(
+        p.NORMS,
+        p.when(
+            HEADLESS,
+            mamba.MAMBA_MIXER,
+            p.norm("ssm_dt_norm", k.SSM_RANK),
+            p.norm("ssm_b_norm", k.SSM_STATE),
+            p.norm("ssm_c_norm", k.SSM_STATE),
+        ),
+        p.when(~HEADLESS, p.SQUARE_ATTENTION),
+        p.when(_ROUTED, p.experts(k.FEED_FORWARD)),
+        p.when(~_ROUTED, p.GATED_FFN),
+    ),
+    by_block=(k.KV_HEADS,),
+    constraints=(*mamba.STATEFUL, *mamba.ATTENDING, c.HEADS_FILL_WIDTH, mamba.DOUBLE_WIDTH),
+    position=positions.NONE,
+    cache=caches.hybrid(HEADLESS, caches.MAMBA_STATE),
+)
+
+_FACTORS = p.optional(p.values("rope_freqs.weight", k.ROPE_DIMS // 2))
+_SCALES = k.LOGIT_SCALE, k.RESIDUAL_SCALE, k.EMBEDDING_SCALE, k.ATTENTION_SCALE
+_ROTATES = k.ROPE_FINETUNED.defaulting_to(True)  # Granite's switch for RoPE
+_SPARSE = k.EXPERTS > 0
+
+GRANITE_HYBRID = Spec(
+    name="granitehybrid",
+    keys=(*mamba.MAMBA2_KEYS, *_SCALES, _ROTATES),
+    tensors=p.group(p.TIED_ENDS, p.computed_when(_ROTATES, _FACTORS)),
+    stacks=p.blocks(
+        p.NORMS,
+        p.when(HEADLESS, mamba.MAMBA2_MIXER),
+        p.when(~HEADLESS, p.ATTENTION, p.OUTPUT_BIAS),
+        p.when(~_SPARSE, p.GATED_FFN, p.FFN_BIASES),
+        p.when(
+            _SPARSE,
+            p.ROUTER,
+            p.optional(p.linear("ffn_gate_exps", k.WIDTH, k.FEED_FORWARD, k.EXPERTS)),
+            p.linear("ffn_up_exps", k.WIDTH, k.FEED_FORWARD, k.EXPERTS),
+            p.linear("ffn_down_exps", k.FEED_FORWARD, k.WIDTH, k.EXPERTS),
+            p.when(k.SHARED_EXPERT_WIDTH > 0, p.gated(k.SHARED_EXPERT_WIDTH, "_shexp")),
+        ),
+    ),
+    by_block=(k.HEADS, k.KV_HEADS),
+    constraints=(
+        *mamba.STATEFUL,
+        *mamba.ATTENDING,
+        *mamba.MAMBA2_CONSTRAINTS,
+        mamba.DOUBLE_WIDTH,
+        *c.only_if(_ROTATES, *c.PARTIAL_ROTATION),
+        *map(c.scale, _SCALES),
+    ),
+    position=replace(positions.NORMAL, rotates=_ROTATES),
+    cache=caches.hybrid(HEADLESS, caches.MAMBA2_STATE),
+)
+
+FALCON_H1 = Spec(
+    name="falcon-h1",
+    keys=mamba.MAMBA2_KEYS,
+    tensors=p.group(p.TIED_ENDS, p.idle(_FACTORS)),
+    stacks=p.blocks(
+        p.norm("attn_norm"),
+        mamba.MAMBA2_SCAN,
+        p.optional(mamba.MAMBA2_NORM),
+        p.ATTENTION,
+        p.idle(p.OUTPUT_BIAS),
+        p.values("ffn_norm", k.WIDTH),
+        p.GATED_FFN,
+        p.FFN_BIASES,
+    ),
+    constraints=(*c.DECODER, *mamba.MAMBA2_CONSTRAINTS, *c.PARTIAL_ROTATION),
+    position=positions.NEOX,
+    cache=caches.Caching(recurrent=ALWAYS, state=caches.MAMBA2_STATE),
+)
+
+SPECS = JAMBA, GRANITE_HYBRID, FALCON_H1

@@ -1,0 +1,91 @@
+"""PLaMo 1, the Mamba hybrid PLaMo 2, and PLaMo 3."""
+
+from dataclasses import replace
+
+from ggufscope.architectures import caches, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.caches import HEADLESS
+from ggufscope.architectures.families import mamba
+from ggufscope.architectures.formula import ALWAYS, larger
+from ggufscope.architectures.spec import Constraint, Spec, Topic
+
+PLAMO = Spec(
+    name="plamo",
+    keys=(*k.COMMON_KEYS, k.RMS_EPSILON),
+    tensors=p.UNTIED_ENDS,
+    stacks=p.blocks(p.norm("attn_norm"), p.SQUARE_ATTENTION, p.GATED_FFN),
+    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.FULL_ROTATION),
+    position=positions.NEOX,
+    cache=caches.FULL,
+)
+
+# The norms after each layer, like those in the Mamba layer, have no suffix.
+_NORMS = p.group(
+    p.NORMS, p.values("post_attention_norm", k.WIDTH), p.values("post_ffw_norm", k.WIDTH)
+)
+_ATTENTION = p.group(
+    p.linear("attn_qkv", k.WIDTH, p.QUERY_WIDTH + p.KEY_WIDTH + p.VALUE_WIDTH),
+    p.linear("attn_output", k.HEADS * k.VALUE_LENGTH, k.WIDTH),
+)
+_STEP_RANK = larger(64, k.WIDTH // 16)
+_MAMBA = p.group(
+    p.linear("ssm_in", k.WIDTH, 2 * k.SSM_INNER),
+    p.values("ssm_conv1d.weight", k.SSM_KERNEL, k.SSM_INNER),
+    p.matrix("ssm_x", k.SSM_INNER, _STEP_RANK + 2 * k.SSM_STATE),
+    p.matrix("ssm_dt", _STEP_RANK, k.SSM_RANK),
+    p.bias("ssm_dt", k.SSM_RANK),
+    p.values("ssm_a", k.SSM_RANK),
+    p.values("ssm_d", k.SSM_RANK),
+    p.values("ssm_dt_norm", _STEP_RANK),
+    p.values("ssm_b_norm", k.SSM_STATE),
+    p.values("ssm_c_norm", k.SSM_STATE),
+    p.linear("ssm_out", k.SSM_INNER, k.WIDTH),
+)
+
+PLAMO2 = Spec(
+    name="plamo2",
+    keys=(*mamba.MAMBA2_KEYS, k.KEY_LENGTH.only_when(ALWAYS), k.VALUE_LENGTH.only_when(ALWAYS)),
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(
+        _NORMS,
+        p.when(HEADLESS, _MAMBA),
+        p.when(
+            ~HEADLESS,
+            _ATTENTION,
+            p.values("attn_q_norm.weight", k.KEY_LENGTH, k.HEADS),
+            p.values("attn_k_norm.weight", k.KEY_LENGTH, k.KV_HEADS),
+        ),
+        p.FUSED_FFN,
+    ),
+    by_block=(k.HEADS, k.KV_HEADS),
+    constraints=(
+        *mamba.STATEFUL,
+        *mamba.ATTENDING,
+        *mamba.SCAN_HEADS,
+        Constraint(Topic.VALUES, k.SSM_GROUPS.equals(0), "ssm.group_count must be 0"),
+        *c.PARTIAL_ROTATION,
+    ),
+    position=positions.NEOX,
+    cache=caches.hybrid(HEADLESS, caches.MAMBA2_STATE),
+)
+
+_SLIDES = k.WINDOW > 0
+
+PLAMO3 = PLAMO.variant(
+    "plamo3",
+    keys=(
+        *PLAMO.keys,
+        k.WINDOW_PERIOD.defaulting_to(8).only_when(_SLIDES),
+        positions.OWN_SLIDING_BASE.sliding_base.only_when(_SLIDES),
+    ),
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(_NORMS, _ATTENTION, p.HEAD_NORMS, p.FUSED_FFN),
+    by_block=(k.HEADS, k.KV_HEADS, k.FEED_FORWARD),
+    constraints=(*c.DECODER, *c.PARTIAL_ROTATION, *c.slides(_SLIDES)),
+    position=positions.OWN_SLIDING_BASE,
+    cache=caches.SLIDING,
+)
+
+SPECS = PLAMO, PLAMO2, PLAMO3

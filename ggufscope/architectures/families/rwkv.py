@@ -1,0 +1,168 @@
+"""RWKV 6 and 7, and the Qwen models distilled into them."""
+
+
+from ggufscope.architectures import caches, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.formula import ALWAYS, LAYER, Dim, Formula, Has, choose
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Spec, Topic
+
+_HEAD = Key("wkv.head_size", required=True)
+_SHIFTS = Key("token_shift_count", default=2)
+_EPSILON, _RMS_EPSILON = k.real(k.EPSILON.name), k.real(k.RMS_EPSILON.name)
+_KEYS = (*k.COMMON_KEYS, _EPSILON, _RMS_EPSILON, _HEAD, _SHIFTS)
+
+
+def _constraints(epsilon: Key, shifts: int) -> tuple[Constraint, ...]:
+    return (
+        *c.COMMON_CONSTRAINTS,
+        *c.epsilon(epsilon),
+        c.positive(_HEAD, Topic.HEADS),
+        Constraint(
+            Topic.HEADS,
+            _HEAD.divides(k.WIDTH),
+            "the embedding length must be a multiple of wkv.head_size",
+        ),
+        Constraint(Topic.VALUES, _SHIFTS.equals(shifts), f"token_shift_count must be {shifts}"),
+    )
+
+
+def _vectors(*roles: str) -> p.Tensors:
+    return p.group(*(p.values(f"{role}.weight", k.WIDTH) for role in roles))
+
+
+def _square(*roles: str) -> p.Tensors:
+    return p.group(*(p.matrix(f"time_mix_{role}", k.WIDTH, k.WIDTH) for role in roles))
+
+
+def _low_rank(stem: str, rank: Formula) -> p.Tensors:
+    return p.matrix(f"{stem}1", k.WIDTH, rank), p.matrix(f"{stem}2", rank, k.WIDTH)
+
+
+def _fused_mix(count: Formula | int) -> p.Part:
+    return p.values("time_mix_lerp_fused.weight", k.WIDTH, 1, 1, count)
+
+
+_ENDS = p.group(p.EMBEDDING, p.layer_norm("token_embd_norm"), p.layer_norm("output_norm"), p.OUTPUT)
+_NORMS = p.group(p.layer_norm("attn_norm"), p.layer_norm("attn_norm_2"))
+_CHANNEL_MIX = p.group(
+    _vectors("channel_mix_lerp_k"),
+    p.matrix("channel_mix_key", k.WIDTH, k.FEED_FORWARD),
+    p.matrix("channel_mix_value", k.FEED_FORWARD, k.WIDTH),
+)
+
+_MIX_RANK = Key("time_mix_extra_dim", required=True)
+_TIME_MIX_6 = p.group(
+    p.matrix("time_mix_w1", k.WIDTH, 5 * _MIX_RANK),
+    p.matrix("time_mix_w2", _MIX_RANK, k.WIDTH, 5),
+    _vectors("time_mix_lerp_x", "time_mix_decay"),
+    _low_rank("time_mix_decay_w", Key("time_decay_extra_dim", required=True)),
+    _square("receptance", "gate", "output"),
+)
+_BONUS = p.values("time_mix_first.weight", _HEAD, k.WIDTH // _HEAD)
+_FUSED = Has("time_mix_lerp_fused.weight")
+_SEPARATE_MIXES = _vectors(*(f"time_mix_lerp_{letter}" for letter in "wkvrg"))
+_KV_WIDTH = k.KV_HEADS.otherwise(k.WIDTH // _HEAD) * _HEAD
+_GROUPED = Constraint(
+    Topic.HEADS,
+    _KV_WIDTH.divides(k.WIDTH),
+    "the number of heads must be a multiple of the key/value head count",
+)
+
+RWKV6 = Spec(
+    name="rwkv6",
+    keys=(*_KEYS, Key("rescale_every_n_layers", default=0)),
+    tensors=_ENDS,
+    stacks=p.blocks(
+        _NORMS,
+        _TIME_MIX_6,
+        # Older files keep the five mixing vectors apart.
+        p.optional_when(Has("time_mix_lerp_w.weight"), _fused_mix(5)),
+        p.computed_when(
+            ~_FUSED, p.optional_when(_FUSED | ~Has("time_mix_lerp_w.weight"), _SEPARATE_MIXES)
+        ),
+        _BONUS,
+        _square("key", "value"),
+        p.layer_norm("time_mix_ln"),
+        _CHANNEL_MIX,
+        _vectors("channel_mix_lerp_r"),
+        p.matrix("channel_mix_receptance", k.WIDTH, k.WIDTH),
+    ),
+    constraints=(
+        *_constraints(_EPSILON, shifts=2),
+        Constraint(
+            Topic.HEADS, _KV_WIDTH.equals(k.WIDTH), "each head needs its own key and value"
+        ),
+    ),
+    position=positions.NONE,
+    cache=caches.hybrid(ALWAYS, k.WIDTH * (_SHIFTS + _HEAD)),
+)
+
+RWKV6QWEN2 = RWKV6.variant(
+    "rwkv6qwen2",
+    tensors=p.group(p.UNTIED_ENDS, p.optional(p.bias("output_norm", k.WIDTH))),
+    stacks=p.blocks(
+        p.NORMS,
+        _TIME_MIX_6,
+        _fused_mix(5),
+        p.optional(_BONUS),
+        p.matrix("time_mix_key", k.WIDTH, _KV_WIDTH),
+        p.matrix("time_mix_value", k.WIDTH, _KV_WIDTH),
+        p.optional(
+            p.bias("time_mix_key", _KV_WIDTH),
+            p.bias("time_mix_value", _KV_WIDTH),
+            p.bias("time_mix_receptance", k.WIDTH),
+        ),
+        p.GATED_FFN,
+    ),
+    constraints=(*_constraints(_RMS_EPSILON, shifts=1), _GROUPED),
+)
+
+_LEARNING_RANK = Key("attention.iclr_lora_rank", required=True)
+_VALUE_RANK = Key("attention.value_residual_mix_lora_rank", required=True)
+_TIME_MIX_7 = p.group(
+    _vectors("time_mix_w0", "time_mix_a0", "time_mix_k_k", "time_mix_k_a", "time_mix_r_k"),
+    _low_rank("time_mix_w", Key("attention.decay_lora_rank", required=True)),
+    _low_rank("time_mix_a", _LEARNING_RANK),
+    # Later blocks mix their values with those of block 0, which has only placeholders.
+    p.computed_when(
+        LAYER > 0,
+        _vectors("time_mix_v0"),
+        _low_rank("time_mix_v", choose(LAYER > 0, _VALUE_RANK, _LEARNING_RANK)),
+    ),
+    _square("key", "value", "receptance", "output"),
+)
+_GATE = _low_rank("time_mix_g", Key("attention.gate_lora_rank", default=0))
+
+RWKV7 = RWKV6.variant(
+    "rwkv7",
+    keys=_KEYS,
+    stacks=p.blocks(
+        _NORMS, _TIME_MIX_7, _GATE, _fused_mix(6), p.layer_norm("time_mix_ln"), _CHANNEL_MIX
+    ),
+    constraints=_constraints(_EPSILON, shifts=2),
+)
+
+_GATED = Has("time_mix_g1.weight") & Has("time_mix_g2.weight")
+_GATELESS_MIX = ~_GATED & Dim("time_mix_lerp_fused.weight", 3).equals(5)
+
+ARWKV7 = RWKV7.variant(
+    "arwkv7",
+    tensors=p.UNTIED_ENDS,
+    stacks=p.blocks(
+        p.NORMS,
+        _TIME_MIX_7,
+        p.optional(_GATE),
+        _fused_mix(choose(_GATELESS_MIX, 5, 6)),
+        p.computed_when(
+            Has("time_mix_ln.weight") & Has("time_mix_ln.bias"),
+            p.optional(p.layer_norm("time_mix_ln")),
+        ),
+        p.GATED_FFN,
+    ),
+    constraints=_constraints(_RMS_EPSILON, shifts=1),
+)
+
+SPECS = RWKV6, RWKV6QWEN2, RWKV7, ARWKV7

@@ -1,0 +1,101 @@
+"""The parts of speech models that llama.cpp loads as a model. The rest is in a projector."""
+
+from ggufscope.architectures import caches, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.families import bert
+from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, VOCABULARY, Dim
+from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import Constraint, Spec, Stack, Topic
+
+_KEYS = (*k.COMMON_KEYS, k.EPSILON)
+_HEADLESS_ENDS = p.group(p.EMBEDDING, p.layer_norm("output_norm"))
+_NORMS = p.group(p.layer_norm("attn_norm"), p.layer_norm("ffn_norm"))
+_FFN = p.group(
+    p.linear("ffn_up", k.WIDTH, k.FEED_FORWARD), p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH)
+)
+_BIASES = p.group(
+    p.bias("attn_output", k.WIDTH), p.bias("ffn_up", k.FEED_FORWARD), p.bias("ffn_down", k.WIDTH)
+)
+
+POCKET_TTS = Spec(
+    name="pockettts",
+    keys=_KEYS,
+    tensors=_HEADLESS_ENDS,
+    stacks=p.blocks(_NORMS, p.SQUARE_ATTENTION, _FFN),
+    constraints=(*c.ATTENDS, c.HEADS_FILL_WIDTH, *c.epsilon(k.EPSILON), *c.FULL_ROTATION),
+    position=positions.NORMAL,
+    cache=caches.FULL,
+    new=True,
+)
+
+TINY_VOCA = Spec(
+    name="tiny-voca",
+    keys=_KEYS,
+    tensors=_HEADLESS_ENDS,
+    stacks=p.blocks(
+        _NORMS,
+        p.SQUARE_ATTENTION,
+        p.values("ssm_conv1d.weight", 7, k.WIDTH),
+        p.bias("ssm_conv1d", k.WIDTH),
+        _FFN,
+        _BIASES,
+    ),
+    constraints=(*bert.ENCODER, *c.epsilon(k.EPSILON), *c.PARTIAL_ROTATION),
+    position=positions.NEOX,
+    cache=caches.NONE,
+    new=True,
+)
+
+_NARROW = Dim("position_embd.weight", 0).otherwise(k.WIDTH)
+
+KOKORO = Spec(
+    name="kokoro",
+    keys=_KEYS,
+    tensors=p.group(
+        p.EMBEDDING,
+        p.table("position_embd", _NARROW, k.CONTEXT),
+        p.norm("token_embd_norm", _NARROW),
+        p.bias("token_embd_norm", _NARROW),
+        p.matrix("token_embd_proj", _NARROW, k.WIDTH),
+        p.bias("token_embd_proj", k.WIDTH),
+    ),
+    # As in ALBERT, the one stored block runs block_count times.
+    stacks=p.blocks(p.when(LAYER.equals(0), p.SQUARE_ATTENTION, bert.POST_NORMS, _FFN, _BIASES)),
+    constraints=(
+        *bert.ENCODER,
+        *c.epsilon(k.EPSILON),
+        Constraint(
+            Topic.VALUES, _NARROW <= k.WIDTH, "position_embd cannot be wider than the embedding"
+        ),
+    ),
+    position=positions.LEARNED,
+    cache=caches.NONE,
+    new=True,
+)
+
+# The last tokens are only ever input, so the output may have fewer rows.
+_PREDICTED = Dim("output.weight", 1)
+
+MOSHI = Spec(
+    name="moshi",
+    keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.WINDOW.needed()),
+    tensors=p.group(p.EMBEDDING, p.norm("output_norm"), p.matrix("output", k.WIDTH, _PREDICTED)),
+    stacks=p.blocks(p.NORMS, p.SQUARE_ATTENTION, p.GATED_FFN),
+    constraints=(
+        *c.DECODER,
+        c.HEADS_FILL_WIDTH,
+        *c.FULL_ROTATION,
+        Constraint(
+            Topic.VALUES,
+            _PREDICTED <= VOCABULARY,
+            "output.weight cannot have more rows than there are tokens",
+        ),
+    ),
+    position=positions.NORMAL,
+    cache=caches.Caching(sliding=ALWAYS),
+    new=True,
+)
+
+SPECS = POCKET_TTS, TINY_VOCA, KOKORO, MOSHI
