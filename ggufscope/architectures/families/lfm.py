@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, positions
+from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
+from ggufscope.architectures import decision_head as head
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.caches import HEADLESS
 from ggufscope.architectures.families import mamba
-from ggufscope.architectures.formula import LAYER
+from ggufscope.architectures.formula import Has
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
@@ -22,51 +23,80 @@ SHORT_CONVOLUTION_STATE = k.WIDTH * (TAPS - 1)
 ENOUGH_TAPS = Constraint(Topic.VALUES, TAPS > 1, "shortconv.l_cache must be at least 2")
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, TAPS)
+_OUTPUT_WIDTH = k.OUTPUT_WIDTH.otherwise(k.WIDTH)
+_ENDS = p.group(
+    p.EMBEDDING,
+    p.norm("token_embd_norm"),  # the final norm, despite its name
+    p.optional(p.matrix("dense_2", k.WIDTH, _OUTPUT_WIDTH), p.bias("dense_2", _OUTPUT_WIDTH)),
+)
 _MIXER = p.group(
-    p.norm("attn_norm"),
+    p.NORMS,
     p.when(HEADLESS, SHORT_CONVOLUTION),
     p.when(~HEADLESS, p.SQUARE_ATTENTION, p.HEAD_NORMS),
-    p.norm("ffn_norm"),
 )
+_CONSTRAINTS = (*mamba.STATEFUL, *mamba.ATTENDING, *c.PARTIAL_ROTATION, ENOUGH_TAPS)
 _CACHE = caches.hybrid(HEADLESS, SHORT_CONVOLUTION_STATE)
 
 LFM2 = Spec(
     name="lfm2",
-    keys=_KEYS,
-    tensors=p.group(
-        p.EMBEDDING,
-        p.norm("token_embd_norm"),  # the final norm, despite its name
-        p.optional(p.OUTPUT),
-        p.optional(
-            p.matrix("dense_2", k.WIDTH, k.OUTPUT_WIDTH.otherwise(k.WIDTH)),
-            p.bias("dense_2", k.OUTPUT_WIDTH.otherwise(k.WIDTH)),
+    keys=(*_KEYS, k.EPSILON.only_when(head.PRESENT)),
+    tensors=p.group(_ENDS, p.when(~head.PRESENT, p.optional(p.OUTPUT)), head.scorer(1)),
+    stacks=p.blocks(
+        p.when(~head.INSIDE, _MIXER, p.gated(k.FEED_FORWARD.at(0))),
+        p.when(head.INSIDE, head.BLOCK),
+    ),
+    by_block=(k.KV_HEADS, k.FEED_FORWARD),
+    constraints=(
+        *_CONSTRAINTS,
+        c.HEADS_FILL_WIDTH,
+        *head.CONSTRAINTS,
+        *c.only_if(
+            head.PRESENT,
+            *c.epsilon(k.EPSILON),
+            Constraint(Topic.VALUES, ~k.CAUSAL, "a decision model cannot be causal"),
+            Constraint(Topic.VALUES, TAPS.equals(3), "a decision model's convolution has 3 taps"),
         ),
     ),
-    stacks=p.blocks(_MIXER, p.GATED_FFN),
-    by_block=(k.KV_HEADS,),
-    constraints=(
-        *mamba.STATEFUL,
-        *mamba.ATTENDING,
-        c.HEADS_FILL_WIDTH,
-        *c.PARTIAL_ROTATION,
-        ENOUGH_TAPS,
-    ),
-    position=positions.NEOX,
+    position=replace(positions.NEOX, rotates=~head.INSIDE),
     cache=replace(_CACHE, sliding=(k.WINDOW > 0) & ~HEADLESS),
 )
 
-_SPARSE = LAYER >= k.DENSE_BLOCKS
-
-LFM2MOE = LFM2.variant(
-    "lfm2moe",
-    keys=(*_KEYS, k.EXPERT_WIDTH.needed(), Key("expert_gating_func", required=True)),
-    stacks=p.blocks(
-        _MIXER,
-        p.when(~_SPARSE, p.GATED_FFN),
-        p.when(_SPARSE, p.experts(k.EXPERT_WIDTH), p.bias("exp_probs_b", k.EXPERTS)),
+LFM2MOE = Spec(
+    name="lfm2moe",
+    keys=(*_KEYS, k.EXPERT_WIDTH.needed(), experts.GATING.needed()),
+    tensors=p.group(_ENDS, p.optional(p.OUTPUT)),
+    stacks=p.blocks(_MIXER, experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS)),
+    by_block=(k.KV_HEADS,),
+    constraints=(
+        experts.NEEDED_AFTER_DENSE,
+        *_CONSTRAINTS,
+        c.HEADS_FILL_WIDTH,
+        experts.STATED_GATING,
+        experts.KNOWN_GATING,
     ),
-    constraints=(*c.only_if(_SPARSE, c.HAS_EXPERTS), *LFM2.constraints),
+    position=positions.NEOX,
     cache=_CACHE,
 )
 
-SPECS = LFM2, LFM2MOE
+_SLIDES = k.WINDOW_FLAGS > 0
+
+LFM3 = Spec(
+    name="lfm3",
+    keys=(*_KEYS, k.WINDOW.needed(), k.WINDOW_FLAGS.needed(), k.ROPE_BASE_SWA.needed()),
+    tensors=p.group(p.TIED_ENDS, p.values("rope_freqs.weight", k.KEY_LENGTH // 2)),
+    stacks=p.blocks(
+        p.NORMS,
+        p.optional_when(~Has("post_ffw_norm.weight"), p.norm("post_attention_norm")),
+        p.optional_when(~Has("post_attention_norm.weight"), p.norm("post_ffw_norm")),
+        p.when(HEADLESS, SHORT_CONVOLUTION),
+        p.when(~HEADLESS, p.ATTENTION, p.HEAD_NORMS, p.linear("attn_gate", k.WIDTH, k.HEADS)),
+        p.GATED_FFN,
+    ),
+    by_block=(k.KV_HEADS,),
+    constraints=_CONSTRAINTS,
+    position=replace(positions.OWN_SLIDING_BASE, sliding_factors=False),
+    cache=replace(_CACHE, sliding=_SLIDES),
+    new=True,
+)
+
+SPECS = LFM2, LFM2MOE, LFM3

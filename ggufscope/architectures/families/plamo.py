@@ -1,7 +1,5 @@
 """PLaMo 1, the Mamba hybrid PLaMo 2, and PLaMo 3."""
 
-from dataclasses import replace
-
 from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k

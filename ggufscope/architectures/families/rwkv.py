@@ -1,6 +1,5 @@
 """RWKV 6 and 7, and the Qwen models distilled into them."""
 
-
 from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
@@ -92,9 +91,7 @@ RWKV6 = Spec(
     ),
     constraints=(
         *_constraints(_EPSILON, shifts=2),
-        Constraint(
-            Topic.HEADS, _KV_WIDTH.equals(k.WIDTH), "each head needs its own key and value"
-        ),
+        Constraint(Topic.HEADS, _KV_WIDTH.equals(k.WIDTH), "each head needs its own key and value"),
     ),
     position=positions.NONE,
     cache=caches.hybrid(ALWAYS, k.WIDTH * (_SHIFTS + _HEAD)),

@@ -5,9 +5,8 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.families import bert
-from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, VOCABULARY, Dim
-from ggufscope.architectures.keys import Key
-from ggufscope.architectures.spec import Constraint, Spec, Stack, Topic
+from ggufscope.architectures.formula import ALWAYS, LAYER, VOCABULARY, Dim
+from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _KEYS = (*k.COMMON_KEYS, k.EPSILON)
 _HEADLESS_ENDS = p.group(p.EMBEDDING, p.layer_norm("output_norm"))
