@@ -36,7 +36,6 @@ JAMBA = Spec(
     cache=caches.hybrid(HEADLESS, caches.MAMBA_STATE),
 )
 
-_FACTORS = p.optional(p.values("rope_freqs.weight", k.ROPE_DIMS // 2))
 _SCALES = k.LOGIT_SCALE, k.RESIDUAL_SCALE, k.EMBEDDING_SCALE, k.ATTENTION_SCALE
 _ROTATES = k.ROPE_FINETUNED.defaulting_to(True)  # Granite's switch for RoPE
 _SPARSE = k.EXPERTS > 0
@@ -44,7 +43,7 @@ _SPARSE = k.EXPERTS > 0
 GRANITE_HYBRID = Spec(
     name="granitehybrid",
     keys=(*mamba.MAMBA2_KEYS, *_SCALES, _ROTATES),
-    tensors=p.group(p.TIED_ENDS, p.computed_when(_ROTATES, _FACTORS)),
+    tensors=p.group(p.TIED_ENDS, p.computed_when(_ROTATES, p.SINGLE_ROPE_FACTORS)),
     stacks=p.blocks(
         p.NORMS,
         p.when(HEADLESS, mamba.MAMBA2_MIXER),
@@ -52,10 +51,7 @@ GRANITE_HYBRID = Spec(
         p.when(~_SPARSE, p.GATED_FFN, p.FFN_BIASES),
         p.when(
             _SPARSE,
-            p.ROUTER,
-            p.optional(p.linear("ffn_gate_exps", k.WIDTH, k.FEED_FORWARD, k.EXPERTS)),
-            p.linear("ffn_up_exps", k.WIDTH, k.FEED_FORWARD, k.EXPERTS),
-            p.linear("ffn_down_exps", k.FEED_FORWARD, k.WIDTH, k.EXPERTS),
+            p.experts_with_optional_gate(k.FEED_FORWARD),
             p.when(k.SHARED_EXPERT_WIDTH > 0, p.gated(k.SHARED_EXPERT_WIDTH, "_shexp")),
         ),
     ),
@@ -75,7 +71,7 @@ GRANITE_HYBRID = Spec(
 FALCON_H1 = Spec(
     name="falcon-h1",
     keys=mamba.MAMBA2_KEYS,
-    tensors=p.group(p.TIED_ENDS, p.idle(_FACTORS)),
+    tensors=p.group(p.TIED_ENDS, p.idle(p.SINGLE_ROPE_FACTORS)),
     stacks=p.blocks(
         p.norm("attn_norm"),
         mamba.MAMBA2_SCAN,

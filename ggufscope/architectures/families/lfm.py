@@ -9,7 +9,7 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.caches import HEADLESS
 from ggufscope.architectures.families import mamba
-from ggufscope.architectures.formula import Has
+from ggufscope.architectures.formula import Formula, Has, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
@@ -24,11 +24,7 @@ ENOUGH_TAPS = Constraint(Topic.VALUES, TAPS > 1, "shortconv.l_cache must be at l
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, TAPS)
 _OUTPUT_WIDTH = k.OUTPUT_WIDTH.otherwise(k.WIDTH)
-_ENDS = p.group(
-    p.EMBEDDING,
-    p.norm("token_embd_norm"),  # the final norm, despite its name
-    p.optional(p.matrix("dense_2", k.WIDTH, _OUTPUT_WIDTH), p.bias("dense_2", _OUTPUT_WIDTH)),
-)
+_ENDS = p.EMBEDDING, p.norm("token_embd_norm")  # the final norm, despite its name
 _MIXER = p.group(
     p.NORMS,
     p.when(HEADLESS, SHORT_CONVOLUTION),
@@ -37,10 +33,20 @@ _MIXER = p.group(
 _CONSTRAINTS = (*mamba.STATEFUL, *mamba.ATTENDING, *c.PARTIAL_ROTATION, ENOUGH_TAPS)
 _CACHE = caches.hybrid(HEADLESS, SHORT_CONVOLUTION_STATE)
 
+
+def _embedding_head(width: Formula) -> p.Tensors:
+    return p.optional(p.matrix("dense_2", k.WIDTH, width), p.bias("dense_2", width))
+
+
 LFM2 = Spec(
     name="lfm2",
     keys=(*_KEYS, k.EPSILON.only_when(head.PRESENT)),
-    tensors=p.group(_ENDS, p.when(~head.PRESENT, p.optional(p.OUTPUT)), head.scorer(1)),
+    tensors=p.group(
+        _ENDS,
+        p.when(~head.PRESENT, p.optional(p.OUTPUT)),
+        _embedding_head(choose(head.PRESENT, head.QUESTION_TYPES, _OUTPUT_WIDTH)),
+        head.scorer(1),
+    ),
     stacks=p.blocks(
         p.when(~head.INSIDE, _MIXER, p.gated(k.FEED_FORWARD.at(0))),
         p.when(head.INSIDE, head.BLOCK),
@@ -64,7 +70,7 @@ LFM2 = Spec(
 LFM2MOE = Spec(
     name="lfm2moe",
     keys=(*_KEYS, k.EXPERT_WIDTH.needed(), experts.GATING.needed()),
-    tensors=p.group(_ENDS, p.optional(p.OUTPUT)),
+    tensors=p.group(_ENDS, p.optional(p.OUTPUT), _embedding_head(_OUTPUT_WIDTH)),
     stacks=p.blocks(_MIXER, experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS)),
     by_block=(k.KV_HEADS,),
     constraints=(

@@ -58,6 +58,11 @@ MAMBA2_CONSTRAINTS = (
         k.SSM_GROUPS.divides(k.SSM_RANK),
         "ssm.time_step_rank must be a multiple of ssm.group_count",
     ),
+    Constraint(
+        Topic.VALUES,
+        CURRENT | k.SSM_STATE.divides(k.SSM_INNER),
+        "ssm.inner_size must be a multiple of ssm.state_size",
+    ),
 )
 
 STATEFUL = (*c.COMMON_CONSTRAINTS, *c.epsilon(k.RMS_EPSILON))
@@ -79,7 +84,20 @@ MAMBA2 = MAMBA.variant(
     "mamba2",
     keys=MAMBA2_KEYS,
     stacks=p.blocks(p.norm("attn_norm"), MAMBA2_MIXER),
-    constraints=(*STATEFUL, *MAMBA2_CONSTRAINTS, *c.only_if(~CURRENT, DOUBLE_WIDTH)),
+    constraints=(
+        *STATEFUL,
+        *MAMBA2_CONSTRAINTS,
+        # The older build counts the heads by a key that its own converter sets to 0.
+        *c.only_if(
+            ~CURRENT,
+            DOUBLE_WIDTH,
+            Constraint(
+                Topic.HEADS,
+                k.HEADS.equals(k.SSM_RANK),
+                "attention.head_count must be ssm.time_step_rank",
+            ),
+        ),
+    ),
     cache=caches.hybrid(ALWAYS, caches.MAMBA2_STATE),
 )
 

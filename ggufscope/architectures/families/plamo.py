@@ -61,6 +61,11 @@ PLAMO2 = Spec(
     constraints=(
         *mamba.STATEFUL,
         *mamba.ATTENDING,
+        Constraint(
+            Topic.HEADS,
+            k.HEADS.at(0) > 0,
+            "llama.cpp sizes RoPE by block 0, so attention.head_count cannot start with 0",
+        ),
         *mamba.SCAN_HEADS,
         Constraint(Topic.VALUES, k.SSM_GROUPS.equals(0), "ssm.group_count must be 0"),
         *c.PARTIAL_ROTATION,

@@ -21,10 +21,10 @@ _CHOICES = k.EXPERTS + 1  # the last is to use no expert
 _ROUTER = p.group(
     p.matrix("ffn_gate_inp", k.WIDTH, _HIDDEN),
     p.bias("ffn_gate_inp", _HIDDEN),
-    p.computed_when(LAYER > 0, p.optional_when(LAYER.equals(0), p.norm("router_eda", _HIDDEN))),
-    p.norm("router_norm", _HIDDEN),
-    *((p.matrix(r, _HIDDEN, _HIDDEN), p.bias(r, _HIDDEN)) for r in ("router_fc1", "router_fc2")),
-    p.matrix("router_out", _HIDDEN, _CHOICES),
+    p.computed_when(LAYER > 0, p.optional_when(LAYER.equals(0), p.norm("ffn_router_eda", _HIDDEN))),
+    p.norm("ffn_router_norm", _HIDDEN),
+    *((p.matrix(r, _HIDDEN, _HIDDEN), p.bias(r, _HIDDEN)) for r in ("ffn_router_fc1", "ffn_router_fc2")),
+    p.matrix("ffn_router_out", _HIDDEN, _CHOICES),
     p.bias("exp_probs_b", _CHOICES),
 )
 

@@ -10,5 +10,5 @@ SAMPLES = [
     Sample("jamba", SOME_ATTEND | EXPERTS, tensors="blk.[12].ffn_gate_inp.weight"),
     Sample("granitehybrid", _GRANITE | {"expert_count": 0, "expert_used_count": 0}),
     Sample("granitehybrid/experts", _GRANITE | EXPERTS | _NO_ROPE, "ffn_gate_exps.weight"),
-    Sample("falcon-h1", WIDE_HEADS | {"ssm.inner_size": 144}, tensors="ssm_norm.weight"),
+    Sample("falcon-h1", WIDE_HEADS | {"ssm.inner_size": 288}, tensors="ssm_norm.weight"),
 ]

@@ -3,7 +3,7 @@
 from tests.loader.sample import WIDE_HEADS, WINDOW, Sample
 from tests.loader.samples.mamba import SOME_ATTEND
 
-_PLAMO2 = SOME_ATTEND | WIDE_HEADS | {"attention.head_count": [0, 6, 0, 6], "ssm.group_count": 0}
+_PLAMO2 = SOME_ATTEND | WIDE_HEADS | {"ssm.group_count": 0}
 _SLIDING = WINDOW | {"attention.sliding_window_pattern": 2, "rope.freq_base_swa": 9000.0}
 
 SAMPLES = [

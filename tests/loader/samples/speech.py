@@ -12,7 +12,7 @@ _KERNELS = "conv1d.weight *.conv?.weight *.attn_[qkv].weight *.attn_output.weigh
 SAMPLES = [
     Sample("wavtokenizer-dec", _VOCODER, types={_KERNELS: "F16"}),
     Sample("pockettts", UNGROUPED, tensors="attn_[qkv].weight"),
-    Sample("moshi", shapes={"output.weight": (96, 258)}),
+    Sample("moshi", shapes={"output.weight": (96, 259)}),
     Sample("zonos3", EXPERTS | DELTA_NET | {"ssm.group_count": 9, "moe_latent_size": 40}),
     Sample("kokoro", _ENCODER, shapes={"position_embd.weight": (20, 640)}),
     Sample("tiny-voca", _ENCODER),
