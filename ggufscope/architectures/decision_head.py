@@ -1,12 +1,13 @@
 """The head that makes a decision model of an encoder: its last blocks, and a scorer."""
 
+from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import CURRENT, LAYER, Operand
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Topic
 
-QUESTION_TYPES = 3
+_QUESTION_TYPES = 3
 
 BLOCKS = Key("decision.block_count", default=0, read_when=CURRENT)
 PRESENT = BLOCKS > 0
@@ -39,6 +40,7 @@ def scorer(outputs: Operand) -> p.Tensors:
 
 
 CONSTRAINTS = (
+    *c.only_if(INSIDE, c.positive(k.KV_HEADS, Topic.HEADS)),
     Constraint(
         Topic.VALUES,
         BLOCKS < k.BLOCKS,
@@ -47,8 +49,8 @@ CONSTRAINTS = (
     ),
     Constraint(
         Topic.VALUES,
-        k.TOKEN_TYPES.equals(QUESTION_TYPES),
-        f"a decision model needs {QUESTION_TYPES} token types, one for each type of question",
+        k.TOKEN_TYPES.equals(_QUESTION_TYPES),
+        f"a decision model needs {_QUESTION_TYPES} token types, one for each type of question",
         applies=PRESENT,
     ),
 )

@@ -31,7 +31,13 @@ JAMBA = Spec(
         p.when(~_ROUTED, p.GATED_FFN),
     ),
     by_block=(k.KV_HEADS,),
-    constraints=(*mamba.STATEFUL, *mamba.ATTENDING, c.HEADS_FILL_WIDTH, mamba.DOUBLE_WIDTH),
+    constraints=(
+        *mamba.STATEFUL,
+        *mamba.ATTENDING,
+        mamba.both_kinds(),
+        c.HEADS_FILL_WIDTH,
+        mamba.DOUBLE_WIDTH,
+    ),
     position=positions.NONE,
     cache=caches.hybrid(HEADLESS, caches.MAMBA_STATE),
 )
@@ -59,6 +65,7 @@ GRANITE_HYBRID = Spec(
     constraints=(
         *mamba.STATEFUL,
         *mamba.ATTENDING,
+        mamba.both_kinds(),
         *mamba.MAMBA2_CONSTRAINTS,
         mamba.DOUBLE_WIDTH,
         *c.only_if(_ROTATES, *c.PARTIAL_ROTATION),

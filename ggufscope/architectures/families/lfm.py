@@ -9,7 +9,7 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.caches import HEADLESS
 from ggufscope.architectures.families import mamba
-from ggufscope.architectures.formula import Formula, Has, choose
+from ggufscope.architectures.formula import Has
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
@@ -25,6 +25,9 @@ ENOUGH_TAPS = Constraint(Topic.VALUES, TAPS > 1, "shortconv.l_cache must be at l
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, TAPS)
 _OUTPUT_WIDTH = k.OUTPUT_WIDTH.otherwise(k.WIDTH)
 _ENDS = p.EMBEDDING, p.norm("token_embd_norm")  # the final norm, despite its name
+_OUTPUTS = p.optional(
+    p.OUTPUT, p.matrix("dense_2", k.WIDTH, _OUTPUT_WIDTH), p.bias("dense_2", _OUTPUT_WIDTH)
+)
 _MIXER = p.group(
     p.NORMS,
     p.when(HEADLESS, SHORT_CONVOLUTION),
@@ -33,18 +36,12 @@ _MIXER = p.group(
 _CONSTRAINTS = (*mamba.STATEFUL, *mamba.ATTENDING, *c.PARTIAL_ROTATION, ENOUGH_TAPS)
 _CACHE = caches.hybrid(HEADLESS, SHORT_CONVOLUTION_STATE)
 
-
-def _embedding_head(width: Formula) -> p.Tensors:
-    return p.optional(p.matrix("dense_2", k.WIDTH, width), p.bias("dense_2", width))
-
-
 LFM2 = Spec(
     name="lfm2",
     keys=(*_KEYS, k.EPSILON.only_when(head.PRESENT)),
     tensors=p.group(
         _ENDS,
-        p.when(~head.PRESENT, p.optional(p.OUTPUT)),
-        _embedding_head(choose(head.PRESENT, head.QUESTION_TYPES, _OUTPUT_WIDTH)),
+        p.when(~head.PRESENT, _OUTPUTS),
         head.scorer(1),
     ),
     stacks=p.blocks(
@@ -56,6 +53,7 @@ LFM2 = Spec(
         *_CONSTRAINTS,
         c.HEADS_FILL_WIDTH,
         *head.CONSTRAINTS,
+        *c.only_if(~head.PRESENT, mamba.both_kinds()),
         *c.only_if(
             head.PRESENT,
             *c.epsilon(k.EPSILON),
@@ -64,19 +62,20 @@ LFM2 = Spec(
         ),
     ),
     position=replace(positions.NEOX, rotates=~head.INSIDE),
-    cache=replace(_CACHE, sliding=(k.WINDOW > 0) & ~HEADLESS),
+    cache=replace(_CACHE, sliding=(k.WINDOW > 0) & ~HEADLESS, uncached=head.PRESENT),
 )
 
 LFM2MOE = Spec(
     name="lfm2moe",
     keys=(*_KEYS, k.EXPERT_WIDTH.needed(), experts.GATING.needed()),
-    tensors=p.group(_ENDS, p.optional(p.OUTPUT), _embedding_head(_OUTPUT_WIDTH)),
+    tensors=p.group(_ENDS, _OUTPUTS),
     stacks=p.blocks(_MIXER, experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS)),
     by_block=(k.KV_HEADS,),
     constraints=(
         experts.NEEDED_AFTER_DENSE,
         *_CONSTRAINTS,
         c.HEADS_FILL_WIDTH,
+        mamba.both_kinds(),
         experts.STATED_GATING,
         experts.KNOWN_GATING,
     ),
@@ -99,9 +98,9 @@ LFM3 = Spec(
         p.GATED_FFN,
     ),
     by_block=(k.KV_HEADS,),
-    constraints=_CONSTRAINTS,
+    constraints=(*_CONSTRAINTS, *c.only_if(k.CAUSAL, mamba.both_kinds())),
     position=replace(positions.OWN_SLIDING_BASE, sliding_factors=False),
-    cache=replace(_CACHE, sliding=_SLIDES),
+    cache=replace(_CACHE, sliding=_SLIDES, uncached=~k.CAUSAL),
     new=True,
 )
 

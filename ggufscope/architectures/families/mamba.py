@@ -7,7 +7,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import ALWAYS, CURRENT
+from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, Formula
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 MAMBA_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.SSM_KERNEL, k.SSM_INNER, k.SSM_STATE, k.SSM_RANK)
@@ -69,6 +69,19 @@ STATEFUL = (*c.COMMON_CONSTRAINTS, *c.epsilon(k.RMS_EPSILON))
 """What holds for a model with RMS norms whose blocks need not attend."""
 ATTENDING = (*c.only_if(~caches.HEADLESS, *c.HEADS), c.EQUAL_HEAD_SIZES)
 """What holds for the heads of a hybrid that marks its other blocks with no key/value heads."""
+
+
+def both_kinds(
+    recurs: Formula = caches.HEADLESS, attends: Formula = ~caches.HEADLESS
+) -> Constraint:
+    blocks = k.BLOCKS - k.PREDICTION_BLOCKS
+    return Constraint(
+        Topic.HEADS,
+        (recurs.summed(blocks) > 0) & (attends.summed(blocks) > 0),
+        "llama.cpp aborts unless there are both recurrent and attention blocks",
+        applies=LAYER.equals(0),
+    )
+
 
 MAMBA = Spec(
     name="mamba",

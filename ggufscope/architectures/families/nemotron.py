@@ -1,13 +1,14 @@
 """Nemotron, and the Nemotron-H hybrids, whose blocks each hold a single layer."""
 
-from ggufscope.architectures import caches, positions
+from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.caches import HEADLESS
 from ggufscope.architectures.families import mamba
+from ggufscope.architectures.formula import CURRENT, Dim, choose
 from ggufscope.architectures.keys import Key
-from ggufscope.architectures.spec import Spec
+from ggufscope.architectures.spec import Spec, Topic
 
 _FFN = p.group(
     p.linear("ffn_up", k.WIDTH, k.FEED_FORWARD),
@@ -29,41 +30,69 @@ NEMOTRON = Spec(
 
 _FEEDS = k.FEED_FORWARD > 0
 _RECURS, _ATTENDS = ~_FEEDS & HEADLESS, ~_FEEDS & ~HEADLESS
+_ROUTES = _FEEDS & (k.EXPERTS > 0)
 _LATENT = Key("moe_latent_size", default=0).otherwise(k.WIDTH)
+# A pruned model has fewer experts in some blocks, and only the router tells.
+_KEPT = choose(CURRENT, Dim("ffn_gate_inp.weight", 1).otherwise(k.EXPERTS), k.EXPERTS)
 _EXPERTS = p.group(
-    p.ROUTER,
-    p.bias("exp_probs_b", k.EXPERTS),
+    p.matrix("ffn_gate_inp", k.WIDTH, _KEPT),
+    p.bias("exp_probs_b", _KEPT),
     p.optional_when(
-        _LATENT.equals(k.WIDTH),
+        _LATENT.equals(k.WIDTH) | p.PREDICTS,
         p.matrix("ffn_latent_down", k.WIDTH, _LATENT),
         p.matrix("ffn_latent_up", _LATENT, k.WIDTH),
     ),
-    p.linear("ffn_up_exps", _LATENT, p.EXPERT_WIDTH_OR_SHARE, k.EXPERTS),
-    p.linear("ffn_down_exps", p.EXPERT_WIDTH_OR_SHARE, _LATENT, k.EXPERTS),
+    p.linear("ffn_up_exps", _LATENT, p.EXPERT_WIDTH_OR_SHARE, _KEPT),
+    p.linear("ffn_down_exps", p.EXPERT_WIDTH_OR_SHARE, _LATENT, _KEPT),
     p.linear("ffn_up_shexp", k.WIDTH, k.SHARED_EXPERT_WIDTH),
     p.linear("ffn_down_shexp", k.SHARED_EXPERT_WIDTH, k.WIDTH),
 )
+_PREDICTION_HEAD = p.group(
+    p.matrix("nextn.eh_proj", 2 * k.WIDTH, k.WIDTH),
+    *(p.norm(f"nextn.{role}") for role in ("enorm", "hnorm", "shared_head_norm")),
+    p.norm("post_attention_norm"),
+)
+_RMS_EPSILON = k.RMS_EPSILON.needed(~CURRENT).defaulting_to(k.EPSILON)
 
 NEMOTRON_H = Spec(
     name="nemotron_h",
-    keys=(*mamba.MAMBA2_KEYS, k.SHARED_EXPERTS, k.EXPERT_NORM, k.EXPERT_SCALE),
+    keys=(
+        *mamba.MAMBA2_KEYS,
+        k.EPSILON.only_when(CURRENT),
+        _RMS_EPSILON,
+        k.SHARED_EXPERTS,
+        experts.WEIGHTS_NORM,
+        experts.WEIGHTS_SCALE,
+    ),
     tensors=p.TIED_ENDS,
+    # A prediction block has two layers: attention, and experts.
     stacks=p.blocks(
-        p.norm("attn_norm"),
-        p.when(_RECURS, mamba.MAMBA2_MIXER),
-        p.when(_ATTENDS, p.ATTENTION, p.OUTPUT_BIAS),
-        p.when(_FEEDS & k.EXPERTS.equals(0), _FFN),
-        p.when(_FEEDS & (k.EXPERTS > 0), _EXPERTS),
+        p.with_prediction(
+            p.norm("attn_norm"),
+            p.when(~p.PREDICTS & _RECURS, mamba.MAMBA2_MIXER),
+            p.when(p.PREDICTS | _ATTENDS, p.ATTENTION, p.OUTPUT_BIAS),
+            p.when(~p.PREDICTS & _FEEDS & ~_ROUTES, _FFN),
+            p.when(p.PREDICTS | _ROUTES, _EXPERTS),
+            p.when(p.PREDICTS, _PREDICTION_HEAD),
+        )
     ),
     by_block=(k.HEADS, k.KV_HEADS, k.FEED_FORWARD),
     constraints=(
         *mamba.STATEFUL,
         *c.only_if(_ATTENDS, *c.HEADS),
         c.EQUAL_HEAD_SIZES,
+        mamba.both_kinds(_RECURS, _ATTENDS),
         *mamba.MAMBA2_CONSTRAINTS,
+        *c.only_if(
+            _ROUTES & ~p.PREDICTS,
+            c.positive(k.EXPERTS_USED, Topic.EXPERTS),
+            c.scale(experts.WEIGHTS_SCALE),
+        ),
     ),
     position=positions.NONE,
-    cache=caches.Caching(attends=_ATTENDS, recurrent=_RECURS, state=caches.MAMBA2_STATE),
+    cache=caches.Caching(
+        attends=_ATTENDS, recurrent=_RECURS & ~p.PREDICTS, state=caches.MAMBA2_STATE
+    ),
 )
 
 NEMOTRON_H_MOE = NEMOTRON_H.variant("nemotron_h_moe")

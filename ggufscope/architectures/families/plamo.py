@@ -61,6 +61,7 @@ PLAMO2 = Spec(
     constraints=(
         *mamba.STATEFUL,
         *mamba.ATTENDING,
+        mamba.both_kinds(),
         Constraint(
             Topic.HEADS,
             k.HEADS.at(0) > 0,

@@ -23,7 +23,8 @@ _ROUTER = p.group(
     p.bias("ffn_gate_inp", _HIDDEN),
     p.computed_when(LAYER > 0, p.optional_when(LAYER.equals(0), p.norm("ffn_router_eda", _HIDDEN))),
     p.norm("ffn_router_norm", _HIDDEN),
-    *((p.matrix(r, _HIDDEN, _HIDDEN), p.bias(r, _HIDDEN)) for r in ("ffn_router_fc1", "ffn_router_fc2")),
+    *(p.matrix(f"ffn_router_fc{n}", _HIDDEN, _HIDDEN) for n in (1, 2)),
+    *(p.bias(f"ffn_router_fc{n}", _HIDDEN) for n in (1, 2)),
     p.matrix("ffn_router_out", _HIDDEN, _CHOICES),
     p.bias("exp_probs_b", _CHOICES),
 )
