@@ -9,7 +9,7 @@ from ggufscope.architectures import parts as p
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.families.llama_like import NORMS_BY_HEAD
 from ggufscope.architectures.formula import ALWAYS, LAYER
-from ggufscope.architectures.spec import Spec
+from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _BLOCK = p.group(p.norm("attn_norm"), p.SQUARE_ATTENTION, p.GATED_FFN)
 _WINDOW_KEYS = k.WINDOW.needed(), k.WINDOW_PERIOD.defaulting_to(4), k.ROPE_BASE_SWA
@@ -74,6 +74,11 @@ COHERE2MOE = Spec(
         c.PREDICTION_FITS,
         *experts.ROUTING,
         c.scale(k.LOGIT_SCALE),
+        Constraint(
+            Topic.VALUES,
+            ~_EPSILON.equals(0) | ~_RMS_EPSILON.equals(0),
+            "one of the two epsilons must be set, since that chooses the kind of norm",
+        ),
         *c.only_if(~_RMS_EPSILON.equals(0), *c.epsilon(_RMS_EPSILON)),
         *c.only_if(_RMS_EPSILON.equals(0), *c.epsilon(_EPSILON)),
     ),

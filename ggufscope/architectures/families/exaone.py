@@ -6,7 +6,7 @@ from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import ALWAYS, LAYER
+from ggufscope.architectures.formula import ALWAYS, LAYER, VOCABULARY
 from ggufscope.architectures.spec import Spec
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
@@ -40,7 +40,7 @@ EXAONE4 = EXAONE.variant(
             p.norm("post_attention_norm"),
             p.GATED_FFN,
             p.norm("post_ffw_norm"),
-            p.PREDICTION_HEAD,
+            *(t for t in p.PREDICTION_HEAD if t.dims[-1] is not VOCABULARY),
         )
     ),
     constraints=(*EXAONE.constraints, c.HEADS_FILL_WIDTH, c.PREDICTION_FITS, *c.slides(_32B)),

@@ -7,6 +7,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.families import gpt
+from ggufscope.architectures.formula import CURRENT, Has
 from ggufscope.architectures.spec import Spec
 
 OLMO = Spec(
@@ -30,7 +31,7 @@ OLMO2 = Spec(
     ),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
-        p.SQUARE_ATTENTION,
+        p.when(CURRENT | ~Has("attn_qkv.weight"), p.SQUARE_ATTENTION),
         p.norm("attn_q_norm"),
         p.norm("attn_k_norm", p.KEY_WIDTH),
         p.norm("post_attention_norm"),

@@ -9,7 +9,7 @@ from ggufscope.architectures import parts as p
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import Has
 from ggufscope.architectures.keys import Key
-from ggufscope.architectures.spec import Spec, Topic
+from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
 
@@ -46,12 +46,19 @@ DBRX = ARCTIC.variant(
 _GROK_WIDTH = k.EXPERT_WIDTH.otherwise(k.FEED_FORWARD)
 _GROK_CAP = k.real("attn_logit_softcapping", 30.0)
 _GROK_SCALES = k.LOGIT_SCALE, k.EMBEDDING_SCALE, k.real("attention.output_scale"), k.FINAL_CAP
+_GROK_YARN = (
+    positions.BETA_FAST.defaulting_to(8.0),
+    positions.BETA_SLOW,
+    positions.EXT_FACTOR,
+    positions.YARN_ATTN_FACTOR,
+)
 _OLDER_NORM = Has("layer_output_norm.weight")
 
 GROK = ARCTIC.variant(
     "grok",
     keys=(
         *_KEYS,
+        *_GROK_YARN,
         k.real("router_logit_softcapping"),
         Key("attention.temperature_length", default=0),
     ),
@@ -68,15 +75,7 @@ GROK = ARCTIC.variant(
         p.when(~_OLDER_NORM, p.norm("post_ffw_norm")),
     ),
     constraints=(*ARCTIC.constraints, *map(c.scale, (*_GROK_SCALES, _GROK_CAP))),
-    position=replace(
-        positions.NEOX,
-        extra_keys=(
-            positions.BETA_FAST.defaulting_to(8.0),
-            positions.BETA_SLOW,
-            positions.EXT_FACTOR,
-            positions.YARN_ATTN_FACTOR,
-        ),
-    ),
+    position=replace(positions.NEOX, extra_keys=_GROK_YARN),
     cache=caches.Caching(quantizable=False),
 )
 
@@ -103,6 +102,11 @@ GROVEMOE = ARCTIC.variant(
         *c.DECODER,
         *c.FULL_ROTATION,
         c.positive(_GROUP_SIZE, Topic.EXPERTS),
+        Constraint(
+            Topic.EXPERTS,
+            k.EXPERTS_USED <= _CHUNKS,
+            "a token cannot use more experts than there are groups",
+        ),
         c.scale(_GROUP_SCALE),
     ),
     position=positions.NEOX,

@@ -6,7 +6,7 @@ from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, Formula, Has, formula
+from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, Formula, Has, formula, larger
 from ggufscope.architectures.spec import Spec
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.EXPERT_WIDTH.needed())
@@ -20,7 +20,13 @@ _STORED_SCALING = replace(positions.NEOX, sliding_scaling=positions.Scaling.STOR
 
 AFMOE = Spec(
     name="afmoe",
-    keys=(*_KEYS, *_WINDOW_KEYS, *experts.ROUTING_KEYS, k.SHARED_EXPERTS.needed()),
+    keys=(
+        *_KEYS,
+        *_WINDOW_KEYS,
+        k.WINDOW.needed(),
+        *experts.ROUTING_KEYS,
+        k.SHARED_EXPERTS.needed(),
+    ),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
         p.NORMS,
@@ -38,6 +44,7 @@ AFMOE = Spec(
         *experts.ROUTING,
         *c.DECODER,
         *c.PARTIAL_ROTATION,
+        c.positive(k.WINDOW),
         *c.slides(_WINDOWED),
     ),
     # Whichever blocks slide, every fourth has no RoPE.
@@ -66,22 +73,23 @@ SMALLTHINKER = Spec(
 )
 
 
-def _loosely_gated(width: Formula, suffix: str = "") -> p.Tensors:
+def _loosely_gated(used: Formula, width: Formula, suffix: str = "") -> p.Tensors:
     """A gated network that llama.cpp runs without its gate, and passes over if it is absent."""
     gate, up, down = (Has(f"ffn_{role}{suffix}.weight") for role in ("gate", "up", "down"))
     return p.group(
-        p.expected(p.linear(f"ffn_gate{suffix}", k.WIDTH, width)),
-        p.optional_when(~gate & ~down, p.linear(f"ffn_up{suffix}", k.WIDTH, width)),
-        p.optional_when(~gate & ~up, p.linear(f"ffn_down{suffix}", width, k.WIDTH)),
+        p.computed_when(used, p.expected(p.linear(f"ffn_gate{suffix}", k.WIDTH, width))),
+        p.needed_when(used & (gate | up | down), p.linear(f"ffn_up{suffix}", k.WIDTH, width)),
+        p.needed_when(used & (gate | up | down), p.linear(f"ffn_down{suffix}", width, k.WIDTH)),
     )
 
 
 # In the next two, a block has experts if it has a router.
-_ROUTED = Has("ffn_gate_inp.weight")
-_HAS_EXPERTS = _ROUTED | Has("ffn_up_exps.weight")
+_RUNS = ~p.PREDICTS & ~p.prediction_only()
+_ROUTED = _RUNS & Has("ffn_gate_inp.weight")
+_HAS_EXPERTS = Has("ffn_gate_inp.weight") | Has("ffn_up_exps.weight")
 _DENSE_OR_ROUTED = p.group(
-    p.needed_when(~_HAS_EXPERTS, _loosely_gated(k.FEED_FORWARD)),
-    p.computed_when(_HAS_EXPERTS, p.expected(p.ROUTER)),
+    _loosely_gated(_RUNS & ~_HAS_EXPERTS, k.FEED_FORWARD),
+    p.computed_when(_RUNS & _HAS_EXPERTS, p.expected(p.ROUTER)),
     p.needed_when(
         _ROUTED,
         p.optional(experts.SELECTION_BIAS),
@@ -97,53 +105,59 @@ _ATTENTION = p.group(
     p.projections(p.QUERY_WIDTH), p.linear("attn_output", k.HEADS * k.VALUE_LENGTH, k.WIDTH)
 )
 _VALUE_SCALE = k.real("attention.value_scale")
+_CONSTRAINTS = (
+    *c.COMMON_CONSTRAINTS,
+    *c.only_if(~p.PREDICTS, *c.HEADS),
+    *c.epsilon(k.RMS_EPSILON),
+    *c.PARTIAL_ROTATION,
+    c.PREDICTION_FITS,
+    *c.slides(ALWAYS),
+)
 
 MIMO2 = Spec(
     name="mimo2",
     keys=(*_KEYS, *_FLAG_KEYS, k.PREDICTION_BLOCKS),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
-        p.with_prediction(
-            p.NORMS,
-            _ATTENTION,
+        p.skipped_when(
+            p.PREDICTS,
             # Sliding blocks may have sinks where the others have none.
             p.when(_SLIDES, _SINKS),
             p.when(~_SLIDES, _SINKS),
             _DENSE_OR_ROUTED,
-            p.PREDICTION_HEAD,
             p.when(p.PREDICTS, p.optional_when(CURRENT, p.norm("layer_output_norm"))),
-        )
+        ),
+        p.skipped_when(
+            p.PREDICTS & ~CURRENT, p.with_prediction(p.NORMS, _ATTENTION, p.PREDICTION_HEAD)
+        ),
     ),
     by_block=(k.HEADS, k.KV_HEADS),
-    constraints=(
-        *c.COMMON_CONSTRAINTS,
-        *c.HEADS,
-        *c.epsilon(k.RMS_EPSILON),
-        *c.PARTIAL_ROTATION,
-        c.PREDICTION_FITS,
-        *c.slides(ALWAYS),
-        c.scale(_VALUE_SCALE),
-    ),
+    constraints=(*_CONSTRAINTS, c.scale(_VALUE_SCALE)),
     position=positions.OWN_SLIDING_BASE,
     cache=caches.Caching(sliding=_SLIDES),
 )
 
+# Full-attention blocks turn half of what rope.dimension_count says.
+_PAIRS = larger(k.ROPE_DIMS // 2, k.ROPE_DIMS_SWA) // 2
 
 STEP35 = MIMO2.variant(
     "step35",
     keys=(*_KEYS, *_FLAG_KEYS, *experts.ROUTING_KEYS, *experts.CLAMPS),
-    tensors=p.group(p.UNTIED_ENDS, p.ROPE_FACTORS),
+    tensors=p.group(
+        p.EMBEDDING,
+        p.norm("output_norm"),
+        p.optional_when(p.prediction_only(), p.OUTPUT),
+        *(replace(factors, dims=(_PAIRS,)) for factors in p.ROPE_FACTORS),
+    ),
     stacks=p.blocks(
         p.with_prediction(
-            p.NORMS,
-            _ATTENTION,
-            p.optional(p.HEAD_NORMS, p.linear("attn_gate", k.WIDTH, k.HEADS)),
-            _DENSE_OR_ROUTED,
-            p.needed_when(_ROUTED, _loosely_gated(k.SHARED_EXPERT_WIDTH, "_shexp")),
-            p.PREDICTION_HEAD,
-        )
+            p.NORMS, p.when(CURRENT | ~Has("attn_qkv.weight"), _ATTENTION), p.PREDICTION_HEAD
+        ),
+        p.computed_when(_RUNS, p.optional(p.HEAD_NORMS, p.linear("attn_gate", k.WIDTH, k.HEADS))),
+        _DENSE_OR_ROUTED,
+        _loosely_gated(_ROUTED, k.SHARED_EXPERT_WIDTH, "_shexp"),
     ),
-    constraints=(*MIMO2.constraints[:-1], *experts.ROUTING),
+    constraints=(*_CONSTRAINTS, *experts.ROUTING),
     position=replace(
         positions.OWN_SLIDING_BASE,
         dims_divisor=2,

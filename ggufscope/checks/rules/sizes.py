@@ -53,7 +53,8 @@ def _miscount(count: Miscount, review: Review) -> Hit:
 
 
 def _unmet(constraint: Constraint, sizes: Hyperparameters) -> str:
-    text = f"{constraint.demand}: {settings_text(sizes, keys_behind(sizes, constraint.holds))}"
+    settings = settings_text(sizes, keys_behind(sizes, constraint.holds))
+    text = f"{constraint.demand}: {settings}" if settings else constraint.demand
     layers = breaking(constraint, sizes)
     partly = sizes.varies(constraint.holds) and len(layers) < len(sizes.layers or ())
     return f"{text} (blocks {ranges(layers)})" if partly else text
