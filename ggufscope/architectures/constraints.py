@@ -151,6 +151,12 @@ SLIDING_ROTATION = Constraint(
     (k.ROPE_DIMS_SWA <= k.KEY_LENGTH_SWA) & (k.ROPE_DIMS_SWA % 2).equals(0),
     "the RoPE of sliding blocks must be even, and no wider than a head",
 )
+FULL_SLIDING_ROTATION = Constraint(
+    Topic.ROTARY,
+    k.ROPE_DIMS_SWA.equals(k.KEY_LENGTH_SWA),
+    "the RoPE of sliding blocks must span the whole head",
+)
+"""With FULL_ROTATION, if the first block slides: the graph then takes its sizes for all."""
 SAME_SLIDING_HEADS = tuple(
     Constraint(Topic.HEADS, own.equals(full), f"{own.name} must be {full.name}")
     for own, full in ((k.KEY_LENGTH_SWA, k.KEY_LENGTH), (k.VALUE_LENGTH_SWA, k.VALUE_LENGTH))

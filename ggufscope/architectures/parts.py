@@ -93,7 +93,8 @@ def skipped_when(condition: Formula, *parts: Part) -> Tensors:
     )
 
 
-_FUSED = Has("attn_qkv.weight"), Has("attn_qkv.bias"), Has("ffn_gate_up_exps.weight")
+_FUSED_ROLES = "attn_qkv", "ffn_gate_up_exps", "hc_attn_down_inject", "hc_ffn_down_inject"
+_FUSED = (Has("attn_qkv.bias"), *(Has(f"{role}.weight") for role in _FUSED_ROLES))
 
 
 def _in_both_forms(condition: Formula, t: TensorSpec) -> Tensors:
@@ -155,12 +156,15 @@ def linear(role: str, inputs: Operand, outputs: Operand, *stacked: Formula) -> T
     )
 
 
-def mergeable(role: str, inputs: Operand, **outputs: Formula) -> Tensors:
+def mergeable(role: str, inputs: Operand, *, scaled: bool = True, **outputs: Formula) -> Tensors:
     """Matrices with one input, which the current build also takes as one matrix."""
     merged, (first, *others) = CURRENT & Has(f"{role}.weight"), outputs.values()
     return group(
         when(merged, matrix(role, inputs, sum(others, first))),
-        when(~merged, *(linear(part, inputs, size) for part, size in outputs.items())),
+        when(
+            ~merged,
+            *((linear if scaled else matrix)(part, inputs, size) for part, size in outputs.items()),
+        ),
     )
 
 

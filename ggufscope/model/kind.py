@@ -43,7 +43,10 @@ _BY_TYPE = {
     "projector": Kind.PROJECTOR,
     "imatrix": Kind.IMATRIX,
 }
-_BY_SUFFIX = {(".lora_a", ".lora_b"): Kind.ADAPTER, (".in_sum2", ".counts"): Kind.IMATRIX}
+_BY_SUFFIX = {
+    (".weight.lora_a", ".weight.lora_b"): Kind.ADAPTER,
+    (".in_sum2", ".counts"): Kind.IMATRIX,
+}
 
 
 def kind_of(model: "Model") -> Kind:

@@ -35,8 +35,8 @@ def _list(name: str, kind: GGUFValueType = GGUFValueType.UINT32) -> Key:
 _HEAD = k.KEY_LENGTH
 _INDEX = latent.INDEXER_LENGTH
 _RATIO = _list("attention.compress_ratios")
-_GROUPS = Key("attention.output_group_count", required=True)
-_OUTPUT_RANK = Key("attention.output_lora_rank", required=True)
+GROUPS = Key("attention.output_group_count", required=True)
+OUTPUT_RANK = Key("attention.output_lora_rank", required=True)
 _HASH_BLOCKS = Key("hash_layer_count", required=True)
 _COMPRESSED_BASE = k.real("attention.compress_rope_freq_base").needed()
 
@@ -64,8 +64,8 @@ BLOCK = p.group(
     p.matrix("attn_q_b", k.QUERY_RANK, p.QUERY_WIDTH),
     p.matrix("attn_kv", k.WIDTH, _HEAD),
     p.norm("attn_kv_a_norm", _HEAD),
-    p.reshaped(p.matrix("attn_output_a", p.QUERY_WIDTH // _GROUPS, _OUTPUT_RANK * _GROUPS)),
-    p.matrix("attn_output_b", _OUTPUT_RANK * _GROUPS, k.WIDTH),
+    p.reshaped(p.matrix("attn_output_a", p.QUERY_WIDTH // GROUPS, OUTPUT_RANK * GROUPS)),
+    p.matrix("attn_output_b", OUTPUT_RANK * GROUPS, k.WIDTH),
     experts.ROUTED,
     experts.SHARED,
     p.idle(p.bias("exp_probs_b_vl", k.EXPERTS)),
@@ -84,7 +84,7 @@ CONSTRAINTS = (
     Constraint(Topic.HEADS, k.KV_HEADS.equals(1), "there must be one key/value head"),
     Constraint(
         Topic.HEADS,
-        (_GROUPS > 0) & _GROUPS.divides(k.HEADS),
+        (GROUPS > 0) & GROUPS.divides(k.HEADS),
         "the heads must divide evenly into output groups",
     ),
     Constraint(Topic.EXPERTS, experts.GATING.equals(4), "the gating function must be 4"),

@@ -4,7 +4,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.families.qwen import QWEN2, QWEN2MOE, QWEN3, QWEN3MOE
-from ggufscope.architectures.formula import VOCABULARY
+from ggufscope.architectures.formula import CURRENT, VOCABULARY
 
 DREAM = QWEN2.variant(
     "dream", tensors=p.group(p.TIED_ENDS, p.idle(p.bias("output", VOCABULARY))), cache=caches.NONE
@@ -17,9 +17,13 @@ LLADA = QWEN3.variant(
     tensors=p.group(p.TIED_ENDS, p.idle(p.SINGLE_ROPE_FACTORS)),
     stacks=p.blocks(
         p.NORMS,
-        p.linear("attn_q", k.WIDTH, p.QUERY_WIDTH),
-        p.linear("attn_k", k.WIDTH, p.KEY_WIDTH),
-        p.linear("attn_v", k.WIDTH, p.VALUE_WIDTH),
+        p.when(CURRENT, p.projections(p.QUERY_WIDTH)),
+        p.when(
+            ~CURRENT,
+            p.linear("attn_q", k.WIDTH, p.QUERY_WIDTH),
+            p.linear("attn_k", k.WIDTH, p.KEY_WIDTH),
+            p.linear("attn_v", k.WIDTH, p.VALUE_WIDTH),
+        ),
         p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
         p.GATED_FFN,
         p.idle(p.OUTPUT_BIAS, p.FFN_BIASES),

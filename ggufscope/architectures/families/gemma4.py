@@ -73,6 +73,10 @@ _PROJECTIONS = p.group(
 _EXPERTS = p.when(
     Has("ffn_gate_inp.weight"),
     p.fusable_experts(k.EXPERT_WIDTH),
+    p.when(
+        CURRENT & Has("ffn_gate_up_exps.weight"),
+        p.optional(p.values("ffn_gate_up_exps.scale", k.EXPERTS)),
+    ),
     p.values("ffn_gate_inp.scale", k.WIDTH),
     *map(p.norm, ("pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2")),
 )
@@ -142,12 +146,9 @@ ASSISTANT = GEMMA4.variant(
         _FACTORS,
         p.matrix("nextn.pre_projection", 2 * _OUTPUT_WIDTH, k.WIDTH),
         p.matrix("nextn.post_projection", k.WIDTH, _OUTPUT_WIDTH),
-        p.skipped_when(
-            ALWAYS,
-            p.optional(
-                p.matrix("masked_embd_centroids", ANY_SIZE),
-                p.tensor("masked_embd_ordering", Use.OTHER, ANY_SIZE),
-            ),
+        p.idle(
+            p.matrix("masked_embd_centroids", ANY_SIZE, ANY_SIZE),
+            p.tensor("masked_embd_ordering", Use.OTHER, ANY_SIZE),
         ),
     ),
     stacks=p.blocks(p.when(p.PREDICTS, _block(_HEAD), _QUERY, _OUTPUT_SCALE)),

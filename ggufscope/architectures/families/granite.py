@@ -7,9 +7,9 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.families.llama import BLOCK, LLAMA
-from ggufscope.architectures.formula import CURRENT
+from ggufscope.architectures.formula import CURRENT, LAYER, Formula
 from ggufscope.architectures.keys import Form, Key
-from ggufscope.architectures.spec import Constraint, Topic
+from ggufscope.architectures.spec import Constraint, Topic, Use
 
 _SCALES = k.RESIDUAL_SCALE, k.EMBEDDING_SCALE, k.ATTENTION_SCALE
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.LOGIT_SCALE.needed(), *_SCALES, k.SHARED_EXPERT_WIDTH)
@@ -60,4 +60,53 @@ GRANITE_SWA = GRANITE.variant(
     new=True,
 )
 
-SPECS = GRANITE, GRANITEMOE, GRANITE_SWA
+# Each matrix has a stack of LoRA adapters, the first of them empty. A token switches to another.
+_ADAPTERS = Key("adapters.count", required=True)
+_RANK = Key("adapters.lora_rank", required=True)
+_SWITCHES = tuple(
+    Key(f"adapters.token_ids_{role}", required=True, form=Form.LIST)
+    for role in ("activate", "substitute")
+)
+
+
+def _adapters(role: str, inputs: Formula, outputs: Formula) -> p.Tensors:
+    return (
+        p.tensor(f"{role}.lora_a", Use.MATRIX, inputs, _RANK, _ADAPTERS + 1),
+        p.tensor(f"{role}.lora_b", Use.MATRIX, _RANK, outputs, _ADAPTERS + 1),
+    )
+
+
+GRANITESWITCH = GRANITE.variant(
+    "graniteswitch",
+    keys=(*GRANITEMOE.keys, k.real("adapters.router_gain", 15.0)),
+    tensors=p.TIED_ENDS,
+    stacks=p.blocks(
+        p.NORMS,
+        p.linear("attn_qkv", k.WIDTH, p.QUERY_WIDTH + 2 * p.KEY_WIDTH),
+        p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
+        p.GATED_FFN,
+        _adapters("attn_q", k.WIDTH, p.QUERY_WIDTH),
+        *(_adapters(role, k.WIDTH, p.KEY_WIDTH) for role in ("attn_k", "attn_v")),
+        _adapters("attn_output", p.QUERY_WIDTH, k.WIDTH),
+        *(_adapters(role, k.WIDTH, k.FEED_FORWARD) for role in ("ffn_gate", "ffn_up")),
+        _adapters("ffn_down", k.FEED_FORWARD, k.WIDTH),
+    ),
+    constraints=(
+        *GRANITE.constraints,
+        *(
+            Constraint(
+                Topic.VALUES,
+                key.length.equals(_ADAPTERS),
+                f"{key.name} must have a token for each adapter",
+            )
+            for key in _SWITCHES
+        ),
+    ),
+    cache=caches.Caching(
+        stores=(caches.Store("full", k.KEY_LENGTH, LAYER.equals(k.BLOCKS - 1), k.VALUE_LENGTH),),
+        note="The router of the adapters keeps one head, which is listed with the last block.",
+    ),
+    new=True,
+)
+
+SPECS = GRANITE, GRANITEMOE, GRANITE_SWA, GRANITESWITCH

@@ -6,7 +6,8 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import LAYER, choose, formula
+from ggufscope.architectures.formula import CURRENT, LAYER, Dim, Has, choose, formula
+from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
@@ -40,11 +41,19 @@ LLAMA_EMBED = LLAMA.variant(
 )
 
 _TEMPERATURE = k.real("attention.temperature_scale")
+# Voxtral Realtime adapts its norms to the delay of its output.
+_DELAY = Key("realtime_delay_tokens", read_when=CURRENT)
 _ADAPTIVE = "ffn_norm_ada_down.weight"
+_ADAPTIVE_NORM = p.when(
+    CURRENT & (Has(_ADAPTIVE) | Has(_ADAPTIVE).at(0)),
+    p.matrix("ffn_norm_ada_down", k.WIDTH, Dim(_ADAPTIVE, 1)),
+    p.matrix("ffn_norm_ada_up", Dim(_ADAPTIVE, 1), k.WIDTH),
+)
 
 MISTRAL3 = LLAMA.variant(
     "mistral3",
-    keys=(*_KEYS, positions.BETA_FAST, positions.BETA_SLOW, k.ROPE_LOG_MULTIPLIER),
+    keys=(*_KEYS, positions.BETA_FAST, positions.BETA_SLOW, k.ROPE_LOG_MULTIPLIER, _DELAY),
+    stacks=p.blocks(BLOCK, _ADAPTIVE_NORM),
     constraints=(
         *LLAMA.constraints,
         c.scale(_TEMPERATURE),
@@ -83,7 +92,12 @@ LLAMA4 = LLAMA.variant(
         p.when(_HAS_EXPERTS, p.experts(k.EXPERT_WIDTH), p.gated(k.EXPERT_WIDTH, "_shexp")),
         p.when(~_HAS_EXPERTS, p.GATED_FFN),
     ),
-    constraints=(c.HAS_EXPERTS, *LLAMA.constraints, *c.slides(_CHUNKED)),
+    constraints=(
+        c.HAS_EXPERTS,
+        *LLAMA.constraints,
+        *c.slides(_CHUNKED),
+        *c.only_if(_CHUNKED, c.FULL_SLIDING_ROTATION),
+    ),
     position=replace(
         positions.NORMAL,
         rotates=choose(_CHUNKED, _NOT_FOURTH, LAYER + 1 < k.BLOCKS),

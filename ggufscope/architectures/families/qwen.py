@@ -6,11 +6,15 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import VOCABULARY
+from ggufscope.architectures.formula import CURRENT, VOCABULARY, Dim, Formula, Has
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_OUTPUT_WIDTH = k.OUTPUT_WIDTH.otherwise(k.WIDTH)
+_PROJECTION = p.optional(
+    p.matrix("dense_2", k.WIDTH, _OUTPUT_WIDTH), p.bias("dense_2", _OUTPUT_WIDTH)
+)
 _DEEPSTACK = Key("n_deepstack_layers", default=0)
 
 QWEN2 = Spec(
@@ -41,6 +45,7 @@ QWEN2VL = QWEN2.variant(
     # The build that we follow forgets to read the epsilon here, and earlier builds need it.
     keys=(*k.COMMON_KEYS, replace(k.RMS_EPSILON, enforced=False), k.ROPE_SECTIONS.needed()),
     tensors=p.group(p.TIED_ENDS, p.idle(p.bias("output", VOCABULARY))),
+    constraints=(*QWEN2.constraints, *c.SECTIONS),
     position=positions.MROPE,
 )
 
@@ -60,18 +65,36 @@ QWEN2MOE = QWEN2.variant(
 QWEN3 = Spec(
     name="qwen3",
     keys=_KEYS,
-    tensors=p.group(p.TIED_ENDS, p.RANKING_HEAD),
+    tensors=p.group(p.TIED_ENDS, p.RANKING_HEAD, p.when(CURRENT, _PROJECTION)),
     stacks=p.blocks(p.NORMS, p.ATTENTION, p.HEAD_NORMS, p.GATED_FFN),
     constraints=(*c.DECODER, *c.FULL_ROTATION),
     position=positions.NEOX,
     cache=caches.FULL,
 )
 
+_OUTPUTS = Dim("output.weight", 1)
+
+
+def _speech_ends(short: Formula) -> p.Tensors:
+    """A `short` output matrix predicts only the last tokens of the vocabulary."""
+    short = CURRENT & (_OUTPUTS > 0) & short
+    return p.group(
+        p.EMBEDDING,
+        p.norm("output_norm"),
+        p.when(~short, p.optional(p.OUTPUT)),
+        p.when(short, p.matrix("output", k.WIDTH, _OUTPUTS)),
+        p.RANKING_HEAD,
+    )
+
+
 QWEN3VL = QWEN3.variant(
     "qwen3vl",
     keys=(*_KEYS, k.ROPE_SECTIONS.needed(), _DEEPSTACK),
+    # An aligner predicts a few timestamps. A text model that lacks some rows gives nonsense.
+    tensors=_speech_ends(8 * _OUTPUTS < VOCABULARY),
     constraints=(
         *QWEN3.constraints,
+        *c.SECTIONS,
         Constraint(
             Topic.VALUES, _DEEPSTACK < k.BLOCKS, "image features cannot enter the last block"
         ),
@@ -94,4 +117,36 @@ QWEN3VLMOE = QWEN3MOE.variant(
     position=positions.IMROPE,
 )
 
-SPECS = QWEN, QWEN2, QWEN2VL, QWEN2MOE, QWEN3, QWEN3VL, QWEN3MOE, QWEN3VLMOE
+QWEN3TTS = QWEN3VL.variant(
+    "qwen3tts",
+    tensors=_speech_ends(_OUTPUTS < VOCABULARY),
+    constraints=(
+        *QWEN3VL.constraints,
+        Constraint(
+            Topic.VALUES,
+            Has("output.weight", whole=True) | (VOCABULARY >= 3072),
+            "without output.weight, the vocabulary must hold the codec's 3,072 tokens",
+        ),
+    ),
+    new=True,
+)
+
+# Half of each head turns with a token's position. The two other quarters turn with its row and
+# column in an image, at a base of their own, and stay still for text.
+SENSENOVA = QWEN3.variant(
+    "sensenova_u1",
+    keys=(*_KEYS, k.real("rope.freq_base_spatial").needed()),
+    tensors=p.TIED_ENDS,
+    constraints=(
+        *c.DECODER,
+        Constraint(
+            Topic.ROTARY,
+            (k.KEY_LENGTH % 8).equals(0),
+            "RoPE turns pairs in each quarter of a head, so its size must be a multiple of 8",
+        ),
+    ),
+    position=replace(positions.NEOX, dims=k.KEY_LENGTH, dims_divisor=2, unscaled=True),
+    new=True,
+)
+
+SPECS = QWEN, QWEN2, QWEN2VL, QWEN2MOE, QWEN3, QWEN3VL, QWEN3MOE, QWEN3VLMOE, QWEN3TTS, SENSENOVA

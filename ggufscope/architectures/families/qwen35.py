@@ -10,6 +10,7 @@ from ggufscope.architectures.spec import Spec
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, *delta_net.KEYS)
 _NORMS = p.norm("attn_norm"), p.norm("post_attention_norm")
 EXPERTS = p.group(p.fusable_experts(p.EXPERT_WIDTH_OR_SHARE), p.GATED_SHARED_EXPERT)
+_CONSTRAINTS = (*c.DECODER, *delta_net.CONSTRAINTS, *c.PARTIAL_ROTATION, c.PREDICTION_FITS)
 _OUTPUT_WIDTH = k.OUTPUT_WIDTH.otherwise(k.WIDTH)
 
 QWEN35 = Spec(
@@ -25,7 +26,7 @@ QWEN35 = Spec(
         ),
     ),
     stacks=p.blocks(p.with_prediction(_NORMS, delta_net.MIXER, p.GATED_FFN, p.PREDICTION_HEAD)),
-    constraints=(*c.DECODER, *c.PARTIAL_ROTATION, c.PREDICTION_FITS, *delta_net.CONSTRAINTS),
+    constraints=(*_CONSTRAINTS, *c.SECTIONS),
     position=positions.IMROPE,
     cache=delta_net.CACHE,
 )
@@ -63,6 +64,7 @@ QWEN3NEXT = QWEN35MOE.variant(
             p.PREDICTION_HEAD,
         )
     ),
+    constraints=(c.HAS_EXPERTS, *_CONSTRAINTS),
     position=positions.NEOX,
 )
 

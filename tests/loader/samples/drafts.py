@@ -1,11 +1,36 @@
 """Draft models, which read the hidden states of the model that they draft for."""
 
-from tests.loader.sample import WIDE_HEADS, Sample
+from tests.loader.sample import EXPERTS, MLA, WIDE_HEADS, WINDOW, Sample
 
 _BESIDE = "it needs the model that it drafts for"
 _TARGET = {"target_layers": [2, 9, 17]}
 
+_SELECTOR = {"block_size": 8, "conv_kernel_size": 3, "conv_group_size": 16}
+_SELECTOR |= {"selector_rank": 11, "selector_top_k": 5}
+_STREAMS = {"hyper_connection.count": 4, "expert_gating_func": 4, "attention.head_count_kv": 1}
+_STREAMS |= {"attention.output_group_count": 2, "attention.output_lora_rank": 22}
+
 SAMPLES = [
-    Sample("eagle3", _TARGET | {"block_count": 1, "target_hidden_size": 112}, loads_only=_BESIDE),
-    Sample("dflash", _TARGET | WIDE_HEADS, loads_only=_BESIDE),
+    Sample(
+        "eagle3",
+        _TARGET | {"block_count": 1, "target_hidden_size": 112},
+        "output.weight",
+        shapes={"d2t": (100,)},
+        types={"d2t": "I64"},
+        loads_only=_BESIDE,
+    ),
+    Sample(
+        "dflash",
+        _TARGET | WIDE_HEADS | WINDOW | _SELECTOR,
+        "attn_v.weight",
+        shapes={"selector_hidden.weight": (96, 11)},
+        loads_only=_BESIDE,
+    ),
+    Sample(
+        "dflash/streams",
+        _TARGET | EXPERTS | _STREAMS,
+        shapes={"markov_w1.weight": (13, 259)},
+        loads_only=_BESIDE,
+    ),
+    Sample("dflash/latent", _TARGET | MLA | {"block_size": 8}, loads_only=_BESIDE),
 ]

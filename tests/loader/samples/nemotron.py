@@ -18,5 +18,7 @@ SAMPLES = [
     Sample("nemotron", {"rope.dimension_count": 8}),
     Sample("nemotron_h", _HYBRID, tensors="output.weight ssm_conv1d.bias"),
     Sample("nemotron_h_moe", _SPARSE, "ssm_conv1d.bias"),
-    Sample("nemotron_h_moe/latent-mtp", _SPARSE | _PREDICTING, "ffn_latent_*.weight ssm_conv1d.bias"),
+    Sample(
+        "nemotron_h_moe/latent-mtp", _SPARSE | _PREDICTING, "ffn_latent_*.weight ssm_conv1d.bias"
+    ),
 ]

@@ -1,0 +1,221 @@
+"""Draft models, which read the hidden states of the model that they draft for.
+
+They may borrow its embedding and output matrix too.
+"""
+
+from dataclasses import replace
+
+from gguf import GGUFValueType
+
+from ggufscope.architectures import caches, experts, latent, positions, streams
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.families import deepseek4
+from ggufscope.architectures.formula import ANY_SIZE, VOCABULARY, Dim, Formula, Has
+from ggufscope.architectures.keys import Form, Key
+from ggufscope.architectures.spec import Constraint, Spec, Topic, Use
+
+_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_TARGETS = Key("target_layers", required=True, form=Form.LIST).length
+# A draft may predict only some of the tokens, which d2t then lists.
+_MAPPED = Has("d2t", whole=True)
+_DRAFT_TOKENS = Dim("d2t", 0, whole=True).otherwise(VOCABULARY)
+_OUTPUT = p.group(
+    p.norm("output_norm"),
+    p.idle(p.tensor("d2t", Use.OTHER, ANY_SIZE), p.matrix("output", k.WIDTH, _DRAFT_TOKENS)),
+)
+_TOKEN_IDS = Constraint(
+    Topic.VALUES, Has("d2t", "I64", whole=True), "d2t must be stored as I64", applies=_MAPPED
+)
+
+
+def _attention(inputs: Formula) -> p.Tensors:
+    """All but the values."""
+    return p.group(
+        p.linear("attn_q", inputs, p.QUERY_WIDTH),
+        p.linear("attn_k", inputs, p.KEY_WIDTH),
+        p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
+    )
+
+
+_FEATURES = _TARGETS * Key("target_hidden_size", required=True)
+
+EAGLE3 = Spec(
+    name="eagle3",
+    keys=(*_KEYS, k.flag("norm_before_residual")),
+    tensors=p.group(
+        p.optional(p.table("token_embd", k.WIDTH, ANY_SIZE)),
+        p.matrix("fc", _FEATURES, k.WIDTH),
+        p.when(k.flag("norm_before_fc"), p.norm("enc.output_norm", _FEATURES)),
+        _OUTPUT,
+        p.SINGLE_ROPE_FACTORS,
+    ),
+    stacks=p.blocks(
+        p.NORMS,
+        p.norm("attn_norm_2"),
+        _attention(2 * k.WIDTH),
+        p.linear("attn_v", 2 * k.WIDTH, p.VALUE_WIDTH),
+        p.GATED_FFN,
+    ),
+    constraints=(
+        *c.DECODER,
+        _TOKEN_IDS,
+        *c.PARTIAL_ROTATION,
+        Constraint(Topic.VALUES, _TARGETS.equals(3), "target_layers must name three blocks"),
+        Constraint(Topic.VALUES, k.BLOCKS.equals(1), "llama.cpp drafts with exactly one block"),
+    ),
+    position=positions.NORMAL,
+    cache=caches.FULL,
+    new=True,
+)
+
+# DFlash has three kinds of block: DeepSeek V4's, one with latent attention, and a plain one.
+_STREAMS = replace(streams.COUNT, required=False, default=0)
+_MIXED = _STREAMS > 0
+_LATENT = ~_MIXED & (k.KV_RANK > 0)
+_PLAIN = ~_MIXED & ~_LATENT
+_MIXED_KEYS = (
+    k.QUERY_RANK,
+    k.EXPERT_WIDTH,
+    k.SHARED_EXPERTS,
+    *experts.ROUTING_KEYS,
+    experts.CLAMP,
+    streams.EPSILON,
+    streams.ITERATIONS,
+    deepseek4.GROUPS,
+    deepseek4.OUTPUT_RANK,
+)
+_SINGLE_PASS = k.flag("hyper_connection.single_pass").only_when(_MIXED)
+_RATIO = Key("attention.compress_ratios", default=0, form=Form.LIST, read_when=_MIXED)
+_FLAGGED = _PLAIN & (k.WINDOW > 0)
+
+# It may have one of two heads, which tie the tokens of a drafted run to each other.
+_RUN, _KERNEL, _GROUP, _SELECTOR_RANK, _CANDIDATES = _SELECTOR_KEYS = tuple(
+    Key(name, default=0)
+    for name in (
+        "block_size",
+        "conv_kernel_size",
+        "conv_group_size",
+        "selector_rank",
+        "selector_top_k",
+    )
+)
+_MARKOV = Has("markov_w1.weight", whole=True)
+_SELECTS = ~_MARKOV & Has("selector_hidden.weight", whole=True)
+_MARKOV_RANK = Dim("markov_w1.weight", 0)
+_MARKOV_HEAD = p.group(
+    p.table("markov_w1", _MARKOV_RANK, VOCABULARY),
+    p.matrix("markov_w2", _MARKOV_RANK, _DRAFT_TOKENS),
+    p.optional(
+        p.values("markov_w2.scale", 1),
+        p.matrix("conf_proj", k.WIDTH + _MARKOV_RANK, 1),
+        p.bias("conf_proj", 1),
+        p.matrix("joint_proj", k.WIDTH + 2 * _MARKOV_RANK, 3 * _MARKOV_RANK),
+        p.bias("joint_proj", 3 * _MARKOV_RANK),
+    ),
+)
+_SELECTOR = p.group(
+    p.matrix("selector_hidden", k.WIDTH, _SELECTOR_RANK),
+    p.table("selector_predecessor", _SELECTOR_RANK, VOCABULARY),
+    p.table("selector_successor", _SELECTOR_RANK, VOCABULARY),
+)
+
+
+def _convolution(role: str) -> p.Tensors:
+    return (
+        p.tensor(f"{role}_base", Use.OTHER, k.WIDTH, _KERNEL, 2),
+        p.matrix(f"{role}_proj", k.WIDTH, 2 * _KERNEL * (k.WIDTH // _GROUP)),
+    )
+
+
+_PLAIN_BLOCK = p.group(
+    _attention(k.WIDTH),
+    p.HEAD_NORMS,
+    p.optional(
+        p.linear("attn_v", k.WIDTH, p.VALUE_WIDTH),
+        p.norm("post_attention_norm"),
+        p.norm("post_ffw_norm"),
+        p.values("layer_output_scale.weight", 1),
+        p.values("attn_sinks.weight", k.HEADS),
+    ),
+    p.when(_SELECTS, _convolution("attn_conv"), _convolution("ffn_conv")),
+)
+
+DFLASH = Spec(
+    name="dflash",
+    keys=(
+        *_KEYS,
+        _STREAMS,
+        *(key.needed().only_when(_MIXED) for key in _MIXED_KEYS),
+        *(key.needed().only_when(_LATENT) for key in (k.KEY_LENGTH_MLA, k.VALUE_LENGTH_MLA)),
+        k.WINDOW.needed(~_PLAIN),
+        k.WINDOW_FLAGS.needed().only_when(_FLAGGED),
+        k.KV_RANK.only_when(~_MIXED),
+        k.ROPE_LOG_MULTIPLIER.only_when(_LATENT),
+        k.ROPE_SECTIONS,
+        k.EMBEDDING_SCALE,
+        k.ATTENTION_SCALE,
+        k.LOGIT_SCALE,
+        k.FINAL_CAP,
+        k.real("attention.value_scale"),
+        k.real("swiglu_clamp_shexp").per_layer().only_when(_MIXED),
+        Key("hidden_activation", GGUFValueType.STRING),
+    ),
+    tensors=p.group(
+        p.optional(p.EMBEDDING),
+        p.linear("fc", _TARGETS * k.WIDTH, k.WIDTH),
+        p.norm("enc.output_norm"),
+        _OUTPUT,
+        p.when(_MARKOV, _MARKOV_HEAD),
+        p.when(_SELECTS, _SELECTOR),
+        p.when(_PLAIN, p.SINGLE_ROPE_FACTORS),
+        p.when(_LATENT, p.table("mask_embd", k.WIDTH, _RUN - 1)),
+        p.when(_MIXED & ~_SINGLE_PASS, streams.HEAD),
+    ),
+    stacks=p.blocks(
+        p.when(~_MIXED, p.NORMS, p.GATED_FFN),
+        p.when(_PLAIN, _PLAIN_BLOCK),
+        p.when(
+            _LATENT, latent.PLAIN_QUERY, latent.COMPRESSION, latent.SPLIT_EXPANSION, latent.OUTPUT
+        ),
+        p.when(_MIXED, deepseek4.BLOCK, experts.SELECTION_BIAS),
+    ),
+    constraints=(
+        *c.COMMON_CONSTRAINTS,
+        *c.HEADS,
+        _TOKEN_IDS,
+        *c.epsilon(k.RMS_EPSILON),
+        *c.PARTIAL_ROTATION,
+        *c.only_if(~_LATENT, c.EQUAL_HEAD_SIZES),
+        *c.only_if(~_PLAIN, c.positive(k.WINDOW)),
+        *c.only_if(
+            _MIXED,
+            c.HAS_EXPERTS,
+            c.positive(deepseek4.GROUPS),
+            Constraint(Topic.EXPERTS, experts.GATING.equals(4), "the gating function must be 4"),
+            Constraint(Topic.VALUES, _RATIO.equals(0), "a draft's attention cannot be compressed"),
+        ),
+        *c.only_if(
+            _SELECTS,
+            *map(c.positive, _SELECTOR_KEYS),
+            Constraint(Topic.VALUES, _GROUP.divides(k.WIDTH), "the groups must fill the embedding"),
+            Constraint(
+                Topic.VALUES,
+                _CANDIDATES * (_CANDIDATES + 1) <= k.WIDTH,
+                "the selector's candidates and their scores must fit in one embedding",
+            ),
+        ),
+    ),
+    position=replace(
+        positions.NEOX,
+        with_sections=positions.Position.MROPE,
+        rotates=Key("attention.rope_pattern", default=1).per_layer() > 0,
+    ),
+    cache=caches.Caching(
+        sliding=~_PLAIN | (_FLAGGED & (k.WINDOW_FLAGS > 0)), latent=_LATENT | _MIXED
+    ),
+    new=True,
+)
+
+SPECS = EAGLE3, DFLASH
