@@ -61,6 +61,7 @@ class Caching:
     recurrent: Formula = NEVER
     state: Formula = NEVER  # the size of a recurrent block's state
     predicts: Formula = k.PREDICTS  # a multi-token prediction block, which is not run
+    prediction_cached: bool = False  # such a block gets keys and values all the same
     borrows: Formula = NEVER  # reads an earlier block's keys and values
     quantizable: bool = True  # a quantized V cache needs flash attention
     note: str = ""

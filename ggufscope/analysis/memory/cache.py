@@ -120,7 +120,8 @@ def plan_cache(model: Model, cache_type: CacheType, sequences: int) -> CachePlan
     if not sizes.where(~cache.borrows):
         return CachePlan({}, sequences, (cache.note or "Every block reads another model's cache.",))
     slots: dict[Cell, list[int]] = defaultdict(list)
-    for layer in sizes.where(cache.attends & ~cache.predicts & ~cache.borrows):
+    keeping = cache.attends & ~cache.borrows
+    for layer in sizes.where(keeping if cache.prediction_cached else keeping & ~cache.predicts):
         if slot := _attention(sizes, cache, layer, cache_type):
             slots[slot].append(layer)
     for layer in sizes.where(cache.recurrent):
@@ -211,7 +212,7 @@ def _notes(sizes: Hyperparameters, cache: Caching) -> tuple[str, ...]:
     notes += [note for kind, note in _STORE_NOTES.items() if kind in kinds]
     if not cache.used:
         notes.append("llama.cpp allocates this cache, although an encoder never uses it.")
-    if layers := sizes.where(cache.predicts):
+    if not cache.prediction_cached and (layers := sizes.where(cache.predicts)):
         notes.append(f"Multi-token prediction blocks keep nothing: {ranges(layers)}.")
     if layers := sizes.where(cache.borrows):
         notes.append(f"These blocks reuse the cache of earlier ones: {ranges(layers)}.")

@@ -62,6 +62,7 @@ BAILINGMOE2 = Spec(
         c.HAS_EXPERTS,
         *c.DECODER,
         c.HEADS_FILL_WIDTH,
+        c.positive(k.ROPE_DIMS, Topic.ROTARY),
         *c.PARTIAL_ROTATION,
         c.PREDICTION_FITS,
         *experts.ROUTING,

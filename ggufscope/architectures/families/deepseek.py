@@ -86,9 +86,9 @@ DEEPSEEK2_OCR = Spec(
         c.EQUAL_HEAD_SIZES,
         c.HEADS_FILL_WIDTH,
         c.UNGROUPED,
-        Constraint(Topic.ROTARY, CURRENT | k.ROPE_BASE.equals(10000), "the base must be 10000"),
+        Constraint(Topic.ROTARY, k.ROPE_BASE.equals(10000), "the base must be 10000"),
     ),
-    position=replace(positions.NEOX, unscaled=True, dims=k.KEY_LENGTH),
+    position=replace(positions.NEOX, fixed=True, dims=k.KEY_LENGTH),
     cache=caches.FULL,
 )
 

@@ -109,7 +109,9 @@ _CACHE = Caching(sliding=ALWAYS, latent=ALWAYS, value_length=_HEAD)
 _FINE = _RATIO.equals(4)
 _OVERLAP = choose(_FINE, 2, 1)
 # llama.cpp takes prediction blocks that lack this tensor for ordinary ones.
-_PREDICTION_BLOCKS = k.PREDICTION_BLOCKS.only_when(Has("nextn.eh_proj.weight").at(k.BLOCKS - 1))
+_PROJECTS = Has("nextn.eh_proj.weight")
+_PREDICTION_BLOCKS = k.PREDICTION_BLOCKS.only_when(_PROJECTS.at(k.BLOCKS - 1))
+_HASHED = "ffn_gate_tid2eid.weight"
 
 
 def _compressor(role: str, size: Formula) -> p.Tensors:
@@ -142,7 +144,7 @@ DEEPSEEK4 = Spec(
             # The first blocks choose experts by the token alone.
             p.when(
                 LAYER < _HASH_BLOCKS,
-                p.tensor("ffn_gate_tid2eid.weight", Use.OTHER, k.EXPERTS_USED, VOCABULARY),
+                p.tensor(_HASHED, Use.OTHER, k.EXPERTS_USED, VOCABULARY),
             ),
             p.when(LAYER >= _HASH_BLOCKS, experts.SELECTION_BIAS),
             p.PREDICTION_HEAD,
@@ -151,6 +153,17 @@ DEEPSEEK4 = Spec(
     constraints=(
         *CONSTRAINTS,
         c.EQUAL_HEAD_SIZES,
+        c.SAME_SLIDING_HEADS[1],
+        Constraint(
+            Topic.VALUES,
+            k.PREDICTION_BLOCKS.equals(0) | _PROJECTS.at(k.BLOCKS - k.PREDICTION_BLOCKS),
+            "nextn.eh_proj.weight must be in each prediction block",
+        ),
+        Constraint(
+            Topic.VALUES,
+            (~Has(_HASHED) | Has(_HASHED, "I32")).at(LAYER),
+            f"{_HASHED} must be stored as I32",
+        ),
         *c.only_if(_FINE, *latent.INDEXER_FITS, _WHOLE_TRANSFORMS),
         Constraint(
             Topic.VALUES,
@@ -161,6 +174,7 @@ DEEPSEEK4 = Spec(
     position=POSITION,
     cache=replace(
         _CACHE,
+        prediction_cached=True,
         stores=(
             Store("compressed", _HEAD, _RATIO > 0, tokens=_RATIO),
             Store("indexer", _INDEX, _FINE, tokens=_RATIO),

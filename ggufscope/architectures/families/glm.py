@@ -12,6 +12,7 @@ from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_ROTATION = (c.positive(k.ROPE_DIMS, Topic.ROTARY), *c.PARTIAL_ROTATION)
 
 CHATGLM = Spec(
     name="chatglm",
@@ -23,7 +24,7 @@ CHATGLM = Spec(
         p.linear("attn_output", k.WIDTH, k.WIDTH),
         p.FUSED_FFN,
     ),
-    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROTATION),
+    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *_ROTATION),
     position=positions.NORMAL,
     cache=caches.FULL,
 )
@@ -43,7 +44,7 @@ GLM4 = Spec(
             p.PREDICTION_HEAD,
         )
     ),
-    constraints=(*c.DECODER, c.PREDICTION_FITS, *c.PARTIAL_ROTATION),
+    constraints=(*c.DECODER, c.PREDICTION_FITS, *_ROTATION),
     position=replace(positions.NORMAL, with_sections=positions.Position.MROPE),
     cache=caches.FULL,
 )

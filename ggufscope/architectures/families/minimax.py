@@ -9,7 +9,7 @@ from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
-_CONSTRAINTS = (*c.DECODER, *c.PARTIAL_ROTATION)
+_CONSTRAINTS = (*c.DECODER, c.positive(k.ROPE_DIMS, Topic.ROTARY), *c.PARTIAL_ROTATION)
 
 _INTERVAL = k.ATTENTION_INTERVAL.defaulting_to(8).only_when(k.RECURRENT_BLOCKS.length.equals(0))
 _LIGHTNING = choose(
@@ -32,7 +32,17 @@ MINIMAX_01 = Spec(
         p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
         p.experts_with_optional_gate(k.FEED_FORWARD),
     ),
-    constraints=(c.HAS_EXPERTS, *_CONSTRAINTS, c.scale(k.RESIDUAL_SCALE), c.positive(_INTERVAL)),
+    constraints=(
+        c.HAS_EXPERTS,
+        *_CONSTRAINTS,
+        c.scale(k.RESIDUAL_SCALE),
+        c.positive(_INTERVAL),
+        Constraint(
+            Topic.VALUES,
+            _LIGHTNING.summed(k.BLOCKS) > 0,
+            "llama.cpp aborts unless there is a recurrent block",
+        ),
+    ),
     position=positions.NEOX,
     cache=caches.hybrid(_LIGHTNING, p.QUERY_WIDTH * k.KEY_LENGTH),
     new=True,
