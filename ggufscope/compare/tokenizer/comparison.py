@@ -1,6 +1,8 @@
 """The whole comparison of a tokenizer, in parts that one bad file cannot all stop."""
 
+import gc
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gguf import Keys
@@ -27,6 +29,19 @@ class TokenizerFindings:
     """False if the checkpoint has no readable vocabulary. config.json may still give ids."""
 
 
+@contextmanager
+def _no_collecting() -> Iterator[None]:
+    """Half a million merges are as many lists, which the collector would walk again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_no_collecting()
 def compare_tokenizer(
     model: Model, checkpoint: Checkpoint, render: bool = False
 ) -> TokenizerFindings:

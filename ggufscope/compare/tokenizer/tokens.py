@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import chain, repeat, zip_longest
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,9 @@ from ggufscope.compare.tokenizer.vocabulary import (
     read_merges,
 )
 from ggufscope.compare.verdicts import Aspect
+from ggufscope.formats.strings import StringArray
 from ggufscope.model.vocabulary import Vocabulary
-from ggufscope.text import decode, plural, ranges
+from ggufscope.text import plural, ranges
 
 _SHOWN = 4
 _PADDING = re.compile(r"\[PAD\d+\]")
@@ -37,7 +39,7 @@ class TokenComparison:
     def __init__(self, ours: Vocabulary, files: TokenizerFiles, source: SourceVocabulary) -> None:
         self.ours, self.files, self.source = ours, files, source
         self.kind = ours.model.string(Keys.Tokenizer.MODEL)
-        self.tokens = list(map(decode, ours.tokens))
+        self.tokens = [raw.decode("utf-8", "surrogateescape") for raw in ours.tokens]
         self.named = named_tokens(files)
         self.same: list[int] = []
         """The ids whose texts agree. Only their types and scores are worth comparing."""
@@ -53,7 +55,10 @@ class TokenComparison:
     def _texts(self) -> Aspect:
         source, wrong, padding, dropped = self.source, [], [], []
         rows = self._rows()
-        for n in range(max(len(self.tokens), min(source.size, rows))):
+        plain = self._plain()
+        self.same = np.flatnonzero(plain).tolist()
+        beyond = range(len(self.tokens), min(source.size, rows))
+        for n in chain(np.flatnonzero(~plain).tolist(), beyond):
             ours, theirs = self._token(n), source.text_of(n)
             padded = ours is None or (ours != theirs and _PADDING.fullmatch(ours))
             if padded and theirs is None:
@@ -64,6 +69,7 @@ class TokenComparison:
                 self.same.append(n)
             else:
                 wrong.append(n)
+        self.same.sort()
         self._remark(dropped, rows)
         if wrong:
             shown = [
@@ -76,6 +82,16 @@ class TokenComparison:
         if padding:
             message += f", and {plural(len(padding), 'row')} of padding ({_ids(padding)})"
         return Aspect(Keys.Tokenizer.LIST, "matches", message)
+
+    def _plain(self) -> NDArray[np.bool_]:
+        """By id, whether it is spelled the same and not added. Nearly all are, so this is quick."""
+        count = len(self.tokens)
+        if self.kind == "bert":
+            return np.zeros(count, bool)
+        theirs = map(self.source.texts.get, range(count))
+        plain = np.fromiter(map(eq, self.tokens, theirs), bool, count)
+        plain[[n for n in self.source.added if n < count]] = False
+        return plain
 
     def _token(self, token_id: int) -> str | None:
         return self.tokens[token_id] if token_id < len(self.tokens) else None
@@ -111,7 +127,8 @@ class TokenComparison:
                 "llama.cpp splits their text like any other."
             )
         last = max(rows, len(self.tokens))
-        if beyond := sorted(n for n in {*source.added, *source.texts} if n >= last):
+        if source.size > last:
+            beyond = sorted(n for n in {*source.added, *source.texts} if n >= last)
             self.files.notes.append(
                 f"The checkpoint's tokenizer has {plural(len(beyond), 'token')} past the model's "
                 f"vocabulary of {rows:,}, such as {quoted(source.text_of(beyond[0]))} "
@@ -122,7 +139,9 @@ class TokenComparison:
         key = Keys.Tokenizer.TOKEN_TYPE
         stored = self.ours.types
         types = [_NORMAL] * len(self.tokens) if stored is None else stored.tolist()
-        wrong = [n for n in self.same if types[n] not in self._right_types(n)]
+        special = self._perhaps_special()
+        doubtful = (n for n in self.same if types[n] != _NORMAL or n in special)
+        wrong = [n for n in doubtful if types[n] not in self._right_types(n)]
         if not wrong:
             return Aspect(key, "matches", f"the types of {plural(len(self.same), 'token')}")
         shown = [
@@ -131,6 +150,12 @@ class TokenComparison:
             for n in wrong[:_SHOWN]
         ]
         return _differs(key, f"{plural(len(wrong), 'token')} of another type", shown, len(wrong))
+
+    def _perhaps_special(self) -> set[int]:
+        """The ids for which NORMAL may be a wrong type."""
+        own = self.source.pieces.types if self.source.pieces else []
+        found = {n for n, text in enumerate(self.tokens) if text[:3] == "<0x"}
+        return found.union(self.source.added, np.flatnonzero(np.array(own) != _NORMAL).tolist())
 
     def _right_types(self, token_id: int) -> tuple[int, ...]:
         """The best first. The converter has several routes, and they do not all agree."""
@@ -178,9 +203,8 @@ class TokenComparison:
         if source.scores is None:
             return self._scores_by_merges(ours)
         # An added token is found whole, before any score counts.
-        ids = np.array(
-            [n for n in self.same if n < len(source.scores) and n not in source.added], np.intp
-        )
+        ids = np.array(self.same, np.intp)
+        ids = ids[(ids < len(source.scores)) & ~np.isin(ids, [*source.added])]
         with np.errstate(over="ignore"):
             theirs = np.array(source.scores, np.float32)
         wrong = ids[~np.isclose(ours[ids], theirs[ids], rtol=1e-6, atol=0, equal_nan=True)]
@@ -218,7 +242,8 @@ class TokenComparison:
         if theirs is None and ours:
             return Aspect(key, "not-verified", "the checkpoint has no merges to compare them with")
         count, shown = 0, []
-        for rank, (mine, other) in enumerate(zip_longest(ours, theirs or ())):
+        pairs = () if ours and theirs and _same(ours, theirs) else zip_longest(ours, theirs or ())
+        for rank, (mine, other) in enumerate(pairs):
             if mine != other:
                 count += 1
                 if count <= _SHOWN:
@@ -227,6 +252,12 @@ class TokenComparison:
             return Aspect(key, "matches", f"{plural(len(ours), 'merge')} in the same order")
         lead = f"{len(ours):,} merges against the checkpoint's {len(theirs or ()):,}"
         return _differs(key, lead, shown, count)
+
+
+def _same(ours: StringArray, theirs: list[str]) -> bool:
+    """By their bytes, which takes half the time of decoding ours."""
+    encoded = map(str.encode, theirs, repeat("utf-8"), repeat("surrogatepass"))
+    return len(ours) == len(theirs) and all(map(eq, ours.raw(), encoded))
 
 
 def _word_piece(text: str) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 from gguf import TokenType
@@ -49,7 +50,7 @@ class SourceVocabulary:
     pieces: PieceModel | None = None
     piece_file: str = ""
 
-    @property
+    @cached_property
     def size(self) -> int:
         return max(max(ids, default=-1) for ids in (self.texts, self.added)) + 1
 
@@ -93,6 +94,10 @@ def read_merges(files: TokenizerFiles) -> list[str] | None:
     """As a GGUF spells them: two parts and a space, with "Ġ" for a space within a part."""
     if listed := sequence(_model(files).get("merges")):
         try:
+            if set(map(type, listed)) == {list} and set(map(len, listed)) == {2}:
+                quickly = list(map(" ".join, listed))
+                if sum(map(str.count, quickly, repeat(" "))) == len(listed):
+                    return quickly
             return [merge if isinstance(merge, str) else _joined(*merge) for merge in listed]
         except (TypeError, AttributeError):
             raise UnusableFileError(TOKENIZER, "a merge is not a pair of tokens") from None
