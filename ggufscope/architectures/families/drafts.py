@@ -213,7 +213,7 @@ DFLASH = Spec(
         rotates=Key("attention.rope_pattern", default=1).per_layer() > 0,
     ),
     cache=caches.Caching(
-        sliding=~_PLAIN | (_FLAGGED & (k.WINDOW_FLAGS > 0)), latent=_LATENT | _MIXED
+        sliding=~_PLAIN | (_FLAGGED & (k.WINDOW_FLAGS > 0)), latent=_LATENT
     ),
     new=True,
 )
