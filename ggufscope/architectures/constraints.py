@@ -112,13 +112,12 @@ HEADS_FILL_WIDTH = Constraint(
 ROTATION_FITS = Constraint(
     Topic.ROTARY, k.ROPE_DIMS <= k.KEY_LENGTH, "RoPE cannot be wider than a head"
 )
-PARTIAL_ROTATION = (
-    ROTATION_FITS,
-    Constraint(
-        Topic.ROTARY, (k.ROPE_DIMS % 2).equals(0), "RoPE turns pairs, so its width must be even"
-    ),
-    positive(k.ROPE_DIMS, Topic.ROTARY, advisory=True),
+_ROTATION_PAIRS = Constraint(
+    Topic.ROTARY, (k.ROPE_DIMS % 2).equals(0), "RoPE turns pairs, so its width must be even"
 )
+PARTIAL_ROTATION = (ROTATION_FITS, _ROTATION_PAIRS, positive(k.ROPE_DIMS, Topic.ROTARY))
+OPTIONAL_ROTATION = (*PARTIAL_ROTATION[:2], positive(k.ROPE_DIMS, Topic.ROTARY, advisory=True))
+"""For a graph that llama.cpp also runs with a RoPE of no width."""
 FULL_ROTATION = (
     Constraint(Topic.ROTARY, k.ROPE_DIMS.equals(k.KEY_LENGTH), "RoPE must span the whole head"),
     *PARTIAL_ROTATION,
@@ -163,12 +162,15 @@ SAME_SLIDING_HEADS = tuple(
 )
 
 
-def slides(condition: Formula) -> tuple[Constraint, ...]:
+def slides(condition: Formula, *, full_first: bool = False) -> tuple[Constraint, ...]:
     """What holds for a model that has sliding-window blocks if `condition` does."""
+    period = k.WINDOW_PERIOD
     both_kinds = Constraint(
         Topic.VALUES,
-        (k.WINDOW_PERIOD.length > 0) | ((k.WINDOW_PERIOD > 1) & (k.WINDOW_PERIOD <= k.BLOCKS)),
-        "llama.cpp aborts unless there are both sliding and full-attention blocks",
+        CURRENT
+        | (period.length > 0)
+        | ((period > 1) & ((2 if full_first else period) <= k.BLOCKS)),
+        "there must be both sliding and full-attention blocks",
     )
     return only_if(condition, both_kinds, *SAME_SLIDING_HEADS, SLIDING_ROTATION)
 

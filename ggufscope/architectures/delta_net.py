@@ -56,7 +56,6 @@ CONSTRAINTS = (
         "llama.cpp aborts unless there are both recurrent and full-attention blocks",
         applies=_PERIODIC,
     ),
-    c.positive(k.ROPE_DIMS, Topic.ROTARY),
     c.positive(k.SSM_GROUPS),
     Constraint(
         Topic.HEADS,

@@ -46,7 +46,7 @@ ABSORBED_ATTENTION = p.group(LOW_RANK_QUERY, COMPRESSION, SPLIT_EXPANSION, OUTPU
 
 ROTATION = (
     Constraint(Topic.ROTARY, UNROTATED > 0, "RoPE must leave part of each head unrotated"),
-    *c.PARTIAL_ROTATION,
+    *c.OPTIONAL_ROTATION,
 )
 CACHE_FITS = (
     Constraint(

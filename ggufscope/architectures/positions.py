@@ -73,6 +73,7 @@ class Positioning:
     sliding_base: Key = k.ROPE_BASE_SWA
     sliding_dims: Key = k.ROPE_DIMS
     sliding_factors: bool = True
+    instead: "tuple[Formula, Positioning] | None" = None  # for the files in which that holds
 
     def key(self, key: Key) -> Key:
         """One of the rarely read keys, as this architecture reads it or passes over it."""

@@ -54,6 +54,8 @@ class RopeKeys:
     def __init__(self, sizes: Hyperparameters) -> None:
         self.sizes, spec = sizes, sizes.spec
         self.position = spec.position if spec else p.UNKNOWN
+        if (other := self.position.instead) and sizes.evaluate(other[0]):
+            self.position = other[1]
         self.single_factors = spec.applies(p.FACTORS) if spec else ALWAYS
         self.paired_factors = spec.applies(p.LONG_FACTORS) if spec else ALWAYS
         optional = self.position.with_sections

@@ -29,7 +29,11 @@ COHERE2 = COMMAND_R.variant(
     "cohere2",
     keys=(*gpt.KEYS, k.LOGIT_SCALE.needed(), *_WINDOW_KEYS),
     stacks=p.blocks(_BLOCK),
-    constraints=(*COMMAND_R.constraints, *c.slides(ALWAYS)),
+    constraints=(
+        *COMMAND_R.constraints,
+        *c.slides(ALWAYS),
+        *c.only_if(caches.periodic().at(0), c.FULL_SLIDING_ROTATION),
+    ),
     position=replace(positions.NORMAL, rotates=caches.periodic()),
     cache=caches.Caching(sliding=caches.periodic()),
 )
@@ -71,6 +75,7 @@ COHERE2MOE = Spec(
         *c.ATTENDS,
         *c.FULL_ROTATION,
         *c.slides(ALWAYS),
+        *c.only_if(_SLIDES.at(0), c.FULL_SLIDING_ROTATION),
         c.PREDICTION_FITS,
         *experts.ROUTING,
         c.scale(k.LOGIT_SCALE),

@@ -10,6 +10,7 @@ from ggufscope.architectures.formula import ALWAYS, LAYER, VOCABULARY
 from ggufscope.architectures.spec import Spec
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_FIRST_SLIDING = c.only_if(caches.periodic().at(0), c.FULL_SLIDING_ROTATION)
 
 EXAONE = Spec(
     name="exaone",
@@ -43,7 +44,13 @@ EXAONE4 = EXAONE.variant(
             *(t for t in p.PREDICTION_HEAD if t.dims[-1] is not VOCABULARY),
         )
     ),
-    constraints=(*EXAONE.constraints, c.HEADS_FILL_WIDTH, c.PREDICTION_FITS, *c.slides(_32B)),
+    constraints=(
+        *EXAONE.constraints,
+        c.HEADS_FILL_WIDTH,
+        c.PREDICTION_FITS,
+        *c.slides(_32B),
+        *c.only_if(_32B, *_FIRST_SLIDING),
+    ),
     position=replace(positions.NEOX, rotates=~_32B | caches.periodic()),
     cache=caches.Caching(sliding=_32B & caches.periodic()),
 )
@@ -85,6 +92,7 @@ EXAONE_MOE = EXAONE.variant(
         *EXAONE.constraints,
         c.PREDICTION_FITS,
         *c.slides(ALWAYS),
+        *_FIRST_SLIDING,
     ),
     position=replace(positions.NEOX, rotates=caches.periodic()),
     cache=caches.Caching(sliding=caches.periodic()),

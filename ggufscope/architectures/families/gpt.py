@@ -120,7 +120,13 @@ GPT_OSS = Spec(
         p.bias("ffn_up_exps", k.EXPERT_WIDTH, k.EXPERTS),
         p.bias("ffn_down_exps", k.WIDTH, k.EXPERTS),
     ),
-    constraints=(c.HAS_EXPERTS, *c.DECODER, *c.FULL_ROTATION, *c.slides(ALWAYS)),
+    constraints=(
+        c.HAS_EXPERTS,
+        *c.DECODER,
+        *c.FULL_ROTATION,
+        *c.slides(ALWAYS),
+        *c.only_if(caches.periodic().at(0), c.FULL_SLIDING_ROTATION),
+    ),
     position=replace(positions.NEOX, sliding_scaling=positions.Scaling.STORED),
     cache=caches.SLIDING,
 )

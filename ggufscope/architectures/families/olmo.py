@@ -10,6 +10,9 @@ from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import CURRENT, Has
 from ggufscope.architectures.spec import Spec
 
+# The older build loads a fused matrix here too, and then crashes.
+_ATTENTION = p.when(CURRENT | ~Has("attn_qkv.weight"), p.SQUARE_ATTENTION)
+
 OLMO = Spec(
     name="olmo",
     keys=(*gpt.KEYS, gpt.CLAMP),
@@ -31,14 +34,20 @@ OLMO2 = Spec(
     ),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
-        p.when(CURRENT | ~Has("attn_qkv.weight"), p.SQUARE_ATTENTION),
+        _ATTENTION,
         p.norm("attn_q_norm"),
         p.norm("attn_k_norm", p.KEY_WIDTH),
         p.norm("post_attention_norm"),
         p.GATED_FFN,
         p.norm("post_ffw_norm"),
     ),
-    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.FULL_ROTATION, *c.slides(k.WINDOW > 0)),
+    constraints=(
+        *c.DECODER,
+        c.HEADS_FILL_WIDTH,
+        *c.FULL_ROTATION,
+        *c.slides(k.WINDOW > 0),
+        *c.only_if(caches.SLIDING.sliding.at(0), c.FULL_SLIDING_ROTATION),
+    ),
     position=replace(
         positions.NEOX, sliding_scaling=positions.Scaling.PLAIN, sliding_base=k.ROPE_BASE
     ),
@@ -51,7 +60,7 @@ OLMOE = Spec(
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
         p.NORMS,
-        p.SQUARE_ATTENTION,
+        _ATTENTION,
         p.norm("attn_q_norm"),
         p.norm("attn_k_norm"),
         p.experts(k.FEED_FORWARD),

@@ -63,7 +63,7 @@ SMALLTHINKER = Spec(
         experts.KNOWN_GATING,
         *c.DECODER,
         *c.FULL_ROTATION,
-        *c.slides(_WINDOWED),
+        *c.slides(_WINDOWED, full_first=True),
     ),
     position=replace(_STORED_SCALING, rotates=~_WINDOWED | k.BLOCKS.equals(4) | (LAYER % 4 > 0)),
     # The stored window is only a switch.
