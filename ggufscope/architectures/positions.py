@@ -65,6 +65,7 @@ class Positioning:
     cancels_magnitude: bool = False  # whether any log multiplier undoes all of YaRN's magnitude
     scales_softmax: bool = False  # whether the magnitude also reaches the attention scores
     fixed: bool = False  # calls ggml_rope, so only n_dims comes from the file
+    unscaled: bool = False  # the same, except that the base does too
     unit_magnitude: bool = False  # YaRN leaves the magnitude alone, whatever the keys say
     base: Key = k.ROPE_BASE
     dims: Key = k.ROPE_DIMS

@@ -76,13 +76,14 @@ class RopeKeys:
             "sections": self.sections,
             "mode": self.mode,
         }
-        if self.position.fixed:
+        if self.position.fixed or self.position.unscaled:
             fixed = {"n_ctx_orig": 0, "freq_base": 10000.0, "freq_scale": 1.0, "ext_factor": 0.0}
             fixed |= {"attn_factor": 1.0, "beta_fast": 0.0, "beta_slow": 0.0}
             constants = {
                 name: default(v, "fixed for this architecture") for name, v in fixed.items()
             }
-            return _attempt(readers) | constants
+            base = _attempt({"freq_base": self.freq_base}) if self.position.unscaled else {}
+            return _attempt(readers) | constants | base
         readers |= {
             "n_ctx_orig": self.n_ctx_orig,
             "freq_base": self.freq_base,
