@@ -77,7 +77,7 @@ CONVERSIONS: dict[str, Callable[[], Conversion]] = {
     "minimax-m2": lambda: cv.conversion(cv.MINIMAX),
     "hunyuan-dense": lambda: cv.conversion(cv.HUNYUAN),
     "hunyuan-moe": lambda: cv.conversion(cv.HUNYUAN, tried=False),
-    "deepseek": lambda: cv.conversion(cv.PERMUTED, cv.routing(cv.SOFTMAX)),
+    "deepseek": lambda: cv.conversion(cv.PERMUTED, cv.routing(cv.SOFTMAX), tried=False),
     "deepseek2": lambda: cv.conversion(cv.LATENT, cv.DEEPSEEK_ROUTING),
     "deepseek32": lambda: cv.conversion(cv.LATENT, cv.INDEXER, cv.DEEPSEEK_ROUTING, tried=False),
     "mistral4": lambda: cv.conversion(cv.LATENT, cv.routing(cv.SOFTMAX)),

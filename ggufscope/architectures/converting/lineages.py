@@ -201,11 +201,10 @@ CHATGLM = (
     HALF_ROTATED,
 )
 
-# The stretch of Hunyuan's "dynamic" RoPE is constant, so the converter folds it into the base.
-_STRETCHED = o.one_of(o.ROPE_TYPE, "dynamic", "xdrope")
+_STRETCHED = o.ROPE_TYPE.equals("dynamic")
 _STRETCH = computed(math.pow, number("rope.alpha"), o.ratio(o.HEAD_SIZE, o.HEAD_SIZE - 2))
 HUNYUAN = (
-    FoldedRope("dynamic"),
+    FoldedRope(),
     Expect(k.ROPE_BASE, o.ROPE_BASE * choose(_STRETCHED, _STRETCH, 1)),
     Expect(k.CONTEXT, o.only_if(~_STRETCHED, o.CONTEXT)),
     Expect(k.EXPERTS, o.only_if(o.EXPERTS > 1, o.EXPERTS)),

@@ -208,9 +208,7 @@ class Fixed:
 
 @dataclass(frozen=True)
 class FoldedRope:
-    """A RoPE type that no key names, and that the expected keys account for."""
-
-    type: str
+    """Its "dynamic" RoPE scaling is constant, and the expected base accounts for it."""
 
 
 Part = (

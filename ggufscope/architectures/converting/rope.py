@@ -15,7 +15,11 @@ _STILL = 1e30
 
 _YARN, _LONG = o.ROPE_TYPE.equals("yarn"), o.ROPE_TYPE.equals("longrope")
 _SCALED = o.one_of(o.ROPE_TYPE, "linear", "yarn")
-_UNSCALED = choose(first(k.ROPE_SCALING.equals("none"), False), o.UNKNOWN, 1.0)
+_FACTORLESS = o.one_of(
+    o.ROPE_TYPE, "default", "dynamic", "longrope", "llama3", "mrope", "proportional"
+)
+_UNSCALED = only_if(_FACTORLESS & ~first(k.ROPE_SCALING.equals("none"), False), 1.0)
+KNOWN_ROPE = _SCALED | _FACTORLESS
 
 
 def _pairs(dims: float) -> range:

@@ -135,7 +135,9 @@ class _Comparison:
         if self.model.kind is not Kind.PROJECTOR:
             modules = compare_modules(self.checkpoint, self.scope)
             pairing.expected |= modules.expected
-            self.aspects += [*modules.aspects, *compare_classifier(pairing.expected, self.scope)]
+            self.aspects += modules.aspects
+            if self.certain:
+                self.aspects += compare_classifier(pairing.expected, self.scope)
             self.unread = modules.unread
         if self.checkpoint.config is not None and (keys := self._uncompared()):
             self.notes.append(f"Nothing in the checkpoint was compared with {listing(keys, 8)}.")

@@ -110,14 +110,14 @@ class ConfigScope:
     layer: int = 0
     given: Mapping[str, Any] = field(default_factory=dict)
     """Other variables, by name."""
-    used: dict[str, None] = field(default_factory=dict)
-    """The places in the config that have been read."""
+    used: dict[str, type] = field(default_factory=dict)
+    """The places in the config that have been read, and as what."""
 
     def __call__(self, variable: Variable, /) -> Any:
         if isinstance(variable, Option):
             place, value = self.config.read(variable, self.layer)
             if value is not None:
-                self.used[place] = None
+                self.used[place] = variable.kind
             return value
         if variable.name in self.given:
             return self.given[variable.name]
@@ -136,7 +136,8 @@ class ConfigScope:
         return value if isinstance(value, int) and value > 0 else 0
 
     def origin(self, value: Formula) -> str:
-        """The settings that give this formula its value."""
+        """The settings that give this formula its value: the numbers, if there are any."""
         fresh = replace(self, used={})
         fresh.value(value)
-        return ", ".join(fresh.used)
+        numbers = [place for place, kind in fresh.used.items() if kind is float]
+        return ", ".join(numbers or fresh.used)

@@ -1,5 +1,6 @@
 """A checkpoint's config.json against the hyperparameters that llama.cpp will use."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from ggufscope.architectures import keys
 from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.converting import options, record
 from ggufscope.architectures.converting.common import GATING, GATINGS
+from ggufscope.architectures.converting.rope import KNOWN_ROPE
 from ggufscope.architectures.formula import NEVER
 from ggufscope.architectures.keys import Form, Key
 from ggufscope.compare.checkpoint.config_json import ConfigScope
@@ -22,7 +24,6 @@ from ggufscope.text import ranges, shorten
 
 # The file holds float32.
 _RELATIVE = 1e-6
-_KNOWN_ROPES = ("default", "linear", "yarn", "longrope", "llama3", "mrope", "proportional")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,14 +71,19 @@ class SettingsComparison:
                 yield _result(found, sides[min(pairs)].sources[0], pairs)
 
     def aspects(self) -> Iterator[Aspect]:
-        """What the config asks for, and no GGUF of this architecture can."""
+        """What the config asks for, and no key can say."""
         for fixed in self.conversion.all(record.Fixed):
             if (value := self.scope.value(fixed.option)) not in (None, *fixed.values):
+                given, used = (json.dumps(each) for each in (value, fixed.values[0]))
                 message = (
-                    f"config.json has {shorten(str(_shown(value)))}, and llama.cpp runs every "
-                    f"{self.model.architecture} model with {_shown(fixed.values[0])}"
+                    f"config.json has {shorten(given)}, and llama.cpp runs every "
+                    f"{self.model.architecture} model with {used}"
                 )
                 yield Aspect(self.scope.origin(fixed.option), "differs", message)
+        if not self.scope.value(KNOWN_ROPE):
+            kind = shorten(self.scope.value(options.ROPE_TYPE))
+            message = f'the RoPE type "{kind}" is not known here, so scaling was not compared'
+            yield Aspect(self.scope.origin(options.ROPE_TYPE), "not-verified", message)
 
     def notes(self) -> Iterator[str]:
         scope, name = self.scope, shorten(self.model.architecture or "")
@@ -95,9 +101,12 @@ class SettingsComparison:
                 f"config.json has a sliding window of {window:,} tokens, and llama.cpp has none "
                 f"for {name}. Past that length the output will differ."
             )
-        folded = [each.type for each in self.conversion.all(record.FoldedRope)]
-        if (kind := scope.value(options.ROPE_TYPE)) not in (*_KNOWN_ROPES, *folded):
-            yield f"The RoPE type {shorten(kind)} is not known here, and was not compared."
+        folded = any(self.conversion.all(record.FoldedRope))
+        if scope.value(options.ROPE_TYPE) == "dynamic" and not folded:
+            yield (
+                "config.json has dynamic RoPE scaling, and llama.cpp has none. Past the "
+                "context length the output will differ."
+            )
 
     def _stored(self, key: Key) -> bool:
         return key.full_name(self.model.architecture or "") in self.model.fields

@@ -160,6 +160,16 @@ def test_a_window_that_llama_cpp_lacks_and_an_uncompared_key_are_noted(tmp_path)
     assert "compared with llama.novel_scale." in pair.said(tmp_path)
 
 
+def test_a_rope_type_that_is_unknown_or_that_llama_cpp_lacks(tmp_path):
+    pair = decoder()
+    older(pair, "dynamic", factor=2.0)
+    assert pair.faults(tmp_path) == {}
+    assert "dynamic RoPE scaling, and llama.cpp has none" in pair.said(tmp_path)
+    older(pair, "novel", **YARN)
+    pair.keys |= YARN_KEYS
+    assert pair.faults(tmp_path) == {"rope_scaling.type": "not-verified"}
+
+
 def test_an_old_config_with_no_base_means_transformers_default(tmp_path):
     pair = decoder()
     pair.config["model_type"] = "llama"

@@ -1,6 +1,7 @@
 """The converter's transforms, on pairs made here and on the real models."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from ggufscope.architectures.converting.record import Part
 from tests.support.builder import Quant, Type, array, f32, strings, u32
 from tests.support.checkpoints import Pair, decoder
 from tests.support.running import cli
+from tests.support.schemas import ROOT
 
 
 @pytest.mark.parametrize(
@@ -231,3 +233,11 @@ def test_gpt2_with_its_outliers_passes_when_quantized(models, path, kind):
     command = [quantize, models / "gguf/gpt2-F16.gguf", path, kind]
     subprocess.run(command, check=True, capture_output=True)
     assert cli("diff", path, models / "hf/gpt2").code == 0
+
+
+def test_the_manual_lists_the_known_conversions():
+    page = (ROOT / "docs/conversions.md").read_text(encoding="utf-8")
+    rows = re.findall(r"(?m)^\| .* \| (.*) \|$", re.sub(r" \(.*?\)", "", page.split("## ")[1]))
+    listed = {name: row is not rows[-1] for row in rows[1:] for name in row.split(", ")}
+    found = {name: conversion_for(name) for name in {*all_specs(), *listed}}
+    assert listed == {name: c.tried for name, c in found.items() if c is not conversion_for(None)}

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
+from ggufscope.architectures import all_specs
 from ggufscope.architectures.conversions import conversion_for
 from ggufscope.compare.checkpoint import comparison
 from ggufscope.compare.checkpoint.files import open_either
@@ -61,7 +62,13 @@ def test_it_matches(corpus, name):
     assert faults(found) == LOSSES.get(name, set())
     assert found.verdict == ("differs" if name in LOSSES else "matches")
     assert len(found.settings) >= 5
-    assert conversion_for(found.a.architecture).tried or "mmproj" in name
+
+
+def test_the_conversions_called_tried_are_those_that_are_made_here(corpus):
+    with ExitStack() as closing:
+        paths = (str(corpus / name / "model.gguf") for name in STOCK_MODELS)
+        made = {open_either(path, closing).architecture for path in paths}
+    assert made == {name for name in {*all_specs(), *made} if conversion_for(name).tried}
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -96,9 +103,8 @@ def test_a_change_to_any_compared_number_is_found(corpus, monkeypatch, name):
 
         for setting in settings({}):
             if setting.key in model.fields and isinstance(setting.value, int | float):
-                changed = {
-                    setting.key.removeprefix(f"{model.architecture}."): setting.value * 2 + 1
-                }
+                key = setting.key.removeprefix(f"{model.architecture}.")
+                changed = {key: max(setting.value, 0) * 2 + 1}
                 assert setting.key in {each.key for each in settings(changed) if not each.ok}
 
 
