@@ -17,6 +17,7 @@ Reach = Literal["parsing", "chat", "branch"]
 """llama.cpp fails as it reads the template, in a plain chat, or only beyond one, as with tools."""
 
 _NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
+_WITH_COMMAS = ("set", "for", "with", "import")
 _END = (0, "", "")
 _WORD_OPERATORS = ("and", "or", "not", "if", "else", "in", "is", "elif")
 # Where each filter takes the name of a test.
@@ -44,7 +45,10 @@ def find_gaps(template: Template) -> list[Gap]:
     if template.error or template.key == engine.RERANK:
         return []
     tree, plain = template.tree, set(map(id, plain_nodes(template)))
-    found = [Gap(*gap, "parsing") for gap in (*_unreadable(template), *_unparsed(tree))]
+    found = [
+        Gap(*gap, "parsing")
+        for gap in (*_unreadable(template), *_bare_tuples(template), *_unparsed(tree))
+    ]
     for node, kind, name in (*_unknown(template, own_names(template)), *_stray_jumps(tree)):
         found.append(Gap(node.lineno, kind, name, "chat" if id(node) in plain else "branch"))
     first: dict[tuple[str, str], Gap] = {}
@@ -77,6 +81,18 @@ def _unreadable(template: Template) -> Iterator[tuple[int, str, str]]:
         testing = kind == "name" and (text == "is" or (text == "not" and testing))
 
 
+def _bare_tuples(template: Template) -> Iterator[tuple[int, str, str]]:
+    """As in `{{ a, b }}`, where a `+` was meant. Some statements take such a comma."""
+    depth, allowed = 0, False
+    for line, kind, text in lexemes(template):
+        if kind.endswith("_begin") or (kind == "name" and text in _WITH_COMMAS):
+            allowed = kind == "name"
+        elif kind == "operator":
+            depth += (text in "([{") - (text in ")]}")
+            if text == "," and not depth and not allowed:
+                yield line, "syntax", "a, b"
+
+
 def _starts_value(kind: str, text: str) -> bool:
     named = kind == "name" and text not in _WORD_OPERATORS
     return named or kind in ("string", "integer", "float") or text in ("[", "{")
@@ -85,7 +101,10 @@ def _starts_value(kind: str, text: str) -> bool:
 def _unparsed(tree: nodes.Template) -> Iterator[tuple[int, str, str]]:
     for node in tree.find_all(nodes.Node):
         match node:
-            case nodes.Neg() | nodes.Pos() if not isinstance(node.node, nodes.Const):
+            case nodes.Neg() | nodes.Pos() if type(getattr(node.node, "value", "")) not in (
+                int,
+                float,
+            ):
                 yield node.lineno, "operator", f"{node.operator}x"
             case nodes.Tuple(items=[] | [_]):
                 yield node.lineno, "syntax", "(x,)" if node.items else "()"

@@ -25,7 +25,8 @@ MAX_CANDIDATES = 2**13
 _TAG = re.compile(r"</?[A-Za-z_]{1,40}>|\[/?[A-Z_]{3,40}\]")
 _ANY = re.compile(f"{MARKER.pattern}|{_TAG.pattern}")
 _ENDING = re.compile(r"</s>|(?<![a-z])(?:end|eo[mst]|stop)", re.IGNORECASE)
-_SPEAKER = re.compile(r"\W*(?:system|user|assistant|human|bot|model|prompter)\W*", re.IGNORECASE)
+_NAME = "(?i:system|user|assistant|human|bot|model|prompter)"
+_SPEAKER = re.compile(rf"\W*{_NAME}\W*")
 _IN_PROSE = re.compile(r"[\w:,.)}] $|['\"`(]$")
 
 
@@ -105,17 +106,15 @@ def endless_turn(template: Template, added: AddedTokens) -> TurnEnd | None:
         return None
     if any(piece.stops for piece in possible):
         return None
-    before, *after = outline(plain_nodes(template)).split(CONTENT)
-    speakers = [p for p in added.markers(_as_user("".join([before, *after]))) if _is_user(p.text)]
-    firsts = (next(added.split(part.lstrip()), Piece("")) for part in after)
-    ends = Counter(
-        piece
-        for piece in firsts
-        if piece.token is not None
-        and not (_SPEAKER.fullmatch(piece.text) or BEYOND_CHAT.search(piece.text))
-    )
-    if ends:
-        return TurnEnd(ends.most_common(1)[0][0], False)
+    text = _as_user(outline(plain_nodes(template)))
+    after = text.split(CONTENT)[1:]
+    firsts = Counter(next(added.split(part.lstrip()), Piece("")) for part in after)
+    for piece, _ in firsts.most_common(MAX_MARKERS):
+        # A token such as <role>, before a speaker's name, opens a turn and ends none.
+        opens = _SPEAKER.fullmatch(piece.text) or re.search(re.escape(piece.text) + _NAME, text)
+        if piece.token is not None and not opens and not BEYOND_CHAT.search(piece.text):
+            return TurnEnd(piece, False)
+    speakers = [piece for piece in added.markers(text) if names_user(piece)]
     return TurnEnd(speakers[0], True) if speakers and after else None
 
 
@@ -123,5 +122,5 @@ def _as_user(text: str) -> str:
     return text.replace(ROLE, "user")
 
 
-def _is_user(text: str) -> bool:
-    return "user" in text.lower() or "human" in text.lower()
+def names_user(piece: Piece) -> bool:
+    return "user" in piece.text.lower() or "human" in piece.text.lower()

@@ -159,6 +159,9 @@ class _Writer:
                 return f"([{', '.join(map(self.value, _terms(node)))}]|_sum)"
             case nodes.Concat():
                 return f'(["", {", ".join(map(self.value, node.nodes))}]|_sum)'
+            case nodes.And() if not node.find(nodes.Name):
+                # minijinja 2 would fold constants to a boolean.
+                return f"({self.value(node.left)}|_own and {self.value(node.right)})"
             case nodes.BinExpr():
                 return f"({f' {node.operator} '.join(map(self.value, _terms(node)))})"
             case nodes.Pos():

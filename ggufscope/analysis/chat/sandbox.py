@@ -14,7 +14,7 @@ from ggufscope.analysis.chat.program import Program
 from ggufscope.errors import GGUFScopeError
 
 FUEL = 2_000_000
-"""Instructions for one prompt."""
+"""For one prompt. An instruction takes a unit, and in minijinja 3 a large value takes more."""
 MAX_PROMPT_CHARACTERS = 2**20
 MAX_BYTES = 2**28
 MAX_SECONDS = 10

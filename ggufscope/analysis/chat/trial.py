@@ -7,6 +7,7 @@ from typing import Literal
 
 from ggufscope.analysis.chat import conversations as samples
 from ggufscope.analysis.chat.conversations import FOLLOW_UP, QUESTION, REPLY, SYSTEM, TOOL_NAME
+from ggufscope.analysis.chat.markers import names_user
 from ggufscope.analysis.chat.prompts import Prompter
 from ggufscope.analysis.chat.sandbox import Rendering
 from ggufscope.analysis.chat.tokens import AddedTokens, Piece
@@ -116,7 +117,9 @@ class Trial:
         if (end := self.turn_end) is None or end.stops:
             return None
         message = f'follows a reply with {end.token} "{end.text}", which does not stop generation'
-        return Flaw("endless-turn", "warning", message)
+        # A token that only opens the next turn, whoever's it is, may be one that no reply reaches.
+        closes = end in self.added.markers(self._after(samples.FINISHED, REPLY))
+        return Flaw("endless-turn", "warning" if closes or names_user(end) else "note", message)
 
     def _tools(self) -> Flaw | None:
         if TOOL_NAME in self.prompts[samples.OFFERING_TOOLS.name].text:

@@ -153,7 +153,9 @@ def _run(job: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
         return {"kind": "limit", "message": job["too_much"]}
     except minijinja.TemplateError as error:
         if error.kind == "OutOfFuel":
-            return {"kind": "limit", "message": f"it takes over {job['fuel']:,} steps"}
+            return {"kind": "limit", "message": f"it uses up its {job['fuel']:,} units of fuel"}
+        if error.kind == "Unknown":  # a panic, which a failed allocation may cause
+            return {"kind": "limit", "message": f"minijinja gave up: {error.message[:200]}"}
         kind = "unsupported" if error.kind in _ENGINE_LACKS else "error"
         return {"kind": kind, "message": (error.detail or error.kind)[:500], "line": error.line}
     except Exception as error:  # from a function above, on values that the template chose

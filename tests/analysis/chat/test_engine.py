@@ -28,6 +28,8 @@ LACKING = {
     "{{ 4 is not in [2] }}": ("is in [", "parsing"),
     "{{ '\\u00e9' }}": ("\\u", "parsing"),
     "{{ 1e3 }}": ("1e3", "parsing"),
+    "{{ 'a', 'b' }}": ("a, b", "parsing"),
+    "{{ 'a' + + 'b' }}": ("+x", "parsing"),
     "{{ (1,) }}": ("(x,)", "parsing"),
     "{% break %}": ("break outside a loop", "chat"),
     "{% continue %}": ("continue outside a loop", "chat"),
@@ -54,6 +56,7 @@ LACKING = {
 }
 PRESENT = [
     "{% for m in messages %}{% if loop.last %}{% break %}{% endif %}{% continue %}{% endfor %}",
+    "{% set a, b = 1, 2 %}{% for k, v in {'a': (1, 2), 'b': [1, 2]}.items() %}{% endfor %}",
     "{%- generation -%}a{%- endgeneration -%}",
     "{% filter upper %}a{% endfilter %}{% set a %}b{% endset %}",
     "{{ messages[-1].content[::-1] | trim }}{{ 1 - -1.5 }}{{ 'a' 'b' * 2 }}",

@@ -5,10 +5,9 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ggufscope.analysis.chat import sandbox
@@ -93,25 +92,27 @@ def test_prompts_are_those_of_transformers(models):
     assert ours == json.loads(done.stdout)
 
 
-def _combined(inner):
-    shapes = (
-        *("({} ~ {})", "({} + {})", "({} if {} else {})", "({} or {})", "({} and {})"),
-        *("({}|trim)", "({}[1:])", "([{}, {}]|join({}))", "{}.upper()", "(({} == {})|string)"),
-        *("(({} not in {})|string)", "({{'k': {} }}.k)", "(({}|length * 2 - 1)|string)"),
-    )
-    return st.builds(str.format, st.sampled_from(shapes), inner, inner, inner)
+SHAPES = (
+    *("({} ~ {})", "({} + {})", "({} if {} else {})", "({} or {})", "({} and {})"),
+    *("({}|trim)", "({}[1:])", "([{}, {}]|join({}))", "{}.upper()", "(({} == {})|string)"),
+    *("(({} not in {})|string)", "({{'k': {} }}.k)", "(({}|length * 2 - 1)|string)"),
+)
 
 
-_WORDS = st.text("a \n\"'\\{}%#é\x01", max_size=4).map(repr) | st.just("messages[0].content")
+def expression(random, depth):
+    if depth == 0 or random.random() < 0.2:
+        text = "".join(random.choices("a \n\"'\\{}%#é\x01", k=random.randrange(4)))
+        return repr(text) if random.random() < 0.8 else "messages[0].content"
+    return random.choice(SHAPES).format(*(expression(random, depth - 1) for _ in range(3)))
 
 
-@settings(max_examples=5)
-@given(st.lists(st.recursive(_WORDS, _combined, max_leaves=9), min_size=20, max_size=20))
-def test_expressions_give_what_jinja2_gives(expressions):
-    source = "|".join(f"{{{{ {expression} }}}}" for expression in expressions)
+def test_random_expressions_give_what_jinja2_gives():
+    # One process runs them all, which would take hypothesis one for each example.
+    random = Random(1)
+    source = "\0".join(f"{{{{ {expression(random, 3)} }}}}" for _ in range(300))
     expected = ImmutableSandboxedEnvironment().from_string(source).render(messages=OPENING.messages)
     [found] = sandbox.run_program(translate(parse_template("key", source)), [request_of(OPENING)])
-    assert (found.text, found.failure) == (expected, None)
+    assert found.failure is None and found.text.split("\0") == expected.split("\0")
 
 
 def test_what_later_builds_have_is_run():
@@ -130,7 +131,7 @@ def test_what_later_builds_have_is_run():
         (
             "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
             "limit",
-            "steps",
+            "fuel",
         ),
         ("{{ 'a' * 2000000 }}", "limit", "characters"),
     ],
@@ -141,11 +142,11 @@ def test_a_failure_is_told(source, kind, words):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is capped on Linux")
-@pytest.mark.parametrize("double", ["n.a + n.a", "n.a * 2", "[n.a, n.a] | join"])
-def test_memory_is_capped(double):
+def test_memory_is_capped():
     # It would end by itself at 512 MiB, and writes nothing.
-    loop = f"{{% for _ in range(29) %}}{{% set n.a = {double} %}}{{% endfor %}}"
-    assert run("{% set n = namespace(a='a') %}" + loop).failure.kind in ("limit", "error")
+    grow = "{% set n = namespace(a=[1]) %}{% for _ in range(26) %}"
+    failure = run(grow + "{% set n.a = n.a + n.a %}{% endfor %}").failure
+    assert failure.kind == "limit" and "MiB" in failure.message
 
 
 def test_time_is_capped(monkeypatch):

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from ggufscope.architectures import all_specs
 from tests.support.chat import RefusedError, llama_server, write_chat
 from tests.support.chat_templates import (
     ADDED,
@@ -137,6 +138,19 @@ def test_a_turn_end_that_does_not_stop_generation(name, token_type, path):
     write_chat(path, source, ADDED, token_type=token_type)
     only_fault(path, "end-of-turn", "warning", words, "does not stop generation")
     assert faults(write_chat(path, source, ADDED, eos=cure, token_type=token_type)) == []
+
+
+def test_a_token_that_opens_any_turn_is_not_taken_for_an_end(path):
+    source = "{% for m in messages %}<role>{{ m.role }}</role>{{ m.content }}{% endfor %}"
+    prompt = "{% if add_generation_prompt %}<role>ASSISTANT</role>{% endif %}"
+    assert faults(write_chat(path, source + prompt, ["<role>", "</role>"]), render=True) == []
+
+
+def test_a_gap_is_a_note_in_an_architecture_that_the_known_engine_cannot_load(path):
+    new = next(name for name, spec in all_specs().items() if spec.new)
+    keys = {"general.architecture": new}
+    write_chat(path, "{{ [1] | unique }}" + turns(), ADDED, keys=keys)
+    assert said(path) == ["note template-engine"]
 
 
 def test_it_is_said_once_with_render(path):
