@@ -75,7 +75,7 @@ CONSTRAINTS = (
     *c.COMMON_CONSTRAINTS,
     *c.HEADS,
     *c.epsilon(k.RMS_EPSILON),
-    *c.PARTIAL_ROTATION,
+    *c.OPTIONAL_ROTATION,
     c.SAME_SLIDING_HEADS[0],
     *streams.CONSTRAINTS,
     c.scale(experts.WEIGHTS_SCALE),

@@ -61,7 +61,7 @@ EAGLE3 = Spec(
     constraints=(
         *c.DECODER,
         _TOKEN_IDS,
-        *c.PARTIAL_ROTATION,
+        *c.OPTIONAL_ROTATION,
         Constraint(Topic.VALUES, _TARGETS.equals(3), "target_layers must name three blocks"),
         Constraint(Topic.VALUES, k.BLOCKS.equals(1), "llama.cpp drafts with exactly one block"),
     ),
@@ -186,7 +186,7 @@ DFLASH = Spec(
         *c.HEADS,
         _TOKEN_IDS,
         *c.epsilon(k.RMS_EPSILON),
-        *c.PARTIAL_ROTATION,
+        *c.OPTIONAL_ROTATION,
         *c.only_if(~_LATENT, c.EQUAL_HEAD_SIZES),
         *c.only_if(~_PLAIN, c.positive(k.WINDOW)),
         *c.only_if(

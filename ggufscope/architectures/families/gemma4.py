@@ -84,7 +84,7 @@ _OUTPUT_SCALE = p.values("layer_output_scale.weight", 1)
 _FACTORS = p.when((~_SLIDES).summed(k.BLOCKS) > 0, p.values("rope_freqs.weight", k.KEY_LENGTH // 2))
 _CONSTRAINTS = (
     *c.DECODER,
-    *c.PARTIAL_ROTATION,
+    *c.OPTIONAL_ROTATION,
     c.SLIDING_ROTATION,
     Constraint(
         Topic.HEADS,
