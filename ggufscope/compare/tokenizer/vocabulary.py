@@ -162,13 +162,17 @@ def _with_pieces(files: TokenizerFiles, found: SourceVocabulary | None) -> Sourc
 
 
 def _from_vocab_file(files: TokenizerFiles) -> SourceVocabulary | None:
-    if vocab := files.json("vocab.json"):
-        return SourceVocabulary("vocab.json", ("gpt2",), _by_id("vocab.json", vocab.items()))
-    if text := files.text("vocab.txt"):
-        lines = text.removesuffix("\n").split("\n", MAX_TOKENS)
+    if (vocab := files.json("vocab.json")) is not None:
+        found = SourceVocabulary("vocab.json", ("gpt2",), _by_id("vocab.json", vocab.items()))
+    elif (text := files.text("vocab.txt")) is not None:
+        lines = text.removesuffix("\n").split("\n", MAX_TOKENS) if text else []
         texts = _by_id("vocab.txt", ((line, n) for n, line in enumerate(lines)))
-        return SourceVocabulary("vocab.txt", ("bert",), texts)
-    return None
+        found = SourceVocabulary("vocab.txt", ("bert",), texts)
+    else:
+        return None
+    if not found.texts:
+        raise UnusableFileError(found.file, "it is empty")
+    return found
 
 
 def _by_id(filename: str, pairs: Iterable[tuple[object, object]]) -> dict[int, str]:

@@ -222,6 +222,12 @@ def test_files_as_windows_saves_them(kind, tmp_path):
     assert not faults and report["tokens_compared"]
 
 
+def test_an_empty_vocabulary_is_not_an_absent_one(tmp_path):
+    pair = older_files("bert")
+    pair.files["vocab.txt"] = ""
+    assert "it is empty" in the_one(pair, tmp_path, "vocab.txt", "not-verified")["message"]
+
+
 def test_a_checkpoint_with_no_tokenizer_says_so(tmp_path):
     pair = byte_pairs()
     pair.files = {"config.json": pair.files["config.json"]}
