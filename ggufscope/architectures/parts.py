@@ -150,7 +150,8 @@ def linear(role: str, inputs: Operand, outputs: Operand, *stacked: Formula) -> T
         matrix(role, inputs, outputs, *stacked),
         when(
             Has(f"{role}.weight"),
-            optional(values(f"{role}.scale", *count)),
+            # The scales of experts are looked up, one for each.
+            optional(tensor(f"{role}.scale", Use.TABLE if stacked else Use.VALUES, *count)),
             idle(values(f"{role}.input_scale", *count)),
         ),
     )

@@ -43,7 +43,8 @@ def measure(build, model, run=PLAIN):
         return None
     # An indexer may pair its channels in another way, and the model's own pairing comes first.
     ((pairing,),) = answer.marked("pairing")
-    rotations = sorted(answer.marked("rope"), key=lambda words: words[3] == pairing)
+    # Where each position axis has a rotation of its own, the widest is that of the text.
+    rotations = sorted(answer.marked("rope"), key=lambda w: (w[3] == pairing, int(w[2])))
     last = {int(block): tuple(arguments) for block, *arguments in rotations}
     blocks = defaultdict(list)
     for block, arguments in sorted(last.items()):

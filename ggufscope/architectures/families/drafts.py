@@ -212,9 +212,7 @@ DFLASH = Spec(
         with_sections=positions.Position.MROPE,
         rotates=Key("attention.rope_pattern", default=1).per_layer() > 0,
     ),
-    cache=caches.Caching(
-        sliding=~_PLAIN | (_FLAGGED & (k.WINDOW_FLAGS > 0)), latent=_LATENT
-    ),
+    cache=caches.Caching(sliding=~_PLAIN | (_FLAGGED & (k.WINDOW_FLAGS > 0)), latent=_LATENT),
     new=True,
 )
 

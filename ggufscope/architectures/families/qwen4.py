@@ -9,7 +9,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.families.qwen35 import EXPERTS, QWEN35MOE
-from ggufscope.architectures.formula import LAYER, Dim, Formula, choose
+from ggufscope.architectures.formula import LAYER, Dim, Formula, Has, choose
 from ggufscope.architectures.keys import Form, Key
 from ggufscope.architectures.spec import Constraint, Topic, Use
 
@@ -123,7 +123,8 @@ QWEN4EXP = QWEN35MOE.variant(
         p.with_prediction(
             _mixer("hc_attn"),
             _mixer("hc_ffn"),
-            delta_net.MIXER,
+            # llama.cpp loads Q, K and V as one matrix too, and crashes on it.
+            p.when(delta_net.RECURRENT | p.PREDICTS | ~Has("attn_qkv.weight"), delta_net.MIXER),
             p.when(~delta_net.RECURRENT, p.computed_when(_RATIO > 0, _INDEXER)),
             EXPERTS,
             p.when(
