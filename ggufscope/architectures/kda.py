@@ -6,7 +6,7 @@ from ggufscope.architectures import caches, latent
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import LAYER
+from ggufscope.architectures.formula import LAYER, Formula
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Topic
 
@@ -14,7 +14,7 @@ HEAD = Key("kda.head_dim", required=True)
 LOWER_BOUND = k.real("kda.gate_lower_bound")
 KEYS = (*latent.KEYS, k.SSM_KERNEL, HEAD)
 INNER = k.HEADS * HEAD
-RECURRENT = caches.HEADLESS & ~k.PREDICTS
+RECURRENT = caches.HEADLESS
 
 CORE = p.group(
     *(p.values(f"ssm_conv1d_{part}.weight", k.SSM_KERNEL, 1, INNER) for part in "qkv"),
@@ -35,8 +35,8 @@ def low_rank(role: str) -> p.Tensors:
     return p.matrix(f"{role}_a", k.WIDTH, HEAD), p.matrix(f"{role}_b", HEAD, INNER)
 
 
-def mixer(recurrent: p.Tensors, attention: p.Tensors) -> p.Tensors:
-    return p.group(p.when(RECURRENT, CORE, recurrent), p.when(~RECURRENT, attention))
+def mixer(delta: p.Tensors, attention: p.Tensors, recurrent: Formula = RECURRENT) -> p.Tensors:
+    return p.group(p.when(recurrent, CORE, delta), p.when(~recurrent, attention))
 
 
 _TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
@@ -56,5 +56,6 @@ CONSTRAINTS = (
     ),
 )
 CACHE = replace(
-    caches.hybrid(RECURRENT, caches.convolution(3 * INNER) + INNER * HEAD), latent=latent.ABSORBED
+    caches.hybrid(RECURRENT & ~k.PREDICTS, caches.convolution(3 * INNER) + INNER * HEAD),
+    latent=latent.ABSORBED,
 )

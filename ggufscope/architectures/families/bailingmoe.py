@@ -62,7 +62,6 @@ BAILINGMOE2 = Spec(
         c.HAS_EXPERTS,
         *c.DECODER,
         c.HEADS_FILL_WIDTH,
-        c.positive(k.ROPE_DIMS, Topic.ROTARY),
         *c.PARTIAL_ROTATION,
         c.PREDICTION_FITS,
         *experts.ROUTING,
@@ -103,6 +102,7 @@ BAILINGMOE3 = Spec(
                     latent.OUTPUT,
                     p.linear("attn_gate", k.WIDTH, k.HEADS),
                 ),
+                kda.RECURRENT & ~p.PREDICTS,
             ),
             experts.after_dense(
                 experts.ROUTED, experts.SELECTION_BIAS, p.gated(_SHARED_WIDTH, "_shexp")
@@ -121,7 +121,7 @@ BAILINGMOE3 = Spec(
         Constraint(Topic.VALUES, kda.LOWER_BOUND < 0, "the gate's lower bound must be negative"),
     ),
     position=replace(positions.NORMAL, rotates_last=True, with_sections=positions.Position.MROPE),
-    cache=kda.CACHE,
+    cache=replace(kda.CACHE, prediction_cached=True),
     by_block=(k.KV_HEADS,),
     new=True,
 )

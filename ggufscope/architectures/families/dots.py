@@ -40,7 +40,7 @@ _SLIDES = k.WINDOW_FLAGS > 0
 _INDEXER_TYPES = Key(latent.INDEXER_TYPES.name, default=0, required=True, form=Form.LIST)
 _INDEXES = ~p.PREDICTS & (_INDEXER_TYPES > 0)
 _RANK, _HEAD_KEY, _HEAD_VALUE = (
-    choose(_SLIDES, Key(f"{key.name}_swa", required=True), key)
+    choose(_SLIDES | p.PREDICTS, Key(f"{key.name}_swa", required=True), key)
     for key in (k.KV_RANK, k.KEY_LENGTH_MLA, k.VALUE_LENGTH_MLA)
 )
 _ATTENTION = p.group(

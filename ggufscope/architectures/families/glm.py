@@ -7,12 +7,11 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.families.deepseek import SPARSE_BLOCK, SPARSE_KEYS
-from ggufscope.architectures.formula import CURRENT, LAYER
+from ggufscope.architectures.formula import CURRENT, LAYER, NEVER
 from ggufscope.architectures.keys import Key
-from ggufscope.architectures.spec import Constraint, Spec, Topic
+from ggufscope.architectures.spec import Constraint, Spec, Topic, Use
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
-_ROTATION = (c.positive(k.ROPE_DIMS, Topic.ROTARY), *c.PARTIAL_ROTATION)
 
 CHATGLM = Spec(
     name="chatglm",
@@ -24,7 +23,7 @@ CHATGLM = Spec(
         p.linear("attn_output", k.WIDTH, k.WIDTH),
         p.FUSED_FFN,
     ),
-    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *_ROTATION),
+    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROTATION),
     position=positions.NORMAL,
     cache=caches.FULL,
 )
@@ -44,7 +43,7 @@ GLM4 = Spec(
             p.PREDICTION_HEAD,
         )
     ),
-    constraints=(*c.DECODER, c.PREDICTION_FITS, *_ROTATION),
+    constraints=(*c.DECODER, c.PREDICTION_FITS, *c.PARTIAL_ROTATION),
     position=replace(positions.NORMAL, with_sections=positions.Position.MROPE),
     cache=caches.FULL,
 )
@@ -79,6 +78,9 @@ GLM4MOE = GLM4.variant(
 # Without the key, llama.cpp takes a model with a long context for GLM 5.2, and knows its pattern.
 _PATTERN_OF_5_2 = (LAYER < 2) | ((LAYER < 78) & (LAYER % 4).equals(2))
 _INDEXES = latent.indexing((k.CONTEXT < 2**20) | _PATTERN_OF_5_2)
+_LENIENT_INDEXER = p.group(
+    *(p.expected(tensor) if tensor.use is Use.VALUES else tensor for tensor in latent.INDEXER)
+)
 
 GLM_DSA = Spec(
     name="glm-dsa",
@@ -88,9 +90,8 @@ GLM_DSA = Spec(
         p.with_prediction(
             p.optional_when(p.PREDICTS & ~CURRENT, SPARSE_BLOCK),
             # The older build needs every indexer, and uses none.
-            p.optional_when(
-                p.PREDICTS | (CURRENT & ~_INDEXES), p.computed_when(_INDEXES, latent.INDEXER)
-            ),
+            p.when(CURRENT, p.needed_when(~p.PREDICTS & _INDEXES, _LENIENT_INDEXER)),
+            p.when(~CURRENT, p.computed_when(NEVER, p.optional_when(p.PREDICTS, latent.INDEXER))),
         )
     ),
     constraints=(
@@ -163,8 +164,8 @@ GLM5_NEXT = Spec(
         ),
     ),
     position=positions.NONE,
-    cache=replace(kda.CACHE, stores=(_POOLS,)),
-    by_block=(k.KV_HEADS,),
+    cache=replace(kda.CACHE, value_length=k.KV_RANK, stores=(_POOLS,)),
+    by_block=(k.KV_HEADS, k.EXPERT_WIDTH),
     new=True,
 )
 

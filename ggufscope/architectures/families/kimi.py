@@ -105,6 +105,7 @@ KIMI_K3 = KIMI_LINEAR.variant(
     ),
     tensors=p.group(p.UNTIED_ENDS, p.when(_RESIDUAL_SPAN > 0, p.norm("output_res_score"))),
     stacks=p.blocks(_K3_BLOCK),
+    cache=replace(kda.CACHE, value_length=k.KV_RANK),
     new=True,
 )
 
@@ -121,7 +122,7 @@ KIMI_K31 = KIMI_K3.variant(
             *map(c.positive, (latent.INDEXER_HEADS, latent.INDEXER_LENGTH, k.QUERY_RANK)),
         ),
     ),
-    cache=replace(kda.CACHE, stores=(latent.indexer_keys(_INDEXES),)),
+    cache=replace(KIMI_K3.cache, stores=(latent.indexer_keys(_INDEXES),)),
     new=True,
 )
 

@@ -9,7 +9,7 @@ from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
-_CONSTRAINTS = (*c.DECODER, c.positive(k.ROPE_DIMS, Topic.ROTARY), *c.PARTIAL_ROTATION)
+_CONSTRAINTS = (*c.DECODER, *c.PARTIAL_ROTATION)
 
 _INTERVAL = k.ATTENTION_INTERVAL.defaulting_to(8).only_when(k.RECURRENT_BLOCKS.length.equals(0))
 _LIGHTNING = choose(

@@ -50,11 +50,16 @@ def _as_in_other_blocks(missing: list[Slot], review: Review) -> tuple[str, ...]:
     """The names, with a fused tensor in place of its parts if other blocks have it fused."""
     entries = {id(slot.entry): slot.entry for slot in review.layout.filled}.values()
     fused = {Has(entry.name) for entry in entries if Has(entry.name) in entry.when.variables()}
-    names = (
-        slot.prefix + next((v for v in slot.entry.when.variables() if v in fused), slot.entry).name
-        for slot in missing
-    )
-    return tuple(dict.fromkeys(names))
+
+    def name(slot: Slot) -> str:
+        when = slot.entry.when
+        mentioned = (v for v in when.variables() if v in fused)
+        instead = (
+            v for v in mentioned if not slot.evaluate(when.supposing((v,), True), review.sizes)
+        )
+        return slot.prefix + next(instead, slot.entry).name
+
+    return tuple(dict.fromkeys(map(name, missing)))
 
 
 def _in_trunk(slot: Slot, review: Review) -> bool:

@@ -260,3 +260,9 @@ def test_the_checks_that_need_no_spec(finding, path):
 def test_llama_cpp_refuses_what_the_spec_free_checks_find(finding, path):
     assert run_llama(without_spec().write(path)).sound
     assert not run_llama(without_spec(**SPEC_FREE[finding]).write(path)).sound
+
+
+def test_a_missing_tensor_keeps_its_name_in_a_model_with_a_prediction_block(path):
+    model = build_tiny("qwen35-mtp")
+    del model.tensors["blk.0.ffn_up.weight"]
+    only_fault(model.write(path), "missing-tensor", "error", "blk.0.ffn_up.weight")
