@@ -67,6 +67,14 @@ CASES = [
         tensors={"blk.1.attn_q.bias": None},
     ),
     case(
+        "no gates",
+        "llama-moe",
+        "warning uneven-blocks",
+        "computes something else",
+        "blk.{0-1}.ffn_gate_exps.weight",
+        tensors=in_both_blocks("ffn_gate_exps.weight", None),
+    ),
+    case(
         "buffer",
         "llama",
         "error surplus-tensor",
