@@ -68,7 +68,7 @@ REFACT = Spec(
 )
 
 # llama.cpp tells Baichuan 7B, which has RoPE, from 13B by the number of blocks.
-_7B, _13B = k.BLOCKS.equals(32), k.BLOCKS.equals(40)
+_7B, _13B = ((k.BLOCKS - k.PREDICTION_BLOCKS).equals(blocks) for blocks in (32, 40))
 
 BAICHUAN = REFACT.variant(
     "baichuan",

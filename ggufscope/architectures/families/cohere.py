@@ -19,7 +19,7 @@ COMMAND_R = Spec(
     keys=(*gpt.KEYS, k.LOGIT_SCALE),
     tensors=p.group(p.EMBEDDING, p.norm("output_norm")),
     # llama.cpp knows Command R+ by its size.
-    stacks=p.blocks(_BLOCK, p.when(k.BLOCKS >= 64, NORMS_BY_HEAD)),
+    stacks=p.blocks(_BLOCK, p.when(k.BLOCKS - k.PREDICTION_BLOCKS >= 64, NORMS_BY_HEAD)),
     constraints=(*gpt.LAYER_NORMED, *c.FULL_ROTATION, c.scale(k.LOGIT_SCALE)),
     position=positions.NORMAL,
     cache=caches.FULL,

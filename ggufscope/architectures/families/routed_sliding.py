@@ -101,9 +101,8 @@ _DENSE_OR_ROUTED = p.group(
 _SLIDES = k.WINDOW_FLAGS > 0
 _SINKS = p.optional(p.values("attn_sinks.weight", k.HEADS))
 _FLAG_KEYS = k.WINDOW.needed(), k.WINDOW_FLAGS.needed(), k.ROPE_BASE_SWA.defaulting_to(10000.0)
-_ATTENTION = p.group(
-    p.projections(p.QUERY_WIDTH), p.linear("attn_output", k.HEADS * k.VALUE_LENGTH, k.WIDTH)
-)
+_PROJECTIONS = p.projections(p.QUERY_WIDTH)
+_OUTPUT = p.linear("attn_output", k.HEADS * k.VALUE_LENGTH, k.WIDTH)
 _VALUE_SCALE = k.real("attention.value_scale")
 _CONSTRAINTS = (
     *c.COMMON_CONSTRAINTS,
@@ -128,7 +127,8 @@ MIMO2 = Spec(
             p.when(p.PREDICTS, p.optional_when(CURRENT, p.norm("layer_output_norm"))),
         ),
         p.skipped_when(
-            p.PREDICTS & ~CURRENT, p.with_prediction(p.NORMS, _ATTENTION, p.PREDICTION_HEAD)
+            p.PREDICTS & ~CURRENT,
+            p.with_prediction(p.NORMS, _PROJECTIONS, _OUTPUT, p.PREDICTION_HEAD),
         ),
     ),
     by_block=(k.HEADS, k.KV_HEADS),
@@ -151,7 +151,10 @@ STEP35 = MIMO2.variant(
     ),
     stacks=p.blocks(
         p.with_prediction(
-            p.NORMS, p.when(CURRENT | ~Has("attn_qkv.weight"), _ATTENTION), p.PREDICTION_HEAD
+            p.NORMS,
+            p.when(CURRENT | ~Has("attn_qkv.weight"), _PROJECTIONS),
+            _OUTPUT,
+            p.PREDICTION_HEAD,
         ),
         p.computed_when(_RUNS, p.optional(p.HEAD_NORMS, p.linear("attn_gate", k.WIDTH, k.HEADS))),
         _DENSE_OR_ROUTED,
