@@ -11,10 +11,9 @@ from ggufscope.architectures.spec import Constraint, Spec, Topic
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
 _CONSTRAINTS = (*c.DECODER, *c.PARTIAL_ROTATION)
 
-_INTERVAL = k.ATTENTION_INTERVAL.defaulting_to(8).only_when(k.RECURRENT_BLOCKS.length.equals(0))
-_LIGHTNING = choose(
-    k.RECURRENT_BLOCKS.length > 0, k.RECURRENT_BLOCKS > 0, ~_INTERVAL.divides(LAYER + 1)
-)
+_FLAGS = k.RECURRENT_BLOCKS.defaulting_to(-1)
+_INTERVAL = k.ATTENTION_INTERVAL.defaulting_to(8).only_when(_FLAGS < 0)
+_LIGHTNING = choose(_FLAGS < 0, ~_INTERVAL.divides(LAYER + 1), _FLAGS > 0)
 
 MINIMAX_01 = Spec(
     name="minimax-01",
