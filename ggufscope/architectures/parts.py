@@ -216,6 +216,14 @@ def projections(query: Formula, key: Formula = KEY_WIDTH, value: Formula = VALUE
     )
 
 
+def newly_fusable(*parts: Part) -> Tensors:
+    """Projections that only the current build can run as one matrix."""
+    return tuple(
+        replace(t, when=choose(CURRENT, t.when, t.when.supposing(_FUSED, False)))
+        for t in group(*parts)
+    )
+
+
 ATTENTION = group(projections(QUERY_WIDTH), linear("attn_output", QUERY_WIDTH, k.WIDTH))
 """Attention whose heads may have any size."""
 SQUARE_ATTENTION = group(projections(k.WIDTH), linear("attn_output", k.WIDTH, k.WIDTH))

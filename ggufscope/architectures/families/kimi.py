@@ -6,7 +6,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import experts, kda, latent, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import CURRENT, Has
+from ggufscope.architectures.formula import Has
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Spec
 
@@ -34,8 +34,7 @@ KIMI_LINEAR = Spec(
         p.NORMS,
         kda.mixer(
             p.group(
-                p.when(CURRENT, p.projections(kda.INNER, kda.INNER, kda.INNER)),
-                p.when(~CURRENT, kda.SPLIT_PROJECTIONS),
+                p.newly_fusable(p.projections(kda.INNER, kda.INNER, kda.INNER)),
                 kda.low_rank("ssm_f"),
                 kda.low_rank("ssm_g"),
                 p.values("ssm_a", 1, k.HEADS),

@@ -53,7 +53,7 @@ MINIMAX_M2 = Spec(
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
         p.NORMS,
-        p.ATTENTION,
+        p.newly_fusable(p.ATTENTION),
         p.norm("attn_q_norm", p.QUERY_WIDTH),
         p.norm("attn_k_norm", p.KEY_WIDTH),
         p.experts(k.FEED_FORWARD),
