@@ -88,6 +88,7 @@ _MIXED_KEYS = (
 )
 _SINGLE_PASS = k.flag("hyper_connection.single_pass").only_when(_MIXED)
 _RATIO = Key("attention.compress_ratios", default=0, form=Form.LIST, read_when=_MIXED)
+_ROTATES = Key("attention.rope_pattern", default=1).per_layer() > 0
 _FLAGGED = _PLAIN & (k.WINDOW > 0)
 
 # It may have one of two heads, which tie the tokens of a drafted run to each other.
@@ -188,6 +189,7 @@ DFLASH = Spec(
         *c.epsilon(k.RMS_EPSILON),
         *c.OPTIONAL_ROTATION,
         *c.only_if(~_LATENT, c.EQUAL_HEAD_SIZES),
+        *c.only_if(_MARKOV, c.positive(_RUN, advisory=True)),
         *c.only_if(~_PLAIN, c.positive(k.WINDOW)),
         *c.only_if(
             _MIXED,
@@ -210,7 +212,8 @@ DFLASH = Spec(
     position=replace(
         positions.NEOX,
         with_sections=positions.Position.MROPE,
-        rotates=Key("attention.rope_pattern", default=1).per_layer() > 0,
+        rotates=_ROTATES,
+        instead=(~_PLAIN, replace(positions.NORMAL, rotates=_ROTATES, rotates_last=True)),
     ),
     cache=caches.Caching(sliding=~_PLAIN | (_FLAGGED & (k.WINDOW_FLAGS > 0)), latent=_LATENT),
     new=True,

@@ -28,7 +28,7 @@ SAMPLES = [
     ),
     Sample(
         "dflash/streams",
-        _TARGET | EXPERTS | _STREAMS,
+        _TARGET | EXPERTS | _STREAMS | {"block_size": 8},
         shapes={"markov_w1.weight": (13, 259)},
         loads_only=_BESIDE,
     ),
