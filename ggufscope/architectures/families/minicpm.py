@@ -41,7 +41,13 @@ MINICPM3 = Spec(
     keys=(*_LATENT_KEYS, k.QUERY_RANK.needed()),
     tensors=p.group(p.TIED_ENDS, p.LONG_ROPE_FACTORS),
     stacks=p.blocks(_BLOCK, latent.LOW_RANK_QUERY, p.GATED_FFN),
-    constraints=(*c.COMMON_CONSTRAINTS, *c.epsilon(k.RMS_EPSILON), *latent.CONSTRAINTS),
+    constraints=(
+        *c.COMMON_CONSTRAINTS,
+        *c.epsilon(k.RMS_EPSILON),
+        *c.HEADS,
+        c.UNGROUPED,
+        *latent.ROTATION,
+    ),
     position=replace(positions.NEOX, rotates_last=True),
     cache=caches.FULL,
 )
