@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ggufscope.architectures import keys as k
 from ggufscope.architectures.builds import MAX_EXPERTS, OLDER_MAX_EXPERTS
-from ggufscope.architectures.formula import CURRENT, Formula
+from ggufscope.architectures.formula import CURRENT, LAYER, Formula, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Topic
 
@@ -164,15 +164,23 @@ SAME_SLIDING_HEADS = tuple(
 
 def slides(condition: Formula, *, full_first: bool = False) -> tuple[Constraint, ...]:
     """What holds for a model that has sliding-window blocks if `condition` does."""
-    period = k.WINDOW_PERIOD
-    both_kinds = Constraint(
+    period, trunk = k.WINDOW_PERIOD, k.BLOCKS - k.PREDICTION_BLOCKS
+    listed, flagged = period.length > 0, (period.length > LAYER) & (period > 0)
+    some_slide = Constraint(
         Topic.VALUES,
-        CURRENT
-        | (period.length > 0)
-        | ((period > 1) & ((2 if full_first else period) <= k.BLOCKS)),
-        "there must be both sliding and full-attention blocks",
+        choose(
+            listed,
+            flagged.at(0) | flagged.at(1) | (flagged.summed(k.BLOCKS) > 0),  # seldom counted
+            period.equals(0) | ((period > 1) & (trunk > int(full_first))),
+        ),
+        "llama.cpp aborts unless some block has a sliding window",
     )
-    return only_if(condition, both_kinds, *SAME_SLIDING_HEADS, SLIDING_ROTATION)
+    some_full = Constraint(
+        Topic.VALUES,
+        CURRENT | listed | ((period > 0) & ((1 if full_first else period) <= trunk)),
+        "some block must have full attention",
+    )
+    return only_if(condition, some_slide, some_full, *SAME_SLIDING_HEADS, SLIDING_ROTATION)
 
 
 ATTENDS = (*COMMON_CONSTRAINTS, *HEADS, EQUAL_HEAD_SIZES)

@@ -9,7 +9,7 @@ from ggufscope.architectures import parts as p
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.families.llama_like import NORMS_BY_HEAD
 from ggufscope.architectures.formula import ALWAYS, LAYER
-from ggufscope.architectures.spec import Constraint, Spec, Topic
+from ggufscope.architectures.spec import Spec
 
 _BLOCK = p.group(p.norm("attn_norm"), p.SQUARE_ATTENTION, p.GATED_FFN)
 _WINDOW_KEYS = k.WINDOW.needed(), k.WINDOW_PERIOD.defaulting_to(4), k.ROPE_BASE_SWA
@@ -38,7 +38,9 @@ COHERE2 = COMMAND_R.variant(
     cache=caches.Caching(sliding=caches.periodic()),
 )
 
-_EPSILON, _RMS_EPSILON = k.real(k.EPSILON.name), k.real(k.RMS_EPSILON.name)
+# The norms are RMS norms if their epsilon is given, and layer norms otherwise.
+_RMS_EPSILON = k.real(k.RMS_EPSILON.name, -1.0)
+_LAYER_NORMS = _RMS_EPSILON.equals(-1)
 _DENSE = (LAYER < k.DENSE_BLOCKS) & ~p.PREDICTS
 _EXPERT_WIDTH = k.EXPERT_WIDTH.otherwise(k.FEED_FORWARD)
 _SLIDES = caches.periodic(full_first=True)
@@ -50,6 +52,7 @@ COHERE2MOE = Spec(
         *k.COMMON_KEYS,
         *_WINDOW_KEYS,
         k.LOGIT_SCALE.needed(),
+        k.EPSILON.needed(_LAYER_NORMS),
         k.DENSE_BLOCKS.needed(),
         k.EXPERT_WIDTH.needed(),
         *experts.ROUTING_KEYS,
@@ -74,18 +77,13 @@ COHERE2MOE = Spec(
         c.HAS_EXPERTS,
         *c.ATTENDS,
         *c.FULL_ROTATION,
-        *c.slides(ALWAYS),
+        *c.slides(ALWAYS, full_first=True),
         *c.only_if(_SLIDES.at(0), c.FULL_SLIDING_ROTATION),
         c.PREDICTION_FITS,
         *experts.ROUTING,
         c.scale(k.LOGIT_SCALE),
-        Constraint(
-            Topic.VALUES,
-            ~_EPSILON.equals(0) | ~_RMS_EPSILON.equals(0),
-            "one of the two epsilons must be set, since that chooses the kind of norm",
-        ),
-        *c.only_if(~_RMS_EPSILON.equals(0), *c.epsilon(_RMS_EPSILON)),
-        *c.only_if(_RMS_EPSILON.equals(0), *c.epsilon(_EPSILON)),
+        *c.only_if(~_LAYER_NORMS, *c.epsilon(_RMS_EPSILON)),
+        *c.only_if(_LAYER_NORMS, *c.epsilon(k.EPSILON)),
     ),
     position=replace(positions.NORMAL, rotates=_SLIDES | _DENSE),
     cache=caches.Caching(sliding=_SLIDES),

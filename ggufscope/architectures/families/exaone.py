@@ -70,7 +70,8 @@ EXAONE_MOE = EXAONE.variant(
         *experts.ROUTING_KEYS,
         experts.GATING.needed(),
     ),
-    tensors=p.group(p.UNTIED_ENDS, p.SINGLE_ROPE_FACTORS),
+    # llama.cpp counts the factors again for a prediction block, and then refuses the file.
+    tensors=p.group(p.UNTIED_ENDS, p.when(k.PREDICTION_BLOCKS.equals(0), p.SINGLE_ROPE_FACTORS)),
     stacks=p.blocks(
         p.skipped_when(
             p.PREDICTS,

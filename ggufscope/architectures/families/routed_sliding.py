@@ -104,6 +104,7 @@ _FLAG_KEYS = k.WINDOW.needed(), k.WINDOW_FLAGS.needed(), k.ROPE_BASE_SWA.default
 _PROJECTIONS = p.projections(p.QUERY_WIDTH)
 _OUTPUT = p.linear("attn_output", k.HEADS * k.VALUE_LENGTH, k.WIDTH)
 _VALUE_SCALE = k.real("attention.value_scale")
+_MIMO_HEAD = p.group(*(t if t.required else p.when(CURRENT, t) for t in p.PREDICTION_HEAD))
 _CONSTRAINTS = (
     *c.COMMON_CONSTRAINTS,
     *c.only_if(~p.PREDICTS, *c.HEADS),
@@ -128,7 +129,7 @@ MIMO2 = Spec(
         ),
         p.skipped_when(
             p.PREDICTS & ~CURRENT,
-            p.with_prediction(p.NORMS, _PROJECTIONS, _OUTPUT, p.PREDICTION_HEAD),
+            p.with_prediction(p.NORMS, _PROJECTIONS, _OUTPUT, _MIMO_HEAD),
         ),
     ),
     by_block=(k.HEADS, k.KV_HEADS),
