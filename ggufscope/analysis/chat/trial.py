@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 from ggufscope.analysis.chat import conversations as samples
@@ -107,7 +108,8 @@ class Trial:
         tail = self._after(samples.OPENING, QUESTION)
         if _EMPTY_THOUGHT.sub("", tail).startswith(_EMPTY_THOUGHT.sub("", lead)):
             return None
-        missing = shorten(repr(lead.removeprefix(tail)))
+        shared = sum(takewhile(bool, map(str.__eq__, lead, tail)))
+        missing = shorten(repr(lead[shared:]))
         message = (
             f"writes no generation prompt: a reply follows {missing}, and the prompt lacks that"
         )

@@ -65,6 +65,8 @@ def _compare(
     if run is None:
         return Aspect(key, "differs", f"it is not the text in {file}", lines)
     found = _by_prompts(key, (ours, theirs), ("GGUF", file), run)
+    if found.verdict == "matches":
+        files.notes.append(f"{key} is not the text in {file}, but {found.message}.")
     shown = "\n".join(filter(None, (found.text_diff, lines)))
     return Aspect(key, found.verdict, f"against {file}, {found.message}", shown)
 
