@@ -1,9 +1,12 @@
 """The real converter's output matches its checkpoint, and stops matching where it is changed."""
 
+import os
 import random
 import re
 import shutil
+import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -112,3 +115,16 @@ def test_a_classifier_without_its_pooler_is_named(corpus):
     folder = corpus / "bert-classifier"
     report = " ".join(cli("diff", folder / "model.gguf", folder).out.split())
     assert "the GGUF lacks bert.pooler.dense.bias, bert.pooler.dense.weight" in report
+
+
+@pytest.mark.llama
+@pytest.mark.parametrize(
+    "name", ["qwen3-fp8", "deepseek3", "falcon-h1", "gpt-oss-mxfp4", "qwen35moe", "gemma3n"]
+)
+def test_a_quant_of_a_transformed_source_matches(corpus, path, name):
+    quantize = Path(os.environ["GGUFSCOPE_LLAMA_CPP"], "bin", "llama-quantize")
+    command = [quantize, "--allow-requantize", corpus / name / "model.gguf", path, "Q8_0", "1"]
+    subprocess.run(command, check=True, capture_output=True)
+    found = compared(path, corpus / name)
+    assert faults(found) == set()
+    assert any(tensor.test == "order" for tensor in found.tensors.values())
