@@ -94,8 +94,8 @@ def _idle_gates(run: Run, settings: Settings) -> list[GGUFScopeError]:
         held = (one for one in run.checked if one.kind and rule not in one.result.not_applicable)
         if name is not None and next(held, None) is None:
             remedy = f"Name {wanted} too, or leave out {flag}."
-            cause = f"no file was held to {flag}"
-            errors.append(UsageError(cause, source=display_name(name), remedy=remedy))
+            cause = f"no file was held to {display_name(name)}"
+            errors.append(UsageError(cause, source=flag, remedy=remedy))
     return errors
 
 

@@ -47,6 +47,12 @@ def imatrix_of(model):
     return found
 
 
+def with_prediction_block():
+    trunk = [name.split(".", 2)[2] for name in build_tiny("glm4").tensors if "blk.0." in name]
+    own = [f"nextn.{role}.weight" for role in ("eh_proj", "enorm", "hnorm")]
+    return build_tiny("glm4-mtp", extras=[*trunk, *own])
+
+
 def without(imatrix, name):
     return changed(imatrix, tensors=dict.fromkeys((f"{name}.in_sum2", f"{name}.counts")))
 
@@ -143,7 +149,7 @@ def test_a_base_that_cannot_be_used_or_is_not_used_is_refused(base, path):
     assert "folder" in cli("check", path, "--base", path.parent).refusal
     assert "no such file" in cli("check", path, "--base", path.with_name("x")).refusal
     idle = cli("check", base, "--base", base)
-    assert (idle.code, "no file was held to --base" in idle.err) == (2, True)
+    assert (idle.code, "--base: no file was held to" in idle.err) == (2, True)
 
 
 def test_either_file_may_come_through_a_pipe(base, path):
@@ -177,7 +183,7 @@ def test_without_a_base_an_adapter_is_held_to_its_architecture(path):
 
 
 def test_blocks_that_never_run_are_only_a_note_for_an_imatrix(tmp_path, path):
-    model = build_tiny("glm4-mtp")
+    model = with_prediction_block()
     model.write(tmp_path / "base.gguf")
     trunk = {name: values for name, values in model.tensors.items() if "blk.2." not in name}
     imatrix_of(Tiny({}, trunk)).write(path)
@@ -235,9 +241,9 @@ def test_llama_cpp_agrees_on_control_vectors(base, path):
 
 
 @pytest.mark.llama
-@pytest.mark.parametrize("name", ["llama-moe", "glm4-mtp"])
-def test_what_llama_imatrix_makes_passes(tmp_path, path, name):
-    model, text = write_tiny(name, tmp_path / "base.gguf"), tmp_path / "text"
+@pytest.mark.parametrize("build", [lambda: build_tiny("llama-moe"), with_prediction_block])
+def test_what_llama_imatrix_makes_passes(tmp_path, path, build):
+    model, text = build().write(tmp_path / "base.gguf"), tmp_path / "text"
     text.write_text("".join(f"Line {number} of a Short text!\n" for number in range(40)))
     flags = ["-f", text, "-c", 64, "--chunks", 4, "-t", 1, "-o", path]
     code, log = program("llama-imatrix", "-m", model, *flags)
