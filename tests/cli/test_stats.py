@@ -1,3 +1,5 @@
+import csv
+
 import gguf
 import numpy as np
 import pytest
@@ -88,3 +90,14 @@ def test_real_models_agree_with_numpy_and_have_no_outliers(models, name):
     assert report["outliers"] == []
     for tensor, values in decoded(path).items():
         assert_agrees(report["tensors"][tensor], [values])
+
+
+def test_csv_agrees_with_numpy_and_has_no_formula(path):
+    file = llama()
+    file.tensors["=1+1"] = blob([-3, 1])
+    text = cli("stats", file.write(path), "--format", "csv").out
+    rows = {row["tensor"]: row for row in csv.DictReader(text.splitlines())}
+    assert len(rows) == len(file.tensors) and float(rows["'=1+1"]["min"]) == -3
+    found = rows["output.weight"]
+    expected = reference([decoded(path)["output.weight"]])
+    assert {name: float(found[name]) for name in expected} == pytest.approx(expected)
