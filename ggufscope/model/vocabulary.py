@@ -58,13 +58,13 @@ class Vocabulary:
             return stored
         return self.kind.default_ids.get(role) if self.kind else None
 
-    def adds(self, role: str) -> bool:
+    def adds(self, role: str, by_key: bool = True) -> bool:
         """Whether llama.cpp puts this token, `bos` or `eos`, around a prompt."""
         name, pre = self.model.string(Keys.Tokenizer.MODEL), self.model.string(Keys.Tokenizer.PRE)
         if name == "bert" or (name, role) == ("gemma4", "bos"):
             return True  # whatever the keys say
         flag = self.model.fields.get(f"tokenizer.ggml.add_{role}_token")
-        if flag and isinstance(flag.value, bool):
+        if by_key and flag and isinstance(flag.value, bool):
             return flag.value
         by_rule = (name, role) == ("gpt2", "bos") and pre in ADDING_BOS
         return by_rule or bool(self.kind and role in self.kind.adds)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from gguf import Keys
 
-from ggufscope.architectures.splitting import ADDING_BOS
 from ggufscope.compare.tokenizer.files import (
     CONFIG,
     GENERATION,
@@ -14,7 +13,7 @@ from ggufscope.compare.tokenizer.files import (
     mapping,
     sequence,
 )
-from ggufscope.compare.tokenizer.flags import compare_flag, generates, stored_flag
+from ggufscope.compare.tokenizer.flags import compare_flag, generates
 from ggufscope.compare.tokenizer.vocabulary import SourceVocabulary, quoted
 from ggufscope.compare.verdicts import Aspect
 from ggufscope.model.stop_tokens import stop_tokens
@@ -119,21 +118,10 @@ class SpecialComparison:
                 sides[side] += _ids((entry or part).get("ids"))  # format 2.0 has no entries
         return sides[role]
 
-    def _adds(self, role: str) -> bool:
-        """Whether llama.cpp puts this token around a prompt."""
-        if self.kind == "bert" or (self.kind, role) == ("gemma4", "bos"):
-            return True  # whatever the keys say
-        return stored_flag(self.model, f"tokenizer.ggml.add_{role}_token", self._usually_adds(role))
-
-    def _usually_adds(self, role: str) -> bool:
-        kind, pre = self.ours.kind, self.model.string(Keys.Tokenizer.PRE)
-        by_rule = (self.kind, role) == ("gpt2", "bos") and pre in ADDING_BOS
-        return by_rule or self.kind == "bert" or bool(kind and role in kind.adds)
-
     def _added_as(self, role: str) -> str | None:
         """The end of a prompt at which llama.cpp puts this role's token, if it does."""
         ends = {"bos": "bos", "seperator" if self.kind == "bert" else "eos": "eos"}
-        return ends[role] if role in ends and self._adds(ends[role]) else None
+        return ends[role] if role in ends and self.ours.adds(ends[role]) else None
 
     def _role(self, role: str) -> Aspect | None:
         key, ours = f"tokenizer.ggml.{role}_token_id", self.ours.special_id(role)
@@ -168,7 +156,7 @@ class SpecialComparison:
             message = f"{TOKENIZER} adds {shown} to each text, and llama.cpp at most one token"
             return Aspect(key, "differs", message)
         action = f"add {role.upper()} to a prompt"
-        ours, usual = self._adds(role), self._usually_adds(role)
+        ours, usual = self.ours.adds(role), self.ours.adds(role, by_key=False)
         return compare_flag(self.model, self.files, key, ours, claims, action, usual)
 
     def _stops(self) -> Aspect | None:
