@@ -24,6 +24,7 @@ SWITCHES = {
     "hub": "GGUFSCOPE_HUB",
     "browser": "GGUFSCOPE_CHROMIUM",
     "firefox": "GGUFSCOPE_FIREFOX",
+    "vulkan": "GGUFSCOPE_VULKAN",
     "sarif": "GGUFSCOPE_SARIF_SCHEMA",
     "packaging": "GGUFSCOPE_PACKAGING",
 }

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from ggufscope.analysis.memory.advice import Advice
 from ggufscope.analysis.memory.cache import CachePart
+from ggufscope.analysis.memory.devices import Share
 from ggufscope.analysis.memory.needs import Experts, Fit, Memory
 from ggufscope.render.document import (
     Block,
@@ -21,13 +23,22 @@ from ggufscope.text import byte_size, plural, ranges, short_count
 from ggufscope.views.shared.cells import problem_blocks
 
 _NUMBERS = ("KV heads", "K + V", "Cells", "Per cell", "Size")
+_SHARES = ("Weights", "Cache", "Compute (estimate)", "Total")
 
 
 def memory_report(memory: Memory, filename: str) -> Document:
     blocks: list[Block] = [Heading(("Memory for ", code(filename)), 1)]
     if memory.fit:
         blocks.append(Paragraph(_fit(memory, memory.fit)))
+    if memory.vram:
+        blocks.append(Paragraph(_advice(memory, memory.vram)))
     blocks.append(Facts(list(_facts(memory))))
+    if memory.gpu and memory.host:
+        columns = [Column("Side"), *(Column(title, right=True) for title in _SHARES)]
+        rows = [_share("GPU", memory.gpu), _share("Host", memory.host)]
+        blocks += [Heading(("With ", code(" ".join(memory.arguments)))), Table(columns, rows)]
+    if memory.vram:
+        blocks += [Heading("Layers by context"), _choices(memory, memory.vram)]
     if memory.caches:
         columns = [Column("Kind"), Column("Blocks"), *(Column(t, right=True) for t in _NUMBERS)]
         blocks += [Heading("Cache"), Table(columns, [*map(_row, memory.caches)])]
@@ -45,6 +56,8 @@ def _facts(memory: Memory) -> Iterator[tuple[str, Text]]:
         yield "Context", plural(memory.context, "token") + each
     about = "" if memory.weights_exact else "not exact: "
     yield "Weights", f"{about}{_size(memory.weights_bytes)}, {_parameters(memory.parameters)}"
+    if memory.projector_bytes:
+        yield "In the projector", _size(memory.projector_bytes)
     if memory.experts:
         yield from _experts(memory, memory.experts)
     if memory.kv_cache_bytes is None or memory.total_bytes is None:
@@ -77,7 +90,8 @@ def _fit(memory: Memory, fit: Fit) -> Text:
     if fit.context == 0:
         cache = "" if memory.weights_bytes > fit.bytes else ", and the smallest cache is too much"
         weights = byte_size(memory.weights_bytes)
-        return Span(f"Nothing fits in {budget}: the weights take {weights}{cache}.", "bad")
+        nothing = Span(f"Nothing fits in {budget}: the weights take {weights}{cache}.", "bad")
+        return nothing, " For a graphics card, --vram finds the part that does."
     if fit.context is None:
         return Span(f"Any context fits in {budget}.", "good")
     verdict = "" if fit.ok else f"A context of {memory.context:,} does not fit. "
@@ -102,3 +116,30 @@ def _row(part: CachePart) -> list[Text]:
         byte_size(part.cell_bytes),
         byte_size(part.bytes),
     ]
+
+
+def _advice(memory: Memory, advice: Advice) -> Text:
+    card, margin = byte_size(advice.bytes), byte_size(advice.margin_bytes)
+    if not advice.ok:
+        return Span(f"No layer fits on a card of {card}, with a margin of {margin}.", "bad")
+    flags = code(" ".join(memory.arguments))
+    return Span(f"For a card of {card}, with a margin of {margin}, use ", "good"), flags
+
+
+def _share(side: str, share: Share) -> list[Text]:
+    sizes = share.weights_bytes, share.cache_bytes, share.compute_bytes, share.bytes
+    return [side, *map(byte_size, sizes)]
+
+
+def _choices(memory: Memory, advice: Advice) -> Table:
+    titles = ["Context", "-ngl", *["--n-cpu-moe"] * bool(memory.experts), "On the card"]
+    rows = [
+        [
+            f"{choice.context:,}",
+            str(choice.gpu_layers),
+            *[str(choice.n_cpu_moe)] * bool(memory.experts),
+            byte_size(choice.gpu_bytes),
+        ]
+        for choice in advice.contexts
+    ]
+    return Table([Column(title, right=True) for title in titles], rows)

@@ -91,7 +91,9 @@ RECIPES = {
     ),
     "qwen3moe": Recipe("qwen3moe", "gpt2", WIDE_HEADS | SMALL_EXPERTS, OUTPUT),
     "qwen35": Recipe("qwen35", "gpt2", QWEN35),
-    "qwen35-mtp": Recipe("qwen35", "gpt2", QWEN35 | MTP | {"block_count": 5}, ("nextn.eh_proj.weight",)),
+    "qwen35-mtp": Recipe(
+        "qwen35", "gpt2", QWEN35 | MTP | {"block_count": 5}, ("nextn.eh_proj.weight",)
+    ),
     "openelm": Recipe("openelm", "llama", WIDE_HEADS | GROWING),
     "gemma": Recipe("gemma", "llama", WIDE_HEADS),
     "gemma2": Recipe("gemma2", "llama", GEMMA2),

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
@@ -18,8 +18,6 @@ from ggufscope.text import ranges, shorten
 CacheType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"]
 CacheKind = Literal["full", "sliding", "latent", "recurrent", "indexer", "compressed"]
 
-MICRO_BATCH = 512
-"""The default of -ub. A sliding cache has room for one of these beyond its window."""
 MAX_SEQUENCES = 256
 """LLAMA_MAX_SEQ."""
 _STATE_BYTES = 4  # a recurrent state is always float32
@@ -27,6 +25,17 @@ _STORE_NOTES = {
     "indexer": "Sparse attention also keeps the keys with which its indexer picks tokens.",
     "compressed": "A compressed cache has one cell for each run of several tokens.",
 }
+
+
+@dataclass(frozen=True, slots=True)
+class Batching:
+    """llama.cpp's -ub and -fa."""
+
+    ubatch: int = 512
+    flash_attention: bool = True
+
+
+USUAL_BATCHING = Batching()
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,11 +50,13 @@ class Cell:
     window: int | None = None
     tokens: int = 1
     """How many share a cell."""
+    ubatch: int = 0
+    """A sliding cache has room for one micro-batch beyond its window."""
 
     def cells(self, context: int) -> int:
         if self.kind == "recurrent":
             return 1
-        kept = context if self.window is None else min(context, self.window + MICRO_BATCH)
+        kept = context if self.window is None else min(context, self.window + self.ubatch)
         return padded(-(-kept // self.tokens))
 
 
@@ -73,6 +84,7 @@ class CachePlan:
     """With the blocks that have each."""
     sequences: int
     notes: tuple[str, ...]
+    batching: Batching
 
     def parts(self, context: int) -> tuple[CachePart, ...]:
         return tuple(
@@ -108,7 +120,9 @@ class CachePlan:
         return None if fitting == len(contexts) else fitting * CELL_PADDING
 
 
-def plan_cache(model: Model, cache_type: CacheType, sequences: int) -> CachePlan:
+def plan_cache(
+    model: Model, cache_type: CacheType, sequences: int, batching: Batching = USUAL_BATCHING
+) -> CachePlan:
     """Raises Unknowable rather than guess at a layout."""
     sizes = Hyperparameters(model)
     if (spec := sizes.runnable()) is None:
@@ -116,9 +130,13 @@ def plan_cache(model: Model, cache_type: CacheType, sequences: int) -> CachePlan
         raise Unknowable(f"the cache layout of architecture {name} is not known")
     cache = spec.cache
     if not cache.cached or sizes.value(cache.uncached):
-        return CachePlan({}, sequences, ("This model reads its input whole, and keeps no cache.",))
+        return CachePlan(
+            {}, sequences, ("This model reads its input whole, and keeps no cache.",), batching
+        )
     if not sizes.where(~cache.borrows):
-        return CachePlan({}, sequences, (cache.note or "Every block reads another model's cache.",))
+        return CachePlan(
+            {}, sequences, (cache.note or "Every block reads another model's cache.",), batching
+        )
     slots: dict[Cell, list[int]] = defaultdict(list)
     keeping = cache.attends & ~cache.borrows
     for layer in sizes.where(keeping if cache.prediction_cached else keeping & ~cache.predicts):
@@ -131,7 +149,21 @@ def plan_cache(model: Model, cache_type: CacheType, sequences: int) -> CachePlan
     for store in cache.stores:
         for layer in sizes.where(~cache.predicts & store.blocks):
             slots[_further(sizes, cache, store, layer, cache_type)].append(layer)
-    return CachePlan(dict(slots), sequences, _notes(sizes, cache))
+    cells = {replace(cell, ubatch=batching.ubatch): layers for cell, layers in slots.items()}
+    if not batching.flash_attention:
+        cells = _transposed(cells, cache_type)
+    return CachePlan(cells, sequences, _notes(sizes, cache), batching)
+
+
+def _transposed(cells: dict[Cell, list[int]], cache_type: CacheType) -> dict[Cell, list[int]]:
+    """Without flash attention, every block gets room for the widest values of any."""
+    widths = {cell: (cell.kv_heads or 0) * (cell.value_length or 0) for cell in cells}
+    block_size, value_bytes = _layout(cache_type)
+    if block_size > 1 and any(cell.kind != "recurrent" for cell in cells):
+        raise Unknowable(f"llama.cpp refuses a {cache_type} cache without flash attention")
+    widest = max(widths.values())
+    extra = {cell: (widest - width) * value_bytes if width else 0 for cell, width in widths.items()}
+    return {replace(cell, bytes=cell.bytes + extra[cell]): cells[cell] for cell in cells}
 
 
 def _state(values: int) -> Cell:
