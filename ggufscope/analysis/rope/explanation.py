@@ -12,7 +12,7 @@ from ggufscope.analysis.rope.factors import read_factors
 from ggufscope.analysis.rope.rotation import SECTIONED, BadParameter, Floats, Rotation
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import positions as p
-from ggufscope.architectures.caches import Caching
+from ggufscope.architectures.caches import ABSORBED, Caching
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.positions import Position, Positioning
 from ggufscope.errors import UsageError
@@ -142,9 +142,8 @@ def _rotary(
         factors = _factors(keys, full["freq_factors"])
         sliding = sliding | {"freq_factors": factors} if sliding["freq_factors"].value else sliding
         full = full | {"freq_factors": factors}
-    head = sizes.integer(k.KEY_LENGTH)
-    if sizes.value(cache.latent):
-        head = sizes.integer(k.KEY_LENGTH_MLA)
+    absorbed = sizes.value(cache.latent & ABSORBED)  # key_length is then that of the cache
+    head = sizes.integer(k.KEY_LENGTH_MLA if absorbed else k.KEY_LENGTH)
     report = replace(
         report,
         kind="rope",
@@ -154,7 +153,7 @@ def _rotary(
     )
     if apart:
         own_tensor = tensor if keys.position.sliding_factors else None
-        head = sizes.integer(k.KEY_LENGTH_SWA)
+        head = None if absorbed else sizes.integer(k.KEY_LENGTH_SWA)
         report = replace(report, sliding=_group(sliding, overrides, slides, own_tensor, head))
     with suppress(Unknowable):  # the arguments already show the key at fault
         report = replace(report, softmax_factor=keys.softmax_factor())
