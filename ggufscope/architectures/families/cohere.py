@@ -20,7 +20,7 @@ COMMAND_R = Spec(
     tensors=p.group(p.EMBEDDING, p.norm("output_norm")),
     # llama.cpp knows Command R+ by its size.
     stacks=p.blocks(_BLOCK, p.when(k.BLOCKS - k.PREDICTION_BLOCKS >= 64, NORMS_BY_HEAD)),
-    constraints=(*gpt.LAYER_NORMED, *c.FULL_ROTATION, c.scale(k.LOGIT_SCALE)),
+    constraints=(*gpt.LAYER_NORMED, *c.PARTIAL_ROTATION, c.scale(k.LOGIT_SCALE)),
     position=positions.NORMAL,
     cache=caches.FULL,
 )
@@ -29,11 +29,7 @@ COHERE2 = COMMAND_R.variant(
     "cohere2",
     keys=(*gpt.KEYS, k.LOGIT_SCALE.needed(), *_WINDOW_KEYS),
     stacks=p.blocks(_BLOCK),
-    constraints=(
-        *COMMAND_R.constraints,
-        *c.slides(ALWAYS),
-        *c.only_if(caches.periodic().at(0), c.FULL_SLIDING_ROTATION),
-    ),
+    constraints=(*COMMAND_R.constraints, *c.slides(ALWAYS)),
     position=replace(positions.NORMAL, rotates=caches.periodic()),
     cache=caches.Caching(sliding=caches.periodic()),
 )

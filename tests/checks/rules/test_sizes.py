@@ -87,11 +87,11 @@ CASES = [
     case("huge epsilon", "llama", "warning key-value", "= 1", keys={RMS: 1.0}),
     case("no context", "llama", "warning key-value", "context_length", keys={"context_length": 0}),
     case(
-        "only sliding blocks",
+        "no sliding block",
         "gemma3",
         "error key-value",
-        "full-attention",
-        sizes={"block_count": 2},
+        "sliding window",
+        keys={"attention.sliding_window_pattern": 1},
     ),
     case(
         "width",
