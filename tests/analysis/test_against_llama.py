@@ -163,7 +163,12 @@ def test_architectures_built_from_keys_alone(name, keys, path):
         keys = keys | {"rope.freq_base": 10000.0}
     write_skeleton(name, path, keys)
     seen, report = probe(path), cli("rope", path, "--json").json
-    assert_same_cache(cli("memory", path, "--json").json, seen)
+    memory = cli("memory", path, "--json").json
+    if name == "glm-dsa":  # only the current build has its indexer
+        indexers = [part for part in memory["caches"] if part["kind"] == "indexer"]
+        memory["caches"] = [part for part in memory["caches"] if part not in indexers]
+        memory["kv_cache_bytes"] -= sum(part["bytes"] for part in indexers)
+    assert_same_cache(memory, seen)
     if name in NO_GRAPH:
         assert seen.marked("pairing") == [
             [str(-1 if report["mode"] is None else report["mode_id"])]

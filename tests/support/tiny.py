@@ -259,7 +259,7 @@ def build_tiny(name, *, sizes=None, keys=None, tensors=None, extras=(), seed=0):
     model.keys = _override(model.keys, named(sizes))
     random = np.random.default_rng(seed)
     for full_name, shape, tensor in slots(model.keys, extras):
-        if tensor.required or tensor.name in extras:
+        if tensor.required or tensor.expected or tensor.name in extras:
             model.tensors[full_name] = plausible(full_name, shape, tensor.use, random)
     return Tiny(_override(model.keys, named(keys)), _override(model.tensors, tensors or {}))
 

@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, experts, kda, latent, positions, str
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.builds import OLDER_BUILD
 from ggufscope.architectures.families.deepseek import SPARSE_BLOCK, SPARSE_KEYS
 from ggufscope.architectures.formula import CURRENT, LAYER, NEVER
 from ggufscope.architectures.keys import Key
@@ -104,7 +105,10 @@ GLM_DSA = Spec(
         c.PREDICTION_FITS,
     ),
     position=positions.LATENT,
-    cache=latent.sparse_cache(_INDEXES),
+    cache=replace(
+        latent.sparse_cache(_INDEXES),
+        note=f"llama.cpp {OLDER_BUILD} has no indexer cache for this model.",
+    ),
 )
 
 _POOL = Key("attention.indexer.kpool", required=True)
