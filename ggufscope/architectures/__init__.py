@@ -19,17 +19,13 @@ def spec_for(name: str | None) -> "Spec | None":
         return None
     # A family's module is mostly named like its members, so the likeliest is loaded first.
     modules = sorted(_modules(), key=lambda module: -_alike(module, name))
-    found = next(filter(None, (_family(module).get(name) for module in modules)), None)
-    return found or all_specs().get(name)
+    return next(filter(None, (_family(module).get(name) for module in modules)), None)
 
 
 @cache
 def all_specs() -> "Mapping[str, Spec]":
     """Every record, by name."""
-    from ggufscope.architectures.unfinished import SPECS
-
-    whole = {name: spec for module in _modules() for name, spec in _family(module).items()}
-    return dict(sorted((SPECS | whole).items()))
+    return dict(sorted(entry for module in _modules() for entry in _family(module).items()))
 
 
 def _alike(one: str, other: str) -> int:

@@ -27,6 +27,7 @@ CONVERSIONS: dict[str, Callable[[], Conversion]] = {
     "seed_oss": lambda: cv.conversion(),
     "maincoder": lambda: cv.conversion(),
     "pangu-embedded": lambda: cv.conversion(),
+    "llada": lambda: cv.conversion(cv.PERMUTED, cv.BIDIRECTIONAL, cv.ADDS_BOS, tried=False),
     "dream": lambda: cv.conversion(cv.BIDIRECTIONAL),
     "phi2": lambda: cv.conversion(cv.FOURFOLD, cv.HALF_ROTATED),
     "phi3": lambda: cv.conversion(cv.usual_base(1e4), cv.LONG_ROPE),
@@ -41,12 +42,16 @@ CONVERSIONS: dict[str, Callable[[], Conversion]] = {
     "qwen3next": lambda: cv.conversion(cv.QWEN_NEXT),
     "qwen35": lambda: cv.conversion(cv.QWEN_NEXT, cv.TILED_VALUE_HEADS),
     "qwen35moe": lambda: cv.conversion(cv.QWEN_NEXT, cv.TILED_VALUE_HEADS),
-    "gemma": lambda: cv.conversion(cv.GEMMA, cv.NORMS_PLUS_ONE, cv.ALWAYS_TIED),
-    "gemma2": lambda: cv.conversion(cv.GEMMA, cv.NORMS_PLUS_ONE, cv.ALWAYS_TIED, cv.WINDOWED),
-    "gemma3": lambda: cv.conversion(cv.GEMMA3, cv.NORMS_PLUS_ONE),
-    "gemma-embedding": lambda: cv.conversion(cv.GEMMA3, cv.NORMS_PLUS_ONE),
-    "gemma3n": lambda: cv.conversion(cv.GEMMA3N),
-    "gemma4": lambda: cv.conversion(cv.GEMMA4),
+    "gemma": lambda: cv.conversion(
+        cv.GEMMA, cv.NORMS_PLUS_ONE, cv.ALWAYS_TIED, cv.NO_LEADING_SPACE
+    ),
+    "gemma2": lambda: cv.conversion(
+        cv.GEMMA, cv.NORMS_PLUS_ONE, cv.ALWAYS_TIED, cv.WINDOWED, cv.NO_LEADING_SPACE
+    ),
+    "gemma3": lambda: cv.conversion(cv.GEMMA3, cv.NORMS_PLUS_ONE, cv.NO_LEADING_SPACE),
+    "gemma-embedding": lambda: cv.conversion(cv.GEMMA3, cv.NORMS_PLUS_ONE, cv.NO_LEADING_SPACE),
+    "gemma3n": lambda: cv.conversion(cv.GEMMA3N, cv.NO_LEADING_SPACE),
+    "gemma4": lambda: cv.conversion(cv.GEMMA4, cv.NO_LEADING_SPACE, cv.ADDS_BOS),
     "gpt2": lambda: cv.conversion(cv.CONV1D, cv.FOURFOLD),
     "starcoder": lambda: cv.conversion(cv.MULTI_QUERY, cv.FOURFOLD),
     "starcoder2": lambda: cv.conversion(),
@@ -61,7 +66,7 @@ CONVERSIONS: dict[str, Callable[[], Conversion]] = {
     "cohere2": lambda: cv.conversion(cv.LOGIT_SCALE, cv.WINDOWED),
     "cohere2moe": lambda: cv.conversion(cv.COHERE_EXPERTS, names_as="glm4moe"),
     "nemotron": lambda: cv.conversion(cv.NORMS_PLUS_ONE, cv.HALF_ROTATED),
-    "nemotron_h": lambda: cv.conversion(cv.NEMOTRON_H, cv.NO_EXPERTS),
+    "nemotron_h": lambda: cv.conversion(cv.NEMOTRON_H, cv.NO_EXPERTS, cv.ADDS_BOS),
     "nemotron_h_moe": lambda: cv.conversion(cv.NEMOTRON_H, cv.routing(cv.SIGMOID)),
     "exaone4": lambda: cv.conversion(cv.WINDOWED),
     "exaone-moe": lambda: cv.conversion(cv.WINDOWED, cv.PREDICTION, cv.routing(cv.SIGMOID)),
@@ -70,7 +75,7 @@ CONVERSIONS: dict[str, Callable[[], Conversion]] = {
     "dots1": lambda: cv.conversion(cv.routing(0)),
     "mellum": lambda: cv.conversion(cv.WINDOWED, names_as="qwen3moe"),
     "jais2": lambda: cv.conversion(),
-    "chatglm": lambda: cv.conversion(cv.CHATGLM),
+    "chatglm": lambda: cv.conversion(cv.CHATGLM, cv.ADDS_NO_BOS),
     "glm4": lambda: cv.conversion(cv.GLM),
     "glm4moe": lambda: cv.conversion(cv.GLM, cv.routing(cv.SIGMOID, usually=cv.SIGMOID)),
     "glm-dsa": lambda: cv.conversion(cv.LATENT, cv.INDEXER, cv.routing(cv.SIGMOID)),
@@ -84,7 +89,9 @@ CONVERSIONS: dict[str, Callable[[], Conversion]] = {
     "kimi-linear": lambda: cv.conversion(cv.KIMI_LINEAR),
     "mamba": lambda: cv.conversion(cv.MAMBA, cv.NO_ATTENTION, cv.FALCON_NORMS),
     "mamba2": lambda: cv.conversion(cv.MAMBA2, cv.NO_ATTENTION),
-    "jamba": lambda: cv.conversion(cv.MAMBA, cv.LAYERS_BY_TYPE, cv.JAMBA_EXPERTS),
+    "jamba": lambda: cv.conversion(
+        cv.MAMBA, cv.LAYERS_BY_TYPE, cv.JAMBA_EXPERTS, cv.NO_LEADING_SPACE
+    ),
     "falcon-h1": lambda: cv.conversion(cv.MAMBA2, cv.FOLDED_MULTIPLIERS),
     "lfm2": lambda: cv.conversion(cv.SHORT_CONVOLUTIONS, cv.ADJUSTED_WIDTH),
     "lfm2moe": lambda: cv.conversion(
@@ -92,7 +99,7 @@ CONVERSIONS: dict[str, Callable[[], Conversion]] = {
     ),
     "bert": lambda: cv.conversion(cv.ENCODER),
     "nomic-bert": lambda: cv.conversion(cv.NOMIC),
-    "modern-bert": lambda: cv.conversion(cv.MODERN_BERT),
+    "modern-bert": lambda: cv.conversion(cv.MODERN_BERT, cv.ADDS_BOS, cv.ADDS_EOS),
     "eurobert": lambda: cv.conversion(cv.ENCODER),
     "t5": lambda: cv.conversion(cv.T5),
     "t5encoder": lambda: cv.conversion(cv.T5),

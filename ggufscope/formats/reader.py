@@ -227,8 +227,8 @@ class _Reader(GGUFReader):
             return strings, types, end
         if item_type is GGUFValueType.ARRAY:
             return self._nested(start, count, depth + 1)
-        native = self.gguf_scalar_to_np[item_type]
-        item = _in_order(native, self.byte_order)
+        native = np.dtype(self.gguf_scalar_to_np[item_type])
+        item = native.newbyteorder(self.byte_order)
         stored = np.frombuffer(self._prefix.take(start, item.itemsize * count), item)
         numbers = stored.astype(native, copy=False)
         return numbers, types, start + numbers.nbytes

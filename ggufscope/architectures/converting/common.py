@@ -2,6 +2,8 @@
 
 import math
 
+from gguf import Keys
+
 from ggufscope.architectures import keys as k
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
@@ -12,6 +14,7 @@ from ggufscope.architectures.converting.record import (
     Drop,
     Expect,
     Fixed,
+    FixedFlag,
     Gather,
     Parts,
     PermuteForRope,
@@ -244,3 +247,8 @@ SPARE_BLOCKS = Drop(
     "for multi-token prediction",
     k.PREDICTION_BLOCKS.equals(0) & (LAYER >= o.BLOCKS) & (number("num_nextn_predict_layers") > 0),
 )
+
+NO_LEADING_SPACE = FixedFlag(Keys.Tokenizer.ADD_PREFIX, False)
+ADDS_BOS = FixedFlag(Keys.Tokenizer.ADD_BOS, True)
+ADDS_NO_BOS = FixedFlag(Keys.Tokenizer.ADD_BOS, False)
+ADDS_EOS = FixedFlag(Keys.Tokenizer.ADD_EOS, True)

@@ -211,6 +211,14 @@ class FoldedRope:
     """Its "dynamic" RoPE scaling is constant, and the expected base accounts for it."""
 
 
+@dataclass(frozen=True)
+class FixedFlag:
+    """The converter writes this setting of the tokenizer, whatever the checkpoint says."""
+
+    key: str
+    value: bool
+
+
 Part = (
     Rename
     | Renumber
@@ -225,6 +233,7 @@ Part = (
     | Windows
     | Fixed
     | FoldedRope
+    | FixedFlag
 )
 Parts = Part | tuple["Parts", ...]
 _Kind = TypeVar("_Kind")

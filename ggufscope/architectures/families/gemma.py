@@ -101,7 +101,7 @@ GEMMA_EMBEDDING = GEMMA3.variant(
 def block_inputs(width: Operand) -> p.Tensors:
     """What makes an input of this width for each block, out of the token's embedding."""
     return p.group(
-        p.matrix("per_layer_model_proj", k.WIDTH, width * k.BLOCKS),
+        p.matrix("per_layer_model_proj", k.WIDTH, k.BLOCKS * width),
         p.values("per_layer_proj_norm.weight", width),
     )
 

@@ -23,7 +23,7 @@ class Miscount:
 
 
 def stacks_of(sizes: Hyperparameters) -> list[tuple[str, Key]]:
-    if sizes.spec is None or not sizes.spec.stacks:
+    if sizes.spec is None:
         return [("blk", keys.BLOCKS)]
     return [(stack.prefix, stack.count) for stack in sizes.spec.stacks]
 
@@ -39,7 +39,7 @@ def count_blocks(sizes: Hyperparameters) -> tuple[list[Miscount], Hyperparameter
             continue
         corrections: dict[str, Scalar] = {key.name: present}
         if declared is not None:
-            hollow = (is_hollow(sizes, n, prefix) for n in range(present, declared))
+            hollow = (_is_hollow(sizes, n, prefix) for n in range(present, declared))
             if present < declared <= MAX_LAYERS and all(hollow):
                 continue
             predicts = any(".nextn." in name for name in model.tensors_by_name)
@@ -50,7 +50,7 @@ def count_blocks(sizes: Hyperparameters) -> tuple[list[Miscount], Hyperparameter
     return miscounts, sizes
 
 
-def is_hollow(sizes: Hyperparameters, layer: int, prefix: str = "blk") -> bool:
+def _is_hollow(sizes: Hyperparameters, layer: int, prefix: str) -> bool:
     """Whether a block needs no tensors."""
     for stack in sizes.spec.stacks if sizes.spec else ():
         if stack.prefix == prefix:

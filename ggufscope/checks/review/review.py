@@ -44,8 +44,7 @@ class Review:
 
     @property
     def spec(self) -> Spec | None:
-        """The record, if it lists the tensors."""
-        return self.sizes.spec if self.sizes.spec and self.sizes.spec.stacks else None
+        return self.sizes.spec
 
 
 def reviewed(subject: Subject) -> Review | None:
@@ -87,7 +86,7 @@ def uniform_keys(spec: Spec) -> list[Key]:
     """The keys that may be arrays, and whose first entry sizes every block all the same."""
     own = {key.name for key in spec.by_block}
     sizing = (keys.HEADS, keys.KV_HEADS, keys.FEED_FORWARD, keys.EXPERT_WIDTH)
-    return [key for key in sizing if key.name not in own and spec.stacks]
+    return [key for key in sizing if key.name not in own]
 
 
 def _review(subject: Subject) -> Review | None:

@@ -119,7 +119,7 @@ def _unloaded(stack: Stack) -> Iterable[TensorSpec]:
 
 
 def _slots(sizes: Hyperparameters) -> Iterator[Slot]:
-    if sizes.spec is None or not sizes.spec.stacks:
+    if sizes.spec is None:
         return
     tensors = sizes.model.tensors_by_name
     for entry in sizes.spec.tensors:

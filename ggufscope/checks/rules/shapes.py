@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gguf import Keys
 
-from ggufscope.architectures import general, keys, parts
+from ggufscope.architectures import keys
 from ggufscope.architectures.formula import VOCABULARY
 from ggufscope.architectures.spec import Use
 from ggufscope.checks.review.review import Review, not_reviewed, reviewed, without_spec
@@ -25,15 +25,6 @@ _TRANSPOSE_HINT = (
 )
 
 
-def _ends_without_spec(review: Review) -> list[Slot]:
-    """The embedding and output matrices, which nearly every architecture shapes alike."""
-    model = review.sizes.model
-    if not review.known or model.architecture in general.WITHOUT_TOKEN_EMBEDDING:
-        return []
-    found = ((e, model.tensors_by_name.get(e.name)) for e in (parts.EMBEDDING, parts.OUTPUT[0]))
-    return [Slot(entry, "", 0, tensor) for entry, tensor in found if tensor]
-
-
 @rule("tensor-shape", "error", hint="Convert the model again, from a matching config.json.")
 def tensor_shape(subject: Subject) -> Iterator[Outcome]:
     """A tensor's dims are not those that the hyperparameters give. Dims are in GGUF order, row
@@ -44,8 +35,7 @@ def tensor_shape(subject: Subject) -> Iterator[Outcome]:
         return
     sizes, misshapen = review.sizes, review.layout.misshapen
     if review.spec is None:
-        yield without_spec(subject, "only the embedding and output were checked")
-        misshapen = [slot for slot in _ends_without_spec(review) if not slot.fits(sizes)]
+        yield without_spec(subject)
     elif hidden := [key for key, found in review.invalid if sizes[key].value is None]:
         sized = (size for slot in review.layout.filled for size in slot.entry.dims)
         needed = {key.name for key in keys_behind(sizes, *{id(s): s for s in sized}.values())}
@@ -84,11 +74,10 @@ def _dims_text(dims: Dims) -> str:
 
 def vocabulary_rows(review: Review) -> dict[str, int]:
     """How many tokens each tensor that is indexed by token has room for."""
-    slots = review.layout.filled if review.spec else _ends_without_spec(review)
     return {
         slot.name: padded(slot.found.dims, len(slot.entry.dims))[-1]
-        for slot in slots
-        if slot.entry.dims[-1] is VOCABULARY and slot.found and slot.fits(review.sizes)
+        for slot in review.layout.filled
+        if slot.entry.dims[-1] is VOCABULARY and slot.found
     }
 
 
@@ -135,8 +124,6 @@ def tensor_type(subject: Subject) -> Iterator[Outcome]:
     if not review.known:
         yield without_spec(subject)
         return
-    if review.spec is None:
-        yield without_spec(subject, "only norms, biases and weights were checked")
     wrong: dict[tuple[bool, str], list[str]] = defaultdict(list)
     for tensor, use in _uses(review):
         plain = use is Use.VALUES
@@ -153,14 +140,6 @@ def tensor_type(subject: Subject) -> Iterator[Outcome]:
 
 
 def _uses(review: Review) -> Iterator[tuple[Tensor, Use]]:
-    if review.spec:
-        for slot in review.layout.filled + review.layout.misshapen:
-            if slot.found and slot.evaluate(slot.entry.computed, review.sizes):
-                yield slot.found, slot.entry.use
-        return
-    for tensor in review.sizes.model.tensors:
-        name = parse_name(tensor.name)
-        if len(tensor.dims) == 1 and (name.suffix == "bias" or name.role.endswith("_norm")):
-            yield tensor, Use.VALUES
-        elif name.suffix == "weight":
-            yield tensor, Use.MATRIX
+    for slot in review.layout.filled + review.layout.misshapen:
+        if slot.found and slot.evaluate(slot.entry.computed, review.sizes):
+            yield slot.found, slot.entry.use

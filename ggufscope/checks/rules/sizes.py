@@ -106,7 +106,7 @@ def head_count(subject: Subject) -> Iterator[Outcome]:
             yield Hit(
                 "the head count must be a multiple of the key/value head count: "
                 f"{settings_text(sizes, (keys.HEADS, keys.KV_HEADS))} (blocks {ranges(uneven)})",
-                severity="error" if review.known else "warning",
+                severity="warning",
                 keys=full_names(sizes, (keys.HEADS, keys.KV_HEADS)),
             )
 

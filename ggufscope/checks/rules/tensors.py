@@ -3,10 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ggufscope.architectures import general, keys
 from ggufscope.architectures.builds import LLAMA_CPP_BUILD
 from ggufscope.architectures.formula import Has
-from ggufscope.checks.review.block_counts import is_hollow, stacks_of
+from ggufscope.checks.review.block_counts import stacks_of
 from ggufscope.checks.review.review import Review, not_reviewed, reviewed, without_spec
 from ggufscope.checks.review.slots import Slot, blocks_present
 from ggufscope.checks.review.strays import Stray, likely_stray
@@ -16,7 +15,7 @@ from ggufscope.checks.subject import Subject
 from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded, parse_name
-from ggufscope.text import listing, plural, ranges
+from ggufscope.text import listing, plural
 
 EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 
@@ -32,8 +31,7 @@ def missing_tensor(subject: Subject) -> Iterator[Outcome]:
     elif subject.model.partial:
         yield Skipped("some shards were not read")
     elif review.spec is None:
-        yield without_spec(subject, "only the embedding and whole blocks were sought")
-        yield from _missing_without_spec(review)
+        yield without_spec(subject)
     else:
         if any(review.sizes.integer(count) is None for _, count in stacks_of(review.sizes)):
             yield Skipped("the number of blocks is not known")
@@ -73,19 +71,6 @@ def _holds_only_prediction(review: Review) -> bool:
     return bool(present) and all(review.sizes.evaluate(predicts, layer) for layer in present)
 
 
-def _missing_without_spec(review: Review) -> Iterator[Hit]:
-    sizes, model = review.sizes, review.sizes.model
-    if not review.known or model.architecture in general.WITHOUT_TOKEN_EMBEDDING:
-        return
-    if EMBEDDING not in model.tensors_by_name:
-        yield Hit(f"1 tensor missing: {EMBEDDING}", tensors=(EMBEDDING,))
-    present = blocks_present(model, "blk")
-    absent = [n for n in sizes.layers or () if n not in present and not is_hollow(sizes, n)]
-    predicting = sizes.integer(keys.PREDICTION_BLOCKS) or 0
-    if absent and not (predicting and absent == list(sizes.layers or ())[:-predicting]):
-        yield Hit(f"every tensor of {plural(len(absent), 'block')} missing: blk.{ranges(absent)}")
-
-
 @rule("tied-output", "note", hint="That is right if config.json has tie_word_embeddings.")
 def tied_output(subject: Subject) -> Iterator[Outcome]:
     """There is no `output.weight`, so llama.cpp computes logits with the embedding. That is
@@ -103,8 +88,7 @@ def tied_output(subject: Subject) -> Iterator[Outcome]:
 @rule("surplus-tensor", "error", hint="Drop them, or convert with llama.cpp's own converter.")
 def surplus_tensor(subject: Subject) -> Iterator[Outcome]:
     """The file has tensors that the architecture does not, so llama.cpp refuses it with "wrong
-    number of tensors". Without a spec, a name that is merely not in the gguf package's list for
-    the architecture is a warning."""
+    number of tensors"."""
     if (review := reviewed(subject)) is None:
         yield from not_reviewed(subject)
         return
@@ -124,8 +108,7 @@ def surplus_tensor(subject: Subject) -> Iterator[Outcome]:
             f"{plural(len(names), 'surplus tensor')}, {origin.description if origin else unknown}: "
             + folded(names, 10),
             origin.remedy if origin else "",
-            "error" if origin or review.spec else "warning",
-            tuple(names),
+            tensors=tuple(names),
             unknown=origin is None,
         )
 
@@ -133,18 +116,9 @@ def surplus_tensor(subject: Subject) -> Iterator[Outcome]:
 def _surplus(review: Review) -> Iterator[str]:
     sizes = review.sizes
     counts = {prefix: sizes.integer(key) for prefix, key in stacks_of(sizes)}
-    roles = general.roles_of(sizes.model.architecture or "")
     for name in sizes.model.tensors_by_name:
-        parts = parse_name(name)
-        count = counts.get(parts.stack, 0)
-        if review.spec:
-            if name not in review.layout.accounted and count is not None:
-                yield name
-        elif (
-            not roles & {parts.role, parts.part}
-            or likely_stray(name)
-            or (count and (parts.layer or 0) >= count)
-        ):
+        counted = counts.get(parse_name(name).stack, 0) is not None
+        if counted and name not in review.layout.accounted:
             yield name
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from ggufscope.architectures import keys
-from ggufscope.architectures.tokenizer_conversions import FIXED_FLAGS
+from ggufscope.architectures.conversions import conversion_for
+from ggufscope.architectures.converting.record import FixedFlag
 from ggufscope.compare.tokenizer.files import TokenizerFiles
 from ggufscope.compare.verdicts import Aspect
 from ggufscope.model.model import Model
@@ -35,7 +36,7 @@ def compare_flag(
     """
     said = {file: value for file, value in claims.items() if isinstance(value, bool)}
     will = f"llama.cpp will {'' if ours else 'not '}{action}"
-    fixed = FIXED_FLAGS.get(model.architecture or "", {}).get(key) is ours
+    fixed = FixedFlag(key, ours) in conversion_for(model.architecture).all(FixedFlag)
     if not said and usual not in (None, ours) and not fixed:
         return Aspect(key, "not-verified", f"{will}, and no file of the checkpoint asks for that")
     if not said:

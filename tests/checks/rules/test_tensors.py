@@ -6,8 +6,7 @@ from gguf import GGMLQuantizationType as Storage
 
 from tests.support import builder
 from tests.support.findings import case, check, faults, only_fault
-from tests.support.llama import run_llama
-from tests.support.tiny import RMS, Tiny, build_tiny, quantized, write_tiny
+from tests.support.tiny import Tiny, build_tiny, quantized, write_tiny
 from tests.support.vocabularies import sentencepiece
 
 
@@ -229,45 +228,31 @@ def test_a_draft_file_with_only_the_prediction_block_passes(path):
 
 
 def without_spec(**changes):
-    """smollm3 has llama's tensors, and no spec."""
+    """Llama's tensors, under a name that llama.cpp does not have."""
     model = build_tiny("llama", sizes={"block_count": 4}, **changes)
-    keys = {key.replace("llama.", "smollm3."): value for key, value in model.keys.items()}
-    return Tiny(keys | {"general.architecture": "smollm3"}, model.tensors)
+    keys = {key.replace("llama.", "novel."): value for key, value in model.keys.items()}
+    return Tiny(keys | {"general.architecture": "novel"}, model.tensors)
 
 
-WHOLE_BLOCK = {name: None for name in build_tiny("llama").tensors if name.startswith("blk.1.")}
-SPEC_FREE = {
-    "error block-count": {"keys": {"block_count": 5}},
-    "error missing-key": {"keys": {RMS: None}},
-    "error key-type": {"keys": {"context_length": np.uint64(64)}},
-    "error expert-count": {"keys": {"expert_used_count": 2}},
-    "error vocabulary-size": {"keys": ONE_MORE_TOKEN},
-    "error missing-tensor": {"tensors": WHOLE_BLOCK},
-    "error surplus-tensor": {"tensors": {"mm.0.weight": ones(4)}},
-    "warning surplus-tensor": {"tensors": {"blk.0.ssm_in.weight": ones(4)}},
-    "warning uneven-blocks": {"tensors": {"blk.2.ffn_down.weight": ones(96, 128)}},
-    "error tensor-shape": {"tensors": {"token_embd.weight": ones(128, 259)}},
-    "error tensor-type": {"tensors": {"output_norm.weight": ones(128, dtype=np.float16)}},
+SUSPICIONS = {
+    "block-count": {"keys": {"block_count": 5}},
+    "key-type": {"keys": {"context_length": np.uint64(64)}},
+    "expert-count": {"keys": {"expert_used_count": 2}},
+    "head-count": {"keys": {"attention.head_count_kv": 3}},
+    "uneven-blocks": {"tensors": {"blk.2.ffn_down.weight": ones(96, 128)}},
 }
 
 
-def test_an_architecture_without_a_spec_passes_and_says_what_was_skipped(path):
-    result = check(without_spec().write(path))
+def test_an_unknown_architecture_says_what_was_skipped(path):
+    result = check(without_spec().write(path), ignore=["architecture"])
     assert result.ok
-    assert any(s.rule == "tensor-shape" and "smollm3" in s.reason for s in result.skipped)
+    assert any(s.rule == "tensor-shape" and "novel" in s.reason for s in result.skipped)
 
 
-@pytest.mark.parametrize("finding", SPEC_FREE)
-def test_the_checks_that_need_no_spec(finding, path):
-    severity, rule = finding.split()
-    only_fault(without_spec(**SPEC_FREE[finding]).write(path), rule, severity)
-
-
-@pytest.mark.llama
-@pytest.mark.parametrize("finding", SPEC_FREE)
-def test_llama_cpp_refuses_what_the_spec_free_checks_find(finding, path):
-    assert run_llama(without_spec().write(path)).sound
-    assert not run_llama(without_spec(**SPEC_FREE[finding]).write(path)).sound
+@pytest.mark.parametrize("rule", SUSPICIONS)
+def test_a_fault_of_an_unknown_architecture_is_a_warning(rule, path):
+    found = faults(without_spec(**SUSPICIONS[rule]).write(path), ignore=["architecture"])
+    assert [(finding.rule, finding.severity) for finding in found] == [(rule, "warning")]
 
 
 def test_a_missing_tensor_keeps_its_name_in_a_model_with_a_prediction_block(path):
