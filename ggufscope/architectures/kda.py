@@ -15,6 +15,7 @@ LOWER_BOUND = k.real("kda.gate_lower_bound")
 KEYS = (*latent.KEYS, k.SSM_KERNEL, HEAD)
 INNER = k.HEADS * HEAD
 RECURRENT = caches.HEADLESS
+_TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
 
 CORE = p.group(
     *(p.values(f"ssm_conv1d_{part}.weight", k.SSM_KERNEL, 1, INNER) for part in "qkv"),
@@ -39,21 +40,33 @@ def mixer(delta: p.Tensors, attention: p.Tensors, recurrent: Formula = RECURRENT
     return p.group(p.when(recurrent, CORE, delta), p.when(~recurrent, attention))
 
 
-_TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
+def both_kinds(recurrent: Formula) -> Constraint:
+    """Asked of the first block alone, since the answer is the same in all."""
+    count = recurrent.summed(_TRUNK)
+    return Constraint(
+        Topic.HEADS,
+        (count > 0) & (count < _TRUNK),
+        "llama.cpp aborts unless there are both recurrent and attention blocks",
+        applies=LAYER.equals(0),
+    )
+
+
+def indexed(indexes: Formula) -> Constraint:
+    return Constraint(
+        Topic.VALUES,
+        indexes | ((~RECURRENT & indexes).summed(LAYER) > 0),
+        "an attention block needs an indexer, its own or that of an earlier block",
+        applies=~RECURRENT & ~k.PREDICTS,
+    )
+
+
 CONSTRAINTS = (
     c.positive(k.HEADS, Topic.HEADS),
     c.positive(HEAD, Topic.HEADS),
     Constraint(Topic.VALUES, k.SSM_KERNEL > 1, "a convolution must span several tokens"),
     latent.ONLY_ABSORBED,
     *c.only_if(~RECURRENT & ~k.PREDICTS, *latent.CACHE_FITS),
-    *c.only_if(
-        LAYER.equals(0),
-        Constraint(
-            Topic.HEADS,
-            (RECURRENT.summed(_TRUNK) > 0) & (RECURRENT.summed(_TRUNK) < _TRUNK),
-            "llama.cpp aborts unless there are blocks with and without key/value heads",
-        ),
-    ),
+    both_kinds(RECURRENT),
 )
 CACHE = replace(
     caches.hybrid(RECURRENT & ~k.PREDICTS, caches.convolution(3 * INNER) + INNER * HEAD),

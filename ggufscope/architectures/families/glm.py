@@ -159,6 +159,7 @@ GLM5_NEXT = Spec(
     constraints=(
         *experts.CONSTRAINTS,
         *kda.CONSTRAINTS,
+        kda.indexed(latent.OWN_INDEXER),
         *streams.CONSTRAINTS,
         c.PREDICTION_FITS,
         Constraint(

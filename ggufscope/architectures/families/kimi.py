@@ -108,7 +108,7 @@ KIMI_K3 = KIMI_LINEAR.variant(
     new=True,
 )
 
-_INDEXES = ~kda.RECURRENT & (latent.INDEXER_TOP > 0) & latent.OWN_INDEXER
+_INDEXES = ~kda.RECURRENT & latent.OWN_INDEXER
 
 KIMI_K31 = KIMI_K3.variant(
     "kimi-k31",
@@ -116,10 +116,8 @@ KIMI_K31 = KIMI_K3.variant(
     stacks=p.blocks(_K3_BLOCK, p.when(_INDEXES, latent.INDEXER)),
     constraints=(
         *KIMI_K3.constraints,
-        *c.only_if(
-            latent.INDEXER_TOP > 0,
-            *map(c.positive, (latent.INDEXER_HEADS, latent.INDEXER_LENGTH, k.QUERY_RANK)),
-        ),
+        *map(c.positive, (*latent.INDEXER_KEYS, k.QUERY_RANK)),
+        kda.indexed(latent.OWN_INDEXER),
     ),
     cache=replace(KIMI_K3.cache, stores=(latent.indexer_keys(_INDEXES),)),
     new=True,

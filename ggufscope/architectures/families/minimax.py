@@ -1,6 +1,6 @@
 """MiniMax."""
 
-from ggufscope.architectures import caches, experts, latent, positions
+from ggufscope.architectures import caches, experts, kda, latent, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
@@ -36,11 +36,7 @@ MINIMAX_01 = Spec(
         *_CONSTRAINTS,
         c.scale(k.RESIDUAL_SCALE),
         c.positive(_INTERVAL),
-        Constraint(
-            Topic.VALUES,
-            _LIGHTNING.summed(k.BLOCKS) > 0,
-            "llama.cpp aborts unless there is a recurrent block",
-        ),
+        kda.both_kinds(_LIGHTNING),
     ),
     position=positions.NEOX,
     cache=caches.hybrid(_LIGHTNING, p.QUERY_WIDTH * k.KEY_LENGTH),
