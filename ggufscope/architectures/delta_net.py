@@ -48,13 +48,18 @@ GATED_ATTENTION = p.group(
 )
 MIXER = p.group(p.when(RECURRENT, DELTA_NET), p.when(~RECURRENT, GATED_ATTENTION))
 
+_TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
+_LISTED = (_FLAGS > 0).summed(_TRUNK)
 CONSTRAINTS = (
     c.positive(_INTERVAL),
     Constraint(
         Topic.VALUES,
-        (_INTERVAL > 1) & (_INTERVAL <= k.BLOCKS - k.PREDICTION_BLOCKS),
+        choose(
+            _PERIODIC,
+            (_INTERVAL > 1) & (_INTERVAL <= _TRUNK),
+            (_LISTED > 0) & (_LISTED < _TRUNK),
+        ),
         "llama.cpp aborts unless there are both recurrent and full-attention blocks",
-        applies=_PERIODIC,
     ),
     c.positive(k.SSM_GROUPS),
     Constraint(

@@ -258,17 +258,6 @@ def experts_with_optional_gate(width: Formula) -> Tensors:
     return tuple(expected(t)[0] if t.name == gate else t for t in experts(width))
 
 
-def fusable_experts(width: Formula) -> Tensors:
-    """Experts whose gate and up matrices may be stored as one."""
-    fused = Has("ffn_gate_up_exps.weight")
-    return group(
-        ROUTER,
-        when(fused, matrix("ffn_gate_up_exps", k.WIDTH, 2 * width, k.EXPERTS)),
-        when(~fused, *(linear(f"ffn_{r}_exps", k.WIDTH, width, k.EXPERTS) for r in ("gate", "up"))),
-        linear("ffn_down_exps", width, k.WIDTH, k.EXPERTS),
-    )
-
-
 NORMS = norm("attn_norm"), norm("ffn_norm")
 OUTPUT_BIAS = optional(bias("attn_output", k.WIDTH))
 FFN_BIASES = optional(

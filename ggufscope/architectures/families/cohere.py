@@ -59,7 +59,7 @@ COHERE2MOE = Spec(
             p.norm("attn_norm"),
             p.ATTENTION,
             p.when(_DENSE, p.GATED_FFN),
-            p.when(~_DENSE, p.fusable_experts(_EXPERT_WIDTH)),
+            p.when(~_DENSE, experts.fusable(_EXPERT_WIDTH)),
             p.when(
                 ~_DENSE & (k.SHARED_EXPERTS > 0),
                 p.gated(

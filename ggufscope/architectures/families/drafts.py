@@ -28,6 +28,12 @@ _OUTPUT = p.group(
 _TOKEN_IDS = Constraint(
     Topic.VALUES, Has("d2t", "I64", whole=True), "d2t must be stored as I64", applies=_MAPPED
 )
+# A draft's graph is built only beside the other model, so what only the graph needs is advice.
+_CONSTRAINTS = (
+    *c.COMMON_CONSTRAINTS,
+    _TOKEN_IDS,
+    *c.advised(*c.HEADS, *c.epsilon(k.RMS_EPSILON), *c.OPTIONAL_ROTATION),
+)
 
 
 def _attention(inputs: Formula) -> p.Tensors:
@@ -59,11 +65,15 @@ EAGLE3 = Spec(
         p.GATED_FFN,
     ),
     constraints=(
-        *c.DECODER,
-        _TOKEN_IDS,
-        *c.OPTIONAL_ROTATION,
+        *_CONSTRAINTS,
+        *c.advised(c.EQUAL_HEAD_SIZES),
         Constraint(Topic.VALUES, _TARGETS.equals(3), "target_layers must name three blocks"),
-        Constraint(Topic.VALUES, k.BLOCKS.equals(1), "llama.cpp drafts with exactly one block"),
+        Constraint(
+            Topic.VALUES,
+            k.BLOCKS.equals(1),
+            "llama.cpp drafts with exactly one block",
+            advisory=True,
+        ),
     ),
     position=positions.NORMAL,
     cache=caches.FULL,
@@ -183,12 +193,17 @@ DFLASH = Spec(
         p.when(_MIXED, deepseek4.BLOCK, experts.SELECTION_BIAS),
     ),
     constraints=(
-        *c.COMMON_CONSTRAINTS,
-        *c.HEADS,
-        _TOKEN_IDS,
-        *c.epsilon(k.RMS_EPSILON),
-        *c.OPTIONAL_ROTATION,
-        *c.only_if(~_LATENT, c.EQUAL_HEAD_SIZES),
+        *_CONSTRAINTS,
+        *c.only_if(~_LATENT, *c.advised(c.EQUAL_HEAD_SIZES)),
+        *c.only_if(
+            _LATENT,
+            Constraint(
+                Topic.HEADS,
+                k.KEY_LENGTH.equals(k.KV_RANK + k.ROPE_DIMS),
+                "a cached key must be as long as the latent vector and its RoPE together",
+            ),
+        ),
+        *c.only_if(_FLAGGED & (k.WINDOW_FLAGS.at(0) > 0), *c.SAME_SLIDING_HEADS),
         *c.only_if(_MARKOV, c.positive(_RUN, advisory=True)),
         *c.only_if(~_PLAIN, c.positive(k.WINDOW)),
         *c.only_if(

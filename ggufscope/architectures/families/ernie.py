@@ -38,6 +38,7 @@ ERNIE_MOE = ERNIE.variant(
             Topic.EXPERTS,
             experts.DENSE | k.EXPERT_STEP.divides(LAYER + 1),
             "every block after the leading dense ones has experts, so the step can skip none",
+            advisory=True,
         ),
     ),
 )

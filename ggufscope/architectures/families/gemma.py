@@ -64,6 +64,13 @@ GEMMA3 = GEMMA2.variant(
 _SLIDING_KEYS = (*GEMMA.keys, k.WINDOW.needed(), k.ROPE_BASE_SWA.defaulting_to(10000.0))
 _ALWAYS_SLIDING = (*GEMMA.constraints, *c.slides(ALWAYS))
 
+_SLIDING_BLOCKS = caches.periodic().summed(k.BLOCKS)
+BOTH_KINDS = Constraint(
+    Topic.VALUES,
+    (_SLIDING_BLOCKS > 0) & (_SLIDING_BLOCKS < k.BLOCKS),
+    "llama.cpp aborts unless an encoder has both sliding and full-attention blocks",
+)
+
 # The two dense layers of sentence-transformers, which follow the pooling.
 _DENSE = {
     (layer, end): Key(f"dense_{layer}_feat_{end}", default=0)
@@ -84,6 +91,9 @@ GEMMA_EMBEDDING = GEMMA3.variant(
     ),
     constraints=(
         *GEMMA.constraints,
+        *c.SAME_SLIDING_HEADS,
+        c.SLIDING_ROTATION,
+        BOTH_KINDS,
         c.KNOWN_POOLING,
         *(
             Constraint(

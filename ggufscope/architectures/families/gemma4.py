@@ -5,11 +5,11 @@ Sliding and full-attention blocks have heads of different sizes.
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, positions
+from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.families.gemma import POST_NORMS, block_input, block_inputs
+from ggufscope.architectures.families.gemma import BOTH_KINDS, POST_NORMS, block_input, block_inputs
 from ggufscope.architectures.formula import (
     ALWAYS,
     ANY_SIZE,
@@ -72,7 +72,7 @@ _PROJECTIONS = p.group(
 )
 _EXPERTS = p.when(
     Has("ffn_gate_inp.weight"),
-    p.fusable_experts(k.EXPERT_WIDTH),
+    experts.fusable(k.EXPERT_WIDTH),
     p.when(
         CURRENT & Has("ffn_gate_up_exps.weight"),
         p.optional(p.tensor("ffn_gate_up_exps.scale", Use.TABLE, k.EXPERTS)),
@@ -82,8 +82,10 @@ _EXPERTS = p.when(
 )
 _OUTPUT_SCALE = p.values("layer_output_scale.weight", 1)
 _FACTORS = p.when((~_SLIDES).summed(k.BLOCKS) > 0, p.values("rope_freqs.weight", k.KEY_LENGTH // 2))
-_CONSTRAINTS = (
-    *c.DECODER,
+_GRAPH = (
+    *c.HEADS,
+    c.EQUAL_HEAD_SIZES,
+    *c.epsilon(k.RMS_EPSILON),
     *c.OPTIONAL_ROTATION,
     c.SLIDING_ROTATION,
     Constraint(
@@ -92,6 +94,7 @@ _CONSTRAINTS = (
         "the key and value heads of sliding blocks must have one size",
     ),
 )
+_CONSTRAINTS = (*c.COMMON_CONSTRAINTS, *_GRAPH)
 _LENDER = k.BLOCKS - _BORROWERS - choose(_SLIDES, 2, 1)
 
 GEMMA4 = Spec(
@@ -116,6 +119,11 @@ GEMMA4 = Spec(
     constraints=(
         *_CONSTRAINTS,
         c.scale(k.FINAL_CAP),
+        Constraint(
+            Topic.VALUES,
+            _SLIDES.at(0) | (_SLIDES.summed(k.BLOCKS) > 0),
+            "llama.cpp aborts unless some block has a sliding window",
+        ),
         Constraint(
             Topic.VALUES,
             _BORROWERS + 2 <= k.BLOCKS,
@@ -151,9 +159,11 @@ ASSISTANT = GEMMA4.variant(
             p.tensor("masked_embd_ordering", Use.OTHER, ANY_SIZE),
         ),
     ),
-    stacks=p.blocks(p.when(p.PREDICTS, _block(_HEAD), _QUERY, _OUTPUT_SCALE)),
+    stacks=p.blocks(p.when(LAYER < k.PREDICTION_BLOCKS, _block(_HEAD), _QUERY, _OUTPUT_SCALE)),
     constraints=(
-        *_CONSTRAINTS,
+        *c.COMMON_CONSTRAINTS,
+        # Its graph is built only beside the other model, so what only the graph needs is advice.
+        *c.advised(*_GRAPH),
         Constraint(
             Topic.VALUES,
             ~_OUTPUT_WIDTH.equals(k.WIDTH),
@@ -183,7 +193,7 @@ EMBEDDING2 = GEMMA4.variant(
         block_input(_INPUT_WIDTH),
         _OUTPUT_SCALE,
     ),
-    constraints=(*_CONSTRAINTS, c.KNOWN_POOLING),
+    constraints=(*_CONSTRAINTS, c.KNOWN_POOLING, BOTH_KINDS),
     cache=caches.Caching(cached=False, sliding=caches.periodic()),
     by_block=(k.HEADS, k.KV_HEADS),
     new=True,

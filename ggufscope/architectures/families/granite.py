@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, positions
+from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
@@ -33,7 +33,7 @@ GRANITE = LLAMA.variant(
     position=replace(positions.NORMAL, rotates=_ROTATES),
 )
 
-GRANITEMOE = GRANITE.variant("granitemoe", keys=(*_KEYS, _ROTATES))
+GRANITEMOE = GRANITE.variant("granitemoe", keys=(*_KEYS, _ROTATES), position=positions.NORMAL)
 
 _SLIDES = k.WINDOW_FLAGS > 0
 _ROPE_FLAGS = Key("attention.rope_pattern", default=1, form=Form.LIST)
@@ -47,7 +47,7 @@ GRANITE_SWA = GRANITE.variant(
         p.OUTPUT_BIAS,
         p.values("attn_sinks.weight", k.HEADS),
         p.when(k.EXPERTS.equals(0), p.GATED_FFN, p.FFN_BIASES),
-        p.when(k.EXPERTS > 0, p.fusable_experts(k.FEED_FORWARD)),
+        p.when(k.EXPERTS > 0, experts.fusable(k.FEED_FORWARD)),
         p.when(
             _SHARES,
             p.linear("ffn_up_shexp", k.WIDTH, 2 * k.SHARED_EXPERT_WIDTH),

@@ -7,9 +7,10 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import Has, larger
-from ggufscope.architectures.spec import Spec
+from ggufscope.architectures.spec import Spec, Topic
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_CONSTRAINTS = (*c.DECODER, *c.FULL_ROTATION)
 _ATTENTION = p.group(p.NORMS, p.ATTENTION, p.HEAD_NORMS)
 
 DENSE = Spec(
@@ -17,7 +18,11 @@ DENSE = Spec(
     keys=(*_KEYS, k.ROPE_SECTIONS),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(_ATTENTION, p.GATED_FFN),
-    constraints=(*c.DECODER, *c.FULL_ROTATION),
+    # The dense models' configs count one expert, which llama.cpp takes for none.
+    constraints=(
+        *(rule for rule in _CONSTRAINTS if rule.topic is not Topic.EXPERTS),
+        *c.only_if(k.EXPERTS > 1, *(rule for rule in _CONSTRAINTS if rule.topic is Topic.EXPERTS)),
+    ),
     position=replace(positions.NEOX, extra_keys=(positions.ALPHA,)),
     cache=caches.FULL,
 )
@@ -35,7 +40,7 @@ MOE = DENSE.variant(
         p.experts(k.FEED_FORWARD),
         p.gated(k.SHARED_EXPERT_WIDTH.otherwise(k.FEED_FORWARD), "_shexp"),
     ),
-    constraints=(c.HAS_EXPERTS, *DENSE.constraints),
+    constraints=(c.HAS_EXPERTS, *_CONSTRAINTS),
     position=positions.NEOX,
 )
 
@@ -44,7 +49,7 @@ MOE = DENSE.variant(
 _ROUTED = Has("ffn_gate_inp.weight")
 _WIDTH = k.EXPERT_WIDTH.otherwise(k.FEED_FORWARD // larger(k.EXPERTS_USED, 1))
 _EXPERTS = p.group(
-    p.fusable_experts(_WIDTH),
+    experts.fusable(_WIDTH),
     p.optional(p.values("exp_probs_b", k.EXPERTS)),
     p.gated(k.SHARED_EXPERT_WIDTH.otherwise(_WIDTH), "_shexp"),
 )
@@ -57,7 +62,7 @@ HY3 = MOE.variant(
         p.needed_when(~p.PREDICTS & ~_ROUTED, p.GATED_FFN),
         p.needed_when(~p.PREDICTS & _ROUTED, _EXPERTS),
     ),
-    constraints=(*DENSE.constraints, c.PREDICTION_FITS, *experts.ROUTING),
+    constraints=(*_CONSTRAINTS, c.PREDICTION_FITS, *experts.ROUTING),
     new=True,
 )
 

@@ -131,14 +131,23 @@ QWEN3TTS = QWEN3VL.variant(
     new=True,
 )
 
+_SPATIAL_BASE = k.real("rope.freq_base_spatial").needed()
+
 # Half of each head turns with a token's position. The two other quarters turn with its row and
 # column in an image, at a base of their own, and stay still for text.
 SENSENOVA = QWEN3.variant(
     "sensenova_u1",
-    keys=(*_KEYS, k.real("rope.freq_base_spatial").needed()),
+    keys=(*_KEYS, _SPATIAL_BASE),
     tensors=p.TIED_ENDS,
+    stacks=p.blocks(
+        p.NORMS,
+        p.when(~Has("attn_qkv.weight"), p.ATTENTION),  # llama.cpp aborts on a fused matrix
+        p.HEAD_NORMS,
+        p.GATED_FFN,
+    ),
     constraints=(
         *c.DECODER,
+        c.positive(_SPATIAL_BASE),
         Constraint(
             Topic.ROTARY,
             (k.KEY_LENGTH % 8).equals(0),

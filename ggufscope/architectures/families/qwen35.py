@@ -1,7 +1,7 @@
 """Qwen3-Next and Qwen 3.5, in which most blocks have a gated delta net in place of attention."""
 
 from ggufscope.architectures import constraints as c
-from ggufscope.architectures import delta_net, positions
+from ggufscope.architectures import delta_net, experts, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import CURRENT, Has
@@ -9,7 +9,7 @@ from ggufscope.architectures.spec import Spec
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, *delta_net.KEYS)
 _NORMS = p.norm("attn_norm"), p.norm("post_attention_norm")
-EXPERTS = p.group(p.fusable_experts(p.EXPERT_WIDTH_OR_SHARE), p.GATED_SHARED_EXPERT)
+EXPERTS = p.group(experts.fusable(p.EXPERT_WIDTH_OR_SHARE), p.GATED_SHARED_EXPERT)
 _CONSTRAINTS = (*c.DECODER, *delta_net.CONSTRAINTS, *c.PARTIAL_ROTATION, c.PREDICTION_FITS)
 _OUTPUT_WIDTH = k.OUTPUT_WIDTH.otherwise(k.WIDTH)
 
