@@ -21,9 +21,9 @@ NEMOTRON = Spec(
     keys=(*k.COMMON_KEYS, k.EPSILON),
     tensors=p.group(p.EMBEDDING, p.layer_norm("output_norm"), p.OUTPUT),
     stacks=p.blocks(
-        p.layer_norm("attn_norm"), p.SQUARE_ATTENTION, p.OUTPUT_BIAS, p.layer_norm("ffn_norm"), _FFN
+        p.layer_norm("attn_norm"), p.ATTENTION, p.OUTPUT_BIAS, p.layer_norm("ffn_norm"), _FFN
     ),
-    constraints=(*c.ATTENDS, c.HEADS_FILL_WIDTH, *c.epsilon(k.EPSILON), *c.PARTIAL_ROTATION),
+    constraints=(*c.ATTENDS, *c.only_if(~CURRENT, c.HEADS_FILL_WIDTH), *c.epsilon(k.EPSILON), *c.PARTIAL_ROTATION),
     position=positions.NEOX,
     cache=caches.FULL,
 )
