@@ -73,6 +73,7 @@ NOMIC_BERT_MOE = NOMIC_BERT.variant(
 # Without a gate of its own, ffn_up may hold one.
 _HOLDS_GATE = ~Has("ffn_gate.weight") & Dim("ffn_up.weight", 1).equals(2 * k.FEED_FORWARD)
 _UP = choose(_HOLDS_GATE, 2, 1) * k.FEED_FORWARD
+_NORMS_KEYS = Has("attn_k_norm.weight").at(LAYER)
 
 JINA_BERT_V2 = BERT.variant(
     "jina-bert-v2",
@@ -95,6 +96,16 @@ JINA_BERT_V2 = BERT.variant(
         p.linear("ffn_up", k.WIDTH, _UP),
         p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH),
         p.bias("ffn_down", k.WIDTH),
+    ),
+    constraints=(
+        *BERT.constraints,
+        *c.only_if(_NORMS_KEYS, c.UNGROUPED),
+        Constraint(
+            Topic.HEADS,
+            ~Has("attn_qkv.weight").at(LAYER),
+            "a block that norms its queries or keys cannot have a fused attn_qkv",
+            applies=_NORMS_KEYS | Has("attn_q_norm.weight").at(LAYER),
+        ),
     ),
     position=positions.ALIBI,
 )

@@ -12,9 +12,16 @@ from ggufscope.architectures import parts as p
 from ggufscope.architectures.families import bert
 from ggufscope.architectures.formula import CURRENT, LABELS, LAYER
 from ggufscope.architectures.keys import Key
-from ggufscope.architectures.spec import Spec
+from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _SLIDES = k.WINDOW > 0
+_SLIDING = _SLIDES & ~head.INSIDE & caches.periodic(full_first=True)
+_BOTH_KINDS = Constraint(
+    Topic.VALUES,
+    (_SLIDING.summed(k.BLOCKS) > 0) & (_SLIDING.summed(k.BLOCKS) < k.BLOCKS),
+    "llama.cpp aborts unless there are both sliding and full-attention blocks",
+    applies=_SLIDES & LAYER.equals(0),
+)
 _FIRST_WIDTH = k.FEED_FORWARD.at(0)
 _OUTPUT = p.linear("attn_output", k.WIDTH, k.WIDTH)
 
@@ -58,9 +65,9 @@ MODERN_BERT = Spec(
         p.when(head.INSIDE, head.BLOCK),
     ),
     by_block=(k.FEED_FORWARD,),
-    constraints=(*bert.ENCODER, *c.epsilon(k.EPSILON), *c.PARTIAL_ROTATION, *head.CONSTRAINTS),
+    constraints=(*bert.ENCODER, *c.epsilon(k.EPSILON), *c.PARTIAL_ROTATION, *head.CONSTRAINTS, _BOTH_KINDS),
     position=replace(positions.OWN_SLIDING_BASE, rotates=~head.INSIDE),
-    cache=replace(caches.NONE, sliding=_SLIDES & ~head.INSIDE & caches.periodic(full_first=True)),
+    cache=replace(caches.NONE, sliding=_SLIDING),
 )
 
 EUROBERT = Spec(
