@@ -65,7 +65,13 @@ MODERN_BERT = Spec(
         p.when(head.INSIDE, head.BLOCK),
     ),
     by_block=(k.FEED_FORWARD,),
-    constraints=(*bert.ENCODER, *c.epsilon(k.EPSILON), *c.PARTIAL_ROTATION, *head.CONSTRAINTS, _BOTH_KINDS),
+    constraints=(
+        *bert.ENCODER,
+        *c.epsilon(k.EPSILON),
+        *c.PARTIAL_ROTATION,
+        *head.CONSTRAINTS,
+        _BOTH_KINDS,
+    ),
     position=replace(positions.OWN_SLIDING_BASE, rotates=~head.INSIDE),
     cache=replace(caches.NONE, sliding=_SLIDING),
 )

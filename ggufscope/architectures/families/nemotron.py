@@ -5,25 +5,27 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.caches import HEADLESS
-from ggufscope.architectures.families import mamba
+from ggufscope.architectures.families import gpt, mamba
 from ggufscope.architectures.formula import CURRENT, Dim, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Spec, Topic
 
 _FFN = p.group(
-    p.linear("ffn_up", k.WIDTH, k.FEED_FORWARD),
-    p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH),
+    gpt.FFN,
     p.optional(p.bias("ffn_up", k.FEED_FORWARD), p.bias("ffn_down", k.WIDTH)),
 )
 
 NEMOTRON = Spec(
     name="nemotron",
     keys=(*k.COMMON_KEYS, k.EPSILON),
-    tensors=p.group(p.EMBEDDING, p.layer_norm("output_norm"), p.OUTPUT),
-    stacks=p.blocks(
-        p.layer_norm("attn_norm"), p.ATTENTION, p.OUTPUT_BIAS, p.layer_norm("ffn_norm"), _FFN
+    tensors=gpt.UNTIED_ENDS,
+    stacks=p.blocks(gpt.LAYER_NORMS, p.ATTENTION, p.OUTPUT_BIAS, _FFN),
+    constraints=(
+        *c.ATTENDS,
+        *c.only_if(~CURRENT, c.HEADS_FILL_WIDTH),
+        *c.epsilon(k.EPSILON),
+        *c.PARTIAL_ROTATION,
     ),
-    constraints=(*c.ATTENDS, *c.only_if(~CURRENT, c.HEADS_FILL_WIDTH), *c.epsilon(k.EPSILON), *c.PARTIAL_ROTATION),
     position=positions.NEOX,
     cache=caches.FULL,
 )
@@ -76,18 +78,16 @@ NEMOTRON_H = Spec(
             p.when(p.PREDICTS, _PREDICTION_HEAD),
         )
     ),
-    by_block=(k.HEADS, k.KV_HEADS, k.FEED_FORWARD),
+    by_block=(k.HEADS, k.KV_HEADS, k.FEED_FORWARD, k.EXPERT_WIDTH),
     constraints=(
-        *mamba.STATEFUL,
+        # An array of experts in use may have 0 for the blocks that have none.
+        *(rule for rule in mamba.STATEFUL if rule.topic is not Topic.EXPERTS),
+        *c.only_if(_FEEDS, *(rule for rule in mamba.STATEFUL if rule.topic is Topic.EXPERTS)),
         *c.only_if(_ATTENDS, *c.HEADS),
         c.EQUAL_HEAD_SIZES,
         mamba.both_kinds(_RECURS, _ATTENDS),
         *mamba.MAMBA2_CONSTRAINTS,
-        *c.only_if(
-            _ROUTES & ~p.PREDICTS,
-            c.positive(k.EXPERTS_USED, Topic.EXPERTS),
-            c.scale(experts.WEIGHTS_SCALE),
-        ),
+        *c.only_if(_ROUTES, c.scale(experts.WEIGHTS_SCALE)),
     ),
     position=positions.NONE,
     cache=caches.Caching(

@@ -60,7 +60,7 @@ PLAMO2 = Spec(
     by_block=(k.HEADS, k.KV_HEADS),
     constraints=(
         *mamba.STATEFUL,
-        *mamba.ATTENDING,
+        *c.only_if(~HEADLESS, *c.HEADS),
         mamba.both_kinds(),
         Constraint(
             Topic.HEADS,
@@ -87,7 +87,7 @@ PLAMO3 = PLAMO.variant(
     tensors=p.TIED_ENDS,
     stacks=p.blocks(_NORMS, _ATTENTION, p.HEAD_NORMS, p.FUSED_FFN),
     by_block=(k.HEADS, k.KV_HEADS, k.FEED_FORWARD),
-    constraints=(*c.DECODER, *c.PARTIAL_ROTATION, *c.slides(_SLIDES)),
+    constraints=(*mamba.STATEFUL, *c.HEADS, *c.PARTIAL_ROTATION, *c.slides(_SLIDES)),
     position=positions.OWN_SLIDING_BASE,
     cache=caches.SLIDING,
 )

@@ -60,7 +60,6 @@ _TIME_MIX_6 = p.group(
     _low_rank("time_mix_decay_w", Key("time_decay_extra_dim", required=True)),
     _square("receptance", "gate", "output"),
 )
-_BONUS = p.values("time_mix_first.weight", _HEAD, k.WIDTH // _HEAD)
 _FUSED = Has("time_mix_lerp_fused.weight")
 _SEPARATE_MIXES = _vectors(*(f"time_mix_lerp_{letter}" for letter in "wkvrg"))
 _KV_WIDTH = k.KV_HEADS.otherwise(k.WIDTH // _HEAD) * _HEAD
@@ -82,7 +81,7 @@ RWKV6 = Spec(
         p.computed_when(
             ~_FUSED, p.optional_when(_FUSED | ~Has("time_mix_lerp_w.weight"), _SEPARATE_MIXES)
         ),
-        _BONUS,
+        p.values("time_mix_first.weight", _HEAD, k.WIDTH // _HEAD),
         _square("key", "value"),
         p.layer_norm("time_mix_ln"),
         _CHANNEL_MIX,
@@ -104,7 +103,6 @@ RWKV6QWEN2 = RWKV6.variant(
         p.NORMS,
         _TIME_MIX_6,
         _fused_mix(5),
-        p.optional(_BONUS),
         p.matrix("time_mix_key", k.WIDTH, _KV_WIDTH),
         p.matrix("time_mix_value", k.WIDTH, _KV_WIDTH),
         p.optional(
@@ -143,7 +141,7 @@ RWKV7 = RWKV6.variant(
 )
 
 _GATED = Has("time_mix_g1.weight") & Has("time_mix_g2.weight")
-_GATELESS_MIX = ~_GATED & Dim("time_mix_lerp_fused.weight", 3).equals(5)
+_FIVE_MIXES = Dim("time_mix_lerp_fused.weight", 3).equals(5)  # the sixth is for the gate
 
 ARWKV7 = RWKV7.variant(
     "arwkv7",
@@ -151,8 +149,8 @@ ARWKV7 = RWKV7.variant(
     stacks=p.blocks(
         p.NORMS,
         _TIME_MIX_7,
-        p.optional(_GATE),
-        _fused_mix(choose(_GATELESS_MIX, 5, 6)),
+        p.optional_when(_FIVE_MIXES, _GATE),
+        _fused_mix(choose(_FIVE_MIXES & ~_GATED, 5, 6)),
         p.computed_when(
             Has("time_mix_ln.weight") & Has("time_mix_ln.bias"),
             p.optional(p.layer_norm("time_mix_ln")),

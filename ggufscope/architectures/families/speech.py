@@ -4,25 +4,18 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.families import bert
-from ggufscope.architectures.formula import ALWAYS, LAYER, VOCABULARY, Dim
+from ggufscope.architectures.families import bert, gpt
+from ggufscope.architectures.formula import LAYER, VOCABULARY, Dim
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _KEYS = (*k.COMMON_KEYS, k.EPSILON)
 _HEADLESS_ENDS = p.group(p.EMBEDDING, p.layer_norm("output_norm"))
-_NORMS = p.group(p.layer_norm("attn_norm"), p.layer_norm("ffn_norm"))
-_FFN = p.group(
-    p.linear("ffn_up", k.WIDTH, k.FEED_FORWARD), p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH)
-)
-_BIASES = p.group(
-    p.bias("attn_output", k.WIDTH), p.bias("ffn_up", k.FEED_FORWARD), p.bias("ffn_down", k.WIDTH)
-)
 
 POCKET_TTS = Spec(
     name="pockettts",
     keys=_KEYS,
     tensors=_HEADLESS_ENDS,
-    stacks=p.blocks(_NORMS, p.SQUARE_ATTENTION, _FFN),
+    stacks=p.blocks(gpt.LAYER_NORMS, p.SQUARE_ATTENTION, gpt.FFN),
     constraints=(*c.ATTENDS, c.HEADS_FILL_WIDTH, *c.epsilon(k.EPSILON), *c.FULL_ROTATION),
     position=positions.NORMAL,
     cache=caches.FULL,
@@ -34,15 +27,15 @@ TINY_VOCA = Spec(
     keys=_KEYS,
     tensors=_HEADLESS_ENDS,
     stacks=p.blocks(
-        _NORMS,
+        gpt.LAYER_NORMS,
         p.SQUARE_ATTENTION,
         p.values("ssm_conv1d.weight", 7, k.WIDTH),
         p.bias("ssm_conv1d", k.WIDTH),
-        _FFN,
-        _BIASES,
+        gpt.FFN,
+        gpt.BIASES,
     ),
     constraints=(*bert.ENCODER, *c.epsilon(k.EPSILON), *c.PARTIAL_ROTATION),
-    position=positions.NEOX,
+    position=positions.NORMAL,
     cache=caches.NONE,
     new=True,
 )
@@ -61,7 +54,9 @@ KOKORO = Spec(
         p.bias("token_embd_proj", k.WIDTH),
     ),
     # As in ALBERT, the one stored block runs block_count times.
-    stacks=p.blocks(p.when(LAYER.equals(0), p.SQUARE_ATTENTION, bert.POST_NORMS, _FFN, _BIASES)),
+    stacks=p.blocks(
+        p.when(LAYER.equals(0), p.SQUARE_ATTENTION, bert.POST_NORMS, gpt.FFN, gpt.BIASES)
+    ),
     constraints=(
         *bert.ENCODER,
         *c.epsilon(k.EPSILON),
@@ -93,7 +88,7 @@ MOSHI = Spec(
         ),
     ),
     position=positions.NORMAL,
-    cache=caches.Caching(sliding=ALWAYS),
+    cache=caches.FULL,  # the window masks attention, and does not shorten the cache
     new=True,
 )
 

@@ -34,17 +34,26 @@ _BLOCK = p.group(
 )
 # Old checkpoints carry this tensor in one block, and nothing uses it.
 _LEFTOVER = p.skipped_when(ALWAYS, p.optional(p.table("cross_attn_rel_b", k.HEADS, k.BUCKETS)))
+_ENCODER = Stack("enc.blk", k.BLOCKS, _BLOCK)
+# llama.cpp looks for the decoder's scales under blk.N, as for any other model.
+_SCALES = p.when(
+    LAYER < k.DECODER_BLOCKS,
+    *(
+        p.idle(p.values(f"{role}.scale", 1), p.values(f"{role}.input_scale", 1))
+        for role in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
+    ),
+)
 
 _CONSTRAINTS = (
     *c.DECODER,
-    Constraint(Topic.HEADS, k.KV_HEADS.equals(k.HEADS), "each head needs its own key and value"),
+    c.UNGROUPED,
 )
 
 T5ENCODER = Spec(
     name="t5encoder",
     keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.BUCKETS),
     tensors=p.group(p.EMBEDDING, p.norm("enc.output_norm"), p.idle(p.OUTPUT)),
-    stacks=(Stack("enc.blk", k.BLOCKS, _BLOCK),),
+    stacks=(_ENCODER, *p.blocks()),
     constraints=(*_CONSTRAINTS, c.KNOWN_POOLING),
     position=positions.BUCKETS,
     cache=caches.Caching(used=False),
@@ -57,8 +66,9 @@ T5 = T5ENCODER.variant(
         p.EMBEDDING, p.norm("enc.output_norm"), p.norm("dec.output_norm"), p.optional(p.OUTPUT)
     ),
     stacks=(
-        *T5ENCODER.stacks,
+        _ENCODER,
         Stack("dec.blk", k.DECODER_BLOCKS, p.group(_BLOCK, _attention("cross_attn"), _LEFTOVER)),
+        *p.blocks(_SCALES),
     ),
     constraints=(
         *_CONSTRAINTS,

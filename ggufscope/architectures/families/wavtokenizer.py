@@ -65,6 +65,7 @@ WAVTOKENIZER = Spec(
     stacks=(
         Stack("posnet", _POSNET_BLOCKS, _POSNET_BLOCK),
         Stack("convnext", _CONVNEXT_BLOCKS, _CONVNEXT_BLOCK),
+        *p.blocks(),  # the optional scales that every architecture may have
     ),
     constraints=(
         *c.COMMON_CONSTRAINTS,

@@ -6,7 +6,7 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import ALWAYS, LAYER
 from ggufscope.architectures.keys import Key
-from ggufscope.architectures.spec import Constraint, Spec, Topic
+from ggufscope.architectures.spec import Constraint, Spec, Topic, Use
 
 _CHANNELS = p.QUERY_WIDTH + p.KEY_WIDTH
 _CONVOLUTIONS = p.group(
@@ -39,6 +39,7 @@ ZAYA1 = Spec(
         _CONVOLUTIONS,
         _ROUTER,
         p.matrix("ffn_gate_up_exps", k.WIDTH, 2 * k.EXPERT_WIDTH, k.EXPERTS),
+        p.optional(p.tensor("ffn_gate_up_exps.scale", Use.TABLE, k.EXPERTS)),
         p.linear("ffn_down_exps", k.EXPERT_WIDTH, k.WIDTH, k.EXPERTS),
         *(
             p.group(p.norm(f"{layer}_res_scale_hs"), p.layer_norm(f"{layer}_resid_scale"))

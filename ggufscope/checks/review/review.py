@@ -13,7 +13,7 @@ from ggufscope.architectures import constraints, keys, spec_for
 from ggufscope.architectures.formula import Scalar
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec
-from ggufscope.checks.review.block_counts import Miscount, count_blocks
+from ggufscope.checks.review.block_counts import Miscount, count_blocks, stacks_of
 from ggufscope.checks.review.culprit import Culprit, broken, find_culprit
 from ggufscope.checks.review.slots import Placement, lay_out
 from ggufscope.checks.review.wording import keys_behind, keys_in, quoted
@@ -136,7 +136,8 @@ def _meant(sizes: Hyperparameters, key: Key) -> Scalar | None:
 
 def _remains(key: Key, corrected: Hyperparameters) -> bool:
     """Whether a key's fault is more than a consequence of a wrong block count."""
-    return key is keys.BLOCKS or corrected[key].fault is not None
+    counts_blocks = any(key is count for _, count in stacks_of(corrected))
+    return key is keys.BLOCKS or counts_blocks or corrected[key].fault is not None
 
 
 def _constraints(sizes: Hyperparameters) -> list[Constraint]:
