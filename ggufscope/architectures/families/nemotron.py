@@ -35,7 +35,7 @@ _RECURS, _ATTENDS = ~_FEEDS & HEADLESS, ~_FEEDS & ~HEADLESS
 _ROUTES = _FEEDS & (k.EXPERTS > 0)
 _LATENT = Key("moe_latent_size", default=0).otherwise(k.WIDTH)
 # A pruned model has fewer experts in some blocks, and only the router tells.
-_KEPT = choose(CURRENT, Dim("ffn_gate_inp.weight", 1).otherwise(k.EXPERTS), k.EXPERTS)
+_KEPT = choose(CURRENT & ~p.PREDICTS, Dim("ffn_gate_inp.weight", 1).otherwise(k.EXPERTS), k.EXPERTS)
 _EXPERTS = p.group(
     p.matrix("ffn_gate_inp", k.WIDTH, _KEPT),
     p.bias("exp_probs_b", _KEPT),
