@@ -7,7 +7,7 @@ from ggufscope.architectures.formula import CURRENT, LAYER, Operand
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Topic
 
-_QUESTION_TYPES = 3
+QUESTION_TYPES = 3
 
 BLOCKS = Key("decision.block_count", default=0, read_when=CURRENT)
 PRESENT = BLOCKS > 0
@@ -49,8 +49,8 @@ CONSTRAINTS = (
     ),
     Constraint(
         Topic.VALUES,
-        k.TOKEN_TYPES.equals(_QUESTION_TYPES),
-        f"a decision model needs {_QUESTION_TYPES} token types, one for each type of question",
+        k.TOKEN_TYPES.equals(QUESTION_TYPES),
+        f"a decision model needs {QUESTION_TYPES} token types, one for each type of question",
         applies=PRESENT,
     ),
 )

@@ -43,6 +43,7 @@ LFM2 = Spec(
         _ENDS,
         p.when(~head.PRESENT, _OUTPUTS),
         head.scorer(1),
+        p.when(head.PRESENT, p.optional(p.bias("dense_2", head.QUESTION_TYPES))),
     ),
     stacks=p.blocks(
         p.when(~head.INSIDE, _MIXER, p.gated(k.FEED_FORWARD.at(0))),

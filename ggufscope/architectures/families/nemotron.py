@@ -54,6 +54,8 @@ _PREDICTION_HEAD = p.group(
     *(p.norm(f"nextn.{role}") for role in ("enorm", "hnorm", "shared_head_norm")),
     p.norm("post_attention_norm"),
 )
+# Elsewhere a skipped block may have no scales.
+_PREDICTION_SCALES = p.when(CURRENT & p.PREDICTS, p.idle(*(t for t in _EXPERTS if t.is_scale)))
 _RMS_EPSILON = k.RMS_EPSILON.needed(~CURRENT).defaulting_to(k.EPSILON)
 
 NEMOTRON_H = Spec(
@@ -76,7 +78,8 @@ NEMOTRON_H = Spec(
             p.when(~p.PREDICTS & _FEEDS & ~_ROUTES, _FFN),
             p.when(p.PREDICTS | _ROUTES, _EXPERTS),
             p.when(p.PREDICTS, _PREDICTION_HEAD),
-        )
+        ),
+        _PREDICTION_SCALES,
     ),
     by_block=(k.HEADS, k.KV_HEADS, k.FEED_FORWARD, k.EXPERT_WIDTH),
     constraints=(
