@@ -19,6 +19,7 @@ pytest.register_assert_rewrite("tests.support")
 
 SWITCHES = {
     "llama": "GGUFSCOPE_LLAMA_CPP",
+    "current": "GGUFSCOPE_LLAMA_CPP_CURRENT",
     "models": "GGUFSCOPE_MODELS",
     "converter": "GGUFSCOPE_CONVERTER",
     "hub": "GGUFSCOPE_HUB",

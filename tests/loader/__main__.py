@@ -1,14 +1,20 @@
 """python -m tests.loader: ask llama.cpp's loader about architectures, and judge our records."""
 
 import argparse
+import random
 import sys
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
 
 from ggufscope.architectures import spec_for
-from tests.loader.builds import builds, knowing
+from tests.loader import agreement, drafts, recording, tables
+from tests.loader.builds import VARIABLES, Build, builds, knowing
 from tests.loader.judging import judge
 from tests.loader.layout import lay_out_to_run, verdict
-from tests.loader.sample import samples_named
+from tests.loader.sample import all_samples, samples_named
 from tests.loader.show import LEGEND, show
 
 
@@ -58,14 +64,75 @@ def judge_command(options):
     return failed
 
 
+def record_command(options):
+    """Write the loader's answers to recording.txt, for the tests that run without llama.cpp."""
+    _need_both_builds()
+    samples = _samples(options.names) if options.names else all_samples()
+    with _workers(options) as pool:
+        texts = dict(
+            zip([s.name for s in samples], pool.map(recording.record, samples), strict=True)
+        )
+    recording.save({name: text for name, text in texts.items() if text})
+    if unsound := [name for name, text in texts.items() if not text]:
+        raise SystemExit(f"Not recorded, since they do not run (see `show`): {' '.join(unsound)}")
+
+
+def measure_command(options):
+    """The shares of mutants on which `check` agrees with each build, and of equal caches."""
+    _need_both_builds()
+    samples = _samples(options.names) if options.names else all_samples()
+    count = partial(agreement.count, seed=options.seed, each=options.each)
+    with _workers(options) as pool:
+        tallies = []
+        for tally in pool.map(count, samples):
+            tallies.append(tally)
+            for line in tally.disagreements:
+                print(f"{tally.sample}: {line}", file=sys.stderr, flush=True)
+    print(*agreement.report(tallies, options.seed, options.each), sep="\n")
+    return not agreement.reached(tallies)
+
+
+def compare_command(options):
+    """What a build of llama.cpp has that our tables lack, and the reverse. Drafts new records."""
+    build = Build("given", options.build)
+    lines = list(tables.compare(build))
+    print(*(line.text for line in lines), sep="\n")
+    for name in tables.new_architectures(build):
+        text = drafts.draft(build, name)
+        if options.drafts:
+            options.drafts.mkdir(parents=True, exist_ok=True)
+            path = options.drafts / f"{drafts.identifier(name).lower()}.py"
+            if path.exists():
+                print(f"{path} exists, and is left as it is")
+                continue
+            path.write_text(text)
+            print(f"drafted {path}")
+        else:
+            print(f"\n{text}")
+    return any(line.differs for line in lines)
+
+
+def _need_both_builds():
+    if len(builds()) < len(VARIABLES):
+        raise SystemExit(f"This needs {' and '.join(VARIABLES.values())}: see docs/testing.md.")
+
+
+def _workers(options):
+    # A forked worker would share its parent's pipes to the drivers.
+    return ProcessPoolExecutor(options.jobs, get_context("spawn"))
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.loader")
     commands = parser.add_subparsers(required=True)
 
-    def add(function):
+    def add(function, *, names=True, jobs=False):
         name = function.__name__.removesuffix("_command")
         command = commands.add_parser(name, help=function.__doc__, description=function.__doc__)
-        command.add_argument("names", nargs="*", help="architectures, samples or sample modules")
+        if names:
+            command.add_argument("names", nargs="*", help="architectures, samples or their modules")
+        if jobs:
+            command.add_argument("--jobs", type=int, default=1, help="processes to use")
         command.set_defaults(function=function)
         return command
 
@@ -77,6 +144,13 @@ def main():
     command.add_argument("--seed", type=int, default=0)
     command.add_argument("--most", type=int, default=12, help="disagreements shown for a sample")
     command.add_argument("--only", default="", help="show the mutants with this text, and no other")
+    add(record_command, jobs=True)
+    command = add(measure_command, jobs=True)
+    command.add_argument("--seed", type=int, default=random.randrange(10**6), help="else a new one")
+    command.add_argument("--each", type=int, default=40, help="mutants of a sample; 0 for all")
+    command = add(compare_command, names=False)
+    command.add_argument("build", help="an installed prefix, or a source tree built in build/")
+    command.add_argument("--drafts", type=Path, help="a folder for the drafts; else they are shown")
     options = parser.parse_args()
     return options.function(options)
 

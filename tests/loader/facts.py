@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ggufscope.text import ranges
-from tests.loader.builds import Run, scratch
+from tests.loader.builds import OUTCOMES, Run, scratch
 from tests.loader.layout import full_key, lay_out_again
 from tests.loader.mutants import model_keys
 from tests.support.running import cli
@@ -39,8 +39,21 @@ def cache_tensors(answer):
 def measure(build, model, run=PLAIN):
     """Plain data, or None if the build cannot run the model."""
     answer = build.ask(model, "measure", run)
-    if not answer.ok:
+    return facts_in(answer) if answer.ok else None
+
+
+def _measure_loaded(build, model, run):
+    """Of a model that cannot run by itself, as much as llama.cpp gets to before it stops."""
+    answer = build.ask(model, "measure", run)
+    if not answer.marked("pairing"):
         return None
+    found = facts_in(answer)
+    if OUTCOMES.get(answer.status) in ("runs", "not finite"):
+        return found
+    return {name: found[name] for name in ("pairing", "cache") if name != "cache" or found[name]}
+
+
+def facts_in(answer):
     # An indexer may pair its channels in another way, and the model's own pairing comes first.
     ((pairing,),) = answer.marked("pairing")
     # Where each position axis has a rotation of its own, the widest is that of the text.
@@ -57,6 +70,7 @@ def measure(build, model, run=PLAIN):
         "pairing": int(pairing),
         "rope": dict(blocks),
         "others": others,
+        "softmax": sorted({float(scale) for scale, _ in answer.marked("attention")}),
     }
 
 
@@ -77,6 +91,8 @@ def _report(*arguments):
 
 
 def cache_differences(path, facts, run):
+    if "cache" not in facts:
+        return
     flags = "--context", run.context, "--sequences", run.sequences, "--cache-type", run.cache_type
     report = _report("memory", path, *flags)
     if (ours := report.get("kv_cache_bytes")) != facts["cache"]:
@@ -96,6 +112,10 @@ def _same(ours, theirs):
 def position_differences(path, facts, run):
     report = _report("rope", path, "--context", run.context)
     encoding = report.get("encoding", "unknown")
+    if "rope" not in facts:
+        if (ours := report.get("mode") or "none") != (theirs := PAIRINGS[facts["pairing"]]):
+            yield f"position: llama.cpp {theirs}, ours {ours}"
+        return
     expected = facts["others"] or ["rope" if facts["rope"] else "none"]
     if encoding not in expected and not (facts["rope"] and encoding == "rope"):
         yield f"position: llama.cpp {expected[0]}, ours {encoding}"
@@ -111,6 +131,10 @@ def position_differences(path, facts, run):
             if wrong := [block for block in blocks if not _same(ours[block][name], value)]:
                 found = ours[wrong[0]][name]
                 yield f"position: {name} in blocks {ranges(wrong)}: llama.cpp {value}, ours {found}"
+    if report["rotates_last"] and facts["softmax"]:
+        scale = report["softmax_factor"] / report["head_size"] ** 0.5
+        if not any(_same(scale, theirs) for theirs in facts["softmax"]):
+            yield f"position: softmax scale: llama.cpp {facts['softmax']}, ours {scale:.7g}"
 
 
 def _overlay(model, keys):
@@ -126,26 +150,32 @@ def _fixes_block_count(sample, model):
 def measure_all(build, sample, layout):
     """The facts under each of the settings that the build can run the sample with."""
     found = {}
-    for name, (keys, run) in () if sample.loads_only else SETTINGS.items():
-        if name == "yarn" and not _fixes_block_count(sample, layout.model):
+    for name, (keys, run) in SETTINGS.items():
+        if (
+            name == "yarn"
+            and not sample.loads_only
+            and not _fixes_block_count(sample, layout.model)
+        ):
             # More blocks show the period of a pattern.
             deep = lay_out_again(build, sample, layout, {"block_count": _DEEP})
             if not deep.failure and (facts := measure(build, _overlay(deep.model, keys), run)):
                 found[name] = facts | {"blocks": _DEEP}
                 continue
-        if facts := measure(build, _overlay(layout.model, keys), run):
+        ask = _measure_loaded if sample.loads_only else measure
+        if facts := ask(build, _overlay(layout.model, keys), run):
             found[name] = facts
     return found
 
 
-def differences(model, measured):
-    """Lines that begin with `cache` or `position`. `measured` comes from `measure_all`."""
-    lines = []
+COMPARISONS = {"cache": cache_differences, "position": position_differences}
+
+
+def differences(model, measured, topics=tuple(COMPARISONS)):
+    """Lines that begin with their topic. `measured` comes from `measure_all`."""
     for name, facts in measured.items():
         keys, run = SETTINGS[name]
         deep = {"block_count": facts["blocks"]} if "blocks" in facts else {}
         path = _overlay(model, keys | deep).write(scratch() / "measured.gguf")
         where = f" [{name} settings{f', {_DEEP} blocks' if deep else ''}]"
-        found = *cache_differences(path, facts, run), *position_differences(path, facts, run)
-        lines += [line + where for line in found]
-    return lines
+        for topic in topics:
+            yield from (line + where for line in COMPARISONS[topic](path, facts, run))

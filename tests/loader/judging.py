@@ -1,19 +1,22 @@
 """Compares the verdict of `check` with that of each build."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 from tests.loader import facts
 from tests.loader.builds import CURRENT, OLDER, knowing, scratch
+from tests.loader.files import ModelFile
 from tests.loader.layout import lay_out_to_run, verdict
-from tests.loader.mutants import Mutant, faults, relatives
+from tests.loader.mutants import Mutant, mutants
+from tests.loader.sample import Sample
 from tests.support.findings import check
 
 NEWER_RULE = "needs-newer-build"
 
 
-def findings_for(model):
-    return check(model.write(scratch() / "checked.gguf"), data=False).findings
+def findings_for(model, runs):
+    """The rule on builds gives only notes and takes long, so it is left out where none is due."""
+    ignore = () if any(runs.values()) else (NEWER_RULE,)
+    return check(model.write(scratch() / "checked.gguf"), data=False, ignore=ignore).findings
 
 
 @dataclass(frozen=True)
@@ -59,14 +62,15 @@ def try_on(builds, sample, mutant):
     answers = {build.name: verdict(build, sample, mutant.model) for build in builds}
     runs = {name: answer.ok for name, answer in answers.items()}
     reasons = {name: answer.reason for name, answer in answers.items()}
-    return Trial(mutant, runs, findings_for(mutant.model), reasons)
+    return Trial(mutant, runs, findings_for(mutant.model, runs), reasons)
 
 
 @dataclass
 class Judgement:
+    sample: Sample
+    model: ModelFile
     problems: list = field(default_factory=list)  # with the sound model
     trials: list = field(default_factory=list)
-    tally: Counter = field(default_factory=Counter)
 
 
 def sound_problems(trial):
@@ -76,27 +80,20 @@ def sound_problems(trial):
     return [str(trial)] if trial.disagreement else []
 
 
-def judge(sample, seed, only=""):
+def judge(sample, seed, only="", count=None):
     """`only` keeps the mutants that have this text in their description."""
-    result, builds = Judgement(), knowing(sample.architecture)
+    builds = knowing(sample.architecture)
     layout = lay_out_to_run(builds[0], sample)
-    answer = verdict(builds[0], sample, layout.model)
+    result, answer = Judgement(sample, layout.model), verdict(builds[0], sample, layout.model)
     if layout.failure or not answer.ok:
         result.problems.append(f"THE SAMPLE IS NOT SOUND {layout.failure or answer.reason}")
         return result
     sound = try_on(builds, sample, Mutant("sound", "as laid out", layout.model))
     result.problems += sound_problems(sound)
-    if not sample.loads_only:
-        differences = facts.differences(layout.model, facts.measure_all(builds[0], sample, layout))
-        result.problems += differences
-        result.tally["measured"] += 1
-        for topic in ("cache", "position"):
-            result.tally[topic] += not any(line.startswith(topic) for line in differences)
+    result.problems += facts.differences(layout.model, facts.measure_all(builds[0], sample, layout))
     # A build that refuses the sound model would refuse every mutant, which proves nothing.
     judges = [build for build in builds if sound.runs[build.name]]
-    for mutant in (*faults(layout, seed), *relatives(builds[0], sample, layout, seed)):
+    for mutant in mutants(builds[0], sample, layout, seed, count):
         if only in str(mutant):
-            result.trials.append(trial := try_on(judges, sample, mutant))
-            for build, runs in trial.runs.items():
-                result.tally[build, runs, trial.agrees(build)] += 1
+            result.trials.append(try_on(judges, sample, mutant))
     return result

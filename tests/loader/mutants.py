@@ -3,6 +3,8 @@
 import random
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -10,6 +12,14 @@ from tests.loader.files import ModelFile
 from tests.loader.layout import is_scale, lay_out_again, plausible, short_key, split_name
 from tests.loader.sample import WIDE_HEADS
 
+RELATIVE = "laid out with"
+REACHES = ONE_BLOCK, ALL_BLOCKS, OUTSIDE, KEYS, LAID_OUT = (
+    "a tensor in one block",
+    "a tensor in all blocks",
+    "a tensor outside the blocks",
+    "a key",
+    "laid out again",
+)
 _STRAYS = """
     attn_q.bias attn_k.bias attn_qkv.weight attn_qkv.bias attn_output.bias attn_q_norm.weight
     attn_k_norm.weight attn_norm.bias attn_sinks.weight attn_gate.weight attn_rot_embd.weight
@@ -52,8 +62,8 @@ def _scopes(role, names, rng):
     return [(f"{role} in all blocks", names), (one, [one])]
 
 
-def _with_tensors(model, changes):
-    tensors = {name: dims for name, dims in (model.tensors | changes).items() if dims is not None}
+def _with_tensors(model, changed):
+    tensors = {name: dims for name, dims in (model.tensors | changed).items() if dims is not None}
     return replace(model, tensors=tensors)
 
 
@@ -78,9 +88,9 @@ def _present_tensors(layout, rng):
         for subject, chosen in _scopes(role, names, rng):
             yield Mutant("tensor missing", subject, _with_tensors(model, dict.fromkeys(chosen)))
             misshape = _misshaping(model.tensors[chosen[0]], rng)
-            changes = {name: misshape(model.tensors[name]) for name in chosen}
-            shown = f"{subject} as {list(changes[chosen[0]])}"
-            yield Mutant("tensor misshapen", shown, _with_tensors(model, changes))
+            wrong = {name: misshape(model.tensors[name]) for name in chosen}
+            shown = f"{subject} as {list(wrong[chosen[0]])}"
+            yield Mutant("tensor misshapen", shown, _with_tensors(model, wrong))
         subject, chosen = rng.choice(_scopes(role, names, rng))
         types = model.types | dict.fromkeys(chosen, "F16")
         yield Mutant("tensor as F16", subject, replace(model, types=types))
@@ -153,7 +163,7 @@ def _shown(value):
     return f"{value.dtype} {value.tolist()}" if hasattr(value, "dtype") else repr(value)
 
 
-def _changes(stored, blocks, rng):
+def _new_values(stored, blocks, rng):
     """(kind, new value) for one key."""
     value = _plain(stored)
     yield "key dropped", None
@@ -182,7 +192,7 @@ def _present_keys(layout, rng):
     model = layout.model
     blocks = model.keys.get(f"{model.architecture}.block_count", 1)
     for name in model_keys(model.keys, model.architecture):
-        for kind, value in _changes(model.keys[name], blocks, rng):
+        for kind, value in _new_values(model.keys[name], blocks, rng):
             short = short_key(name, model.architecture)
             subject = short if value is None else f"{short} = {_shown(value)}"
             yield Mutant(kind, subject, _with_key(model, name, value))
@@ -200,26 +210,65 @@ def _optional_keys(layout, rng):
 
 
 def faults(layout, seed):
-    """Mutants that follow from the layout alone, so that a recording can make them again."""
+    """Mutants that follow from the layout alone."""
     makers = _present_tensors, _optional_tensors, _extra_tensors, _present_keys, _optional_keys
     for make in makers:
         yield from make(layout, random.Random(f"{seed} {layout.model.architecture}"))
 
 
-def relatives(build, sample, layout, seed):
-    """Other sizes and other optional tensors, with the rest laid out again to suit them."""
+def _relatives(build, sample, layout, seed):
+    """Other sizes and other optional tensors, with the rest laid out again to suit them.
+
+    That takes time, so each is a function. It gives None if nothing new comes of the change.
+    """
     model, rng = layout.model, random.Random(f"{seed} {sample.name}")
-    changes = [WIDE_HEADS, {"attention.key_length": 24}, {"attention.value_length": 24}]
+
+    def resized(keys):
+        again = lay_out_again(build, sample, layout, keys)
+        subject = ", ".join(f"{name} = {value}" for name, value in keys.items())
+        differs = not again.failure and again.model.tensors != model.tensors
+        return Mutant(RELATIVE, subject, again.model) if differs else None
+
+    def extended(role, names):
+        again = lay_out_again(build, sample, layout, tensors=role)
+        differs = not again.failure and set(again.model.tensors) != {*model.tensors, *names}
+        return Mutant(RELATIVE, role, again.model) if differs else None
+
+    sizes = [WIDE_HEADS, {"attention.key_length": 24}, {"attention.value_length": 24}]
     for name in model_keys(model.keys, model.architecture):
         if type(value := model.keys[name]) is int and value:
             other = rng.choice([value * 2, value // 2 or 3])
-            changes.append({short_key(name, model.architecture): other})
-    for keys in changes:
-        again = lay_out_again(build, sample, layout, keys)
-        if not again.failure and again.model.tensors != model.tensors:
-            subject = ", ".join(f"{name} = {value}" for name, value in keys.items())
-            yield Mutant("laid out with", subject, again.model)
-    for role, names in _offered(layout, rng).items():
-        again = lay_out_again(build, sample, layout, tensors=role)
-        if not again.failure and set(again.model.tensors) != {*model.tensors, *names}:
-            yield Mutant("laid out with", role, again.model)
+            sizes.append({short_key(name, model.architecture): other})
+    yield from (partial(resized, keys) for keys in sizes)
+    yield from (partial(extended, *offer) for offer in _offered(layout, rng).items())
+
+
+def mutants(build, sample, layout, seed, count=None):
+    """All of a sample's mutants, or `count` of them, each as likely as any other."""
+    pool = [*faults(layout, seed), *_relatives(build, sample, layout, seed)]
+    if count:
+        random.Random(f"{seed} {sample.name} selection").shuffle(pool)
+    made = (entry if isinstance(entry, Mutant) else entry() for entry in pool)
+    return islice(filter(None, made), count or None)
+
+
+def changes(before, after):
+    """The entries of one mapping that differ from another's. None stands for a removed one."""
+    changed = {n: v for n, v in after.items() if v is not before.get(n) and _differs(before, n, v)}
+    return changed | dict.fromkeys(name for name in before if name not in after)
+
+
+def _differs(mapping, name, value):
+    return name not in mapping or _shown(mapping[name]) != _shown(value)
+
+
+def reach(model, mutant):
+    """One of REACHES: where a mutant differs from its model."""
+    if mutant.kind == RELATIVE:
+        return LAID_OUT
+    changed = changes(model.tensors, mutant.model.tensors)
+    changed |= changes(model.types, mutant.model.types)
+    blocks = {split_name(name)[1] for name in changed}
+    if not blocks:
+        return KEYS
+    return OUTSIDE if blocks == {None} else ONE_BLOCK if len(blocks) == 1 else ALL_BLOCKS

@@ -1,10 +1,14 @@
 """The names that a build accepts, besides those of architectures."""
 
 import re
+from bisect import bisect
 
 from tests.loader.files import ModelFile
-from tests.loader.layout import file_keys
+from tests.loader.layout import file_keys, survey
+from tests.loader.sample import EXPERTS, USUAL
 from tests.support.vocabularies import byte_pairs, sentencepiece
+
+_SEARCHED = 4096
 
 
 def _words_between(library, first, last):
@@ -64,6 +68,23 @@ def storage_types(build):
     """{id: (name, values in a block, bytes in a block)}"""
     rows = build.names.marked("type")
     return {int(id): (name.upper(), int(values), int(size)) for id, name, values, size in rows}
+
+
+def limits(build):
+    """The largest value that the build takes of each, by name."""
+    found = {name: int(value) for name, value in build.names.marked("limit")}
+
+    def largest(sample, key):
+        def refused(value):
+            keys = sample | {key: value}
+            return bool(survey(build, ModelFile(file_keys("llama", keys))).failure)
+
+        return bisect(range(_SEARCHED), False, lo=3, key=refused) - 1
+
+    keys = USUAL | {"attention.layer_norm_rms_epsilon": 1e-5}
+    found["blocks"] = largest(keys, "block_count")
+    found["experts"] = largest(keys | EXPERTS, "expert_count")
+    return found
 
 
 def file_types(build):

@@ -37,7 +37,7 @@ def _wrapped(title, items):
 
 
 @cache
-def _read_for_all(build):
+def read_for_all(build):
     """The keys that the loader reads for architectures as unlike as these."""
     layouts = [lay_out(build, Sample(name)) for name in ("gpt2", "gemma")]
     return set.intersection(
@@ -56,7 +56,7 @@ def _key(name, layout):
 def _keys(build, layout, everything):
     architecture, given = layout.model.architecture, layout.model.keys
     read = [name for name in layout.keys if name in model_keys(layout.keys, architecture)]
-    hidden = set() if everything else _read_for_all(build)
+    hidden = set() if everything else read_for_all(build)
     absent = [n for n in read if n not in given and short_key(n, architecture) not in hidden]
     unread = [name for name in model_keys(given, architecture) if name not in read]
     yield from _wrapped("keys given", [_key(name, layout) for name in read if name in given])
@@ -122,7 +122,7 @@ def _differences(build, sample, layout):
     if other.failure:
         return
     ours, theirs = ({_key(k, x) for k in model_keys(x.keys, architecture)} for x in (layout, other))
-    common = _read_for_all(builds()[0]) ^ _read_for_all(build) | {"expert_used_count"}
+    common = read_for_all(builds()[0]) ^ read_for_all(build) | {"expert_used_count"}
     for title, keys in (("does not read", ours - theirs), ("reads", theirs - ours)):
         own = [key for key in sorted(keys) if re.split("[:=]", key)[0] not in common]
         yield from _wrapped(f"  {title}", own)
