@@ -113,6 +113,7 @@ DEEPSEEK41 = DEEPSEEK4.variant(
     ),
     constraints=(
         *CONSTRAINTS,
+        c.positive(latent.INDEXER_TOP),
         *latent.INDEXER_FITS,
         *map(_lists_blocks, (_KV_SOURCES, _INDEX_SOURCES, _ENGRAM_BLOCKS)),
         Constraint(Topic.VALUES, RATIO <= 2, "llama.cpp knows the compression ratios 0 to 2"),
