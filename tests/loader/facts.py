@@ -39,7 +39,12 @@ def cache_tensors(answer):
 def measure(build, model, run=PLAIN):
     """Plain data, or None if the build cannot run the model."""
     answer = build.ask(model, "measure", run)
-    return facts_in(answer) if answer.ok else None
+    if not answer.ok:
+        return None
+    found = facts_in(answer)
+    # This table is computed with before it is looked up, so the graph does not name it.
+    found["others"] += ["relative"] * any("attn_rel_bias." in name for name in model.tensors)
+    return found
 
 
 def _measure_loaded(build, model, run):
