@@ -143,7 +143,8 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", sorted(TEXTS), ids=lambda page: page.name)
 def test_links_land(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", TEXTS[page]):
+    prose = re.sub(r"(?ms)^```.*?^```$", "", TEXTS[page])
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         linked = (page.parent / target).resolve() if target else page
         assert linked.exists(), target
         assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
