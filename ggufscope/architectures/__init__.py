@@ -8,8 +8,10 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from ggufscope.architectures import families
+from ggufscope.architectures.converting import pieces
 
 if TYPE_CHECKING:
+    from ggufscope.architectures.converting.record import Conversion
     from ggufscope.architectures.spec import Spec
 
 
@@ -20,6 +22,12 @@ def spec_for(name: str | None) -> "Spec | None":
     # A family's module is mostly named like its members, so the likeliest is loaded first.
     modules = sorted(_modules(), key=lambda module: -_alike(module, name))
     return next(filter(None, (_family(module).get(name) for module in modules)), None)
+
+
+def conversion_for(name: str | None) -> "Conversion":
+    """What llama.cpp's converter does for that architecture, as far as it is known."""
+    spec = spec_for(name)
+    return spec.conversion() if spec and spec.conversion else pieces.NOT_KNOWN
 
 
 @cache

@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import LAYER, Has, choose
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -16,6 +17,7 @@ BLOOM = gpt.GPT2.variant(
     "bloom",
     tensors=p.group(gpt.TIED_ENDS, p.layer_norm("token_embd_norm")),
     position=positions.ALIBI,
+    conversion=lambda: cv.conversion(cv.UNPREFIXED, cv.QKV_BY_HEAD, cv.FOURFOLD),
 )
 
 JAIS = gpt.GPT2.variant(
@@ -55,6 +57,7 @@ MPT = gpt.GPT2.variant(
         ),
     ),
     position=replace(_STORED_BIAS, learned=Has("position_embd.weight")),
+    conversion=lambda: cv.conversion(cv.FOURFOLD, cv.CLAMPED, cv.ALIBI),
 )
 
 REFACT = Spec(

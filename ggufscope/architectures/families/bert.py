@@ -4,6 +4,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import LABELS, LAYER, Dim, Has, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -36,6 +37,7 @@ BERT = Spec(
     constraints=(*ENCODER, *c.epsilon(k.EPSILON), c.positive(k.TOKEN_TYPES)),
     position=positions.LEARNED,
     cache=caches.NONE,
+    conversion=lambda: cv.conversion(cv.ENCODER),
 )
 
 JINA_BERT_V3 = BERT.variant(
@@ -63,6 +65,7 @@ NOMIC_BERT = JINA_BERT_V3.variant(
             Topic.EXPERTS, (_EXPERT_PERIOD < 2) | (k.EXPERTS > 0), "sparse blocks need experts"
         ),
     ),
+    conversion=lambda: cv.conversion(cv.NOMIC),
 )
 
 NOMIC_BERT_MOE = NOMIC_BERT.variant(

@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.families.llama_like import NORMS_BY_HEAD
 from ggufscope.architectures.formula import ALWAYS, LAYER
@@ -23,6 +24,7 @@ COMMAND_R = Spec(
     constraints=(*gpt.LAYER_NORMED, *c.PARTIAL_ROTATION, c.scale(k.LOGIT_SCALE)),
     position=positions.NORMAL,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.COMMAND_R),
 )
 
 COHERE2 = COMMAND_R.variant(
@@ -32,6 +34,7 @@ COHERE2 = COMMAND_R.variant(
     constraints=(*COMMAND_R.constraints, *c.slides(ALWAYS)),
     position=replace(positions.NORMAL, rotates=caches.periodic()),
     cache=caches.Caching(sliding=caches.periodic()),
+    conversion=lambda: cv.conversion(cv.LOGIT_SCALE, cv.WINDOWED),
 )
 
 # The norms are RMS norms if their epsilon is given, and layer norms otherwise.
@@ -83,6 +86,7 @@ COHERE2MOE = Spec(
     ),
     position=replace(positions.NORMAL, rotates=_SLIDES | _DENSE),
     cache=caches.Caching(sliding=_SLIDES),
+    conversion=lambda: cv.conversion(cv.COHERE_EXPERTS, names_as="glm4moe"),
 )
 
 SPECS = COMMAND_R, COHERE2, COHERE2MOE

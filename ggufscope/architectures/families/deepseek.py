@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, experts, latent, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import CURRENT, VOCABULARY
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -31,6 +32,7 @@ DEEPSEEK = Spec(
     ),
     position=positions.NORMAL,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.PERMUTED, cv.routing(cv.SOFTMAX), tried=False),
 )
 
 # llama.cpp knows the "lite" models, which have a plain Q matrix, by their size alone.
@@ -67,6 +69,7 @@ DEEPSEEK2 = Spec(
     ),
     position=replace(POSITION, cancels_magnitude=True),
     cache=latent.CACHE,
+    conversion=lambda: cv.conversion(cv.LATENT, cv.DEEPSEEK_ROUTING),
 )
 
 DEEPSEEK2_OCR = Spec(
@@ -125,6 +128,7 @@ DEEPSEEK32 = Spec(
     position=POSITION,
     cache=latent.sparse_cache(),
     new=True,
+    conversion=lambda: cv.conversion(cv.LATENT, cv.INDEXER, cv.DEEPSEEK_ROUTING, tried=False),
 )
 
 SPECS = DEEPSEEK, DEEPSEEK2, DEEPSEEK2_OCR, DEEPSEEK32

@@ -3,11 +3,15 @@
 from ggufscope.architectures import caches, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families.qwen import QWEN2, QWEN2MOE, QWEN3, QWEN3MOE
 from ggufscope.architectures.formula import CURRENT, VOCABULARY
 
 DREAM = QWEN2.variant(
-    "dream", tensors=p.group(p.TIED_ENDS, p.idle(p.bias("output", VOCABULARY))), cache=caches.NONE
+    "dream",
+    tensors=p.group(p.TIED_ENDS, p.idle(p.bias("output", VOCABULARY))),
+    cache=caches.NONE,
+    conversion=lambda: cv.conversion(cv.BIDIRECTIONAL),
 )
 
 RND1 = QWEN3MOE.variant("rnd1", cache=caches.NONE)
@@ -30,6 +34,7 @@ LLADA = QWEN3.variant(
     ),
     position=positions.NORMAL,
     cache=caches.NONE,
+    conversion=lambda: cv.conversion(cv.PERMUTED, cv.BIDIRECTIONAL, cv.ADDS_BOS, tried=False),
 )
 
 LLADA_MOE = QWEN2MOE.variant(

@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, experts, latent, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import choose
 from ggufscope.architectures.keys import Form, Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -33,6 +34,7 @@ DOTS1 = Spec(
     ),
     position=positions.NEOX,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.routing(0)),
 )
 
 # The sliding blocks of dots.3 have MLA of other sizes, and the rest have an indexer.

@@ -4,6 +4,7 @@ from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import LAYER
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
@@ -17,6 +18,7 @@ ERNIE = Spec(
     constraints=(*c.DECODER, *c.FULL_ROTATION),
     position=positions.NORMAL,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.ERNIE),
 )
 
 ERNIE_MOE = ERNIE.variant(
@@ -41,6 +43,7 @@ ERNIE_MOE = ERNIE.variant(
             advisory=True,
         ),
     ),
+    conversion=lambda: cv.conversion(cv.ERNIE, cv.ERNIE_EXPERTS),
 )
 
 PADDLEOCR = ERNIE.variant(

@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import ALWAYS, LAYER, VOCABULARY
 from ggufscope.architectures.spec import Spec
 
@@ -53,6 +54,7 @@ EXAONE4 = EXAONE.variant(
     ),
     position=replace(positions.NEOX, rotates=~_32B | caches.periodic()),
     cache=caches.Caching(sliding=_32B & caches.periodic()),
+    conversion=lambda: cv.conversion(cv.WINDOWED),
 )
 
 _DENSE = (LAYER < k.DENSE_BLOCKS) | p.PREDICTS
@@ -97,6 +99,7 @@ EXAONE_MOE = EXAONE.variant(
     ),
     position=replace(positions.NEOX, rotates=caches.periodic()),
     cache=caches.Caching(sliding=caches.periodic()),
+    conversion=lambda: cv.conversion(cv.WINDOWED, cv.PREDICTION, cv.routing(cv.SIGMOID)),
 )
 
 SPECS = EXAONE, EXAONE4, EXAONE_MOE

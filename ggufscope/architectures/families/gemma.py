@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import ALWAYS, LAYER, VOCABULARY, Operand
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -23,6 +24,9 @@ GEMMA = Spec(
     constraints=(*c.DECODER, *c.PARTIAL_ROTATION),
     position=positions.NEOX,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(
+        cv.GEMMA, cv.NORMS_PLUS_ONE, cv.ALWAYS_TIED, cv.NO_LEADING_SPACE
+    ),
 )
 
 GEMMA2 = GEMMA.variant(
@@ -44,6 +48,9 @@ GEMMA2 = GEMMA.variant(
     ),
     position=replace(positions.NEOX, sliding_scaling=positions.Scaling.STORED),
     cache=caches.SLIDING,
+    conversion=lambda: cv.conversion(
+        cv.GEMMA, cv.NORMS_PLUS_ONE, cv.ALWAYS_TIED, cv.WINDOWED, cv.NO_LEADING_SPACE
+    ),
 )
 
 GEMMA3 = GEMMA2.variant(
@@ -59,6 +66,7 @@ GEMMA3 = GEMMA2.variant(
     stacks=p.blocks(_BLOCK, POST_NORMS, p.HEAD_NORMS),
     constraints=(*GEMMA.constraints, *c.slides(k.WINDOW > 0), c.scale(_FINAL_CAP)),
     position=positions.OWN_SLIDING_BASE,
+    conversion=lambda: cv.conversion(cv.GEMMA3, cv.NORMS_PLUS_ONE, cv.NO_LEADING_SPACE),
 )
 
 _SLIDING_KEYS = (*GEMMA.keys, k.WINDOW.needed(), k.ROPE_BASE_SWA.defaulting_to(10000.0))
@@ -105,6 +113,7 @@ GEMMA_EMBEDDING = GEMMA3.variant(
         ),
     ),
     cache=caches.Caching(cached=False, sliding=caches.periodic()),
+    conversion=lambda: cv.conversion(cv.GEMMA3, cv.NORMS_PLUS_ONE, cv.NO_LEADING_SPACE),
 )
 
 
@@ -155,6 +164,7 @@ GEMMA3N = GEMMA3.variant(
     ),
     constraints=_ALWAYS_SLIDING,
     cache=caches.Caching(sliding=caches.periodic(), borrows=_BORROWS),
+    conversion=lambda: cv.conversion(cv.GEMMA3N, cv.NO_LEADING_SPACE),
 )
 
 SPECS = GEMMA, GEMMA2, GEMMA3, GEMMA_EMBEDDING, GEMMA3N

@@ -9,6 +9,7 @@ from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families.gemma import BOTH_KINDS, POST_NORMS, block_input, block_inputs
 from ggufscope.architectures.formula import (
     ALWAYS,
@@ -142,6 +143,7 @@ GEMMA4 = Spec(
     ),
     cache=caches.Caching(sliding=_SLIDES, borrows=_BORROWS),
     by_block=(k.HEADS, k.KV_HEADS, k.FEED_FORWARD),
+    conversion=lambda: cv.conversion(cv.GEMMA4, cv.NO_LEADING_SPACE, cv.ADDS_BOS),
 )
 
 # Every block predicts, from the keys and values of the model that it drafts for.

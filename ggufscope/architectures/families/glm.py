@@ -7,6 +7,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.builds import OLDER_BUILD
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families.deepseek import SPARSE_BLOCK, SPARSE_KEYS
 from ggufscope.architectures.formula import CURRENT, LAYER, NEVER
 from ggufscope.architectures.keys import Key
@@ -27,6 +28,7 @@ CHATGLM = Spec(
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROTATION),
     position=positions.NORMAL,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.CHATGLM, cv.ADDS_NO_BOS),
 )
 
 GLM4 = Spec(
@@ -47,6 +49,7 @@ GLM4 = Spec(
     constraints=(*c.DECODER, c.PREDICTION_FITS, *c.PARTIAL_ROTATION),
     position=replace(positions.NORMAL, with_sections=positions.Position.MROPE),
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.GLM),
 )
 
 GLM4MOE = GLM4.variant(
@@ -74,6 +77,7 @@ GLM4MOE = GLM4.variant(
     ),
     constraints=(c.HAS_EXPERTS, *GLM4.constraints, *experts.ROUTING),
     position=replace(GLM4.position, scheme=positions.Position.NEOX),
+    conversion=lambda: cv.conversion(cv.GLM, cv.routing(cv.SIGMOID, usually=cv.SIGMOID)),
 )
 
 # Without the key, llama.cpp takes a model with a long context for GLM 5.2, and knows its pattern.
@@ -109,6 +113,7 @@ GLM_DSA = Spec(
         latent.sparse_cache(_INDEXES),
         note=f"llama.cpp {OLDER_BUILD} has no indexer cache for this model.",
     ),
+    conversion=lambda: cv.conversion(cv.LATENT, cv.INDEXER, cv.routing(cv.SIGMOID)),
 )
 
 _POOL = Key("attention.indexer.kpool", required=True)

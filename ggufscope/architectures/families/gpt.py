@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import ALWAYS, CURRENT, VOCABULARY, Has
 from ggufscope.architectures.spec import Spec, unrunnable
 
@@ -41,6 +42,7 @@ GPT2 = Spec(
     constraints=LAYER_NORMED,
     position=positions.LEARNED,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.CONV1D, cv.FOURFOLD),
 )
 
 GPTNEOX = GPT2.variant(
@@ -49,9 +51,14 @@ GPTNEOX = GPT2.variant(
     tensors=UNTIED_ENDS,
     constraints=(*LAYER_NORMED, *c.PARTIAL_ROTATION),
     position=positions.NEOX,
+    conversion=lambda: cv.conversion(cv.QKV_BY_HEAD, cv.PARALLEL, cv.rotating(share=0.25)),
 )
 
-STARCODER = GPT2.variant("starcoder", tensors=p.group(TIED_ENDS, POSITIONS))
+STARCODER = GPT2.variant(
+    "starcoder",
+    tensors=p.group(TIED_ENDS, POSITIONS),
+    conversion=lambda: cv.conversion(cv.MULTI_QUERY, cv.FOURFOLD),
+)
 
 STARCODER2 = GPT2.variant(
     "starcoder2",
@@ -59,6 +66,7 @@ STARCODER2 = GPT2.variant(
     stacks=p.blocks(LAYER_NORMS, p.SQUARE_ATTENTION, FFN, BIASES),
     constraints=(*LAYER_NORMED, *c.FULL_ROTATION),
     position=positions.NEOX,
+    conversion=lambda: cv.conversion(),
 )
 
 CODESHELL = STARCODER2.variant(
@@ -75,6 +83,7 @@ FALCON = STARCODER2.variant(
         FUSED_ATTENTION,
         FFN,
     ),
+    conversion=lambda: cv.conversion(cv.FALCON),
 )
 
 JAIS2 = STARCODER2.variant(
@@ -95,6 +104,7 @@ JAIS2 = STARCODER2.variant(
         BIASES,
     ),
     constraints=(*c.ATTENDS, *c.epsilon(k.EPSILON), *c.FULL_ROTATION),
+    conversion=lambda: cv.conversion(),
 )
 
 GPT_OSS = Spec(
@@ -129,6 +139,7 @@ GPT_OSS = Spec(
     ),
     position=replace(positions.NEOX, sliding_scaling=positions.Scaling.STORED),
     cache=caches.SLIDING,
+    conversion=lambda: cv.conversion(cv.GPT_OSS),
 )
 
 GPTJ = unrunnable("gptj", "it has only the name, and no loader")

@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families.llama import BLOCK, LLAMA
 from ggufscope.architectures.formula import CURRENT, LAYER, Formula
 from ggufscope.architectures.keys import Form, Key
@@ -31,9 +32,15 @@ GRANITE = LLAMA.variant(
         *map(c.scale, _SCALES),
     ),
     position=replace(positions.NORMAL, rotates=_ROTATES),
+    conversion=lambda: cv.conversion(cv.GRANITE),
 )
 
-GRANITEMOE = GRANITE.variant("granitemoe", keys=(*_KEYS, _ROTATES), position=positions.NORMAL)
+GRANITEMOE = GRANITE.variant(
+    "granitemoe",
+    keys=(*_KEYS, _ROTATES),
+    position=positions.NORMAL,
+    conversion=lambda: cv.conversion(cv.GRANITE),
+)
 
 _SLIDES = k.WINDOW_FLAGS > 0
 _ROPE_FLAGS = Key("attention.rope_pattern", default=1, form=Form.LIST)

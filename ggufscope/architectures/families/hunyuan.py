@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import Has, larger
 from ggufscope.architectures.spec import Spec, Topic
 
@@ -25,6 +26,7 @@ DENSE = Spec(
     ),
     position=replace(positions.NEOX, extra_keys=(positions.ALPHA,)),
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.HUNYUAN),
 )
 
 VL = DENSE.variant(
@@ -42,6 +44,7 @@ MOE = DENSE.variant(
     ),
     constraints=(c.HAS_EXPERTS, *_CONSTRAINTS),
     position=positions.NEOX,
+    conversion=lambda: cv.conversion(cv.HUNYUAN, tried=False),
 )
 
 # No key says which blocks have experts: those with a router do. The loader takes both kinds of

@@ -7,6 +7,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.caches import HEADLESS
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import mamba
 from ggufscope.architectures.formula import ALWAYS, Has
 from ggufscope.architectures.spec import Spec
@@ -40,6 +41,9 @@ JAMBA = Spec(
     ),
     position=positions.NONE,
     cache=caches.hybrid(HEADLESS, caches.MAMBA_STATE),
+    conversion=lambda: cv.conversion(
+        cv.MAMBA, cv.LAYERS_BY_TYPE, cv.JAMBA_EXPERTS, cv.NO_LEADING_SPACE
+    ),
 )
 
 _SCALES = k.LOGIT_SCALE, k.RESIDUAL_SCALE, k.EMBEDDING_SCALE, k.ATTENTION_SCALE
@@ -73,6 +77,7 @@ GRANITE_HYBRID = Spec(
     ),
     position=replace(positions.NORMAL, rotates=_ROTATES),
     cache=caches.hybrid(HEADLESS, caches.MAMBA2_STATE),
+    conversion=lambda: cv.conversion(cv.GRANITE_HYBRID),
 )
 
 FALCON_H1 = Spec(
@@ -92,6 +97,7 @@ FALCON_H1 = Spec(
     constraints=(*c.DECODER, *mamba.MAMBA2_CONSTRAINTS, *c.PARTIAL_ROTATION),
     position=positions.NEOX,
     cache=caches.Caching(recurrent=ALWAYS, state=caches.MAMBA2_STATE),
+    conversion=lambda: cv.conversion(cv.MAMBA2, cv.FOLDED_MULTIPLIERS),
 )
 
 SPECS = JAMBA, GRANITE_HYBRID, FALCON_H1

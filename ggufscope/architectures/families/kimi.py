@@ -6,6 +6,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import experts, kda, latent, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import Has
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Spec
@@ -47,6 +48,7 @@ KIMI_LINEAR = Spec(
     position=positions.NONE,
     cache=kda.CACHE,
     by_block=(k.KV_HEADS,),
+    conversion=lambda: cv.conversion(cv.KIMI_LINEAR),
 )
 
 # K3's blocks weigh the outputs of earlier ones, and its experts work in a narrower space.

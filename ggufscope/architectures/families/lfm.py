@@ -8,6 +8,7 @@ from ggufscope.architectures import decision_head as head
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.caches import HEADLESS
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import mamba
 from ggufscope.architectures.formula import Has
 from ggufscope.architectures.keys import Key
@@ -64,6 +65,7 @@ LFM2 = Spec(
     ),
     position=replace(positions.NEOX, rotates=~head.INSIDE),
     cache=replace(_CACHE, sliding=(k.WINDOW > 0) & ~HEADLESS, uncached=head.PRESENT),
+    conversion=lambda: cv.conversion(cv.SHORT_CONVOLUTIONS, cv.ADJUSTED_WIDTH),
 )
 
 LFM2MOE = Spec(
@@ -82,6 +84,9 @@ LFM2MOE = Spec(
     ),
     position=positions.NEOX,
     cache=_CACHE,
+    conversion=lambda: cv.conversion(
+        cv.SHORT_CONVOLUTIONS, cv.NUMBERED_EXPERTS, cv.gating(cv.SIGMOID)
+    ),
 )
 
 _SLIDES = k.WINDOW_FLAGS > 0

@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import CURRENT, LAYER, Dim, Has, choose, formula
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -31,6 +32,7 @@ LLAMA = Spec(
     constraints=(*c.DECODER, *c.FULL_ROTATION),
     position=positions.NORMAL,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.LLAMA, cv.SILU),
 )
 
 LLAMA_EMBED = LLAMA.variant(
@@ -38,6 +40,7 @@ LLAMA_EMBED = LLAMA.variant(
     tensors=p.group(p.EMBEDDING, p.norm("output_norm"), p.idle(p.OUTPUT), p.ROPE_FACTORS),
     constraints=(*LLAMA.constraints, c.KNOWN_POOLING),
     cache=replace(caches.FULL, used=False),
+    conversion=lambda: cv.conversion(cv.LLAMA, cv.SILU),
 )
 
 _TEMPERATURE = k.real("attention.temperature_scale")
@@ -68,6 +71,7 @@ MISTRAL3 = LLAMA.variant(
         extra_keys=(positions.BETA_FAST, positions.BETA_SLOW),
         log_multiplier_unit=1.0,
     ),
+    conversion=lambda: cv.conversion(cv.PERMUTED, cv.MINISTRAL),
 )
 
 # The stored window is only a switch: Llama 4 attends in chunks of 8,192 unless it is 0.
@@ -104,6 +108,7 @@ LLAMA4 = LLAMA.variant(
         sliding_scaling=positions.Scaling.STORED,
     ),
     cache=replace(caches.SLIDING, window=formula(8192)),
+    conversion=lambda: cv.conversion(cv.LLAMA4),
 )
 
 # Each block has sizes of its own. With no heads it lacks attention, with no key/value heads it has
@@ -137,6 +142,7 @@ SMOLLM3 = LLAMA.variant(
     tensors=p.TIED_ENDS,
     stacks=p.blocks(p.NORMS, p.ATTENTION, p.GATED_FFN),
     position=replace(positions.NORMAL, rotates=_NOT_FOURTH),
+    conversion=lambda: cv.conversion(cv.PERMUTED),
 )
 
 ARCEE = LLAMA.variant(
@@ -144,6 +150,7 @@ ARCEE = LLAMA.variant(
     keys=_KEYS,
     tensors=LLAMA4.tensors,
     stacks=p.blocks(p.NORMS, p.ATTENTION, _PLAIN_FFN),
+    conversion=lambda: cv.conversion(cv.PERMUTED),
 )
 
 _XIELU = tuple(
@@ -165,12 +172,14 @@ APERTUS = LLAMA.variant(
     ),
     constraints=(*LLAMA.constraints, *map(c.scale, _XIELU)),
     position=positions.NEOX,
+    conversion=lambda: cv.conversion(cv.XIELU),
 )
 
 SEED_OSS = SMOLLM3.variant(
     "seed_oss",
     stacks=p.blocks(p.norm("attn_norm"), p.ATTENTION, p.norm("post_attention_norm"), p.GATED_FFN),
     position=positions.NEOX,
+    conversion=lambda: cv.conversion(),
 )
 
 SPECS = LLAMA, LLAMA_EMBED, MISTRAL3, LLAMA4, DECI, SMOLLM3, ARCEE, APERTUS, SEED_OSS

@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import VOCABULARY, Has
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -46,6 +47,7 @@ STABLELM = ORION.variant(
         p.GATED_FFN,
     ),
     constraints=(*gpt.LAYER_NORMED, *c.PARTIAL_ROTATION),
+    conversion=lambda: cv.conversion(cv.NORMS_BY_HEAD, cv.PARALLEL, cv.rotating(share=0.25)),
 )
 
 BITNET = INTERNLM2.variant(
@@ -87,6 +89,7 @@ CHAMELEON = INTERNLM2.variant(
             f"llama.cpp masks the image tokens, so there must be {_IMAGE_TOKENS_END:,} or more",
         ),
     ),
+    conversion=lambda: cv.conversion(cv.CHAMELEON),
 )
 
 MAINCODER = INTERNLM2.variant(
@@ -94,6 +97,7 @@ MAINCODER = INTERNLM2.variant(
     tensors=p.TIED_ENDS,
     stacks=p.blocks(p.NORMS, p.ATTENTION, p.HEAD_NORMS, p.GATED_FFN),
     constraints=(*c.DECODER, *c.FULL_ROTATION),
+    conversion=lambda: cv.conversion(),
 )
 
 PANGU_EMBEDDED = MAINCODER.variant(
@@ -101,6 +105,7 @@ PANGU_EMBEDDED = MAINCODER.variant(
     tensors=p.group(p.TIED_ENDS, p.idle(p.ROPE_FACTORS)),
     stacks=p.blocks(p.NORMS, p.ATTENTION, p.bias("attn_output", k.WIDTH), p.GATED_FFN),
     position=positions.NEOX,
+    conversion=lambda: cv.conversion(),
 )
 
 COGVLM = PANGU_EMBEDDED.variant(

@@ -7,6 +7,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, Formula
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
@@ -91,6 +92,7 @@ MAMBA = Spec(
     constraints=(*STATEFUL, DOUBLE_WIDTH),
     position=positions.NONE,
     cache=caches.hybrid(ALWAYS, caches.MAMBA_STATE),
+    conversion=lambda: cv.conversion(cv.MAMBA, cv.NO_ATTENTION, cv.FALCON_NORMS),
 )
 
 MAMBA2 = MAMBA.variant(
@@ -112,6 +114,7 @@ MAMBA2 = MAMBA.variant(
         ),
     ),
     cache=caches.hybrid(ALWAYS, caches.MAMBA2_STATE),
+    conversion=lambda: cv.conversion(cv.MAMBA2, cv.NO_ATTENTION),
 )
 
 SPECS = MAMBA, MAMBA2

@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, latent, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families.llama import LLAMA
 from ggufscope.architectures.formula import NEVER
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -26,6 +27,7 @@ MINICPM = LLAMA.variant(
         c.scale(k.EMBEDDING_SCALE),
         c.scale(k.RESIDUAL_SCALE),
     ),
+    conversion=lambda: cv.conversion(cv.PERMUTED, cv.MINICPM_SCALES),
 )
 
 _LATENT_KEYS = (
@@ -50,6 +52,7 @@ MINICPM3 = Spec(
     ),
     position=replace(positions.NEOX, rotates_last=True),
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.LOW_RANK),
 )
 
 PLM = MINICPM3.variant(

@@ -4,6 +4,7 @@ from ggufscope.architectures import caches, experts, kda, latent, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import LAYER, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -58,6 +59,7 @@ MINIMAX_M2 = Spec(
     constraints=(c.HAS_EXPERTS, *_CONSTRAINTS, experts.KNOWN_GATING, experts.STATED_GATING),
     position=positions.NEOX,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.MINIMAX),
 )
 
 _BLOCK_SIZE = Key("attention.indexer.block_size", required=True)

@@ -6,12 +6,17 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import experts, latent, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import deepseek
 from ggufscope.architectures.formula import LAYER, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-MISTRAL4 = deepseek.DEEPSEEK2.variant("mistral4", position=deepseek.POSITION)
+MISTRAL4 = deepseek.DEEPSEEK2.variant(
+    "mistral4",
+    position=deepseek.POSITION,
+    conversion=lambda: cv.conversion(cv.LATENT, cv.routing(cv.SOFTMAX)),
+)
 
 # A block of Mistral Large 4 may do without RoPE, and may read the cache of an earlier one.
 _TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS

@@ -9,6 +9,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import decision_head as head
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import bert
 from ggufscope.architectures.formula import CURRENT, LABELS, LAYER
 from ggufscope.architectures.keys import Key
@@ -74,6 +75,7 @@ MODERN_BERT = Spec(
     ),
     position=replace(positions.OWN_SLIDING_BASE, rotates=~head.INSIDE),
     cache=replace(caches.NONE, sliding=_SLIDING),
+    conversion=lambda: cv.conversion(cv.MODERN_BERT, cv.ADDS_BOS, cv.ADDS_EOS),
 )
 
 EUROBERT = Spec(
@@ -84,6 +86,7 @@ EUROBERT = Spec(
     constraints=(*bert.ENCODER, *c.epsilon(k.RMS_EPSILON), *c.PARTIAL_ROTATION),
     position=positions.NEOX,
     cache=caches.NONE,
+    conversion=lambda: cv.conversion(cv.ENCODER),
 )
 
 NEO_BERT = EUROBERT.variant(

@@ -5,6 +5,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.caches import HEADLESS
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import gpt, mamba
 from ggufscope.architectures.formula import CURRENT, Dim, choose
 from ggufscope.architectures.keys import Key
@@ -28,6 +29,7 @@ NEMOTRON = Spec(
     ),
     position=positions.NEOX,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.NORMS_PLUS_ONE, cv.HALF_ROTATED),
 )
 
 _FEEDS = k.FEED_FORWARD > 0
@@ -96,8 +98,11 @@ NEMOTRON_H = Spec(
     cache=caches.Caching(
         attends=_ATTENDS, recurrent=_RECURS & ~p.PREDICTS, state=caches.MAMBA2_STATE
     ),
+    conversion=lambda: cv.conversion(cv.NEMOTRON_H, cv.NO_EXPERTS, cv.ADDS_BOS),
 )
 
-NEMOTRON_H_MOE = NEMOTRON_H.variant("nemotron_h_moe")
+NEMOTRON_H_MOE = NEMOTRON_H.variant(
+    "nemotron_h_moe", conversion=lambda: cv.conversion(cv.NEMOTRON_H, cv.routing(cv.SIGMOID))
+)
 
 SPECS = NEMOTRON, NEMOTRON_H, NEMOTRON_H_MOE

@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import CURRENT, Has
 from ggufscope.architectures.spec import Spec
@@ -21,6 +22,7 @@ OLMO = Spec(
     constraints=(*gpt.LAYER_NORMED, *c.FULL_ROTATION),
     position=positions.NORMAL,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.PERMUTED, cv.CLAMPED),
 )
 
 OLMO2 = Spec(
@@ -52,6 +54,7 @@ OLMO2 = Spec(
         positions.NEOX, sliding_scaling=positions.Scaling.PLAIN, sliding_base=k.ROPE_BASE
     ),
     cache=caches.SLIDING,
+    conversion=lambda: cv.conversion(cv.WINDOWED),
 )
 
 OLMOE = Spec(
@@ -68,6 +71,7 @@ OLMOE = Spec(
     constraints=(c.HAS_EXPERTS, *c.DECODER, c.HEADS_FILL_WIDTH, c.UNGROUPED, *c.FULL_ROTATION),
     position=positions.NEOX,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.normalizes_experts(False)),
 )
 
 SPECS = OLMO, OLMO2, OLMOE

@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import VOCABULARY
 from ggufscope.architectures.spec import Spec
@@ -18,6 +19,7 @@ PHI2 = gpt.GPTNEOX.variant(
     keys=gpt.KEYS,
     tensors=_BIASED_ENDS,
     stacks=p.blocks(p.layer_norm("attn_norm"), p.SQUARE_ATTENTION, gpt.FFN, gpt.BIASES),
+    conversion=lambda: cv.conversion(cv.FOURFOLD, cv.HALF_ROTATED),
 )
 
 PHI3 = Spec(
@@ -28,6 +30,7 @@ PHI3 = Spec(
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROTATION),
     position=positions.NEOX,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.usual_base(10000.0), cv.LONG_ROPE),
 )
 
 PHIMOE = PHI3.variant(
@@ -43,6 +46,7 @@ PHIMOE = PHI3.variant(
         p.experts(k.FEED_FORWARD),
     ),
     constraints=(c.HAS_EXPERTS, *PHI3.constraints),
+    conversion=lambda: cv.conversion(cv.LONG_ROPE),
 )
 
 SPECS = PHI2, PHI3, PHIMOE

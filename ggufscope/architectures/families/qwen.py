@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import CURRENT, VOCABULARY, Dim, Formula, Has
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -25,6 +26,7 @@ QWEN2 = Spec(
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.FULL_ROTATION),
     position=positions.NEOX,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.QWEN),
 )
 
 QWEN = QWEN2.variant(
@@ -47,6 +49,7 @@ QWEN2VL = QWEN2.variant(
     tensors=p.group(p.TIED_ENDS, p.idle(p.bias("output", VOCABULARY))),
     constraints=(*QWEN2.constraints, *c.SECTIONS),
     position=positions.MROPE,
+    conversion=lambda: cv.conversion(),
 )
 
 QWEN2MOE = QWEN2.variant(
@@ -60,6 +63,7 @@ QWEN2MOE = QWEN2.variant(
         p.GATED_SHARED_EXPERT,
     ),
     constraints=(c.HAS_EXPERTS, *QWEN2.constraints),
+    conversion=lambda: cv.conversion(cv.normalizes_experts(False)),
 )
 
 QWEN3 = Spec(
@@ -70,6 +74,7 @@ QWEN3 = Spec(
     constraints=(*c.DECODER, *c.FULL_ROTATION),
     position=positions.NEOX,
     cache=caches.FULL,
+    conversion=lambda: cv.conversion(cv.QWEN3),
 )
 
 _OUTPUTS = Dim("output.weight", 1)
@@ -100,6 +105,7 @@ QWEN3VL = QWEN3.variant(
         ),
     ),
     position=positions.IMROPE,
+    conversion=lambda: cv.conversion(cv.QWEN3, cv.DEEPSTACK),
 )
 
 QWEN3MOE = QWEN3.variant(
@@ -108,6 +114,7 @@ QWEN3MOE = QWEN3.variant(
     tensors=p.TIED_ENDS,
     stacks=p.blocks(p.NORMS, p.ATTENTION, p.HEAD_NORMS, p.experts(p.EXPERT_WIDTH_OR_SHARE)),
     constraints=(c.HAS_EXPERTS, *QWEN3.constraints),
+    conversion=lambda: cv.conversion(cv.normalizes_experts(True)),
 )
 
 QWEN3VLMOE = QWEN3MOE.variant(
@@ -115,6 +122,7 @@ QWEN3VLMOE = QWEN3MOE.variant(
     keys=(*QWEN3VL.keys, k.EXPERT_WIDTH),
     constraints=(c.HAS_EXPERTS, *QWEN3VL.constraints),
     position=positions.IMROPE,
+    conversion=lambda: cv.conversion(cv.EXPERTS_BY_INPUT, cv.DEEPSTACK),
 )
 
 QWEN3TTS = QWEN3VL.variant(

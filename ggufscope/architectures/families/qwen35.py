@@ -4,6 +4,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import delta_net, experts, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import CURRENT, Has
 from ggufscope.architectures.spec import Spec
 
@@ -29,6 +30,7 @@ QWEN35 = Spec(
     constraints=(*_CONSTRAINTS, *c.SECTIONS),
     position=positions.IMROPE,
     cache=delta_net.CACHE,
+    conversion=lambda: cv.conversion(cv.QWEN_NEXT, cv.TILED_VALUE_HEADS),
 )
 
 QWEN35MOE = QWEN35.variant(
@@ -36,6 +38,7 @@ QWEN35MOE = QWEN35.variant(
     tensors=p.TIED_ENDS,
     stacks=p.blocks(p.with_prediction(_NORMS, delta_net.MIXER, EXPERTS, p.PREDICTION_HEAD)),
     constraints=(c.HAS_EXPERTS, *QWEN35.constraints),
+    conversion=lambda: cv.conversion(cv.QWEN_NEXT, cv.TILED_VALUE_HEADS),
 )
 
 # The first converter stored both inputs in ssm_in. llama.cpp prefers the two matrices.
@@ -66,6 +69,7 @@ QWEN3NEXT = QWEN35MOE.variant(
     ),
     constraints=(c.HAS_EXPERTS, *_CONSTRAINTS),
     position=positions.NEOX,
+    conversion=lambda: cv.conversion(cv.QWEN_NEXT),
 )
 
 SPECS = QWEN35, QWEN35MOE, QWEN3NEXT

@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import Has
 from ggufscope.architectures.keys import Key
@@ -41,6 +42,7 @@ DBRX = ARCTIC.variant(
     ),
     constraints=(c.HAS_EXPERTS, *gpt.LAYER_NORMED, *c.FULL_ROTATION),
     position=positions.NEOX,
+    conversion=lambda: cv.conversion(cv.DBRX, cv.CLAMPED),
 )
 
 _GROK_WIDTH = k.EXPERT_WIDTH.otherwise(k.FEED_FORWARD)

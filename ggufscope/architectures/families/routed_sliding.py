@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, Formula, Has, formula, larger
 from ggufscope.architectures.spec import Spec
 
@@ -50,6 +51,7 @@ AFMOE = Spec(
     # Whichever blocks slide, every fourth has no RoPE.
     position=replace(_STORED_SCALING, rotates=(LAYER + 1) % 4 > 0),
     cache=caches.SLIDING,
+    conversion=lambda: cv.conversion(cv.routing(cv.SIGMOID), cv.WINDOWED),
 )
 
 SMALLTHINKER = Spec(

@@ -4,6 +4,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import (
     ALWAYS,
     LAYER,
@@ -57,6 +58,7 @@ T5ENCODER = Spec(
     constraints=(*_CONSTRAINTS, c.KNOWN_POOLING),
     position=positions.BUCKETS,
     cache=caches.Caching(used=False),
+    conversion=lambda: cv.conversion(cv.T5),
 )
 
 T5 = T5ENCODER.variant(
@@ -81,6 +83,7 @@ T5 = T5ENCODER.variant(
     cache=caches.Caching(
         note="The cache is the decoder's. Cross-attention keeps no keys or values."
     ),
+    conversion=lambda: cv.conversion(cv.T5),
 )
 
 SPECS = T5, T5ENCODER

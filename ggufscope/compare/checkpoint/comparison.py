@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ggufscope.architectures.conversions import conversion_for
+from ggufscope.architectures import conversion_for
 from ggufscope.architectures.converting.common import KEY_HEADS, QUERY_HEADS
 from ggufscope.architectures.converting.projectors import PROJECTOR
 from ggufscope.architectures.converting.record import TokenRow

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from ggufscope.architectures import keys
-from ggufscope.architectures.conversions import conversion_for
+from ggufscope.architectures import conversion_for, keys
 from ggufscope.architectures.converting.record import FixedFlag
 from ggufscope.compare.tokenizer.files import TokenizerFiles
 from ggufscope.compare.verdicts import Aspect

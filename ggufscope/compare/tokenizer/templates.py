@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from gguf import Keys
 
-from ggufscope.architectures.tokenizer_conversions import OWN_TEMPLATES
+from ggufscope.architectures.converting.tokenizer import OWN_TEMPLATES
 from ggufscope.compare.keys import text_diff
 from ggufscope.compare.tokenizer.files import SETTINGS, TokenizerFiles, UnusableFileError, mapping
 from ggufscope.compare.verdicts import Aspect, Verdict

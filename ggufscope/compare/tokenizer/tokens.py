@@ -10,7 +10,7 @@ import numpy as np
 from gguf import Keys, TokenType
 from numpy.typing import NDArray
 
-from ggufscope.architectures.tokenizer_conversions import RESPELLED
+from ggufscope.architectures.converting.tokenizer import RESPELLED
 from ggufscope.compare.tokenizer.files import SETTINGS, TOKENIZER, TokenizerFiles
 from ggufscope.compare.tokenizer.special import named_tokens
 from ggufscope.compare.tokenizer.vocabulary import (

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ggufscope.architectures import all_specs
-from ggufscope.architectures.conversions import CONVERSIONS, conversion_for
+from ggufscope.architectures import all_specs, conversion_for
 from ggufscope.architectures.converting.options import Option
 from ggufscope.architectures.formula import Formula
 from tests.support.builder import Type, array, f32, i32, strings, u32
@@ -216,7 +215,7 @@ def test_any_config_gives_a_report(tmp_path, top, rope, kind):
     assert result.code == (not result.json["ok"])
 
 
-KNOWN = {*CONVERSIONS, *(name for name, spec in all_specs().items() if spec.conversion)}
+KNOWN = {name for name, spec in all_specs().items() if spec.conversion}
 
 
 def options_of(architecture):

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ggufscope.architectures import all_specs
-from ggufscope.architectures.conversions import CONVERSIONS, conversion_for
+from ggufscope.architectures import all_specs, conversion_for
 from ggufscope.architectures.converting.record import Part
 from tests.support.builder import Quant, Type, array, f32, strings, u32
 from tests.support.checkpoints import Pair, decoder
@@ -141,7 +140,7 @@ def test_a_conversion_that_was_only_read_finds_no_difference(tmp_path):
 
 
 def test_every_conversion_can_be_built():
-    for name in {*all_specs(), *CONVERSIONS}:
+    for name in all_specs():
         assert all(isinstance(part, Part) for part in conversion_for(name).in_order())
 
 

@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ggufscope.architectures import all_specs
-from ggufscope.architectures.conversions import conversion_for
+from ggufscope.architectures import all_specs, conversion_for
 from ggufscope.compare.checkpoint import comparison
 from ggufscope.compare.checkpoint.files import open_either
 from ggufscope.compare.sources import diff_sources
