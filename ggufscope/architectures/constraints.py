@@ -141,15 +141,6 @@ KNOWN_POOLING = Constraint(
 )
 
 
-SECTIONS = (
-    Constraint(
-        Topic.ROTARY,
-        sum((k.ROPE_SECTIONS.at(axis) for axis in (1, 2)), k.ROPE_SECTIONS.at(0)) > 0,
-        "one of the first three RoPE sections must be positive",
-    ),
-)
-"""What holds where RoPE has several position axes."""
-
 SLIDING_ROTATION = Constraint(
     Topic.ROTARY,
     (k.ROPE_DIMS_SWA <= k.KEY_LENGTH_SWA) & (k.ROPE_DIMS_SWA % 2).equals(0),

@@ -284,22 +284,25 @@ PREDICTION_HEAD = when(
 )
 
 
-def prediction_only(probe: str = "attn_norm.weight") -> Formula:
+def prediction_only(probe: str = "attn_norm.weight", builds: Formula = CURRENT) -> Formula:
     """Whether the file holds just the prediction blocks, as a draft for another file."""
-    return CURRENT & (k.PREDICTION_BLOCKS > 0) & ~Has(f"blk.0.{probe}", whole=True)
+    return builds & (k.PREDICTION_BLOCKS > 0) & ~Has(f"blk.0.{probe}", whole=True)
 
 
-def with_prediction(*parts: Part, probe: str = "attn_norm.weight") -> Tensors:
+def with_prediction(
+    *parts: Part, probe: str = "attn_norm.weight", apart_in: Formula = CURRENT
+) -> Tensors:
     """The tensors of a block, in a model whose prediction blocks may be in a file of their own.
 
     Either kind of block may be left out. The current build skips the prediction blocks, unless it
-    is asked to draft with them.
+    is asked to draft with them. `apart_in` says which builds load a file without the trunk.
     """
     left_out = CURRENT & ~Has("nextn.eh_proj.weight").at(k.BLOCKS - k.PREDICTION_BLOCKS)
     # Without the probe the whole trunk is optional, but a part of one is still of no use.
-    unprobed = choose(PREDICTS, left_out, prediction_only(probe))
-    tensors = (
-        optional_when(unprobed if t.name == probe else PREDICTS & left_out, t)
+    unprobed = ~PREDICTS & prediction_only(probe, apart_in)
+    probed = (
+        group(when(unprobed, expected(t)), when(~unprobed, t)) if t.name == probe else t
         for t in group(*parts)
     )
+    tensors = optional_when(PREDICTS & left_out, *probed)
     return skipped_when(PREDICTS & CURRENT, computed_when(~PREDICTS, *tensors))

@@ -18,10 +18,11 @@ PROGRAM = "llama-fit-params"
 TIME_LIMIT = 60
 """Seconds. The program reads no weights, and takes a second or so on any model."""
 
+# LLAMA_ARG_* stand for flags, which could name another model or start a download.
+_NOT_PASSED_ON = ("LLAMA_", "GGML_NO_BACKTRACE")
 _LOG_TAIL = 2**16
 _LOG_PREFIX = r"[\d.]+ [DIWE] "
 _ERROR_LINE = r"(?m)^[\d.]+ E (.+)"
-_ATTEMPTS = 8
 # The most telling first.
 _CAUSES = (
     r"error loading model[^:\n]*: (.+)",
@@ -75,20 +76,20 @@ def _ask(subject: Subject) -> Answer | None:
     if (path := model.shards[0].source.path) is None or not path.is_file():
         return Answer(None, "llama.cpp can be asked only about a local file")
     arguments = "-m", str(path.absolute()), "-c", "256", "--fit-print", "on", "-v"
-    for _ in range(_ATTEMPTS):
-        code, log = _run(program, *arguments)
-        # It logs from a thread, so an abort can lose the line that has the cause.
-        if code is None or "what():" not in log or re.search(_ERROR_LINE, log):
-            break
+    code, log = _run(program, *arguments)
+    if code is not None and "what():" in log and not re.search(_ERROR_LINE, log):
+        # It logs from a thread, so an abort can lose the cause. A backtrace gives the thread time.
+        again, fuller = _run(program, *arguments, backtrace=True)
+        log = log if again is None else fuller
     if code == 0:
         return Answer(True)
     return Answer(None if code is None else False, _cause(code, log))
 
 
-def _run(program: Path, *arguments: str) -> tuple[int | None, str]:
+def _run(program: Path, *arguments: str, backtrace: bool = False) -> tuple[int | None, str]:
     """The exit code, or None past the time limit, and the end of the output."""
-    # LLAMA_ARG_* stand for flags, which could name another model or start a download.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("LLAMA_")}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_PASSED_ON)}
+    environment |= {} if backtrace else {"GGML_NO_BACKTRACE": "1"}
     with tempfile.TemporaryFile() as log:
         try:
             code: int | None = subprocess.run(
@@ -96,7 +97,7 @@ def _run(program: Path, *arguments: str) -> tuple[int | None, str]:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=environment | {"GGML_NO_BACKTRACE": "1"},
+                env=environment,
                 timeout=TIME_LIMIT,
             ).returncode
         except subprocess.TimeoutExpired:

@@ -49,7 +49,9 @@ class CheckResult:
     not_applicable: tuple[str, ...] = ()
     """The rules for things that this file does not have."""
     complete: bool = True
-    """Whether nothing was skipped."""
+    """Whether no rule was skipped or unselected."""
+    unselected: tuple[str, ...] = ()
+    """The rules that `select` left out."""
 
     def __bool__(self) -> bool:
         return self.ok

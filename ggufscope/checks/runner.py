@@ -51,7 +51,8 @@ def check_model(
 ) -> CheckResult:
     subject, chosen = Subject(model, settings, progress, context), chosen_rules(settings)
     findings, passed, idle = [], [], []
-    skipped = _left_out(settings, {rule.name for rule in chosen})
+    ran = {rule.name for rule in chosen}
+    skipped = [Skip(name, "ignored on request") for name in settings.ignore if name not in ran]
     for rule in chosen:
         outcomes = list(dict.fromkeys(_outcomes(rule, subject)))
         if not outcomes:
@@ -66,17 +67,9 @@ def check_model(
     return verdict(model.source.name, settings, findings, skipped, passed, idle)
 
 
-def _left_out(settings: Settings, chosen: set[str]) -> list[Skip]:
-    ignored = [name for name in settings.ignore if name not in chosen]
-    unselected = (
-        name
-        for name, rule in all_rules().items()
-        if name not in chosen and name not in ignored and not rule.on_request
-    )
-    return [
-        *(Skip(name, "ignored on request") for name in ignored),
-        *(Skip(name, "not among the selected rules") for name in unselected),
-    ]
+def _unselected(settings: Settings) -> tuple[str, ...]:
+    named = {*(rule.name for rule in chosen_rules(settings)), *settings.ignore}
+    return tuple(n for n, rule in all_rules().items() if n not in named and not rule.on_request)
 
 
 def _outcomes(rule: Rule, subject: Subject) -> Iterable[Outcome]:
@@ -101,7 +94,8 @@ def verdict(
     idle: Iterable[str] = (),
 ) -> CheckResult:
     skips, found = tuple(skipped), [finding for finding in findings if finding.rule != INCOMPLETE]
-    unasked = list(dict.fromkeys(s.rule for s in skips if s.rule not in settings.ignore))
+    unselected = _unselected(settings)
+    unasked = [*dict.fromkeys(s.rule for s in skips if s.rule not in settings.ignore), *unselected]
     if settings.require_complete and unasked:
         message = f"a complete check is required, and these rules fell short: {listing(unasked, 8)}"
         found.append(finding_of(find_rule(INCOMPLETE), Hit(message), None))
@@ -115,7 +109,8 @@ def verdict(
         skips,
         tuple(name for name in passed if name not in said),
         tuple(name for name in idle if name not in said),
-        complete=not skips,
+        complete=not (skips or unselected),
+        unselected=unselected,
     )
 
 

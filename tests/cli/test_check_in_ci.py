@@ -86,6 +86,13 @@ def test_require_complete(flags, complete, code):
     assert cli("check", "models", *flags, "--no-require-complete").code == 0
 
 
+def test_unselected_rules_are_said_apart_from_skipped_ones():
+    result = ggufscope.check("models/sound.gguf", select=["truncated"])
+    assert (result.skipped, result.complete, "non-finite" in result.unselected) == ((), False, True)
+    first = cli("check", "models", "--select", "truncated").out.splitlines()[0]
+    assert "passed in part" in first and f"{len(result.unselected)} unselected rules" in first
+
+
 def test_a_rule_that_does_not_apply_is_no_pass():
     result = ggufscope.check("models/sound.gguf")
     assert {"adapter", "imatrix", "expect"} <= set(result.not_applicable) - set(result.passed)

@@ -119,7 +119,11 @@ def test_a_remote_check_reads_only_the_header_and_says_so(files, server):
 def test_a_fault_in_the_data_gives_no_result(files, server, command, fault):
     url = server.add(files[0])
     server.faults, server.always = [None], fault
-    assert url in cli(*(word.format(url, other=files[1]) for word in command.split())).refusal
+    result = cli(*(word.format(url, other=files[1]) for word in command.split()))
+    if command.startswith("check"):  # its report replaces that of an earlier run
+        assert (result.code, result.json["ok"], url in result.err) == (2, False, True)
+    else:
+        assert url in result.refusal
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -203,7 +203,8 @@ def slots(keys, extras=()):
 
         def __call__(self, variable):
             if isinstance(variable, Has):
-                return not variable.stored_as and variable.name in (*extras, *self.required)
+                present = (*extras, *self.required, "blk.0.attn_norm.weight")
+                return not variable.stored_as and variable.name in present
             if not isinstance(variable, Key | Length):
                 tokens = len(keys["tokenizer.ggml.tokens"])
                 return {LAYER: self.layer, LABELS: 1, CURRENT: True, VOCABULARY: tokens}.get(

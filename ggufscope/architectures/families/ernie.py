@@ -49,7 +49,6 @@ ERNIE_MOE = ERNIE.variant(
 PADDLEOCR = ERNIE.variant(
     "paddleocr",
     stacks=p.blocks(p.NORMS, p.ATTENTION, p.OUTPUT_BIAS, p.GATED_FFN),
-    constraints=(*ERNIE.constraints, *c.SECTIONS),
     position=positions.MROPE,
 )
 

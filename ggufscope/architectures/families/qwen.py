@@ -47,7 +47,6 @@ QWEN2VL = QWEN2.variant(
     # The build that we follow forgets to read the epsilon here, and earlier builds need it.
     keys=(*k.COMMON_KEYS, replace(k.RMS_EPSILON, enforced=False), k.ROPE_SECTIONS.needed()),
     tensors=p.group(p.TIED_ENDS, p.idle(p.bias("output", VOCABULARY))),
-    constraints=(*QWEN2.constraints, *c.SECTIONS),
     position=positions.MROPE,
     conversion=lambda: cv.conversion(),
 )
@@ -99,7 +98,6 @@ QWEN3VL = QWEN3.variant(
     tensors=_speech_ends(8 * _OUTPUTS < VOCABULARY),
     constraints=(
         *QWEN3.constraints,
-        *c.SECTIONS,
         Constraint(
             Topic.VALUES, _DEEPSTACK < k.BLOCKS, "image features cannot enter the last block"
         ),

@@ -5,7 +5,7 @@ from ggufscope.architectures import delta_net, experts, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.converting import pieces as cv
-from ggufscope.architectures.formula import CURRENT, Has
+from ggufscope.architectures.formula import ALWAYS, CURRENT, Has
 from ggufscope.architectures.spec import Spec
 
 _KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, *delta_net.KEYS)
@@ -26,8 +26,10 @@ QWEN35 = Spec(
             ),
         ),
     ),
-    stacks=p.blocks(p.with_prediction(_NORMS, delta_net.MIXER, p.GATED_FFN, p.PREDICTION_HEAD)),
-    constraints=(*_CONSTRAINTS, *c.SECTIONS),
+    stacks=p.blocks(
+        p.with_prediction(_NORMS, delta_net.MIXER, p.GATED_FFN, p.PREDICTION_HEAD, apart_in=ALWAYS)
+    ),
+    constraints=_CONSTRAINTS,
     position=positions.IMROPE,
     cache=delta_net.CACHE,
     conversion=lambda: cv.conversion(cv.QWEN_NEXT, cv.TILED_VALUE_HEADS),
@@ -36,7 +38,9 @@ QWEN35 = Spec(
 QWEN35MOE = QWEN35.variant(
     "qwen35moe",
     tensors=p.TIED_ENDS,
-    stacks=p.blocks(p.with_prediction(_NORMS, delta_net.MIXER, EXPERTS, p.PREDICTION_HEAD)),
+    stacks=p.blocks(
+        p.with_prediction(_NORMS, delta_net.MIXER, EXPERTS, p.PREDICTION_HEAD, apart_in=ALWAYS)
+    ),
     constraints=(c.HAS_EXPERTS, *QWEN35.constraints),
     conversion=lambda: cv.conversion(cv.QWEN_NEXT, cv.TILED_VALUE_HEADS),
 )

@@ -166,10 +166,12 @@ def _uneven_options(review: Review) -> Iterator[Hit]:
     )
     if gaps:
         yield Hit(f"absent, though other blocks have it: {folded(gaps)}", tensors=gaps)
+    drafts = _holds_only_prediction(review)
     if lost := tuple(
         slot.name
         for slot in review.layout.vacant
         if slot.entry.expected
+        and not (drafts and _in_trunk(slot, review))
         and slot.kind not in used
         and slot.evaluate(slot.entry.computed, review.sizes)
     ):

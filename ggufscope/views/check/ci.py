@@ -14,7 +14,7 @@ def github_report(results: Sequence[CheckResult]) -> str:
     lines = []
     for result in results:
         # The job's log shows only an annotation's message, so that names the file too.
-        if result.skipped:
+        if not result.complete:
             reasons = [f"{reason} ({rules})" for reason, rules in skips_by_reason(result).items()]
             heading = f"{result.source}: not checked:"
             lines.append(annotation("notice", result.source, "not checked", (heading, *reasons)))
@@ -27,7 +27,7 @@ def github_report(results: Sequence[CheckResult]) -> str:
 
 def junit_report(results: Sequence[CheckResult], strict: bool) -> str:
     """A suite for each model, and a test case for each rule that applies to it."""
-    left_out = not_checked(skip for result in results for skip in result.skipped)
+    left_out = not_checked(results)
     title = f"ggufscope check ({left_out})" if left_out else "ggufscope check"
     return junit(title, ((result.source, _cases(result, strict)) for result in results))
 

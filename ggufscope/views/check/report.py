@@ -1,9 +1,9 @@
 """`check` for people, and as JSON."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from ggufscope.checks.results import CheckResult, Finding, Skip
+from ggufscope.checks.results import CheckResult, Finding
 from ggufscope.checks.rule import Severity
 from ggufscope.checks.run import Run
 from ggufscope.render.document import (
@@ -41,7 +41,7 @@ def model_blocks(result: CheckResult, format: str) -> Iterator[Block]:
     yield Heading((code(result.source), ": ", verdict_word(result), f" ({tally(result)})"))
     if result.findings:
         yield _table(result) if format == "markdown" else _facts(result)
-    if result.skipped:
+    if not result.complete:
         yield Heading("Not checked", level=3)
         yield Bullets([f"{reason} ({names})" for reason, names in skips_by_reason(result).items()])
 
@@ -72,11 +72,13 @@ def tally(result: CheckResult) -> str:
     accepted = len(result.findings) - counts.total()
     found = [plural(count, name) for name, count in counts.items()]
     found += [f"{accepted:,} accepted by the baseline"] if accepted else []
-    return "; ".join(filter(None, (", ".join(found) or "no findings", not_checked(result.skipped))))
+    return "; ".join(filter(None, (", ".join(found) or "no findings", not_checked([result]))))
 
 
-def not_checked(skips: Iterable[Skip]) -> str:
-    names = list(dict.fromkeys(skip.rule for skip in skips))
+def not_checked(results: Sequence[CheckResult]) -> str:
+    names = list(dict.fromkeys(skip.rule for result in results for skip in result.skipped))
+    if unselected := {name for result in results for name in result.unselected}:
+        names.insert(0, plural(len(unselected), "unselected rule"))
     return f"not checked: {listing(names, 3)}" if names else ""
 
 
@@ -94,6 +96,8 @@ def skips_by_reason(result: CheckResult) -> dict[str, str]:
     rules: dict[str, list[str]] = defaultdict(list)
     for skip in result.skipped:
         rules[skip.reason].append(skip.rule)
+    if result.unselected:
+        rules["not selected"] += result.unselected
     return {reason: listing(names, 8) for reason, names in rules.items()}
 
 

@@ -151,6 +151,7 @@ def test_memory_is_capped():
 
 def test_time_is_capped(monkeypatch):
     monkeypatch.setattr(sandbox, "MAX_SECONDS", 1)
+    monkeypatch.setattr(sandbox, "FUEL", 10**12)
     slow = (
         "{% set a = 'a' * 9000000 %}{% for _ in range(9999) %}{% set b = a.title() %}{% endfor %}"
     )

@@ -138,7 +138,6 @@ def test_a_negative_factor_is_an_error_although_it_runs(path):
 @pytest.mark.parametrize(
     ("architecture", "keys", "severity", "words"),
     [
-        ("qwen35moe", {SECTIONS: None}, "error", "is missing"),
         ("qwen3vlmoe", {SECTIONS: [6, 5, 5]}, "error", "Ollama"),
         ("grok", YARN | {"rope.scaling.yarn_beta_slow": 64.0}, "warning", "first larger"),
         ("novel", {"rope.freq_base": 0.0}, "warning", "is 0"),

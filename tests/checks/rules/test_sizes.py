@@ -1,11 +1,13 @@
 """The values of hyperparameters."""
 
+import re
+
 import numpy as np
 import pytest
 
 from tests.support import builder
 from tests.support.findings import case, check, faults
-from tests.support.tiny import RMS, write_tiny
+from tests.support.tiny import RMS, build_tiny, write_tiny
 
 HEADS, KV = "attention.head_count", "attention.head_count_kv"
 CASES = [
@@ -27,15 +29,6 @@ CASES = [
         "error block-count",
         "4,000,000,000",
         keys={"block_count": 4_000_000_000},
-    ),
-    case(
-        "absent MTP block",
-        "qwen35",
-        "error block-count",
-        "5 blocks",
-        "has 4",
-        "MTP",
-        keys={"block_count": 5, "nextn_predict_layers": 1},
     ),
     case(
         "decoder blocks",
@@ -125,7 +118,7 @@ CASES = [
         "qwen35-mtp",
         "error size-mismatch",
         "fit 4",
-        keys={"full_attention_interval": 1},
+        keys={"full_attention_interval": 2},
     ),
     case(
         "rope factors",
@@ -146,6 +139,21 @@ def test_one_fault_gives_one_finding(fault, path):
 @pytest.mark.parametrize("fault", CASES, ids=str)
 def test_the_severity_is_what_llama_cpp_does(fault, path):
     fault.assert_loader_agrees(path)
+
+
+def test_a_file_of_prediction_blocks_alone_is_sound(path):
+    model = build_tiny("qwen35-mtp")
+    trunk = [name for name in model.tensors if re.match(r"blk\.[0-3]\.", name)]
+    write_tiny("qwen35-mtp", path, tensors=dict.fromkeys(trunk))
+    assert [(f.severity, f.rule) for f in check(path, ignore=("tied-output",)).findings] == [
+        ("note", "missing-tensor")
+    ]
+
+
+def test_a_trunk_that_llama_cpp_takes_for_absent_is_reported(path):
+    norms = dict.fromkeys(f"blk.{block}.attn_norm.weight" for block in range(4))
+    [finding] = faults(write_tiny("qwen35-mtp", path, tensors=norms))
+    assert (finding.severity, finding.tensors) == ("warning", tuple(norms))
 
 
 def test_only_the_older_build_wants_a_prediction_block_that_is_never_run(path):
