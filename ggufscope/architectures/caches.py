@@ -85,6 +85,7 @@ class Caching:
         )
 
 
+PASSES_NOTE = "A block that runs several times for a token keeps a cache for each pass."
 FULL = Caching()
 NONE = Caching(cached=False)
 

@@ -156,6 +156,19 @@ SAME_SLIDING_HEADS = tuple(
     Constraint(Topic.HEADS, own.equals(full), f"{own.name} must be {full.name}")
     for own, full in ((k.KEY_LENGTH_SWA, k.KEY_LENGTH), (k.VALUE_LENGTH_SWA, k.VALUE_LENGTH))
 )
+EQUAL_SLIDING_HEAD_SIZES = Constraint(
+    Topic.HEADS,
+    k.KEY_LENGTH_SWA.equals(k.VALUE_LENGTH_SWA),
+    "the key and value heads of sliding blocks must have one size",
+)
+
+
+def flag_for_each(blocks: Formula) -> Constraint:
+    return Constraint(
+        Topic.VALUES,
+        k.WINDOW_FLAGS.length.equals(blocks),
+        "the sliding-window pattern needs one entry for each block",
+    )
 
 
 def slides(condition: Formula, *, full_first: bool = False) -> tuple[Constraint, ...]:

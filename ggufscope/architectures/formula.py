@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from ggufscope.architectures.builds import MAX_LAYERS
@@ -102,7 +103,11 @@ class Formula:
 
     def summed(self, blocks: Operand) -> Formula:
         """The total over the first `blocks` blocks. A condition counts 1 where it holds."""
-        return _Sum(self, formula(blocks))
+        return _Fold(self, formula(blocks), sum)
+
+    def largest(self, blocks: Operand) -> Formula:
+        """The largest value in the first `blocks` blocks; 0 if there are none."""
+        return _Fold(self, formula(blocks), partial(max, default=0))
 
 
 Operand = Formula | Scalar
@@ -186,15 +191,16 @@ class _SupposedScope:
 
 
 @dataclass(frozen=True)
-class _Sum(Formula):
+class _Fold(Formula):
     inner: Formula
     blocks: Formula
+    combine: Callable[[list[Any]], Any]
 
     def evaluate(self, scope: Scope) -> Any:
         if (blocks := self.blocks.evaluate(scope)) is None or blocks > MAX_LAYERS:
             return None
         values = [self.inner.evaluate(scope.at(layer)) for layer in range(blocks)]
-        return None if None in values else sum(values)
+        return None if None in values else self.combine(values)
 
     def variables(self) -> Iterator[Variable]:
         yield from self.inner.variables()

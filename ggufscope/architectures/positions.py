@@ -17,6 +17,7 @@ class Position(StrEnum):
     IMROPE = "imrope"  # NeoX pairs, with the position axes taking turns
     LEARNED = "learned"
     BUCKETS = "buckets"
+    RELATIVE = "relative"  # each query weighs a learned table with a row for each distance
     NONE = "none"
 
 
@@ -87,6 +88,7 @@ MROPE = Positioning(Position.MROPE)
 IMROPE = Positioning(Position.IMROPE)
 LEARNED = Positioning(Position.LEARNED)
 BUCKETS = Positioning(Position.BUCKETS)
+RELATIVE = Positioning(Position.RELATIVE)
 NONE = Positioning(Position.NONE)
 ALIBI = replace(NONE, alibi=formula(8))
 LATENT = replace(NORMAL, rotates_last=True, scales_softmax=True)
