@@ -14,7 +14,7 @@ from ggufscope.architectures.spec import Constraint, Topic
 _UNLISTED = 2**32 - 1
 _FLAGS = k.RECURRENT_BLOCKS.defaulting_to(_UNLISTED)
 _PERIODIC = _FLAGS.equals(_UNLISTED)
-_INTERVAL = k.ATTENTION_INTERVAL.only_when(_PERIODIC)
+INTERVAL = k.ATTENTION_INTERVAL.only_when(_PERIODIC)
 
 KEYS = (
     k.SSM_KERNEL,
@@ -23,9 +23,9 @@ KEYS = (
     k.SSM_RANK,
     k.SSM_GROUPS.needed(),
     _FLAGS,
-    _INTERVAL,
+    INTERVAL,
 )
-RECURRENT = ~p.PREDICTS & choose(_PERIODIC, ~_INTERVAL.divides(LAYER + 1), _FLAGS > 0)
+RECURRENT = ~p.PREDICTS & choose(_PERIODIC, ~INTERVAL.divides(LAYER + 1), _FLAGS > 0)
 """The blocks that the file lists, or else all but the last of each interval."""
 
 VALUE_WIDTH = k.SSM_STATE * k.SSM_RANK
@@ -40,6 +40,13 @@ CORE = p.group(
     p.linear("ssm_out", VALUE_WIDTH, k.WIDTH),
 )
 DELTA_NET = p.group(INPUTS, RATES, CORE)
+UNMERGED = p.group(
+    p.linear("attn_qkv", k.WIDTH, QKV_WIDTH),
+    p.linear("attn_gate", k.WIDTH, VALUE_WIDTH),
+    *(p.linear(role, k.WIDTH, k.SSM_RANK) for role in ("ssm_beta", "ssm_alpha")),
+    CORE,
+)
+"""For a graph that cannot run merged inputs or rates."""
 GATED_ATTENTION = p.group(
     # The older build loads a fused matrix here, and crashes on it.
     p.when(CURRENT | ~Has("attn_qkv.weight"), p.projections(2 * p.QUERY_WIDTH)),
@@ -50,17 +57,20 @@ MIXER = p.group(p.when(RECURRENT, DELTA_NET), p.when(~RECURRENT, GATED_ATTENTION
 
 _TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
 _LISTED = (_FLAGS > 0).summed(_TRUNK)
+BOTH_KINDS = Constraint(
+    Topic.VALUES,
+    choose(_PERIODIC, (INTERVAL > 1) & (INTERVAL <= _TRUNK), (_LISTED > 0) & (_LISTED < _TRUNK)),
+    "llama.cpp aborts unless there are both recurrent and full-attention blocks",
+)
+SOME_ATTEND = Constraint(
+    Topic.VALUES,
+    choose(_PERIODIC, INTERVAL <= _TRUNK, _LISTED < _TRUNK),
+    "llama.cpp aborts unless some block has full attention",
+)
+"""In place of BOTH_KINDS, for a model that keeps no cache."""
 CONSTRAINTS = (
-    c.positive(_INTERVAL),
-    Constraint(
-        Topic.VALUES,
-        choose(
-            _PERIODIC,
-            (_INTERVAL > 1) & (_INTERVAL <= _TRUNK),
-            (_LISTED > 0) & (_LISTED < _TRUNK),
-        ),
-        "llama.cpp aborts unless there are both recurrent and full-attention blocks",
-    ),
+    c.positive(INTERVAL),
+    BOTH_KINDS,
     c.positive(k.SSM_GROUPS),
     Constraint(
         Topic.HEADS,

@@ -23,6 +23,20 @@ SELECTION_BIAS = p.bias("exp_probs_b", k.EXPERTS)
 ROUTED = p.experts(k.EXPERT_WIDTH)
 SHARED = p.gated(SHARED_WIDTH, "_shexp")
 
+LATENT_SIZE = Key("moe_latent_size", required=True)
+NARROWING = (
+    p.matrix("ffn_latent_down", k.WIDTH, LATENT_SIZE),
+    p.matrix("ffn_latent_up", LATENT_SIZE, k.WIDTH),
+)
+NARROWED = p.group(
+    p.ROUTER,
+    NARROWING,
+    p.linear("ffn_gate_exps", LATENT_SIZE, k.EXPERT_WIDTH, k.EXPERTS),
+    p.linear("ffn_up_exps", LATENT_SIZE, k.EXPERT_WIDTH, k.EXPERTS),
+    p.linear("ffn_down_exps", k.EXPERT_WIDTH, LATENT_SIZE, k.EXPERTS),
+)
+"""Experts that work on a projection of the stream. The router reads all of it."""
+
 
 def fusable(width: Formula = k.EXPERT_WIDTH) -> p.Tensors:
     """A router and its experts, whose gate and up matrices may be one tensor."""

@@ -15,6 +15,7 @@ from ggufscope.architectures.formula import (
     ANY_SIZE,
     CURRENT,
     LAYER,
+    NEVER,
     Formula,
     Operand,
     Variable,
@@ -221,3 +222,8 @@ def real(name: str, default: float = 0.0) -> Key:
 def flag(name: str) -> Key:
     """An optional key that is false unless set."""
     return Key(name, _BOOL, default=False)
+
+
+def derived(name: str, value: Formula) -> Key:
+    """A block count that no single key holds. Findings call it `name`."""
+    return Key(name, default=value, read_when=NEVER)

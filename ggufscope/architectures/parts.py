@@ -139,8 +139,13 @@ def bias(role: str, *dims: Operand) -> TensorSpec:
     return values(f"{role}.bias", *dims)
 
 
-def layer_norm(role: str) -> Tensors:
-    return norm(role), bias(role, k.WIDTH)
+def layer_norm(role: str, size: Formula = k.WIDTH) -> Tensors:
+    return norm(role, size), bias(role, size)
+
+
+def affine(role: str, inputs: Operand, outputs: Operand) -> Tensors:
+    """A matrix and its bias, with no scales."""
+    return matrix(role, inputs, outputs), bias(role, outputs)
 
 
 def linear(role: str, inputs: Operand, outputs: Operand, *stacked: Formula) -> Tensors:

@@ -1,0 +1,5 @@
+"""Talkie."""
+
+from tests.loader.sample import UNGROUPED, Sample
+
+SAMPLES = [Sample("talkie", UNGROUPED)]
