@@ -8,7 +8,7 @@ from ggufscope.architectures import caches
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import CURRENT, LAYER, Has, choose
+from ggufscope.architectures.formula import CURRENT, LAYER, Formula, Has, choose
 from ggufscope.architectures.spec import Constraint, Topic
 
 _UNLISTED = 2**32 - 1
@@ -57,20 +57,25 @@ MIXER = p.group(p.when(RECURRENT, DELTA_NET), p.when(~RECURRENT, GATED_ATTENTION
 
 _TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
 _LISTED = (_FLAGS > 0).summed(_TRUNK)
-BOTH_KINDS = Constraint(
-    Topic.VALUES,
-    choose(_PERIODIC, (INTERVAL > 1) & (INTERVAL <= _TRUNK), (_LISTED > 0) & (_LISTED < _TRUNK)),
+
+
+def _pattern(demand: str, periodic: Formula, listed: Formula) -> tuple[Constraint, ...]:
+    """One for each way to give the pattern, so that a finding names only the keys in use."""
+    return (
+        Constraint(Topic.VALUES, periodic, demand, applies=_PERIODIC),
+        Constraint(Topic.VALUES, listed, demand, applies=~_PERIODIC),
+    )
+
+
+_BOTH_KINDS = _pattern(
     "llama.cpp aborts unless there are both recurrent and full-attention blocks",
+    (INTERVAL > 1) & (INTERVAL <= _TRUNK),
+    (_LISTED > 0) & (_LISTED < _TRUNK),
 )
-SOME_ATTEND = Constraint(
-    Topic.VALUES,
-    choose(_PERIODIC, INTERVAL <= _TRUNK, _LISTED < _TRUNK),
-    "llama.cpp aborts unless some block has full attention",
+_SOME_ATTEND = _pattern(
+    "llama.cpp aborts unless some block has full attention", INTERVAL <= _TRUNK, _LISTED < _TRUNK
 )
-"""In place of BOTH_KINDS, for a model that keeps no cache."""
-CONSTRAINTS = (
-    c.positive(INTERVAL),
-    BOTH_KINDS,
+_SIZES = (
     c.positive(k.SSM_GROUPS),
     Constraint(
         Topic.HEADS,
@@ -83,4 +88,7 @@ CONSTRAINTS = (
         "ssm.time_step_rank must be a multiple of ssm.group_count",
     ),
 )
+CONSTRAINTS = (c.positive(INTERVAL), *_BOTH_KINDS, *_SIZES)
+UNCACHED_CONSTRAINTS = (c.positive(INTERVAL), *_SOME_ATTEND, *_SIZES)
+"""For a model that reads its whole input at once, and so needs no recurrent block."""
 CACHE = caches.hybrid(RECURRENT, caches.MAMBA2_STATE)

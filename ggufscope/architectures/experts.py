@@ -5,7 +5,7 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import CURRENT, LAYER, Formula, Has, choose
 from ggufscope.architectures.keys import Key
-from ggufscope.architectures.spec import Constraint, Topic
+from ggufscope.architectures.spec import Constraint, Topic, Use
 
 WEIGHTS_SCALE = k.real("expert_weights_scale")
 WEIGHTS_NORM = k.flag("expert_weights_norm")
@@ -38,12 +38,21 @@ NARROWED = p.group(
 """Experts that work on a projection of the stream. The router reads all of it."""
 
 
+def gate_and_up(inputs: Formula, width: Formula) -> p.Tensors:
+    """The experts' gate and up matrices as one tensor. The current build takes a scale for it."""
+    scale = p.optional(p.tensor("ffn_gate_up_exps.scale", Use.TABLE, k.EXPERTS))
+    return p.group(
+        p.matrix("ffn_gate_up_exps", inputs, 2 * width, k.EXPERTS),
+        p.when(CURRENT & Has("ffn_gate_up_exps.weight"), scale),
+    )
+
+
 def fusable(width: Formula = k.EXPERT_WIDTH) -> p.Tensors:
     """A router and its experts, whose gate and up matrices may be one tensor."""
     fused = Has("ffn_gate_up_exps.weight")
     return p.group(
         p.ROUTER,
-        p.when(fused, p.matrix("ffn_gate_up_exps", k.WIDTH, 2 * width, k.EXPERTS)),
+        p.when(fused, gate_and_up(k.WIDTH, width)),
         p.when(
             ~fused,
             p.linear("ffn_gate_exps", k.WIDTH, width, k.EXPERTS),

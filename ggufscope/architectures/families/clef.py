@@ -85,8 +85,10 @@ CLEF = QWEN35.variant(
         _HEAD_BLOCKS,
     ),
     constraints=(
-        *(own for own in QWEN35.constraints if own is not delta_net.BOTH_KINDS),
-        delta_net.SOME_ATTEND,
+        *c.DECODER,
+        *delta_net.UNCACHED_CONSTRAINTS,
+        *c.PARTIAL_ROTATION,
+        c.PREDICTION_FITS,
         c.positive(_JOINT),
         *c.epsilon(k.EPSILON),
         c.positive(_HEADS, Topic.HEADS),

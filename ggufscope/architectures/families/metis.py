@@ -24,7 +24,7 @@ _RANK = Key("attention.pass_lora_rank", required=True)
 _SCAN_EPSILON = k.real("ssm.norm_epsilon").needed()
 _LIMIT = k.real("metis.continuation_logit_limit").needed()
 _RUN = k.BLOCKS - k.PREDICTION_BLOCKS
-_STORED = k.derived(f"{k.BLOCKS.name} / {_PASSES.name}", _RUN // _PASSES)
+_STORED = _RUN // _PASSES
 
 
 def _repeats(key: Key) -> Formula:
@@ -75,13 +75,13 @@ _EXPERTS = p.group(
     p.affine("ffn_gate_inp", LATENT_SIZE + _ROUTE, k.EXPERTS),
     experts.SELECTION_BIAS,
     p.table("ffn_exp_embd", _ROUTE, k.EXPERTS),
-    p.matrix("ffn_gate_up_exps", LATENT_SIZE, 2 * k.EXPERT_WIDTH, k.EXPERTS),
+    experts.gate_and_up(LATENT_SIZE, k.EXPERT_WIDTH),
     p.linear("ffn_down_exps", k.EXPERT_WIDTH, LATENT_SIZE, k.EXPERTS),
     p.linear("ffn_gate_shexp", LATENT_SIZE, k.SHARED_EXPERT_WIDTH),
     p.linear("ffn_up_shexp", LATENT_SIZE, k.SHARED_EXPERT_WIDTH),
     p.linear("ffn_down_shexp", k.SHARED_EXPERT_WIDTH, LATENT_SIZE),
 )
-(_BLOCKS,) = p.blocks(
+_BLOCK = p.group(
     p.NORMS, _MIXERS, p.when(HEADLESS, mamba.MAMBA2_MIXER), p.when(~HEADLESS, _ATTENTION), _EXPERTS
 )
 
@@ -96,7 +96,11 @@ METIS16 = Spec(
         _features("cont_hidden", "route"),
         p.affine("cont_output", _ROUTE, 1),
     ),
-    stacks=(replace(_BLOCKS, count=_STORED),),
+    stacks=p.blocks(
+        p.when(LAYER < _STORED, *(t for t in _BLOCK if not t.is_scale)),
+        # llama.cpp looks for scales under the number of each pass.
+        *(replace(t, when=t.when.at(LAYER % _STORED)) for t in _BLOCK if t.is_scale),
+    ),
     by_block=(k.HEADS, k.KV_HEADS, k.EXPERT_WIDTH),
     constraints=(
         c.HAS_EXPERTS,
@@ -126,7 +130,9 @@ METIS16 = Spec(
         c.positive(_LIMIT, advisory=True),
     ),
     position=positions.NONE,
-    cache=caches.hybrid(HEADLESS & ~p.PREDICTS, caches.MAMBA2_STATE),
+    cache=replace(
+        caches.hybrid(HEADLESS & ~p.PREDICTS, caches.MAMBA2_STATE), note=caches.PASSES_NOTE
+    ),
 )
 
 SPECS = (METIS16,)

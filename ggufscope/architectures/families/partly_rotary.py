@@ -85,11 +85,7 @@ MAION_CODER = MAPLE.variant(
     constraints=(
         c.HAS_EXPERTS,
         *(c.positive(key) for key in (k.EXPERT_STEP, experts.LATENT_SIZE, k.WINDOW)),
-        Constraint(
-            Topic.VALUES,
-            k.WINDOW_FLAGS.length.equals(k.BLOCKS),
-            f"{k.WINDOW_FLAGS.name} must have an entry for each block",
-        ),
+        c.flag_for_each(k.BLOCKS),
         *(_unless_unused(constraint) for constraint in _CONSTRAINTS),
         *rotation(_SLIDES, _SLIDES),
         *_FIRST_SPANS_HEAD,

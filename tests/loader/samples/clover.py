@@ -10,6 +10,6 @@ SAMPLES = [
     Sample(
         "clover_moe/unshared",
         _CLOVER | _LISTED | {"expert_shared_count": 0},
-        "ffn_gate_up_exps.weight output.weight",
+        "ffn_gate_up_exps.weight ffn_gate_up_exps.scale output.weight",
     ),
 ]
