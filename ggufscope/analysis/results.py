@@ -36,7 +36,7 @@ class RopeResult:
     """How a model encodes position. What does not apply, or is not known, is None."""
 
     encoding: str
-    """`rope`, `learned`, `buckets`, `alibi`, `none` or `unknown`."""
+    """`rope`, `learned`, `buckets`, `relative`, `alibi`, `none` or `unknown`."""
     explanation: str | None
     context: int | None
     layers: tuple[int, ...] | None

@@ -9,11 +9,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ggufscope.architectures import caches, positions
-from ggufscope.architectures.formula import ALWAYS, NEVER, Formula
+from ggufscope.architectures.formula import ALWAYS, LAYER, NEVER, Formula
 from ggufscope.architectures.keys import Key
 
 if TYPE_CHECKING:
     from ggufscope.architectures.converting.record import Conversion
+
+SCALE_ENDINGS = (".scale", "_scale")
 
 
 class Use(Enum):
@@ -41,7 +43,7 @@ class TensorSpec:
 
     @property
     def is_scale(self) -> bool:
-        return self.name.endswith((".scale", "_scale"))
+        return self.name.endswith(SCALE_ENDINGS)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Stack:
     count: Key
     tensors: tuple[TensorSpec, ...]
     loads: Formula = ALWAYS  # otherwise llama.cpp asks for none of the block's tensors
+    repeated: Formula = NEVER
+    """How many numbers after the last block stand for further passes. llama.cpp takes scales
+    under those numbers too."""
+    original: Formula = LAYER  # the block that such a number runs
 
 
 class Topic(Enum):

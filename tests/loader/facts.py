@@ -42,6 +42,11 @@ def measure(build, model, run=PLAIN):
     if not answer.ok:
         return None
     found = facts_in(answer)
+    if f"{model.architecture}.num_loops" in model.keys:
+        # The graph numbers the passes, and `rope` the blocks that are stored.
+        count = model.keys[f"{model.architecture}.block_count"]
+        rope = found["rope"].items()
+        found["rope"] = {line: sorted({n % count for n in passes}) for line, passes in rope}
     # This table is computed with before it is looked up, so the graph does not name it.
     found["others"] += ["relative"] * any("attn_rel_bias." in name for name in model.tensors)
     return found

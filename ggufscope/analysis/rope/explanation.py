@@ -21,7 +21,7 @@ from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
 from ggufscope.text import shorten
 
-PositionKind = Literal["rope", "learned", "buckets", "alibi", "none", "unknown"]
+PositionKind = Literal["rope", "learned", "buckets", "relative", "alibi", "none", "unknown"]
 Overrides = Mapping[str, Any]
 """Values that replace the file's, by the field names of Rotation."""
 
@@ -214,6 +214,15 @@ def _without_rope(
                 "The distance between two tokens falls into "
                 f"one of {sizes.value(k.BUCKETS):,} buckets, and each head adds a learned bias for "
                 "that bucket (attn_rel_b) to its attention scores."
+            ),
+        )
+    if position.scheme is Position.RELATIVE:
+        return (
+            "relative",
+            "No RoPE: a learned bias by distance",
+            (
+                "Each head weighs the row of attn_rel_bias for the distance between two tokens "
+                "by a vector of its query token, and adds the result to its attention scores."
             ),
         )
     if (bias := sizes.value(position.alibi)) > 0:

@@ -141,10 +141,13 @@ _CONTROLS = p.group(
         for part in ("q", "k", "v", "ffn")
     ),
 )
+(_STACK,) = p.blocks(_BLOCK, p.when(_LOOPED, p.computed_when(_PASSES > 1, _CONTROLS)))
+_REPEATED = (_PASSES - 1) * (_END - _START)
+_ORIGINAL = _START + (LAYER - k.BLOCKS) % (_END - _START)
 
 INKLING2_LOOP = INKLING2.variant(
     "inkling2_loop",
-    stacks=p.blocks(_BLOCK, p.when(_LOOPED, p.computed_when(_PASSES > 1, _CONTROLS))),
+    stacks=(replace(_STACK, repeated=_REPEATED, original=_ORIGINAL),),
     constraints=(
         *INKLING2.constraints,
         *map(c.positive, (_START, _RANK)),
@@ -165,7 +168,7 @@ INKLING2_LOOP = INKLING2.variant(
         ),
         Constraint(
             Topic.VALUES,
-            k.BLOCKS + (_PASSES - 1) * (_END - _START) <= MAX_LAYERS,
+            k.BLOCKS + _REPEATED <= MAX_LAYERS,
             f"the passes together can run at most {MAX_LAYERS} blocks",
         ),
         Constraint(

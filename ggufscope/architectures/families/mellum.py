@@ -6,6 +6,7 @@ from ggufscope.architectures import caches, experts, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.spec import Spec
 
 _WINDOWED = k.WINDOW > 0
@@ -49,6 +50,7 @@ MELLUM = Spec(
         positions.NEOX, sliding_scaling=positions.Scaling.PLAIN, sliding_dims=k.ROPE_DIMS_SWA
     ),
     cache=caches.SLIDING,
+    conversion=lambda: cv.conversion(cv.WINDOWED, names_as="qwen3moe"),
     new=True,
 )
 

@@ -12,12 +12,13 @@ from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _LOOPS = Key("num_loops", default=1)
+(_STACK,) = p.blocks(p.NORMS, p.ATTENTION, p.GATED_FFN)
 
 NANBEIGE = Spec(
     name="nanbeige",
     keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.flag("skip_loop_final_norm")),
     tensors=p.group(p.TIED_ENDS, p.SINGLE_ROPE_FACTORS),
-    stacks=p.blocks(p.NORMS, p.ATTENTION, p.GATED_FFN),
+    stacks=(replace(_STACK, repeated=(_LOOPS - 1) * k.BLOCKS, original=LAYER % k.BLOCKS),),
     constraints=(
         *c.DECODER,
         *c.PARTIAL_ROTATION,

@@ -6,6 +6,7 @@ from ggufscope.architectures import keys
 from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.formula import Scalar
 from ggufscope.architectures.keys import Key
+from ggufscope.architectures.spec import SCALE_ENDINGS
 from ggufscope.checks.review.slots import blocks_present
 from ggufscope.model.hyperparameters import Hyperparameters
 
@@ -62,7 +63,11 @@ def _is_hollow(sizes: Hyperparameters, layer: int, prefix: str) -> bool:
 
 def _whole_run(sizes: Hyperparameters, prefix: str) -> int:
     """How many blocks there are, if they run from 0 without a gap; otherwise 0."""
-    counts = {layer: len(block) for layer, block in blocks_present(sizes.model, prefix).items()}
+    counts = {
+        layer: len(block)
+        for layer, block in blocks_present(sizes.model, prefix).items()
+        if not all(part.endswith(SCALE_ENDINGS) for part in block)  # scales alone make no block
+    }
     if list(counts) != list(range(len(counts))) or len(counts) > MAX_LAYERS:
         return 0
     *others, last = [*counts.values()] or [0]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.formula import VOCABULARY, Formula
 from ggufscope.architectures.spec import Stack, TensorSpec
 from ggufscope.formats.header import Tensor
@@ -125,8 +126,16 @@ def _slots(sizes: Hyperparameters) -> Iterator[Slot]:
     for entry in sizes.spec.tensors:
         yield Slot(entry, "", 0, tensors.get(entry.name))
     for stack in sizes.spec.stacks:
-        for layer in range(sizes.integer(stack.count) or 0):
+        count = sizes.integer(stack.count) or 0
+        for layer in range(count):
             prefix = f"{stack.prefix}.{layer}."
             loaded = sizes.evaluate(stack.loads, layer) is not False
             for entry in stack.tensors if loaded else _unloaded(stack):
                 yield Slot(entry, stack.prefix, layer, tensors.get(prefix + entry.name))
+        for layer in range(count, min(count + (sizes.evaluate(stack.repeated) or 0), MAX_LAYERS)):
+            for entry in stack.tensors:
+                if entry.is_scale and (
+                    found := tensors.get(f"{stack.prefix}.{layer}.{entry.name}")
+                ):
+                    again = replace(entry, when=entry.when.at(stack.original))
+                    yield Slot(again, stack.prefix, layer, found)
