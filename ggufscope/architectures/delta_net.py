@@ -11,9 +11,8 @@ from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import CURRENT, LAYER, Formula, Has, choose
 from ggufscope.architectures.spec import Constraint, Topic
 
-_UNLISTED = 2**32 - 1
-_FLAGS = k.RECURRENT_BLOCKS.defaulting_to(_UNLISTED)
-_PERIODIC = _FLAGS.equals(_UNLISTED)
+_FLAGS = k.RECURRENT_BLOCKS.defaulting_to(k.UNSET)
+_PERIODIC = _FLAGS.equals(k.UNSET)
 INTERVAL = k.ATTENTION_INTERVAL.only_when(_PERIODIC)
 
 KEYS = (

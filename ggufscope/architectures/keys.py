@@ -170,6 +170,9 @@ SSM_GROUPS = Key("ssm.group_count", default=0)
 ATTENTION_INTERVAL = Key("full_attention_interval", default=4)
 RECURRENT_BLOCKS = Key("attention.recurrent_layers", form=Form.PER_LAYER, read_when=CURRENT)
 
+UNSET = 2**32 - 1
+"""A default that stands for no value, which findings therefore do not show."""
+
 COMMON_KEYS = (
     CONTEXT,
     WIDTH,

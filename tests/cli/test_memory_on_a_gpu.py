@@ -98,3 +98,12 @@ def test_a_projector_goes_on_the_gpu(small, path):
 )
 def test_refusals(small, flags, words):
     assert words in cli("memory", small, *flags.split()).refusal
+
+
+@pytest.mark.parametrize(("loops", "code"), [(1, 0), (2, 2)])
+def test_a_looped_model_is_not_shared_by_guess(loops, code, path):
+    keys = {"context_length": 64, "block_count": 2, "embedding_length": 32, "num_loops": loops}
+    keys |= {"attention.head_count": 2, "feed_forward_length": 64}
+    named = {"general.architecture": "nanbeige"} | {f"nanbeige.{k}": v for k, v in keys.items()}
+    result = cli("memory", ModelFile(named, {"token_embd.weight": (32, 8)}).write(path), "-ngl", 1)
+    assert (result.code, "every pass" in result.err) == (code, loops > 1)

@@ -10,7 +10,7 @@ from ggufscope.analysis.memory.compute import BlockShape, Graph
 from ggufscope.architectures import keys as k
 from ggufscope.architectures.caches import Caching
 from ggufscope.formats.header import Tensor
-from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
 from ggufscope.model.names import parse_name
 
 _LOOKED_UP_ON_HOST = ("token_embd", "position_embd", "token_types", "per_layer_token_embd")
@@ -61,6 +61,8 @@ class Placer:
             else:
                 self._output_bytes += tensor.nbytes
         run = sizes.where(~cache.predicts)
+        if sizes.where(cache.passes > 1):
+            raise Unknowable("its blocks run several times, and -ngl counts every pass")
         self._weights = {n: sum(tensor.nbytes for tensor in by_block[n]) for n in run}
         self._shapes = {n: _shape(sizes, cache, n, by_block[n], plan.batching) for n in run}
         generates = cache.cached or any(entry.name == _OUTPUT for entry in sizes.spec.tensors)

@@ -21,8 +21,8 @@ MISTRAL4 = deepseek.DEEPSEEK2.variant(
 # A block of Mistral Large 4 may do without RoPE, and may read the cache of an earlier one.
 _TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
 _ROTATES = Key("attention.rope_pattern", default=1).per_layer(_TRUNK) > 0
-_SOURCES = Key("attention.kv_source_map").per_layer(_TRUNK).defaulting_to(2**32 - 1)
-_SOURCE = choose(_SOURCES.equals(2**32 - 1), LAYER, _SOURCES)
+_SOURCES = Key("attention.kv_source_map").per_layer(_TRUNK).defaulting_to(k.UNSET)
+_SOURCE = choose(_SOURCES.equals(k.UNSET), LAYER, _SOURCES)
 _OWN_CACHE = _SOURCE.equals(LAYER)
 _ROTATED = choose(_ROTATES, k.ROPE_DIMS, 0)
 

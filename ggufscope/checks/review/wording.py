@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ggufscope.architectures.formula import Formula, formula
-from ggufscope.architectures.keys import Key
+from ggufscope.architectures.keys import UNSET, Key
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.text import listing, shorten
 
@@ -51,4 +51,5 @@ def settings_text(sizes: Hyperparameters, keys: Iterable[Key]) -> str:
         + (" (by default)" if sizes[key].origin == "defaulted" else "")
         for key in keys
         if sizes[key].value is not None
+        and (sizes[key].origin, sizes[key].value) != ("defaulted", UNSET)
     )

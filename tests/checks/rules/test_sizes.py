@@ -141,6 +141,12 @@ def test_the_severity_is_what_llama_cpp_does(fault, path):
     fault.assert_loader_agrees(path)
 
 
+def test_a_key_that_is_unset_is_not_shown(path):
+    [finding] = faults(write_tiny("qwen35", path, keys={"full_attention_interval": 1}))
+    assert "full_attention_interval = 1" in finding.message
+    assert "recurrent_layers" not in finding.message
+
+
 def test_a_file_of_prediction_blocks_alone_is_sound(path):
     model = build_tiny("qwen35-mtp")
     trunk = [name for name in model.tensors if re.match(r"blk\.[0-3]\.", name)]
