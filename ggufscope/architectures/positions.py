@@ -75,6 +75,7 @@ class Positioning:
     sliding_base: Key = k.ROPE_BASE_SWA
     sliding_dims: Key = k.ROPE_DIMS
     sliding_factors: bool = True
+    sliding_context: Key | None = None  # the n_ctx_orig of sliding blocks, if it is their own
     instead: "tuple[Formula, Positioning] | None" = None  # for the files in which that holds
 
     def key(self, key: Key) -> Key:

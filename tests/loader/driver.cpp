@@ -141,6 +141,14 @@ static outcome finite(const float *values, int count) {
 static outcome run(llama_model *model, llama_context *context) {
     llama_token tokens[] = {3, 4, 5};
     llama_batch prompt = llama_batch_get_one(tokens, 3);
+    char name[64] = "";
+    llama_model_meta_val_str(model, "general.architecture", name, sizeof name);
+    if (!strcmp(name, "clef") || !strcmp(name, "vllm-decision2")) {
+        // The first row of the output is a score. The others are padding, and there are no logits.
+        llama_set_embeddings(context, true);
+        auto compute = llama_get_memory(context) ? llama_decode : llama_encode;
+        return compute(context, prompt) ? NOT_RUN : finite(llama_get_embeddings(context), 1);
+    }
     bool keeps_nothing = !llama_get_memory(context) && !llama_model_is_diffusion(model);
     if (!llama_model_has_decoder(model) || keeps_nothing) {
         llama_set_embeddings(context, true);

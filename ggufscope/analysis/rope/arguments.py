@@ -113,6 +113,8 @@ class RopeKeys:
         if scaling is Scaling.BARE:
             own |= dict.fromkeys(("beta_fast", "beta_slow"), default(0.0, unscaled))
             own["n_ctx_orig"] = default(0, unscaled)
+        if position.sliding_context is not None:
+            own["n_ctx_orig"] = self.key(position.sliding_context)
         if not position.sliding_factors:
             own["freq_factors"] = default(None, unscaled)
         return full | own

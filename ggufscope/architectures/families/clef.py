@@ -110,7 +110,7 @@ VLLM_DECISION2 = QWEN3.variant(
     tensors=p.group(
         p.TIED_ENDS,
         p.RANKING_HEAD,
-        _unused_projection("dense_2"),
+        p.idle(p.bias("dense_2", 1)),  # llama.cpp also loads the matrix, and aborts on it
         *(p.layer_norm(f"decision.{of}_norm", k.WIDTH) for of in ("option", "query")),
         *(p.matrix(f"decision.{of}", k.WIDTH, _KEY_WIDTH) for of in ("key", "query", "query_mlp")),
         p.affine("decision.option_mlp", k.WIDTH, _KEY_WIDTH),

@@ -70,6 +70,7 @@ LAGUNA = SPARK2_5.variant(
         rotates=turning(_SLIDES),
         extra_keys=(positions.BETA_FAST, positions.BETA_SLOW),
         sliding_scaling=positions.Scaling.BARE,
+        sliding_context=k.CONTEXT,
     ),
     cache=caches.Caching(sliding=_SLIDES),
 )

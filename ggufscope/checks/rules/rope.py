@@ -90,7 +90,12 @@ def _bases(keys: RopeKeys) -> Iterator[Outcome]:
         return
     slides = spec and keys.sizes.where(spec.cache.sliding)
     apart = slides and position.sliding_scaling is not p.Scaling.SAME
-    for key in (position.base, position.sliding_base) if apart else (position.base,):
+    bases = [position.base, position.sliding_base] if apart else [position.base]
+    if spec and apart and not keys.sizes.where(position.rotates & ~spec.cache.sliding):
+        # Only the sliding blocks rotate, so a base of their own is the only one in use.
+        own = keys.key(position.sliding_base).origin == "stored"
+        bases = bases[1:] if own else bases
+    for key in bases:
         base = keys.key(key)
         if base.origin == "stored" and not base.value > 0:
             yield _hit(keys, key, f"is {base.value:g}, not a positive number")
