@@ -43,8 +43,12 @@ class Feed(NamedTuple):
         """The decoder's address, the bytes that it reads, and how many of them make a tile."""
         return self.decoder, self.raw, TILE // self.kind.block_size * self.kind.block_bytes
 
-    def pieces(self) -> Iterator[Numbers]:
+    def decoded(self) -> Numbers:
         """For the numpy path, when a kernel gives up: a pipe cannot be read again."""
+        return decode(self.raw, self.kind, "little")
+
+    def pieces(self) -> Iterator[Numbers]:
+        """The same, PIECE at a time."""
         step = PIECE // self.kind.block_size * self.kind.block_bytes
         return (decode(self.raw[a:b], self.kind, "little") for a, b in spans(len(self.raw), step))
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ggufscope.compare.tensors.diagnosis import Diagnoser, Diagnosis, diagnose_by_proof
-from ggufscope.compare.tensors.distance import Difference, measure_pairs
+from ggufscope.compare.tensors.distance import Difference
+from ggufscope.compare.tensors.measuring import measure_pairs
 from ggufscope.compare.tensors.proof import OrderProof, order_proof, quantized_side, why_no_proof
 from ggufscope.compare.tensors.sides import Heads, Side
 from ggufscope.compare.tensors.tolerances import Tolerance, is_quantized, tolerance_for
 from ggufscope.progress import Progress
+from ggufscope.values import fast
 from ggufscope.values.data import Values
 
 Status = Literal[
@@ -20,6 +22,8 @@ ValueTest = Literal["order", "bound", "tolerance"]
 
 # Each diagnosis reads a tensor a few times more. No model has this many with different causes.
 MAX_DIAGNOSES = 1000
+# The kernels and numpy add in different orders, which moves a figure by far less than this share.
+_CLOSE_CALL = 1e-4
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,10 +83,14 @@ def compare_tensors(
             if diff.status != "reshaped" and diff.a and diff.a.values and diff.b and diff.b.values
         }
         # A checkpoint is always decoded, since NaN that it brought with it is worth knowing of.
-        quantized = [quantized_side(a[n], b[n]) for n in pairs if rules.tolerance is None]
-        results = measure_pairs([*pairs.values()], not rules.conversion, progress, quantized)
-        for name, measured in zip(pairs, results, strict=True):
-            found[name] = _by_values(name, a[name], b[name], measured, rules)
+        shortcut = not rules.conversion
+        for kernels in (True, False):
+            quantized = [quantized_side(a[n], b[n]) for n in pairs if rules.tolerance is None]
+            results = measure_pairs([*pairs.values()], shortcut, progress, quantized, kernels)
+            for name, measured in zip(pairs, results, strict=True):
+                found[name] = _by_values(name, a[name], b[name], measured, rules)
+            # numpy decides the close calls, so that no verdict depends on what is installed.
+            pairs = {n: pair for n, pair in pairs.items() if fast.state.active and _close(found[n])}
     found = {diff.name: diff for diff in sorted(found.values(), key=_severity, reverse=True)}
     if rules.values:
         _diagnose(found, Diagnoser(b, rules.heads), rules, progress)
@@ -124,6 +132,16 @@ def _by_values(name: str, a: Side, b: Side, found: Difference, rules: Rules) -> 
         test = "order"
     fallback = why_no_proof(a, b, found) if test == "bound" else ""
     return TensorDiff(name, status, a, b, found, limit, test=test, proof=proof, fallback=fallback)
+
+
+def _close(diff: TensorDiff) -> bool:
+    """Whether a figure lies at its limit."""
+    error = diff.difference.relative_error if diff.difference else 0.0
+    figures = [(error, diff.tolerance or 0.0)]
+    if proof := diff.proof:
+        figures.append((proof.worst_row_error, proof.row_limit))
+        figures.append((abs((proof.slope or 1) - 1), proof.slope_limit))
+    return any(abs(figure - limit) < _CLOSE_CALL * limit for figure, limit in figures)
 
 
 def _severity(diff: TensorDiff) -> tuple[int, float]:

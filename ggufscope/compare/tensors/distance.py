@@ -1,16 +1,21 @@
 """How far one tensor's values are from another's, measured in pieces."""
 
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, cast
+from typing import Literal
 
 import numpy as np
 
-from ggufscope.compare.tensors.order import OrderTally, measured_length, tally
-from ggufscope.progress import Progress, no_progress
-from ggufscope.values.batches import SMALL, Stretch, jobs_of, raw_together, read_together
-from ggufscope.values.data import Stored, Values, spans
+from ggufscope.compare.tensors.order import (
+    KERNEL_CONSTANTS,
+    OrderTally,
+    measured_length,
+    tally,
+    tally_of,
+)
+from ggufscope.values import fast
+from ggufscope.values.data import Feed, Values, feed_of, spans
 from ggufscope.values.decode import Numbers
 from ggufscope.values.statistics import dot
 from ggufscope.values.workers import ordered_map
@@ -87,127 +92,66 @@ def measure_pair(
 ) -> Difference:
     """Over the given ranges of values, or all of them."""
     parts = spans(a.size, span_of(a, b)) if parts is None else parts
-    return sum(ordered_map(lambda part: _measure_span(a, b, *part), parts), Difference())
-
-
-def measure_pairs(
-    pairs: Sequence[tuple[Values, Values]],
-    shortcut: bool,
-    progress: Progress = no_progress,
-    quantized: Sequence[Quantized | None] = (),
-) -> list[Difference]:
-    """With `shortcut`, pairs stored as the same bytes are not decoded, and give only a count.
-
-    A pair with an entry in `quantized` has its order tallied in the same pass.
-    """
-    ordered = {index: side for index, side in enumerate(quantized) if side}
-    found = [Difference()] * len(pairs)
-    done, total = 0, sum(a.size for a, _ in pairs)
-    unequal = {index for index, pair in enumerate(pairs) if not (shortcut and _stored_alike(*pair))}
-    large = [index for index, pair in enumerate(pairs) if not _small(*pair)]
-
-    def together(job: list[Stretch]) -> Iterable[tuple[int, Difference]]:
-        numbers = [stretch.number for stretch in job]
-        return _measure_small(pairs, numbers, unequal, ordered).items()
-
-    small = (Stretch(n, 0, a.size) for n, (a, b) in enumerate(pairs) if _small(a, b))
-    for measured in ordered_map(together, jobs_of(small)):
-        for index, whole in measured:
-            done, found[index] = done + whole.count, whole
-        progress(done, total)
-
-    def jobs(decoding: bool) -> Iterator[tuple[int, int, int]]:
-        for index in large:
-            a, b = pairs[index]
-            span = span_of(a, b)
-            if a.size and index in ordered:
-                row = measured_length((a if ordered[index] == "a" else b).shape[-1])
-                span = max(row, span - span % row)
-            for start, stop in spans(a.size, span):
-                if (index in unequal) != decoding:
-                    break
-                yield index, start, stop
-
-    def by_bytes(job: tuple[int, int, int]) -> tuple[int, Difference | None]:
-        index, start, stop = job
-        a, b = pairs[index]
-        assert isinstance(a, Stored) and isinstance(b, Stored)
-        return index, Difference(stop - start) if a.raw(start, stop) == b.raw(start, stop) else None
-
-    def by_values(job: tuple[int, int, int]) -> tuple[int, Difference | None]:
-        index, start, stop = job
-        if index in ordered:
-            return index, _measure_rows(*pairs[index], start, stop, ordered[index])
-        return index, _measure_span(*pairs[index], start, stop)
-
-    for decoding, work in ((False, by_bytes), (True, by_values)):
-        for index, part in ordered_map(work, jobs(decoding)):
-            if part is None:
-                unequal.add(index)
-                done, found[index] = done - found[index].count, Difference()
-            elif (index in unequal) == decoding:
-                done, found[index] = done + part.count, found[index] + part
-            progress(done, total)
-    return found
+    return sum(ordered_map(lambda part: measure_span(a, b, *part), parts), Difference())
 
 
 def span_of(a: Values, b: Values) -> int:
     return max(a.span, b.span)
 
 
-def _stored_alike(a: Values, b: Values) -> bool:
-    if isinstance(a, Stored) and isinstance(b, Stored):
-        return (a.kind, a.order) == (b.kind, b.order)
-    return False
+def measure_span(
+    a: Values,
+    b: Values,
+    start: int,
+    stop: int,
+    quantized: Quantized | None = None,
+    kernels: bool = True,
+) -> Difference:
+    """With `quantized`, the span is whole rows, and their order is tallied too."""
+    count, kernel = stop - start, fast.kernel("compare") if kernels else None
+    if not kernel or not count or count % fast.LANES:
+        return _by_numpy(a, b, start, stop, quantized)
+    held = [side.feed(start, stop) or side.read(start, stop) for side in (a, b)]
+    feed_a, feed_b = (side if isinstance(side, Feed) else feed_of(side) for side in held)
+    if feed_a and feed_b:
+        row = row_of(a, b, quantized) if quantized else 0
+        sums = np.zeros((6, row and count // measured_length(row)))
+        order_test = sums, quantized == "a", *KERNEL_CONSTANTS
+        squares = kernel(*feed_a.arguments, *feed_b.arguments, count, *order_test)
+        if found := from_squares(count, *squares):
+            return replace(found, order=tally_of(sums, start, row)) if row else found
+    read_a, read_b = (side.decoded() if isinstance(side, Feed) else side for side in held)
+    return _of_arrays(a, b, read_a, read_b, start, quantized)
 
 
-def _measure_span(a: Values, b: Values, start: int, stop: int) -> Difference:
+def _by_numpy(
+    a: Values, b: Values, start: int, stop: int, quantized: Quantized | None
+) -> Difference:
+    if quantized:
+        return _of_arrays(a, b, a.read(start, stop), b.read(start, stop), start, quantized)
     return sum(map(difference, a.pieces(start, stop), b.pieces(start, stop)), Difference())
 
 
-def _measure_rows(a: Values, b: Values, start: int, stop: int, quantized: Quantized) -> Difference:
-    read_a, read_b = a.read(start, stop), b.read(start, stop)
-    order = _tally(a, b, read_a, read_b, start, quantized)
+def _of_arrays(
+    a: Values, b: Values, read_a: Numbers, read_b: Numbers, start: int, quantized: Quantized | None
+) -> Difference:
+    order = tally_pair(a, b, read_a, read_b, start, quantized) if quantized else None
     return replace(difference(read_a, read_b), order=order)
 
 
-def _tally(
+def tally_pair(
     a: Values, b: Values, read_a: Numbers, read_b: Numbers, start: int, quantized: Quantized
 ) -> OrderTally:
-    if quantized == "a":
-        return tally(read_a, read_b, start, a.shape[-1])
-    return tally(read_b, read_a, start, b.shape[-1])
+    levels, source = (read_a, read_b) if quantized == "a" else (read_b, read_a)
+    return tally(levels, source, start, row_of(a, b, quantized))
 
 
-def _small(a: Values, b: Values) -> bool:
-    """Remote ones are left to be asked for side by side."""
-    return 0 < a.size <= SMALL and _local(a) and _local(b)
+def row_of(a: Values, b: Values, quantized: Quantized) -> int:
+    """The length of a row in the order test."""
+    return (a if quantized == "a" else b).shape[-1]
 
 
-def _local(values: Values) -> bool:
-    return isinstance(values, Stored) and not values.source.remote
-
-
-def _measure_small(
-    pairs: Sequence[tuple[Values, Values]],
-    numbers: list[int],
-    unequal: Container[int],
-    ordered: Mapping[int, Quantized],
-) -> dict[int, Difference]:
-    """Of many pairs, with a few reads. Those not known to be unequal are first tried by bytes."""
-    alike = [n for n in numbers if n not in unequal]
-    raws = (raw_together([cast("Stored", pairs[n][side]) for n in alike]) for side in (0, 1))
-    same = (n for n, a, b in zip(alike, *raws, strict=True) if a == b)
-    found = {n: Difference(pairs[n][0].size) for n in same}
-    if rest := [n for n in numbers if n not in found]:
-        read_a, read_b = (read_together([pairs[n][side] for n in rest]) for side in (0, 1))
-        for n, a, b, one in zip(rest, read_a, read_b, _each(read_a, read_b), strict=True):
-            side = ordered.get(n)
-            found[n] = replace(one, order=_tally(*pairs[n], a, b, 0, side)) if side else one
-    return found
-
-
-def _each(a: list[Numbers], b: list[Numbers]) -> Iterator[Difference]:
+def differences(a: list[Numbers], b: list[Numbers]) -> Iterator[Difference]:
     """`difference` of many short arrays, none empty, in a few calls to numpy."""
     if any(values.dtype != np.float32 for values in (*a, *b)):
         yield from map(difference, a, b)
@@ -225,17 +169,22 @@ def _each(a: list[Numbers], b: list[Numbers]) -> Iterator[Difference]:
         yield Difference(sizes[n], *row) if finite else difference(a[n], b[n])
 
 
-def _quickly(a: Numbers, b: Numbers) -> Difference | None:
-    """In float32, or None if that is not enough for these values."""
-    error = a - b
-    largest, peak = _peak(error), _peak(b)
+def from_squares(
+    count: int, of_a: float, of_b: float, of_error: float, largest: float, peak: float
+) -> Difference | None:
+    """From sums of squares made in float32. None if that is not enough for these values."""
     if not (_SMALLEST < peak < _LARGEST and (largest == 0 or _SMALLEST < largest < _LARGEST)):
         return None
-    norm_a, norm_b, distance = (math.sqrt(dot(values, values)) for values in (a, b, error))
-    if not norm_b / _ALIKE < norm_a < norm_b * _ALIKE:
+    norm_a, norm_b, distance = math.sqrt(of_a), math.sqrt(of_b), math.sqrt(of_error)
+    if not norm_b / _ALIKE < norm_a < norm_b * _ALIKE:  # as when either is NaN
         return None
-    cosine = 1 - (distance**2 - (norm_a - norm_b) ** 2) / (2 * norm_a * norm_b)
-    return Difference(a.size, norm_a, norm_b, distance, cosine, largest, peak)
+    cosine = 1 - (of_error - (norm_a - norm_b) ** 2) / (2 * norm_a * norm_b)
+    return Difference(count, norm_a, norm_b, distance, cosine, largest, peak)
+
+
+def _quickly(a: Numbers, b: Numbers) -> Difference | None:
+    error = a - b
+    return from_squares(a.size, dot(a, a), dot(b, b), dot(error, error), _peak(error), _peak(b))
 
 
 def _carefully(a: Numbers, b: Numbers) -> Difference:

@@ -14,6 +14,9 @@ UNDERFLOW = 2.0**-13
 """Values this small may be lost: half of an F16 scale's last step, times Q6_K's largest code."""
 # A step's weight stops growing once the source's gap is below this share of it.
 _SHARP = 1 / 32
+_FLOOR = GROUP * UNDERFLOW**2
+KERNEL_CONSTANTS = (_SHARP, _FLOOR)
+"""For `values.kernels.pairs`, which must change whenever `row_sums` does."""
 # Small enough that the temporaries stay in a core's cache.
 _CHUNK = 2**17
 # A longer row is measured in parts, each as if it were a row.
@@ -41,7 +44,7 @@ def row_sums(levels: Floats, source: Floats) -> NDArray[np.float64]:
     a, b = np.sort(a).T.copy(), np.sort(b).T.copy()
     step, middle_a, middle_b = a[1:] - a[:-1], a[1:] + a[:-1], b[1:] + b[:-1]
     weighted = np.square(step / (b[1:] - b[:-1] + _SHARP * step + 1e-30)) * middle_a
-    size = squares + GROUP * UNDERFLOW**2
+    size = squares + _FLOOR
     above, below = ((weighted * middle).sum(axis=0) / size for middle in (middle_a, middle_b))
 
     shares = np.minimum(errors / size, 1)
@@ -90,18 +93,25 @@ def tally(levels: Numbers, source: Numbers, start: int, row: int) -> OrderTally:
     with np.errstate(all="ignore"):
         a, b = (v.astype(np.float32, copy=False).reshape(-1, length) for v in (levels, source))
         parts = [row_sums(a[at : at + step], b[at : at + step]) for at in range(0, len(a), step)]
-        inversions, errors, squares, shares, above, below = np.concatenate(parts, axis=1)
-        lost = UNDERFLOW * math.sqrt(length)
+    return tally_of(np.concatenate(parts, axis=1), start, row)
+
+
+def tally_of(sums: NDArray[np.float64], start: int, row: int) -> OrderTally:
+    """From what `row_sums` gives."""
+    inversions, errors, squares, shares, above, below = sums
+    length = measured_length(row)
+    lost = UNDERFLOW * math.sqrt(length)
+    with np.errstate(all="ignore"):
         relative = np.maximum(np.sqrt(errors) - lost, 0) / np.maximum(np.sqrt(squares), lost)
         # An outlier that is dropped spoils the first measure, and one that is kept the second.
         relative = np.minimum(relative, np.sqrt(shares * GROUP / length))
         slope = float(above.sum()), float(below.sum())
-    numbers = (start + length * np.arange(len(a))) // row
-    inverted, worst = np.unique(numbers[inversions > 0]), relative.argmax()
+    numbers = (start + length * np.arange(len(errors))) // row
+    inverted, worst = set(numbers[inversions > 0].tolist()), relative.argmax()
     return OrderTally(
         int(inversions.sum()),
         len(inverted),
-        int(inverted[0]) if len(inverted) else None,
+        min(inverted, default=None),
         int(numbers[worst]),
         float(relative[worst]),
         *slope,

@@ -4,7 +4,7 @@ LLVM does not vectorize the unpacking of blocks by itself, nor a float sum witho
 may drop a NaN. So the kernels spell out their vectors, and LLVM fits those to the processor. The
 arithmetic is plain IEEE, with nothing fused or reordered.
 
-Lanes take `+ - * & | << >>`, with lanes of the same type or one number on the right.
+Lanes take `+ - * / & | << >>`, with lanes of the same type or one number on the right.
 """
 
 import operator
@@ -34,7 +34,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, kind, _vector(manager.lookup(kind.number).get_value_type()))
 
 
-_INTEGERS, _FLOATS, _DOUBLES = map(_LanesType, (types.int32, types.float32, types.float64))
+INTEGERS, FLOATS, DOUBLES = map(_LanesType, (types.int32, types.float32, types.float64))
 
 
 def _vector(element: Any) -> Any:
@@ -50,7 +50,7 @@ def _repeated(builder: Any, number: Any) -> Any:
     return builder.shuffle_vector(first, first, _constant(0))
 
 
-def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
+def instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
     """Makes a function that emits LLVM code callable from a kernel.
 
     `result` is the type that it gives, or a function of the first argument's type.
@@ -93,12 +93,13 @@ def _define_operator(function: Any, on_integers: str, on_floats: str = "") -> No
         (kind, other), (left, right) = signature.args, arguments
         if other != kind:
             right = _repeated(builder, context.cast(builder, right, other, kind.number))
-        return getattr(builder, on_integers if kind == _INTEGERS else on_floats)(left, right)
+        return getattr(builder, on_integers if kind == INTEGERS else on_floats)(left, right)
 
 
 _define_operator(operator.add, "add", "fadd")
 _define_operator(operator.sub, "sub", "fsub")
 _define_operator(operator.mul, "mul", "fmul")
+_define_operator(operator.truediv, "sdiv", "fdiv")
 _define_operator(operator.and_, "and_")
 _define_operator(operator.or_, "or_")
 _define_operator(operator.lshift, "shl")
@@ -112,14 +113,14 @@ def _load(builder: Any, pointer: Any, at: Any, kind: Any) -> Any:
     return builder.load(builder.bitcast(builder.gep(pointer, [at]), kind.as_pointer()), align=1)
 
 
-@_instruction(lambda array: types.CPointer(array.dtype))
+@instruction(lambda array: types.CPointer(array.dtype))
 def pointer_to(builder: Any, array: Any, at: Any) -> Any:
     """Into a flat array, which the caller must keep alive."""
     data = builder.extract_value(array, 4)  # after meminfo, parent, nitems and itemsize
     return builder.gep(data, [at])
 
 
-@_instruction(types.CPointer(types.float32))
+@instruction(types.CPointer(types.float32))
 def new_tile(builder: Any) -> Any:
     """Room for TILE values, on the stack."""
     with builder.goto_entry_block():
@@ -128,39 +129,39 @@ def new_tile(builder: Any) -> Any:
     return room
 
 
-@_instruction(_INTEGERS)
+@instruction(INTEGERS)
 def unsigned_bytes(builder: Any, pointer: Any, at: Any) -> Any:
     return builder.zext(_load(builder, pointer, at, _vector(_I8)), _vector(_I32))
 
 
-@_instruction(_INTEGERS)
+@instruction(INTEGERS)
 def signed_bytes(builder: Any, pointer: Any, at: Any) -> Any:
     return builder.sext(_load(builder, pointer, at, _vector(_I8)), _vector(_I32))
 
 
-@_instruction(_INTEGERS)
+@instruction(INTEGERS)
 def words(builder: Any, pointer: Any, at: Any) -> Any:
     return builder.zext(_load(builder, pointer, at, _vector(_I16)), _vector(_I32))
 
 
-@_instruction(types.int32)
+@instruction(types.int32)
 def word(builder: Any, pointer: Any, at: Any) -> Any:
     """One unsigned 16-bit number."""
     return builder.zext(_load(builder, pointer, at, _I16), _I32)
 
 
-@_instruction(_FLOATS)
+@instruction(FLOATS)
 def floats(builder: Any, pointer: Any, at: Any) -> Any:
     return _load(builder, pointer, at, _vector(ir.FloatType()))
 
 
-@_instruction(types.none)
+@instruction(types.none)
 def store(builder: Any, pointer: Any, at: Any, lanes: Any) -> None:
     place = builder.bitcast(builder.gep(pointer, [at]), lanes.type.as_pointer())
     builder.store(lanes, place, align=1)
 
 
-@_instruction(types.none)
+@instruction(types.none)
 def call(builder: Any, address: Any, source: Any, target: Any, count: Any) -> None:
     """Runs the decoder at that address, so that a reduction is compiled once for all types."""
     kind = ir.FunctionType(ir.VoidType(), [source.type, target.type, count.type])
@@ -170,35 +171,35 @@ def call(builder: Any, address: Any, source: Any, target: Any, count: Any) -> No
 # Making and converting.
 
 
-@_instruction(_LanesType)
+@instruction(_LanesType)
 def repeat(builder: Any, number: Any) -> Any:
     """Of an int32, a float32 or a float64."""
     return _repeated(builder, number)
 
 
-@_instruction(_INTEGERS)
+@instruction(INTEGERS)
 def bits_of(builder: Any, number: Any) -> Any:
     """The low 16 bits of an int32, one in each lane."""
     places = ir.Constant(_vector(_I32), list(range(LANES)))
     return builder.and_(builder.lshr(_repeated(builder, number), places), _constant(1))
 
 
-@_instruction(_FLOATS)
+@instruction(FLOATS)
 def to_float(builder: Any, integers: Any) -> Any:
     return builder.sitofp(integers, _vector(ir.FloatType()))
 
 
-@_instruction(_DOUBLES)
+@instruction(DOUBLES)
 def to_double(builder: Any, lanes: Any) -> Any:
     return builder.fpext(lanes, _vector(ir.DoubleType()))
 
 
-@_instruction(_FLOATS)
+@instruction(FLOATS)
 def from_bits(builder: Any, integers: Any) -> Any:
     return builder.bitcast(integers, _vector(ir.FloatType()))
 
 
-@_instruction(_FLOATS)
+@instruction(FLOATS)
 def from_half(builder: Any, bits: Any) -> Any:
     """F16 bit patterns. LLVM's own conversion needs an instruction that some processors lack."""
     as_floats = _vector(ir.FloatType())
@@ -214,7 +215,7 @@ def from_half(builder: Any, bits: Any) -> Any:
     return builder.bitcast(builder.or_(wide, sign), as_floats)
 
 
-@_instruction(_same)
+@instruction(_same)
 def pick(builder: Any, table: Any, indexes: Any) -> Any:
     """`table[indexes]`. LLVM knows this pattern as one shuffle."""
     picked = table
@@ -224,7 +225,7 @@ def pick(builder: Any, table: Any, indexes: Any) -> Any:
     return picked
 
 
-@_instruction(lambda lanes: lanes.number)
+@instruction(lambda lanes: lanes.number)
 def lane(builder: Any, lanes: Any, index: Any) -> Any:
     return builder.extract_element(lanes, index)
 
@@ -237,23 +238,23 @@ def _holds(builder: Any, relation: str, left: Any, right: Any) -> Any:
     return compare(relation, left, right)
 
 
-@_instruction(_same)
+@instruction(_same)
 def larger(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(_holds(builder, ">", right, left), right, left)
 
 
-@_instruction(_same)
+@instruction(_same)
 def smaller(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(_holds(builder, "<", right, left), right, left)
 
 
-@_instruction(_INTEGERS)
+@instruction(INTEGERS)
 def equal(builder: Any, left: Any, right: Any) -> Any:
     """1 or 0."""
     return builder.zext(_holds(builder, "==", left, right), _vector(_I32))
 
 
-@_instruction(_FLOATS)
+@instruction(FLOATS)
 def magnitude(builder: Any, lanes: Any) -> Any:
     bits = builder.bitcast(lanes, _vector(_I32))
     return builder.bitcast(builder.and_(bits, _constant(2**31 - 1)), lanes.type)
@@ -269,11 +270,11 @@ def _folded(builder: Any, lanes: Any, combine: Callable[[Any, Any], Any]) -> Any
     return builder.extract_element(lanes, _I32(0))
 
 
-@_instruction(lambda lanes: lanes.number)
+@instruction(lambda lanes: lanes.number)
 def total(builder: Any, lanes: Any) -> Any:
     return _folded(builder, lanes, builder.add if lanes.type.element == _I32 else builder.fadd)
 
 
-@_instruction(lambda lanes: lanes.number)
+@instruction(lambda lanes: lanes.number)
 def largest(builder: Any, lanes: Any) -> Any:
     return _folded(builder, lanes, lambda a, b: builder.select(_holds(builder, ">", a, b), a, b))

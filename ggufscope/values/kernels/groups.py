@@ -1,0 +1,72 @@
+"""Instructions on a square of 16 groups of 16 values, for work that gives each group a lane."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from ggufscope.values.fast import LANES
+from ggufscope.values.kernels.lanes import FLOATS, instruction
+
+_ROW = ir.VectorType(ir.FloatType(), LANES)
+_I32 = ir.IntType(32)
+
+
+def _rows(builder: Any, square: Any) -> list[Any]:
+    first = builder.bitcast(square, _ROW.as_pointer())
+    return [builder.gep(first, [_I32(number)]) for number in range(LANES)]
+
+
+def _load(builder: Any, square: Any) -> list[Any]:
+    return [builder.load(place, align=1) for place in _rows(builder, square)]
+
+
+def _store(builder: Any, square: Any, rows: list[Any]) -> None:
+    for place, row in zip(_rows(builder, square), rows, strict=True):
+        builder.store(row, place, align=1)
+
+
+@instruction(types.none)
+def transpose(builder: Any, source: Any, at: Any, square: Any) -> None:
+    """The 256 values from `at`. Interleaving the two halves four times transposes them."""
+    rows, half = _load(builder, builder.gep(source, [at])), LANES // 2
+    zips = [
+        ir.VectorType(_I32, LANES)([first + n // 2 + n % 2 * LANES for n in range(LANES)])
+        for first in (0, half)
+    ]
+    for _ in range(4):
+        pairs = zip(rows[:half], rows[half:], strict=True)
+        rows = [builder.shuffle_vector(*pair, places) for pair in pairs for places in zips]
+    _store(builder, square, rows)
+
+
+def _network() -> Iterator[tuple[int, int]]:
+    """The exchanges of Batcher's merge sort (Knuth's algorithm 5.2.2M)."""
+    for bit in (8, 4, 2, 1):
+        passes = [(bit, 0), *((top - bit, bit) for top in (8, 4, 2) if top > bit)]
+        for apart, wanted in passes:
+            yield from ((n, n + apart) for n in range(LANES - apart) if n & bit == wanted)
+
+
+@instruction(FLOATS)
+def sort_both(builder: Any, first: Any, second: Any) -> Any:
+    """Sorts each lane of two squares. Gives 1 where two places had opposite orders, or else 0.
+
+    Until an exchange finds such places, each value keeps its partner in the other square. If none
+    does, the pairs end up sorted by both values, so there were no such places.
+    """
+    squares = _load(builder, first), _load(builder, second)
+    opposite = ir.VectorType(ir.IntType(1), LANES)(None)
+    for low, high in _network():
+        rises, falls = [], []
+        for rows in squares:
+            x, y = rows[low], rows[high]
+            rises.append(builder.fcmp_ordered("<", x, y))
+            falls.append(builder.fcmp_ordered(">", x, y))
+            rows[low], rows[high] = builder.select(rises[-1], x, y), builder.select(falls[-1], x, y)
+        for rise, fall in zip(rises, reversed(falls), strict=True):
+            opposite = builder.or_(opposite, builder.and_(rise, fall))
+    _store(builder, first, squares[0])
+    _store(builder, second, squares[1])
+    return builder.uitofp(opposite, _ROW)
