@@ -3,13 +3,13 @@
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import typer
 
-from ggufscope.cli.streams import stdout_errors, write_file, write_stdout
+from ggufscope.cli.streams import replacing, stdout_errors, write_stdout
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.render.document import Document, Page
@@ -76,9 +76,9 @@ class Output(NamedTuple):
         That is `data` for JSON, `page` for HTML, `sheet` for CSV, and otherwise `document`.
         """
         if self.format == "json":
-            from ggufscope.render.json import report_json
+            from ggufscope.render.json import report_pieces
 
-            self.write(report_json(data()), inputs)
+            self.write(report_pieces(data()), inputs)
         elif self.format == "markdown":
             from ggufscope.render.markdown import markdown
 
@@ -100,16 +100,17 @@ class Output(NamedTuple):
     def is_terminal(self) -> bool:
         return self.path is None and sys.stdout.isatty()
 
-    def write(self, text: str | bytes, inputs: Iterable[Path | None] = ()) -> None:
+    def write(self, text: str | bytes | Iterator[str], inputs: Iterable[Path | None] = ()) -> None:
         """Files and pipes get UTF-8, whatever the console's encoding."""
-        if self.is_terminal and isinstance(text, str):
-            data = text.encode(sys.stdout.encoding, "backslashreplace")
-        else:
-            data = text.encode() if isinstance(text, str) else text
+        how = (sys.stdout.encoding, "backslashreplace") if self.is_terminal else ()
+        pieces = [text] if isinstance(text, str | bytes) else text
+        data = (piece.encode(*how) if isinstance(piece, str) else piece for piece in pieces)
         if self.path is None:
-            write_stdout(data)
+            for piece in data:
+                write_stdout(piece)
         else:
-            write_file(self.path, data, inputs)
+            with replacing(self.path, inputs) as file:
+                file.writelines(data)
 
     def _table(self, document: Document, inputs: Iterable[Path | None]) -> None:
         from rich.console import Console

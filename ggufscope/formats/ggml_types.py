@@ -29,7 +29,7 @@ class TensorType(NamedTuple):
 
     @property
     def known(self) -> bool:
-        return self.standing is Standing.CURRENT
+        return self.block_size > 0
 
 
 # gguf 0.19 still gives Q8_1 two float32 scales; ggml-common.h has two float16.
@@ -91,10 +91,11 @@ def tensor_type(type_id: int, foreign: bool = False) -> TensorType:
 
     `foreign` says that the tensor does not have llama.cpp's layout for the id.
     """
+    current = _CURRENT.get(type_id)
+    if current and not foreign:
+        return current
     unnamed = f"TYPE_{type_id}"
-    if current := _CURRENT.get(type_id):
-        if not foreign:
-            return current
+    if current:
         note = f"{current.name} in llama.cpp, and something else in a fork"
         return TensorType(type_id, unnamed, Standing.FORK, note=note)
     if type_id in _RETIRED:

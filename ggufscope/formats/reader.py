@@ -6,12 +6,15 @@
     tensor: | string name | u32 rank | u64 dims ... | u32 type | u64 offset |
 
 Upstream's parse loop runs as it is. The overrides feed it bytes from any source, check each
-length before using it, keep an array as one span, and record what upstream would raise on.
+length before using it, keep an array as one span, and record what upstream would raise on. Only
+in a table of thousands of tensors are sound entries unpacked without it.
 """
 
 import io
 import math
+import struct
 from bisect import bisect_right
+from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from typing import Any, Literal
 
@@ -43,7 +46,12 @@ _ARRAY_PREAMBLE = 12
 # Below this many strings, searching a window costs more than it saves.
 _FINDER_PAYS_FROM = 4096
 
+# Upstream makes six arrays for each tensor. From this many on, that is most of a command's time.
+_UNPACKED_FROM = 2048
+
 _Types = tuple[GGUFValueType, ...]
+_Entry = tuple[str, tuple[int, ...], int, int, int]
+"""A tensor's name, dims, type and offset in the data, and where this entry starts."""
 
 
 def read_header(source: Source) -> Header:
@@ -85,7 +93,7 @@ class _Reader(GGUFReader):
         self._prefix = prefix
         self._fields: list[Field] = []
         self._tensors: list[Tensor] = []
-        self._tensor_names: list[str] = []
+        self._entries: list[_Entry] = []
         self._name = ""
         self._value: Value = 0
         self._nested_arrays = 0
@@ -175,35 +183,52 @@ class _Reader(GGUFReader):
         self._within(count, limits.MAX_TENSORS, "tensors", 8)
         self._prefix.require(offs, count * _SMALLEST_TENSOR)
         self._in_tensor_table = True
-        self._end, entries = super()._build_tensor_info(offs, count)
-        return self._end, entries
+        while len(self._entries) < count:
+            self._prefix.reading = f"entry {len(self._entries) + 1} of the tensor table"
+            offs, [entry] = super()._build_tensor_info(offs, 1)
+            dims, [type_id], [start] = (part.tolist() for part in entry.parts[3:])
+            self._entries.append((self._name, tuple(dims), type_id, start, entry.offset))
+            if count >= _UNPACKED_FROM:
+                offs = self._unpack_entries(offs, count - len(self._entries))
+        self._end = offs
+        return offs, []
 
-    def _get_tensor_info_field(self, orig_offs: int) -> ReaderField:
-        self._prefix.reading = f"entry {len(self._tensor_names) + 1} of the tensor table"
-        entry = super()._get_tensor_info_field(orig_offs)
-        self._tensor_names.append(self._name)
-        return entry
+    def _unpack_entries(self, offset: int, count: int) -> int:
+        """Stops at an entry that is not yet in memory or is past a limit, which upstream reads."""
+        data, mark = self._prefix.data, "<" if self._order == "little" else ">"
+        length_at, rank_at = LENGTH[self._order].unpack_from, struct.Struct(f"{mark}I").unpack_from
+        tails = [struct.Struct(f"{mark}{rank}QIQ") for rank in range(limits.MAX_DIMS + 1)]
+        with suppress(struct.error, IndexError):
+            for _ in range(count):
+                if (size := length_at(data, offset)[0]) > limits.MAX_NAME_BYTES:
+                    break
+                after = offset + LENGTH_BYTES + size
+                tail = tails[rank_at(data, after)[0]]
+                numbers = tail.unpack_from(data, after + 4)
+                name = decode(data[after - size : after].tobytes())
+                self._entries.append((name, numbers[:-2], numbers[-2], numbers[-1], offset))
+                offset = after + 4 + tail.size
+        return offset
 
     def _build_tensors(self, start_offs: int, fields: list[ReaderField]) -> None:
-        starts = [start_offs + entry.parts[5].item() for entry in fields]
-        boundaries = sorted(starts)
-        entries = list(zip(self._tensor_names, fields, starts, strict=True))
+        entries, start_offs = self._entries, int(start_offs)
+        boundaries = sorted(entry[3] for entry in entries)
 
-        def tensor(name: str, entry: ReaderField, start: int, foreign: bool = False) -> Tensor:
-            dims = tuple(entry.parts[3].tolist())
-            kind = tensor_type(entry.parts[4].item(), foreign)
-            if kind.known:
+        def tensor(entry: _Entry, foreign: bool = False) -> Tensor:
+            name, dims, type_id, within, place = entry
+            kind, start = tensor_type(type_id, foreign), start_offs + within
+            if known := kind.known:
                 size = math.prod(dims) * kind.block_bytes // kind.block_size
-            elif (following := bisect_right(boundaries, start)) < len(boundaries):
-                size = boundaries[following] - start
+            elif (following := bisect_right(boundaries, within)) < len(boundaries):
+                size = boundaries[following] - within
             else:
                 size = max(0, (self._prefix.source.size or 0) - start)
-            return Tensor(name, dims, kind.name, kind.id, size, not kind.known, start, entry.offset)
+            return Tensor(name, dims, kind.name, kind.id, size, not known, start, place)
 
-        self._tensors = [tensor(*entry) for entry in entries]
+        self._tensors = [*map(tensor, entries)]
         for type_id in RIVALS:
             places = [at for at, found in enumerate(self._tensors) if found.type_id == type_id]
-            by_gaps = [tensor(*entries[at], foreign=True) for at in places]
+            by_gaps = [tensor(entries[at], foreign=True) for at in places]
             if by_gaps and in_a_rival_layout(by_gaps, int(self.alignment)):
                 for at, found in zip(places, by_gaps, strict=True):
                     self._tensors[at] = found

@@ -11,8 +11,8 @@ from ggufscope.text import listing, ranges, shorten
 MOST_LISTED = 40
 """More than any architecture has kinds of tensor, so that only a hostile file's list is cut."""
 
-_NAME = re.compile(
-    r"(?:(?P<stack>.+?)\.(?P<layer>[0-9]{1,9})(?:\.|\Z))?"
+_LAYER = re.compile(r"(.+?)\.([0-9]{1,9})(?:\.|\Z)", re.DOTALL)
+_PART = re.compile(
     r"(?P<role>.*?)"
     r"(?:(?:\.|(?<![^.]))(?P<suffix>(?:weight|bias|scale|input_scale)"
     r"(?:\.(?:lora_a|lora_b|in_sum2|counts))?))?",
@@ -33,7 +33,8 @@ class TensorName(NamedTuple):
     @property
     def part(self) -> str:
         """The name within its layer: `attn_q.weight`."""
-        return ".".join(filter(None, (self.role, self.suffix)))
+        role, suffix = self.role, self.suffix
+        return f"{role}.{suffix}" if role and suffix else role or suffix
 
     @property
     def pattern(self) -> str:
@@ -46,10 +47,16 @@ class TensorName(NamedTuple):
 @lru_cache(maxsize=2**16)
 def parse_name(name: str) -> TensorName:
     """Any string parses. The first number after a prefix is the layer."""
-    parts = _NAME.fullmatch(name)
-    assert parts is not None
-    layer = int(parts["layer"]) if parts["layer"] else None
-    return TensorName(parts["stack"] or "", layer, parts["role"], parts["suffix"] or "")
+    if found := _LAYER.match(name):
+        return TensorName(found[1], int(found[2]), *_role_and_suffix(name[found.end() :]))
+    return TensorName("", None, *_role_and_suffix(name))
+
+
+@lru_cache(maxsize=2**10)
+def _role_and_suffix(part: str) -> tuple[str, str]:
+    found = _PART.fullmatch(part)
+    assert found is not None
+    return found["role"], found["suffix"] or ""
 
 
 def folded(names: Iterable[str], most: int = MOST_LISTED) -> str:

@@ -1,6 +1,6 @@
 """What is wrong with a file whose header could still be read."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -53,10 +53,8 @@ def file_problems(source: Source, header: Header) -> Iterator[Problem]:
 
 
 def duplicate_tensors(tensors: Iterable[Tensor]) -> Iterator[Problem]:
-    by_name: dict[str, list[Tensor]] = defaultdict(list)
-    for tensor in tensors:
-        by_name[tensor.name].append(tensor)
-    repeated = {name: len(same) for name, same in by_name.items() if len(same) > 1}
+    names = Counter([tensor.name for tensor in tensors])
+    repeated = {name: count for name, count in names.items() if count > 1}
     if repeated:
         counts = [f"{shorten(name)} ({count} times)" for name, count in repeated.items()]
         message = f"tensor names repeat: {listing(counts)}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
+from operator import call
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -96,6 +97,28 @@ def _aligned(pieces: Sequence[Line], layout: list[tuple[Column, int]], gap: int)
     return line
 
 
+def _plain_table(columns: Sequence[Column], rows: Sequence[Sequence[Text]]) -> Iterator[str]:
+    """For a pipe, where nothing has a style or wraps. That is several times less work."""
+    widths, lines = [0] * len(columns), []
+    for row in chain([[column.title for column in columns]], rows):
+        cells = [*map(_plain, row)]
+        lines.append(line := "\n".join(cells))  # one string takes less room than its cells
+        widths = [*map(max, widths, map(len if line.isascii() else cell_len, cells))]
+    widths = [min(width, _WIDEST_PADDING) for width in widths]
+    aligners = [str.rjust if column.right else str.ljust for column in columns]
+    for line in lines:
+        cells, padded = line.split("\n"), widths
+        if not line.isascii():
+            padded = [w + len(cell) - cell_len(cell) for w, cell in zip(widths, cells, strict=True)]
+        yield (" " * _GAP).join(map(call, aligners, cells, padded))
+
+
+def _plain(text: Text) -> str:
+    if isinstance(text, tuple):
+        return "".join(map(_plain, text))
+    return visible(text if isinstance(text, str) else text.text)
+
+
 class _Layout:
     """Tables are laid out here because rich's own takes seconds for thousands of rows."""
 
@@ -115,6 +138,8 @@ class _Layout:
             case Facts(facts):
                 rows = [[_segments(_label(label)), _segments(text)] for label, text in facts]
                 yield from self._grid((Column(""), Column("")), rows)
+            case Table(columns, cells) if not (self.width or self.console.color_system):
+                yield from ([Segment(line)] for line in _plain_table(columns, cells))
             case Table(columns, cells):
                 titles = [_segments(Span(column.title, "dim")) for column in columns]
                 yield from self._table(columns, [titles, *([*map(_segments, r)] for r in cells)])

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
+from operator import attrgetter
 
 from ggufscope.formats.ggml_types import TensorType, tensor_type
 from ggufscope.formats.header import Tensor
@@ -46,12 +47,14 @@ class Obstacle:
     """The tensor whose bytes it shares."""
 
     def __str__(self) -> str:
-        return self.cause.value[0].format(kind=self.kind, other=self.other)
+        words: str = self.cause.value[0]
+        return words.format(kind=self.kind, other=self.other)
 
     @property
     def in_general(self) -> str:
         """A clause that is true of every tensor with this cause and type."""
-        return self.cause.value[1].format(kind=self.kind)
+        words: str = self.cause.value[1]
+        return words.format(kind=self.kind)
 
 
 def type_obstacle(kind: TensorType, order: ByteOrder, decoding: bool = True) -> Obstacle | None:
@@ -83,8 +86,14 @@ def in_file_order(
     Here shared bytes are an obstacle too: a small file could otherwise ask for endless work.
     """
     reached, owner = (0, 0), ""
-    for tensor in sorted(tensors, key=lambda t: (t.shard, t.data_offset)):
-        found = obstacle(model, tensor, decoding)
+    # Tensors of one shard, type and dims differ only in whether the file reaches their end.
+    readable: set[tuple[int, int, bool, tuple[int, ...]]] = set()
+    for tensor in sorted(tensors, key=attrgetter("shard", "data_offset")):
+        found, form = None, (tensor.shard, tensor.type_id, tensor.size_estimated, tensor.dims)
+        if form not in readable or not model.has_data(tensor):
+            found = obstacle(model, tensor, decoding)
+            if not found:
+                readable.add(form)
         if tensor.nbytes and not found:
             if (tensor.shard, tensor.data_offset) < reached:
                 found = Obstacle(Cause.OVERLAP, tensor_type(tensor.type_id), owner)

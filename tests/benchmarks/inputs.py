@@ -69,9 +69,7 @@ def _filled(data, size):
 
 def quantized(layout):
     """From names, dims and types."""
-    return File(
-        {}, {n: Blob(d, k, _filled(pool(k)[0], hole(d, k).data)) for n, d, k in layout}
-    )
+    return File({}, {n: Blob(d, k, _filled(pool(k)[0], hole(d, k).data)) for n, d, k in layout})
 
 
 def source_of(layout):

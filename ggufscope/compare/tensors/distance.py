@@ -1,7 +1,7 @@
 """How far one tensor's values are from another's, measured in pieces."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -135,15 +135,11 @@ def _by_numpy(
 def _of_arrays(
     a: Values, b: Values, read_a: Numbers, read_b: Numbers, start: int, quantized: Quantized | None
 ) -> Difference:
-    order = tally_pair(a, b, read_a, read_b, start, quantized) if quantized else None
-    return replace(difference(read_a, read_b), order=order)
-
-
-def tally_pair(
-    a: Values, b: Values, read_a: Numbers, read_b: Numbers, start: int, quantized: Quantized
-) -> OrderTally:
+    found = difference(read_a, read_b)
+    if not quantized:
+        return found
     levels, source = (read_a, read_b) if quantized == "a" else (read_b, read_a)
-    return tally(levels, source, start, row_of(a, b, quantized))
+    return replace(found, order=tally(levels, source, start, row_of(a, b, quantized)))
 
 
 def row_of(a: Values, b: Values, quantized: Quantized) -> int:
@@ -151,10 +147,12 @@ def row_of(a: Values, b: Values, quantized: Quantized) -> int:
     return (a if quantized == "a" else b).shape[-1]
 
 
-def differences(a: list[Numbers], b: list[Numbers]) -> Iterator[Difference]:
+def differences(
+    a: list[Numbers], b: list[Numbers], orders: Sequence[OrderTally | None]
+) -> Iterator[Difference]:
     """`difference` of many short arrays, none empty, in a few calls to numpy."""
     if any(values.dtype != np.float32 for values in (*a, *b)):
-        yield from map(difference, a, b)
+        yield from (replace(difference(a[n], b[n]), order=one) for n, one in enumerate(orders))
         return
     sizes = [len(values) for values in a]
     starts = np.cumsum(sizes) - sizes
@@ -165,8 +163,10 @@ def differences(a: list[Numbers], b: list[Numbers]) -> Iterator[Difference]:
         cosines = np.nan_to_num(np.add.reduceat(x * y, starts) / (norms[0] * norms[1]))
         peaks = [np.maximum.reduceat(np.abs(v), starts) for v in (error, y)]
     for n, row in enumerate(np.column_stack([*norms, cosines, *peaks]).tolist()):
-        finite = math.isfinite(row[0] + row[1])
-        yield Difference(sizes[n], *row) if finite else difference(a[n], b[n])
+        if math.isfinite(row[0] + row[1]):
+            yield Difference(sizes[n], *row, order=orders[n])  # type: ignore[misc]
+        else:
+            yield replace(difference(a[n], b[n]), order=orders[n])
 
 
 def from_squares(

@@ -1,7 +1,7 @@
 """Measures many pairs of tensors on several threads, and small ones together."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import cast
 
 from ggufscope.compare.tensors.distance import (
@@ -11,15 +11,13 @@ from ggufscope.compare.tensors.distance import (
     measure_span,
     row_of,
     span_of,
-    tally_pair,
 )
-from ggufscope.compare.tensors.order import (
-    measured_length,
-)
+from ggufscope.compare.tensors.order import OrderTally, measured_length, tallies
 from ggufscope.progress import Progress, no_progress
 from ggufscope.values import fast
 from ggufscope.values.batches import SMALL, Stretch, jobs_of, raw_together, read_together
 from ggufscope.values.data import Stored, Values, spans
+from ggufscope.values.decode import Numbers
 from ggufscope.values.workers import ordered_map
 
 # Without kernels, the order test takes about this many times as long as statistics do.
@@ -117,7 +115,23 @@ def _measure_small(
     found = {n: Difference(pairs[n][0].size) for n in same}
     if rest := [n for n in numbers if n not in found]:
         read_a, read_b = (read_together([pairs[n][side] for n in rest]) for side in (0, 1))
-        for n, a, b, one in zip(rest, read_a, read_b, differences(read_a, read_b), strict=True):
-            side = ordered.get(n)
-            found[n] = replace(one, order=tally_pair(*pairs[n], a, b, 0, side)) if side else one
+        orders = _orders([(*pairs[n], ordered.get(n)) for n in rest], read_a, read_b)
+        found.update(zip(rest, differences(read_a, read_b, orders), strict=True))
     return found
+
+
+def _orders(
+    pairs: list[tuple[Values, Values, Quantized | None]], a: list[Numbers], b: list[Numbers]
+) -> list[OrderTally | None]:
+    """From the values that were read of each pair. Those of one shape are tallied together."""
+    alike: dict[tuple[Quantized, int, int], list[int]] = defaultdict(list)
+    for n, (first, second, side) in enumerate(pairs):
+        if side:
+            alike[side, row_of(first, second, side), len(a[n])].append(n)
+    found: dict[int, OrderTally] = {}
+    for (side, row, _), numbers in alike.items():
+        levels, source = (
+            [read[n] for n in numbers] for read in ((a, b) if side == "a" else (b, a))
+        )
+        found.update(zip(numbers, tallies(levels, source, row), strict=True))
+    return [found.get(n) for n in range(len(pairs))]

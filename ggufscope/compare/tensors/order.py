@@ -88,25 +88,34 @@ def measured_length(row: int) -> int:
 
 def tally(levels: Numbers, source: Numbers, start: int, row: int) -> OrderTally:
     """Of two flat arrays that begin at value `start` of a tensor whose rows have `row` values."""
-    length = measured_length(row)
-    step = max(1, _CHUNK // length)
+    return tally_of(_all_row_sums(levels, source, measured_length(row)), start, row)
+
+
+def tallies(levels: list[Numbers], source: list[Numbers], row: int) -> list[OrderTally]:
+    """`tally` of many short tensors of one shape, in a few calls to numpy."""
+    sums = _all_row_sums(np.concatenate(levels), np.concatenate(source), row)
+    sums = sums.reshape(6, len(levels), -1)
+    relative, inverted = _row_errors(sums, row), sums[0] > 0
     with np.errstate(all="ignore"):
-        a, b = (v.astype(np.float32, copy=False).reshape(-1, length) for v in (levels, source))
-        parts = [row_sums(a[at : at + step], b[at : at + step]) for at in range(0, len(a), step)]
-    return tally_of(np.concatenate(parts, axis=1), start, row)
+        columns = (
+            sums[0].sum(axis=1).astype(int),
+            inverted.sum(axis=1),
+            np.where(inverted.any(axis=1), inverted.argmax(axis=1).astype(object), np.array(None)),
+            relative.argmax(axis=1),
+            relative.max(axis=1),
+            *sums[4:].sum(axis=2),
+        )
+    return [*map(OrderTally, *(column.tolist() for column in columns))]
 
 
 def tally_of(sums: NDArray[np.float64], start: int, row: int) -> OrderTally:
     """From what `row_sums` gives."""
-    inversions, errors, squares, shares, above, below = sums
+    inversions, *_, above, below = sums
     length = measured_length(row)
-    lost = UNDERFLOW * math.sqrt(length)
+    relative = _row_errors(sums, length)
     with np.errstate(all="ignore"):
-        relative = np.maximum(np.sqrt(errors) - lost, 0) / np.maximum(np.sqrt(squares), lost)
-        # An outlier that is dropped spoils the first measure, and one that is kept the second.
-        relative = np.minimum(relative, np.sqrt(shares * GROUP / length))
         slope = float(above.sum()), float(below.sum())
-    numbers = (start + length * np.arange(len(errors))) // row
+    numbers = (start + length * np.arange(len(relative))) // row
     inverted, worst = set(numbers[inversions > 0].tolist()), relative.argmax()
     return OrderTally(
         int(inversions.sum()),
@@ -116,3 +125,21 @@ def tally_of(sums: NDArray[np.float64], start: int, row: int) -> OrderTally:
         float(relative[worst]),
         *slope,
     )
+
+
+def _all_row_sums(levels: Numbers, source: Numbers, length: int) -> NDArray[np.float64]:
+    step = max(1, _CHUNK // length)
+    with np.errstate(all="ignore"):
+        a, b = (v.astype(np.float32, copy=False).reshape(-1, length) for v in (levels, source))
+        parts = [row_sums(a[at : at + step], b[at : at + step]) for at in range(0, len(a), step)]
+    return np.concatenate(parts, axis=1)
+
+
+def _row_errors(sums: NDArray[np.float64], length: int) -> Numbers:
+    _, errors, squares, shares, *_ = sums
+    lost = UNDERFLOW * math.sqrt(length)
+    with np.errstate(all="ignore"):
+        relative = np.maximum(np.sqrt(errors) - lost, 0) / np.maximum(np.sqrt(squares), lost)
+        # An outlier that is dropped spoils the first measure, and one that is kept the second.
+        smaller: Numbers = np.minimum(relative, np.sqrt(shares * GROUP / length))
+    return smaller

@@ -14,6 +14,7 @@ from ggufscope.render.document import (
     Document,
     Facts,
     Heading,
+    LazyRows,
     Span,
     Table,
     Text,
@@ -98,10 +99,10 @@ def stats_sections(
     tables: list[Block] = []
     blocks: list[Block] = []
     if tensors:
-        rows = [
-            [code(name), model.tensors_by_name[name].type, *_cells(found)]
-            for name, found in tensors.items()
-        ]
+        rows = LazyRows(
+            list(tensors),
+            lambda name: [code(name), model.tensors_by_name[name].type, *_cells(tensors[name])],
+        )
         groups = [[group.title, *_cells(found)] for group, found in result.groups]
         tables += [
             Heading("Tensors"),
