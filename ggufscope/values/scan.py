@@ -4,10 +4,10 @@ A tensor is cut into parts, and neighbouring parts, of any tensors, are read as 
 gives the largest float in each of its SEGMENTS stretches, and nearly all else follows from those.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +17,13 @@ from ggufscope.formats.ggml_types import TensorType, tensor_type
 from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress
+from ggufscope.values import fast
 from ggufscope.values.data import LONGEST_GAP, threads_for
 from ggufscope.values.obstacles import Obstacle, in_file_order
+from ggufscope.values.peaks import SEGMENTS, Peaks, peaks_of
 from ggufscope.values.scales import SCALES, Scales
 from ggufscope.values.workers import ordered_map
 
-SEGMENTS = 16
 WORD = 8
 SHORTEST_ZERO_RUN = 2048
 """Shorter runs are recorded only at the ends of a tensor. Runs are found to the nearest word."""
@@ -33,6 +34,8 @@ _PART_BYTES = 2**20
 _BATCH_BYTES = 4 * 2**20
 _REMOTE_BATCH_BYTES = 8 * 2**20
 _MOST_PARTS = 512
+# Reading is most of the scan. On this many bytes, a kernel saves what it does on decoding a value.
+_BYTES_PER_VALUE = 100
 
 
 @dataclass(slots=True)
@@ -79,10 +82,7 @@ class _Batch:
     """Parts that are read at once, and then what they hold, by their number."""
 
     parts: list[_Part]
-    maxima: NDArray[np.uint64] = field(init=False)
-    """For each part, the largest magnitude in each segment, as bits."""
-    peaks: list[tuple[int, int]] = field(default_factory=list)
-    """For each part, its largest magnitude, and which of its floats that is."""
+    peaks: Peaks = field(init=False)
     non_finite: dict[int, tuple[int, int, int]] = field(default_factory=dict)
     """NaNs, infinities, and which float is the first of them."""
     zero_runs: dict[int, list[range]] = field(default_factory=dict)
@@ -98,6 +98,7 @@ def scan_model(
     result = ModelScan([Scan(tensor) for tensor, found in checked if not found], left_out, {})
     total, done = sum(scan.tensor.nbytes for scan in result.scans), 0
     batches = _batches(result.scans, _REMOTE_BATCH_BYTES if model.source.remote else _BATCH_BYTES)
+    fast.expect(0 if model.source.remote else total // _BYTES_PER_VALUE, great_gain=False)
     gatherer = _Gatherer()
     read = ordered_map(lambda batch: _read(model, batch, keep or {}), batches, threads_for(model))
     with closing(read):
@@ -141,40 +142,35 @@ def _read(model: Model, batch: _Batch, keep: Mapping[str, Sequence[range]]) -> _
     # A run of zeros that is long enough to matter covers one of these words.
     probed = whole[: len(whole) // WORD * WORD].view(np.uint64)[:: SHORTEST_ZERO_RUN // WORD // 2]
     any_long_run = not probed.all()
-    batch.maxima = np.zeros((len(batch.parts), SEGMENTS), np.uint64)
+    alike: dict[tuple[TensorType, int], dict[int, int]] = defaultdict(dict)
     for number, (scan, kind, start, size, offset) in enumerate(batch.parts):
-        low = offset - first.offset
+        alike[kind, size][number] = low = offset - first.offset
         high = low + size
-        data = whole[low:high]
-        ends = view[low : min(low + WORD, high)], view[high - (size % WORD or WORD) : high]
-        if any_long_run or not (any(ends[0]) and any(ends[1])):
-            batch.zero_runs[number] = _zero_runs(data, start)
-        if scales := SCALES[kind.name]:
-            _inspect(batch, number, scales.magnitudes(data, kind, shard.header.byte_order), scales)
-        else:
-            batch.peaks.append((0, 0))
+        if any_long_run or not ((view[low] and view[high - 1]) or _ends_filled(view[low:high])):
+            batch.zero_runs[number] = _zero_runs(whole[low:high], start)
         for span in keep.get(scan.tensor.name, ()):
-            if wanted := data[max(0, span.start - start) : max(0, span.stop - start)].tobytes():
-                batch.kept.append(((scan.tensor.name, span), wanted))
+            if wanted := view[low:high][max(0, span.start - start) : max(0, span.stop - start)]:
+                batch.kept.append(((scan.tensor.name, span), wanted.tobytes()))
+    batch.peaks = peaks_of(whole, alike, order := shard.header.byte_order)
+    peaks = batch.peaks.maxima.max(axis=1).tolist()
+    for (kind, size), starts in alike.items():
+        if scales := SCALES[kind.name]:
+            least = scales.encoding.non_finite
+            for number in [number for number in starts if peaks[number] >= least]:
+                magnitudes = scales.magnitudes(whole[starts[number] :][:size], kind, order)
+                batch.non_finite[number] = _non_finite(magnitudes, scales)
     return batch
 
 
-@lru_cache(maxsize=256)
-def _segment_starts(count: int) -> NDArray[np.intp]:
-    return np.arange(SEGMENTS) * count // SEGMENTS
+def _ends_filled(data: memoryview) -> bool:
+    """Whether neither the first word nor the last is zero."""
+    return any(data[:WORD]) and any(data[-(len(data) % WORD or WORD) :])
 
 
-def _inspect(batch: _Batch, number: int, magnitudes: NDArray[Any], scales: Scales) -> None:
-    count = len(magnitudes)
-    batch.maxima[number] = maxima = np.maximum.reduceat(magnitudes, _segment_starts(count))
-    top = int(maxima.argmax())
-    low = top * count // SEGMENTS
-    place = low + int(magnitudes[low : low + count // SEGMENTS + 1].argmax())
-    batch.peaks.append((peak := magnitudes.item(place), place))
-    if peak >= scales.encoding.non_finite:
-        bad = magnitudes >= scales.encoding.non_finite
-        nan = int(np.count_nonzero(magnitudes >= scales.encoding.nan))
-        batch.non_finite[number] = nan, int(np.count_nonzero(bad)) - nan, int(bad.argmax())
+def _non_finite(magnitudes: NDArray[Any], scales: Scales) -> tuple[int, int, int]:
+    bad = magnitudes >= scales.encoding.non_finite
+    nan = int(np.count_nonzero(magnitudes >= scales.encoding.nan))
+    return nan, int(np.count_nonzero(bad)) - nan, int(bad.argmax())
 
 
 def _zero_runs(data: NDArray[np.uint8], start: int) -> list[range]:
@@ -199,8 +195,10 @@ class _Gatherer:
         self._zero_runs: list[range] = []
 
     def add(self, batch: _Batch) -> None:
-        rows = zip(batch.parts, batch.maxima.tolist(), batch.peaks, strict=True)
-        for number, ((scan, kind, start, size, _), maxima, (peak, place)) in enumerate(rows):
+        rows = zip(
+            batch.parts, batch.peaks.maxima.tolist(), batch.peaks.places.tolist(), strict=True
+        )
+        for number, ((scan, kind, start, size, _), maxima, place) in enumerate(rows):
             for run in batch.zero_runs.get(number, ()):
                 joins = self._zero_runs and self._zero_runs[-1].stop == run.start
                 first = self._zero_runs.pop().start if joins else run.start
@@ -208,7 +206,7 @@ class _Gatherer:
             if scales := SCALES[kind.name]:
                 # A short last part would weigh as much as a whole one.
                 self._maxima += maxima[:: max(1, _PART_BYTES // size) if start else 1]
-                if peak > self._peak:
+                if (peak := max(maxima)) > self._peak:
                     self._peak, scan.peak_byte = peak, start + scales.byte_of(place, kind)
                 if number in batch.non_finite:
                     nan, inf, first = batch.non_finite[number]

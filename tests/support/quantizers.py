@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from functools import partial
 from pathlib import Path
 
 import gguf
@@ -32,7 +33,12 @@ class Ggml:
 
     def dequantize(self, raw, kind, values):
         """Fills `values`."""
+        self.decoder(raw, kind, values)()
+        return values
+
+    def decoder(self, raw, kind, values):
+        """A call that does so, with nothing left to prepare."""
         special = {"F16": "ggml_fp16_to_fp32_row", "BF16": "ggml_bf16_to_fp32_row"}
         name = special.get(kind.name, f"dequantize_row_{kind.name.lower().replace('_k', '_K')}")
-        getattr(self.library, name)(_pointer(raw), _pointer(values), ctypes.c_int64(values.size))
-        return values
+        arguments = _pointer(raw), _pointer(values), ctypes.c_int64(values.size)
+        return partial(getattr(self.library, name), *arguments)

@@ -8,7 +8,7 @@ from typing import Any
 
 from numba import cfunc, njit, types
 
-from ggufscope.values.kernels import decoders, pairs, reductions
+from ggufscope.values.kernels import decoders, pairs, peaks, reductions
 
 _BYTES = types.Array(types.uint8, 1, "C", readonly=True)
 _FEED = (types.intp, _BYTES, types.intp)
@@ -19,6 +19,7 @@ LOOPS = {
     "decode": (reductions.decode, (types.intp, _BYTES, types.float32[::1])),
     "measure": (reductions.measure, (*_FEED, types.intp)),
     "compare": (pairs.compare, (*_FEED, *_FEED, types.intp, *_ORDER_TEST)),
+    "peaks": (peaks.find, (_BYTES, types.intp[:, ::1], types.uint64[:, ::1], types.intp[::1])),
 }
 
 

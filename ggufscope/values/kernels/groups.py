@@ -1,6 +1,8 @@
 """Instructions on a square of 16 groups of 16 values, for work that gives each group a lane."""
 
 from collections.abc import Iterator
+from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 from llvmlite import ir
@@ -47,6 +49,21 @@ def _network() -> Iterator[tuple[int, int]]:
         passes = [(bit, 0), *((top - bit, bit) for top in (8, 4, 2) if top > bit)]
         for apart, wanted in passes:
             yield from ((n, n + apart) for n in range(LANES - apart) if n & bit == wanted)
+
+
+@instruction(FLOATS)
+def sort_along(builder: Any, carried: Any, keys: Any) -> Any:
+    """Sorts each lane of `keys`, and moves `carried` alike. Gives 1 where that is not sorted."""
+    squares = _load(builder, carried), _load(builder, keys)
+    for low, high in _network():
+        falls = builder.fcmp_ordered(">", squares[1][low], squares[1][high])
+        for rows in squares:
+            x, y = rows[low], rows[high]
+            rows[low], rows[high] = builder.select(falls, y, x), builder.select(falls, x, y)
+    _store(builder, carried, squares[0])
+    _store(builder, keys, squares[1])
+    unsorted = (builder.fcmp_ordered(">", x, y) for x, y in pairwise(squares[0]))
+    return builder.uitofp(reduce(builder.or_, unsorted), _ROW)
 
 
 @instruction(FLOATS)

@@ -5,7 +5,7 @@ from typing import Any
 from numba import float32, float64, njit
 
 from ggufscope.values.fast import LANES, TILE
-from ggufscope.values.kernels.groups import sort_both, transpose
+from ggufscope.values.kernels.groups import sort_along, sort_both, transpose
 from ggufscope.values.kernels.lanes import (
     Pointer,
     call,
@@ -41,14 +41,12 @@ def _group_sums(
     for row in range(0, _SQUARE, LANES):
         x, y = floats(a, row), floats(b, row)
         errors, squares = errors + (x - y) * (x - y), squares + y * y
-    inverted = sort_both(a, b)
+    inverted = sort_along(a, b)
+    if largest(inverted):  # or only a tie in the source, which takes twice the work to tell
+        inverted = sort_both(a, b)
     for row in range(0, _SQUARE - LANES, LANES):
-        x, y, next_x, next_y = (
-            floats(a, row),
-            floats(b, row),
-            floats(a, row + LANES),
-            floats(b, row + LANES),
-        )
+        x, next_x = floats(a, row), floats(a, row + LANES)
+        y, next_y = floats(b, row), floats(b, row + LANES)
         step, middle = next_x - x, next_x + x
         steepness = step / (next_y - y + step * sharp + 1e-30)
         weighted = steepness * steepness * middle
