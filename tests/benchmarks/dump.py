@@ -5,8 +5,16 @@ import tempfile
 from pathlib import Path
 
 from tests.benchmarks.inputs import large_header
-from tests.benchmarks.measure import compare, run_once, show
+from tests.benchmarks.measure import Row, compare, run_once, show
 from tests.support.running import command_line
+
+
+def rows(inputs):
+    dump = command_line("dump", inputs["header"], "--markdown")
+    bare = [sys.executable, "-c", "import gguf, typer"]
+    ours, theirs = (cost.seconds for cost in compare({"dump": dump, "bare": bare}, 41).values())
+    what = "`dump --markdown`, 262,144 tokens"
+    yield Row(what, ours, "`import gguf, typer`", theirs, "s", (1, 1), 1.25)
 
 
 def main(folder):
@@ -22,20 +30,17 @@ def main(folder):
         name: file.write(folder / f"{n}.gguf") for n, (name, file) in enumerate(inputs.items())
     }
     commands = {name: command_line("dump", path, "--markdown") for name, path in paths.items()}
-    bare = [sys.executable, "-c", "import gguf, typer"]
-    imports, base = compare({"imports": bare, "base": commands["base"]}, 61).values()
     costs = compare(commands, 7)
+    base = costs.pop("base")
     stock = run_once([sys.executable, "-m", "gguf.scripts.gguf_dump", paths["base"], "--markdown"])
 
     show("dump --markdown", f"{base.seconds:.3f} s")
     show("gguf-dump --markdown", f"{stock.seconds:.1f} s")
     show("gguf-dump's peak memory", f"{stock.mebibytes:.0f} MiB")
     show("times faster than gguf-dump", f"{stock.seconds / base.seconds:.1f}", "35 or more")
-    show("against `import gguf, typer`", f"{base.seconds / imports.seconds:.2f}", "1.4 or less")
     show("peak memory", f"{base.mebibytes:.0f} MiB", "under 80 MiB")
-    beside = costs.pop("base")
     for name, cost in costs.items():
-        show(f"{name}, against the base", f"{cost.seconds / beside.seconds:.2f}")
+        show(f"{name}, against the base", f"{cost.seconds / base.seconds:.2f}")
 
 
 if __name__ == "__main__":

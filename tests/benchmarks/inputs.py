@@ -1,13 +1,32 @@
 """Inputs that the benchmarks share."""
 
+import hashlib
 import random
+import shutil
 from functools import cache
 from math import prod
+from pathlib import Path
 
 import gguf
 import numpy as np
 
 from tests.support.builder import Blob, File, Quant, Type, array, hole, strings, u32
+
+
+class Inputs:
+    """Files that are made when first asked for, and kept until this module changes."""
+
+    def __init__(self, root):
+        self.folder = root / f"inputs-{hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]}"
+        for stale in {*root.glob("inputs-????????")} - {self.folder}:
+            shutil.rmtree(stale)
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def __getitem__(self, name):
+        path = self.folder / f"{name}.gguf"
+        if not path.exists():
+            _MODELS[name]().write(path.with_suffix(".partial")).rename(path)
+        return path
 
 
 def vocabulary(count):
@@ -36,7 +55,6 @@ SCALES = {
     Quant.Q4_K: {0: 1e-4, 2: 8e-4},
     Quant.Q6_K: {208: 2e-5},
     Quant.Q5_0: {0: 3e-3},
-    Quant.Q4_0: {0: 6e-3},
     Quant.Q8_0: {0: 4e-4},
 }
 # Tensors repeat this many values, which is more than a read takes and than a core's cache holds.
@@ -118,3 +136,13 @@ def many_tensors(count=60_000, seed=0):
     names = (f"blk.{n // 10}.ffn_{n % 10}.weight" for n in range(count))
     tensors = {name: Blob([64, 4], Quant.Q8_0, data[n].tobytes()) for n, name in enumerate(names)}
     return File({"general.architecture": "llama", "llama.block_count": u32(count // 10)}, tensors)
+
+
+_MODELS = {
+    "Q4_K_M": lambda: quantized(q4_k_m_layout()),
+    "F16": lambda: source_of(q4_k_m_layout()),
+    "small": lambda: quantized(small_tensor_layout()),
+    "many": many_tensors,
+    "others": lambda: many_tensors(seed=1),
+    "header": large_header,
+}

@@ -6,6 +6,11 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+THREADS = 2
+"""What ggufscope is given, whatever the machine has."""
 
 # A child's peak memory includes its parent's at the fork, so a small process stands between.
 _LAUNCHER = """
@@ -32,26 +37,75 @@ class Cost:
     """Of all its threads, in the program and in the kernel; NaN on Windows."""
 
 
-def run_once(command, status=0):
-    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+class Job(NamedTuple):
+    """A command that needs more than its words."""
+
+    command: list
+    statuses: tuple = (0,)
+    variables: dict | None = None
+    folder: Path | None = None
+
+
+class Row(NamedTuple):
+    """A line of the table."""
+
+    what: str
+    ours: float
+    baseline: str
+    theirs: float
+    unit: str
+    threads: tuple[int, int]
+    target: float | None = None
+    """The most for ours over theirs, or with `inverse` the least for theirs over ours."""
+    inverse: str = ""
+    """The word for theirs over ours, such as "faster"."""
+    limit: str = ""
+    """A target that is not a ratio, with whether it is met."""
+
+    def cells(self):
+        ratio = self.theirs / self.ours if self.inverse else self.ours / self.theirs
+        target = self.limit
+        if self.target:
+            met = ratio >= self.target if self.inverse else ratio <= self.target
+            target = verdict(f"{'≥' if self.inverse else '≤'} {self.target:g}", met)
+        digits = 0 if self.unit == "MiB" else 2
+        ours, theirs = (f"{value:,.{digits}f} {self.unit}" for value in (self.ours, self.theirs))
+        times, threads = f"{ratio:.2f} {self.inverse}".strip(), "{} / {}".format(*self.threads)
+        return self.what, ours, self.baseline, theirs, threads, times, target
+
+
+def verdict(target, met):
+    return target if met else f"{target}: **missed**"
+
+
+def run_once(job):
+    command, statuses, variables, folder = job if isinstance(job, Job) else Job(job)
+    unwanted = ("PYTHONDONTWRITEBYTECODE", "GGUFSCOPE_FAST")
+    environment = {k: v for k, v in os.environ.items() if k not in unwanted} | (variables or {})
     launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
-    seconds, peak, cpu, code = subprocess.check_output(launch, env=environment).split()
-    if int(code) != status:
+    seconds, peak, cpu, code = subprocess.check_output(launch, env=environment, cwd=folder).split()
+    if int(code) not in statuses:
         raise SystemExit(f"{command} ended with {int(code)}")
     return Cost(float(seconds), float(peak), float(cpu))
+
+
+def warm(*paths):
+    """Brings files into the page cache, where a second reading makes them stay."""
+    run_once(["cat", *paths, *paths])
 
 
 def compare(commands, rounds=5):
     """The median cost of each named command. They take turns, so that noise falls on all."""
     runs = [{name: run_once(command) for name, command in commands.items()} for _ in range(rounds)]
-    return {
-        name: Cost(
-            statistics.median(run[name].seconds for run in runs),
-            max(run[name].mebibytes for run in runs),
-            statistics.median(run[name].cpu_seconds for run in runs),
-        )
-        for name in commands
-    }
+    return {name: typical([run[name] for run in runs]) for name in commands}
+
+
+def typical(costs):
+    return Cost(
+        statistics.median(cost.seconds for cost in costs),
+        max(cost.mebibytes for cost in costs),
+        statistics.median(cost.cpu_seconds for cost in costs),
+    )
 
 
 def seconds_of(function, rounds=3):
