@@ -1,5 +1,6 @@
 """Damage whose cause can be told from the file."""
 
+import random
 import re
 import struct
 
@@ -64,6 +65,15 @@ def test_a_file_saved_as_text_is_said_to_be(path, change, template):
     path.write_bytes(change(file.write(path).read_bytes()))
     errors = [one for one in findings(path) if one["severity"] == "error"]
     assert any("as binary" in one["hint"] for one in errors), errors
+
+
+def test_cr_lf_changed_to_lf_shows_in_the_weights(path):
+    whole = File(tensors={"t": hole([2**20])}).write(path).read_bytes()
+    whole = whole[: -(2**22)] + random.Random(1).randbytes(2**22)
+    path.write_bytes(whole.replace(b"\r\n", b"\n"))
+    assert "changed each CR LF to LF" in only("truncated", path)["message"]
+    path.write_bytes(whole[:-64])
+    assert "as text" not in only("truncated", path)["message"]
 
 
 @settings(max_examples=25)
