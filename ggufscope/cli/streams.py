@@ -18,6 +18,8 @@ from ggufscope.render.escape import no_ci_commands, visible
 from ggufscope.sources.names import display_name
 
 _LINK = re.compile(r"(?i)https?://\S+")
+# Those of another process, such as the shell's /proc/$$/fd, or of a thread.
+_DESCRIPTORS = re.compile(r"/proc/[0-9]+(?:/task/[0-9]+)?/fd")
 _ANOTHER_NAME = "Choose another name for the output."
 # As Linux allows. A longer chain is a loop.
 _MAX_LINKS = 40
@@ -96,6 +98,8 @@ def _opened(path: Path) -> AbstractContextManager[BinaryIO]:
         if os.path.realpath(path.parent) == os.path.realpath("/dev/fd") and path.exists():
             # Opening it anew would empty a file that the shell opened with >>.
             return os.fdopen(int(path.name), "wb", closefd=False)
+        if _DESCRIPTORS.fullmatch(os.path.realpath(path.parent)):
+            return path.open("ab")
         if not path.is_symlink():
             return path.open("wb") if path.exists() and not path.is_file() else _renamed_over(path)
         path = path.parent / path.readlink()

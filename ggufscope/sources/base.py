@@ -26,6 +26,11 @@ class Source(ABC):
     has_outside_template: bool = False
     """Whether its store formats chats for it, as Ollama does with a template layer."""
 
+    @property
+    def title(self) -> str:
+        """What a report's heading calls it. There is no local folder in it."""
+        return self.filename
+
     @abstractmethod
     def read_up_to(self, offset: int, size: int) -> bytes:
         """`size` bytes from `offset`, or fewer if the file ends first."""

@@ -134,6 +134,11 @@ class _BlobSource(LocalSource):
         self.has_outside_template = layer.has_template
         self._fellows = [other for other in layer.blobs if other.name != blob.name]
 
+    @property
+    def title(self) -> str:
+        """Its file is named by a hash."""
+        return self.name if self.name.startswith(OLLAMA) else self.filename
+
     def fellows(self) -> list[Source]:
         return [LocalSource(blob) for blob in self._fellows if blob.exists()]
 

@@ -107,3 +107,8 @@ def test_a_looped_model_is_not_shared_by_guess(loops, code, path):
     named = {"general.architecture": "nanbeige"} | {f"nanbeige.{k}": v for k, v in keys.items()}
     result = cli("memory", ModelFile(named, {"token_embd.weight": (32, 8)}).write(path), "-ngl", 1)
     assert (result.code, "every pass" in result.err) == (code, loops > 1)
+
+
+@pytest.mark.parametrize("size", ["8", "8192", "7.5"])
+def test_a_card_with_no_unit_is_not_taken_for_a_few_bytes(small, size):
+    assert "8GiB" in cli("memory", small, "--vram", size).refusal

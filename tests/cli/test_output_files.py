@@ -36,6 +36,14 @@ def test_a_descriptor_opened_to_append_is_appended_to(model, report, tmp_path, n
     assert report.read_text() == "old\nllama"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_descriptor_of_another_process_is_appended_to(model, report):
+    with report.open("a") as file:
+        name = f"/proc/{os.getpid()}/fd/{file.fileno()}"
+        subprocess.run(command_line("get", model, "general.architecture", "-o", name), check=True)
+    assert report.read_text() == "old\nllama"
+
+
 @posix
 @pytest.mark.parametrize("mode", [0o600, 0o664, 0o755])
 def test_a_file_keeps_its_permissions_and_a_link_stays(model, report, tmp_path, mode):

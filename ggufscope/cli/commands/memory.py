@@ -36,6 +36,14 @@ def _layer_count(given: str) -> int:
     return count
 
 
+def _card_size(given: str) -> int:
+    """Other tools take `8` as GiB and `8192` as MiB. No card has so few bytes."""
+    size = parse_size(given, "--vram")
+    if size < 2**20 and not given.strip()[-1].isalpha():
+        raise UsageError(f"--vram: '{given}' has no unit", remedy="Write it as 8GiB or 8192MiB.")
+    return size
+
+
 def command(
     source: SourceArgument,
     context: Annotated[
@@ -108,7 +116,7 @@ def command(
     gpu = None
     if any(flag is not None for flag in (gpu_layers, n_cpu_moe, ubatch, flash_attn, vram)):
         batching = Batching(ubatch or USUAL_BATCHING.ubatch, flash_attn != "off")
-        card = None if vram is None else parse_size(vram, "--vram")
+        card = None if vram is None else _card_size(vram)
         gpu = GpuRequest(gpu_layers, n_cpu_moe or 0, batching, card)
     with ExitStack() as stack:
         model = stack.enter_context(Model.open(source))
@@ -123,7 +131,7 @@ def command(
             projector=projector,
         )
     out.report(
-        document=lambda: memory_report(memory, model.source.filename),
+        document=lambda: memory_report(memory, model.source.title),
         data=lambda: memory,
         inputs=[*files_of(model), *(files_of(projector) if projector else ())],
     )
