@@ -2,6 +2,8 @@
 
 import operator
 import os
+import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self, TypeVar, cast, get_args
@@ -184,7 +186,7 @@ def diff(
     *,
     upstream: bool = False,
     values: bool | None = None,
-    tolerance: float | None = None,
+    tolerance: float | str | None = None,
     ignore: Iterable[str] = (),
     match: str | None = None,
     render: bool = False,
@@ -201,7 +203,7 @@ def diff(
         None if b is None else os.fspath(b),
         upstream=upstream,
         values=values,
-        tolerance=tolerance,
+        tolerance=None if tolerance is None else _fraction(tolerance),
         ignore=[ignore] if isinstance(ignore, str) else list(ignore),
         match=match,
         render=render,
@@ -244,6 +246,20 @@ def open(source: str | os.PathLike[str], *, groups: Mapping[str, str] | None = N
     `groups` maps titles to regular expressions, for tensor groups of your own.
     """
     return ModelFile(Model.open(source), groups or {})
+
+
+def _fraction(tolerance: float | str) -> float:
+    if isinstance(tolerance, str):
+        if not (percent := re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*%\s*", tolerance)):
+            raise UsageError(f"tolerance cannot be {tolerance!r}", remedy='Give "5%" or 0.05.')
+        return float(percent[1]) / 100
+    if tolerance >= 1:
+        warnings.warn(
+            f"tolerance={tolerance:g} allows an error of {tolerance:.0%}, which even a tensor of "
+            f'zeros passes. For {tolerance:g} percent, write "{tolerance:g}%".',
+            stacklevel=3,
+        )
+    return tolerance
 
 
 def _context(context: int | None) -> int | None:

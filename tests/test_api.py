@@ -184,3 +184,17 @@ def test_the_library_loads_only_what_is_used():
         "assert not {'ggufscope.compare.diff', 'ggufscope.views', 'typer'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_tolerance_is_a_percentage_or_a_fraction_and_a_large_one_is_warned_of(tmp_path):
+    model = llama()
+    first = model.write(tmp_path / "a.gguf")
+    old = model.tensors["output.weight"]
+    model.tensors["output.weight"] = blob(1.1 * np.frombuffer(old.data, "f4").reshape(-1, 32))
+    second = model.write(tmp_path / "b.gguf")
+    verdicts = [ggufscope.diff(first, second, tolerance=t).ok for t in ("5%", 0.05, "12.5 %", 0.2)]
+    assert verdicts == [False, False, True, True]
+    with pytest.warns(UserWarning, match="500%"):
+        assert ggufscope.diff(first, second, tolerance=5)
+    with pytest.raises(ggufscope.GGUFScopeError, match="5%"):
+        ggufscope.diff(first, second, tolerance="five")
