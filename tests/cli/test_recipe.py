@@ -185,7 +185,17 @@ def test_a_type_that_cannot_be_made_is_a_negative_answer(path):
 def test_what_has_no_recipe_is_refused(path, tmp_path):
     assert "imatrix" in cli("recipe", File({"general.type": "imatrix"}).write(path)).refusal
     first, second = labelled().write_shards(tmp_path, [15, 15])
+    path.write_bytes(first.read_bytes() + second.read_bytes())
+    assert "llama-gguf-split --merge" in cli("recipe", path).refusal
     second.unlink()
-    assert "shards are missing" in cli("recipe", first).refusal
+    assert "missing 1 of 2 shards" in cli("recipe", first).refusal
     crowd = File(tensors={f"r{n}.weight": hole([2, 2]) for n in range(1025)})
     assert "1,024 roles" in cli("recipe", crowd.write(path)).refusal
+
+
+@pytest.mark.llama
+def test_a_path_that_llama_quantize_cut_is_said_to_be(tmp_path):
+    source = write_wide("llama", tmp_path / "input.gguf", block_count=1)
+    imatrix = write_imatrix(source, tmp_path / f"{'i' * 130}.gguf")
+    quantize("--imatrix", imatrix, source, tmp_path / "m.gguf", "Q4_0", 1)
+    assert "path was cut" in cli("recipe", tmp_path / "m.gguf").out

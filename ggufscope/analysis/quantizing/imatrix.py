@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 from ggufscope.model.model import Model
 
+LONGEST_PATH = 127
+"""In bytes. llama-quantize cuts a longer one."""
 _PREFIX = "quantize.imatrix."
 
 
 @dataclass(frozen=True, slots=True)
 class ImatrixRecord:
     file: str | None
-    """The path as llama-quantize was given it, cut to 127 bytes."""
+    """The path as llama-quantize was given it."""
     dataset: str | None
     entries: int | None
     chunks: int | None

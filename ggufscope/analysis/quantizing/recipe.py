@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gguf import Keys
 
-from ggufscope.analysis.quantizing.imatrix import ImatrixRecord, imatrix_record
+from ggufscope.analysis.quantizing.imatrix import LONGEST_PATH, ImatrixRecord, imatrix_record
 from ggufscope.analysis.quantizing.overrides import overridden, patterns, role_count
 from ggufscope.analysis.quantizing.stock import (
     QuantMatrix,
@@ -24,7 +24,7 @@ from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded
 from ggufscope.model.problems import Problem
-from ggufscope.text import listing
+from ggufscope.text import encode, listing
 
 # Real models have up to some 2,000 matrices in a few dozen roles.
 MAX_MATRICES = 16_384
@@ -103,8 +103,8 @@ def _refuse_unfit(model: Model, matrices: list[QuantMatrix]) -> None:
     if model.kind.reported is not Kind.MODEL:
         cause = f"its kind is {model.kind}, and only a model has a recipe"
     elif model.partial:
-        cause = "some shards are missing, so some types are unknown"
-        remedy = "Put all the shards in one folder, and name one of them."
+        why = next(p for p in model.problems if p.code in ("missing-shard", "shard-mismatch"))
+        cause, remedy = f"some types are unknown: {why.message}", why.remedy
     elif not matrices:
         cause = "it has no matrix that llama-quantize would quantize"
     elif len(matrices) > MAX_MATRICES or role_count([m.tensor for m in matrices]) > MAX_ROLES:
@@ -182,5 +182,7 @@ def _notes(
         yield f"The file {stated}. {mixture.label} is the mixture nearest to its types."
     if mixture.imatrix and not imatrix_record(model):
         yield "Its types need an importance matrix, but the file does not say which was used."
+    if (made := imatrix_record(model)) and len(encode(made.file or "")) == LONGEST_PATH:
+        yield f"The importance matrix's path was cut to {LONGEST_PATH} bytes: complete it."
     if model.shard_count > 1:
         yield "The command writes one file. llama-gguf-split makes shards of it."
