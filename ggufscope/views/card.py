@@ -1,5 +1,6 @@
 """`card` as a part of a model card, and as JSON."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from ggufscope.render.document import (
     joined,
 )
 from ggufscope.text import byte_size, shorten
-from ggufscope.views.dump.summary import parameter_facts, setting_facts
+from ggufscope.views.dump.summary import SETTING_LABELS, parameter_facts, setting_facts
 from ggufscope.views.shared.cells import bits, percent
 
 _KINDS = {
@@ -28,6 +29,11 @@ _KINDS = {
     Kind.ADAPTER: "Adapter",
     Kind.CONTROL_VECTOR: "Control vector",
     Kind.VOCABULARY: "Vocabulary",
+}
+_LABELS = SETTING_LABELS | {
+    "tokenizer": "Tokenizer",
+    "special_tokens": "Special tokens",
+    "chat_templates": "Chat template",
 }
 _SAME_FOR_ALL_QUANTS = (
     "name architecture elements stacks active_parameters hyperparameters tokenizer"
@@ -74,7 +80,7 @@ def _model(model: CardModel, reference: str | None) -> Iterator[Block]:
     if reference:
         columns.append(Column("Weight error", right=True))
     yield Table(columns, [_row(quant)[: len(columns)] for quant in quants])
-    yield Bullets(list(_notes(quants, reference)))
+    yield Bullets([*_exceptions(quants), *_notes(model, reference)])
 
 
 def _row(quant: CardEntry) -> tuple[Text, ...]:
@@ -101,11 +107,24 @@ def _type(entry: CardEntry) -> str:
     return entry.file_type or f"mostly {entry.main_type}"
 
 
-def _notes(quants: Sequence[CardEntry], reference: str | None) -> Iterator[Text]:
+def _exceptions(quants: Sequence[CardEntry]) -> Iterator[Text]:
+    files: dict[tuple[str, ...], list[Text]] = defaultdict(list)
+    for quant in quants:
+        if quant.differs:
+            files[quant.differs].append(code(quant.files[0].filename))
+    for keys, names in files.items():
+        verb, rows = "differ" if names[1:] else "differs", ", ".join(_LABELS[key] for key in keys)
+        yield (*joined(names), f" {verb} from the description above in: {rows}.")
+
+
+def _notes(model: CardModel, reference: str | None) -> Iterator[Text]:
+    quants, trained = model.quants, model.summary.hyperparameters.get("context_length")
     yield "Bits per weight is measured over all tensors. Type is the label that the file stores."
     memory = "Memory is the weights and an f16 KV cache in llama.cpp, without compute buffers."
     unknown = any(quant.memory_bytes is None for quant in quants)
     yield memory + " A dash means that the cache's size is not known." * unknown
+    if isinstance(trained, int) and 0 < trained < (quants[0].context or 0):
+        yield f"That context is longer than the {trained:,} tokens that the model was trained for."
     if reference:
         unmeasured = any(quant.relative_error is None for quant in quants)
         yield (

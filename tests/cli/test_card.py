@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 from urllib.parse import unquote
 
 import gguf
@@ -6,7 +7,9 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.support.builder import File, Quant, blob, hole, llama, u32
+from ggufscope.analysis.card.links import Linker
+from ggufscope.sources.local import LocalSource
+from tests.support.builder import File, Quant, blob, f32, hole, llama, u32
 from tests.support.places import hub, server, store  # noqa: F401
 from tests.support.running import cli, process
 
@@ -91,6 +94,8 @@ def test_a_model_in_ollama_has_its_name_and_no_link(release, store):  # noqa: F8
     store.add(model=(release / LINKS[0]).read_bytes())
     text = cli("card", "ollama://").out
     assert ("ollama://tiny" in text, links(text), str(store.folder) in text) == (True, [], False)
+    for command in ("dump", "stats", "memory"):
+        assert "ollama://tiny" in cli(command, "ollama://tiny").out.splitlines()[0]
 
 
 def test_a_pipe_has_no_link(release):
@@ -155,5 +160,61 @@ def test_a_card_has_no_gaps(release, tmp_path):
     (empty := tmp_path / "empty").mkdir()
     assert "no GGUF file" in cli("card", empty).refusal
     assert "no such file" in cli("card", release, "--update", empty / "README.md").refusal
+    other = quant(Quant.F32, 0).write_shards(tmp_path / "other", [4, 4, 4])[1]
+    other.replace(release / LINKS[3])
+    assert "one llama-gguf-split run" in cli("card", release).refusal
     (release / LINKS[3]).unlink()
     assert "00002-of-00002" in cli("card", release).refusal
+
+
+def test_a_quant_that_is_not_as_described_is_named(release):
+    stale = quant(Quant.F32, 0)
+    stale.keys |= {"llama.rope.freq_base": f32(5e5), "tokenizer.ggml.eos_token_id": u32(5)}
+    stale.keys["general.description"] = "the largest file" * 1000
+    stale.write(release / "stale.gguf")
+    [model] = cli("card", release, "--json").json["models"]
+    assert model["hyperparameters"]["rope.freq_base"] == 10000
+    differences = [quant["differs"] for quant in model["quants"]]
+    assert differences == [[], [], [], ["rope.freq_base", "special_tokens"]]
+    note = "`stale.gguf` differs from the description above in: RoPE base, Special tokens."
+    assert note in cli("card", release).out
+
+
+def test_a_context_beyond_the_trained_one_is_said_to_be(release):
+    assert "longer than the 128 tokens" in cli("card", release, "--context", "129").out
+    assert "longer than" not in cli("card", release, "--context", "128").out
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("Merged from /home/me/my runs/step-3", "Merged from step-3"),
+        ("file:///home/me/step-3/", "step-3"),
+        (r"Tuned (C:\Users\me\step-3)", "Tuned (step-3)"),
+        ("~me/runs/step-3", "step-3"),
+        ("../runs/step-3", "step-3"),
+        ("owner/model", "owner/model"),
+        ("Base / Chat", "Base / Chat"),
+    ],
+)
+def test_a_path_in_a_name_loses_its_folders(path, name, shown):
+    assert cli("card", quant(Quant.Q8_0, 7, name).write(path)).out.startswith(f"## `{shown}`")
+
+
+def test_no_link_leads_into_ollamas_store(release, store):  # noqa: F811
+    model, projector = ((release / LINKS[n]).read_bytes() for n in (0, -1))
+    store.add(model=model, projector=projector)
+    assert sorted(links(cli("card", release, "ollama://").out)) == sorted(LINKS)
+
+
+def test_the_top_of_the_file_system_joins_no_folders(release):
+    top = Path(*release.parts[:2])
+    for card in (top.with_name("card.md"), top.with_name("out") / "card.md"):
+        link = Linker([str(top)], card).link(LocalSource(release / LINKS[0]))
+        assert link == (release / LINKS[0]).relative_to(top).as_posix()
+
+
+def test_the_separator_is_spelt_as_in_english(path):
+    model = quant(Quant.Q8_0, 7)
+    model.keys["tokenizer.ggml.seperator_token_id"] = u32(2)
+    assert "separator 2" in cli("card", model.write(path)).out

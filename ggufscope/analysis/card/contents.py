@@ -1,7 +1,7 @@
 """The result of `card`: each model described once, with its quants, and the files beside them."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,8 +18,7 @@ from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress, no_progress
-from ggufscope.sources.base import Source
-from ggufscope.sources.names import OLLAMA, is_remote
+from ggufscope.sources.names import is_remote
 from ggufscope.sources.threads import REMOTE_THREADS, side_by_side
 from ggufscope.text import listing
 
@@ -27,8 +26,11 @@ DEFAULT_CONTEXT = 8192
 """Or the trained context, if that is shorter."""
 
 # With these, a size on the card would be wrong.
-_INCOMPLETE = ("missing-shard", "truncated")
-_LOCAL_PATH = re.compile(r"(?s)(?:[A-Za-z]:|~|\.\.?)?[/\\].*")
+_INCOMPLETE = ("missing-shard", "shard-mismatch", "truncated")
+# The folders of a path that starts a word. `owner/model` and `Base / Chat` are no paths.
+_FOLDERS = re.compile(
+    r"(?s)(?<![^\s(\[=\"'])(?:file:|[A-Za-z]:|~\w*|\.\.?)?[/\\](?=\S)(?:.*[/\\])?"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,12 +58,14 @@ class CardEntry:
     memory_bytes: int | None = None
     """Weights and cache at that context."""
     relative_error: float | None = None
+    differs: tuple[str, ...] = ()
+    """Where it is not as its model is described: hyperparameters, and parts of the tokenizer."""
 
 
 @dataclass(frozen=True, slots=True)
 class CardModel:
     summary: Summary
-    """Of its largest file."""
+    """Of the largest file with the settings that most of its quants have."""
     quants: tuple[CardEntry, ...]
     """Smallest first."""
 
@@ -93,8 +97,8 @@ def make_card(
     """Any file that cannot be read whole stops it: a card is published, so it has no gaps."""
     names = distinct_models([name for source in sources for name in find_models(source)])
     if not names:
-        cause = f"there is no GGUF file in {listing(sources)}"
-        raise UsageError(cause, remedy="Name the folder or repo that holds the quants.")
+        remedy = "Name the folder or repo that holds the quants."
+        raise UsageError("there is no GGUF file in it", source=listing(sources), remedy=remedy)
     linker = Linker(sources, written_to)
 
     def read(name: str) -> _Described:
@@ -114,13 +118,28 @@ def make_card(
     for family in families.values():
         family.sort(key=lambda found: (found.entry.bytes, found.entry.files[0].filename))
     companions = tuple(found.entry for found in families.pop(None, ()))
-    models = (CardModel(f[-1].summary, tuple(q.entry for q in f)) for f in families.values())
-    return Card(tuple(models), companions, tuple(paths))
+    return Card(tuple(map(_model, families.values())), companions, tuple(paths))
 
 
-def _shown_name(source: Source) -> str:
-    """Ollama's files are named by their hash."""
-    return source.name if source.name.startswith(OLLAMA) else source.filename
+def _model(quants: Sequence[_Described]) -> CardModel:
+    settings = [_settings(quant.summary) for quant in quants]
+    votes = Counter(settings)
+    chosen = max(reversed(range(len(quants))), key=lambda number: votes[settings[number]])
+    entries = (
+        replace(quant.entry, differs=tuple(sorted({key for key, _ in own ^ settings[chosen]})))
+        for quant, own in zip(quants, settings, strict=True)
+    )
+    return CardModel(quants[chosen].summary, tuple(entries))
+
+
+def _settings(summary: Summary) -> frozenset[tuple[str, object]]:
+    """What the card says once for all the quants of a model."""
+    said: dict[str, object] = {key: str(value) for key, value in summary.hyperparameters.items()}
+    if found := summary.tokenizer:
+        said["tokenizer"] = found.model, found.pre, found.tokens, found.merges
+        said["special_tokens"] = frozenset(found.special_tokens)
+        said["chat_templates"] = len(found.chat_templates)
+    return frozenset(said.items())
 
 
 def _describe(model: Model, linker: Linker, context: int | None) -> _Described:
@@ -128,11 +147,11 @@ def _describe(model: Model, linker: Linker, context: int | None) -> _Described:
         if problem.code in _INCOMPLETE:
             raise FormatError(problem.message, source=model.source.name, remedy=problem.remedy)
     summary = summarize(model)
-    if summary.name and _LOCAL_PATH.fullmatch(summary.name):
-        summary = replace(summary, name=re.split(r"[/\\]", summary.name.rstrip("/\\"))[-1])
+    if summary.name:
+        summary = replace(summary, name=_FOLDERS.sub("", summary.name.rstrip("/\\")))
     sources = [shard.source for shard in model.shards.values()]
     entry = CardEntry(
-        files=tuple(CardFile(_shown_name(source), linker.link(source)) for source in sources),
+        files=tuple(CardFile(source.title, linker.link(source)) for source in sources),
         kind=model.kind.reported,
         file_type=summary.file_type,
         main_type=next(iter(summary.types), None),

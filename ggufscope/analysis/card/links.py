@@ -30,8 +30,8 @@ class Linker:
         if scheme(source.name) or source.path is None:
             return None
         path = _absolute(source.path)
-        own = next((folder for folder in path.parents if folder in self._roots), path.parent)
-        return Path(os.path.relpath(path, self._start or own)).as_posix()
+        own = next((folder for folder in path.parents if folder in self._roots), None)
+        return Path(os.path.relpath(path, self._start or own)).as_posix() if own else None
 
 
 def _absolute(name: str | Path) -> Path:
@@ -44,10 +44,16 @@ def _start(roots: set[Path], card: Path | None) -> Path | None:
 
     None if the roots lie far apart, so that each must stand for itself.
     """
-    if card and all(r.is_relative_to(card) or card.parent in (r, r.parent) for r in roots):
+    if card and all(_near(card, root) for root in roots):
         return card
     for root in sorted(roots)[:1]:
         for start in (root, root.parent):
             if all(start in (other, other.parent) for other in roots):
                 return start
     return None
+
+
+def _near(card: Path, root: Path) -> bool:
+    """To share only the top of the file system, as /tmp and /models do, is not to be near."""
+    beside = card.parent in (root, root.parent) and card.parent.name
+    return card == root or bool((card.name and root.is_relative_to(card)) or beside)

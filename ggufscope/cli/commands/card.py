@@ -134,6 +134,6 @@ def _open_reference(name: str, closing: ExitStack) -> _Yardstick:
         return None
 
     if isinstance(other, Model):
-        return _Yardstick(other.source.filename, files_of(other), error_of)
+        return _Yardstick(other.source.title, files_of(other), error_of)
     shown = other.name if scheme(name) else Path(name).resolve().name
     return _Yardstick(shown, [source.path for source in other.sources], error_of)

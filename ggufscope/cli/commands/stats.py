@@ -50,7 +50,7 @@ def command(
       ggufscope stats model.gguf --format csv -o stats.csv
     """
     out = Output.choose(format, output, markdown=markdown, json=json, html=html)
-    with Model.open(source) as model, progress_bar(model.source.filename) as progress:
+    with Model.open(source) as model, progress_bar(model.source.title) as progress:
         result = model_statistics(model, match, progress)
     out.report(
         document=lambda: stats_report(result, sort, magnitude_map(result) if map else ()),

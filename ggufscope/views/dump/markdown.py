@@ -33,7 +33,7 @@ _LONGEST_VALUE = 120
 
 
 def markdown_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> Document:
-    filename = result.model.source.filename
+    filename = result.model.source.title
     if short:
         return [Heading(code(filename)), *summary_blocks(result)]
     blocks = [
@@ -62,7 +62,7 @@ def compact_report(result: Dump, *, tensors: bool, full: bool) -> Document:
         *folded_blocks(result, tensors=tensors, full=full, quoted=True),
     ]
     lowered = [b._replace(level=b.level + 1) if isinstance(b, Heading) else b for b in blocks]
-    return [Heading(code(result.model.source.filename)), *lowered]
+    return [Heading(code(result.model.source.title)), *lowered]
 
 
 def metadata_blocks(result: Dump, full: bool = True) -> Iterator[Block]:

@@ -45,7 +45,7 @@ _MOST_BARS = 20
 
 
 def html_report(result: Dump, *, short: bool, tensors: bool) -> Page:
-    page: list[Block | Chart] = [Heading(result.model.source.filename, level=1)]
+    page: list[Block | Chart] = [Heading(result.model.source.title, level=1)]
     page += summary_blocks(result)
     if short:
         return page

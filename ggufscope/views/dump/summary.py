@@ -25,7 +25,7 @@ from ggufscope.render.document import (
 from ggufscope.text import byte_size, listing, plural, ranges, short_count, shorten
 from ggufscope.views.shared.cells import bits, percent, problem_blocks
 
-_LABELS = {key.removeprefix("*."): label for key, label in MAIN_KEYS.items()}
+SETTING_LABELS = {key.removeprefix("*."): label for key, label in MAIN_KEYS.items()}
 
 _Fact = tuple[str, Text]
 
@@ -67,7 +67,7 @@ def parameter_facts(summary: Summary) -> Iterator[_Fact]:
 
 def setting_facts(summary: Summary) -> Iterator[_Fact]:
     for key, value in summary.hyperparameters.items():
-        yield _LABELS[key], _setting(value)
+        yield SETTING_LABELS[key], _setting(value)
     if summary.tokenizer:
         yield from _tokenizer(summary.tokenizer)
 
@@ -128,7 +128,7 @@ def _tokenizer(tokenizer: Tokenizer) -> Iterator[_Fact]:
     yield "Tokenizer", joined(parts)
     special: list[Text] = [
         (
-            f"{token.role} {token.id} ",
+            f"{token.role.replace('seperator', 'separator')} {token.id} ",  # as the key spells it
             Span("(no such token)", "warn") if token.text is None else code(shorten(token.text)),
         )
         for token in tokenizer.special_tokens

@@ -25,7 +25,7 @@ from ggufscope.views.shared.cells import DIMS_NOTE, percent, size_text
 
 
 def terminal_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> Document:
-    blocks = [Heading(result.model.source.filename, level=1), *summary_blocks(result)]
+    blocks = [Heading(result.model.source.title, level=1), *summary_blocks(result)]
     return blocks if short else [*blocks, *folded_blocks(result, tensors=tensors, full=full)]
 
 

@@ -119,7 +119,7 @@ def stats_sections(
         skipped = [(code(name), f": {reason}.") for name, reason in result.skipped.items()]
         blocks += [Heading("Skipped"), Bullets(skipped)]
     blocks += [*problem_blocks(model.problems), Heading("Summary"), _summary(result)]
-    return Heading(f"Statistics of {model.source.filename}", 1), tables, blocks
+    return Heading(f"Statistics of {model.source.title}", 1), tables, blocks
 
 
 def _summary(result: ModelStatistics) -> Facts:
