@@ -1,17 +1,22 @@
 """`check` against the real llama.cpp, the real converter and real models."""
 
+import random
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import convert_tiny, mutants
+from tests.loader.builds import CURRENT, build_named, builds
+from tests.loader.files import ModelFile
+from tests.loader.judging import try_on
+from tests.loader.oddities import oddities
+from tests.loader.sample import Sample
+from tests.support import convert_tiny
 from tests.support.findings import check, faults
 from tests.support.llama import run_llama
 from tests.support.stock_models import NOT_RUN, STOCK_MODELS
 from tests.support.tiny import RECIPES, build_tiny, write_tiny
-
-SAMPLE = 2 * len(RECIPES) * len(mutants.MUTATIONS)
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -20,20 +25,29 @@ def test_every_tiny_model_passes(name, path):
 
 
 @pytest.mark.llama
-@pytest.mark.parametrize("cache_type", ["f16", "q8_0"])
 @pytest.mark.parametrize("name", RECIPES)
-def test_llama_cpp_runs_every_tiny_model(name, cache_type, path):
-    verdict = run_llama(write_tiny(name, path), cache_type=cache_type)
-    assert verdict.sound, verdict.log
+def test_the_older_build_runs_a_tiny_model_unless_a_note_says_otherwise(name, path):
+    rules = [finding.rule for finding in check(write_tiny(name, path)).findings]
+    verdict = run_llama(path)
+    assert verdict.sound == ("needs-newer-build" not in rules), verdict.log
 
 
 @pytest.mark.llama
-def test_mutants_get_the_same_verdict(tmp_path):
-    trials = list(mutants.trials(seed=0, count=SAMPLE, folder=tmp_path))
-    assert [str(trial) for trial in trials if trial.false_alarm] == []
-    missed = [trial for trial in trials if trial.missed]
-    assert len(missed) <= SAMPLE * (1 - mutants.AGREEMENT_NEEDED), "\n".join(map(str, missed))
-    assert 0.1 < sum(trial.verdict.sound for trial in trials) / SAMPLE < 0.9
+@pytest.mark.current
+def test_odd_files_get_the_same_verdict():
+    """Unlike the loader's samples, the tiny models have four kinds of vocabulary."""
+    trials = []
+    for name in RECIPES:
+        tiny = build_tiny(name)
+        model = ModelFile(tiny.keys, {n: values.shape[::-1] for n, values in tiny.tensors.items()})
+        judges = [build for build in builds() if build.ask(model, "run").ok]
+        assert build_named(CURRENT) in judges, name
+        changed = oddities(model, random.Random(name), rounds=3)
+        trials += [try_on(judges, Sample(name), mutant) for mutant in changed]
+    wrong = [trial for trial in trials if trial.disagreement]
+    assert [str(trial) for trial in wrong if trial.runs[CURRENT]] == []
+    assert len(wrong) <= len(trials) / 100, "\n".join(map(str, wrong))
+    assert 0.1 < sum(trial.runs[CURRENT] for trial in trials) / len(trials) < 0.9
 
 
 HOSTILE = st.sampled_from(

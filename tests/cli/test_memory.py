@@ -5,9 +5,9 @@ from gguf import GGUFValueType as Type
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.loader.recording import write_keys
 from tests.support import builder
 from tests.support.running import cli, process
-from tests.support.skeletons import write_skeleton
 from tests.support.tiny import RECIPES, write_tiny
 
 MIB = 2**20
@@ -24,7 +24,7 @@ def memory(path, *flags):
 
 
 def test_smollm2_reference(path):
-    write_skeleton("llama", path, SMOLLM2)
+    write_keys("llama", path, SMOLLM2)
     assert memory(path)["kv_cache_bytes"] == 180 * MIB
     assert memory(path, "--sequences", 4)["kv_cache_bytes"] == 720 * MIB
     text = cli("memory", path, "--context", 8192, "--cache-type", "Q8_0").out
@@ -41,7 +41,7 @@ def test_real_smollm2(models):
 
 
 def test_gemma3_slides_without_a_stored_pattern(path):
-    report = memory(write_skeleton("gemma3", path, GEMMA3_27B), "--context", 32768)
+    report = memory(write_keys("gemma3", path, GEMMA3_27B), "--context", 32768)
     sizes = {part["kind"]: (len(part["layers"]), part["bytes"]) for part in report["caches"]}
     assert sizes == {"full": (10, 2560 * MIB), "sliding": (52, 624 * MIB)}
 
@@ -100,7 +100,7 @@ def test_states_and_encoders_do_not_grow(path):
 @settings(max_examples=25)
 @given(st.integers(2 * MIB, 2**36), st.integers(1, 8))
 def test_fit_is_the_longest_context_that_fits(path, budget, sequences):
-    write_skeleton("gemma2", path, {"context_length": 2**30})
+    write_keys("gemma2", path, {"context_length": 2**30})
     flags = "--sequences", sequences
     report = cli("memory", path, "--fit", budget, *flags, "--json").json
     longest = report["fit"]["context"]
@@ -109,7 +109,7 @@ def test_fit_is_the_longest_context_that_fits(path, budget, sequences):
 
 
 def test_fit_stops_at_the_trained_context(path):
-    report = memory(write_skeleton("llama", path, SMOLLM2), "--fit", "360MiB")
+    report = memory(write_keys("llama", path, SMOLLM2), "--fit", "360MiB")
     assert (report["fit"]["context"], report["fit"]["memory_context"]) == (8192, 16384)
     assert "Memory alone allows 16,384" in cli("memory", path, "--fit", "360MiB").out
 
@@ -139,14 +139,14 @@ def test_not_fitting_is_a_negative_answer(path):
     ],
 )
 def test_what_is_not_known_is_declined(architecture, keys, words, path):
-    result = cli("memory", write_skeleton(architecture, path, keys), "--json")
+    result = cli("memory", write_keys(architecture, path, keys), "--json")
     assert (result.code, result.json["kv_cache_bytes"]) == (0, None)
     assert words in result.json["declined"]
     assert words in result.err
 
 
 def test_fit_needs_a_known_layout_and_every_shard(tmp_path, path):
-    assert "--fit" in cli("memory", write_skeleton("novel", path), "--fit", "1GB").refusal
+    assert "--fit" in cli("memory", write_keys("novel", path), "--fit", "1GB").refusal
     first, second = builder.llama().write_shards(tmp_path, [6, 6])
     whole = memory(second)
     second.unlink()

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ggufscope.analysis.rope.rotation import rotate
+from tests.loader.recording import write_keys
 from tests.support import builder
 from tests.support.running import cli, process
-from tests.support.skeletons import write_skeleton
 from tests.support.tiny import RECIPES, build_tiny, write_tiny
 
 YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0}
@@ -153,20 +153,20 @@ def test_three_sections_are_explained_and_marked_invalid(path):
     ],
 )
 def test_models_without_rope_say_what_they_use(architecture, encoding, words, path):
-    report = rope(write_skeleton(architecture, path))
+    report = rope(write_keys(architecture, path))
     assert (report["encoding"], report["mode"], report["frequencies"]) == (encoding, None, [])
     assert words in cli("rope", path).out
     assert "needs RoPE" in cli("rope", path, "--rotate", "1,1", "--positions", 1).refusal
 
 
 def test_an_unknown_architecture_says_what_cannot_be_known(path):
-    report = rope(write_skeleton("novel", path))
+    report = rope(write_keys("novel", path))
     assert (report["encoding"], report["mode"], report["freq_base"]) == ("unknown", None, 50000)
     assert "cannot be told" in cli("rope", path).out
     flags = "--rotate", ONES, "--positions", 1
     assert "--mode" in cli("rope", path, *flags).refusal
     assert len(rope(path, *flags, "--mode", "neox")["rotated"]) == 1
-    assert rope(write_skeleton("novel", path, {"rope.freq_base": None}))["freq_base"] is None
+    assert rope(write_keys("novel", path, {"rope.freq_base": None}))["freq_base"] is None
 
 
 @pytest.mark.parametrize(
@@ -268,7 +268,7 @@ HOSTILE = st.dictionaries(
 @settings(max_examples=30)
 @given(st.sampled_from(["gemma3", "grok", "deepseek2", "hunyuan_vl", "qwen35", "novel"]), HOSTILE)
 def test_hostile_keys_still_give_reports(path, architecture, keys):
-    write_skeleton(architecture, path, YARN | keys)
+    write_keys(architecture, path, YARN | keys)
     assert rope(path)["architecture"] == architecture
     assert (cli("rope", path).code, cli("memory", path).code) == (0, 0)
     assert cli("rope", path, "--rotate", ONES, "--positions", 5).code in (0, 2)

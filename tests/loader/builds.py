@@ -48,6 +48,13 @@ class Answer:
         return self.status == 0
 
     @property
+    def steady(self):
+        """Whether another machine would say the same: no rounding, time or memory is involved."""
+        limits = -signal.SIGXCPU, -signal.SIGKILL
+        wanting = re.search("failed to allocate|bad_alloc", self.log)
+        return not (OUTCOMES.get(self.status) == "not finite" or self.status in limits or wanting)
+
+    @property
     def reason(self):
         """The outcome, with the line of the log that explains it."""
         outcome = OUTCOMES.get(self.status) or signal.Signals(abs(self.status)).name
@@ -197,6 +204,10 @@ def builds():
     if not found:
         raise SystemExit(f"Set {' and '.join(VARIABLES.values())}: see docs/testing.md.")
     return found
+
+
+def build_named(name):
+    return next(build for build in builds() if build.name == name)
 
 
 def knowing(architecture):

@@ -122,6 +122,11 @@ static bool watch(ggml_tensor *node, bool ask, void *) {
         SAY("rope %d %s %d %d %d %.7g %.7g %.7g %.7g %.7g %.7g %d %d %d %d", block_of(node),
             node->src[2] ? node->src[2]->name : "-", p[1], p[2], p[4], real(node, 5), real(node, 6),
             real(node, 7), real(node, 8), real(node, 9), real(node, 10), p[11], p[12], p[13], p[14]);
+        std::string positions;
+        for (int i = 0; i < node->src[1]->ne[0] && node->src[1]->op == GGML_OP_NONE; i++) {
+            positions += " " + std::to_string(((int32_t *)node->src[1]->data)[i]);
+        }
+        SAY("positions%s", positions.c_str());
     }
     if (node->op == GGML_OP_FLASH_ATTN_EXT || (node->op == GGML_OP_SOFT_MAX && node->src[1])) {
         SAY("attention %.7g %.7g", real(node, 0), real(node, 1));

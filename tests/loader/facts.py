@@ -147,7 +147,7 @@ def position_differences(path, facts, run):
             yield f"position: softmax scale: llama.cpp {facts['softmax']}, ours {scale:.7g}"
 
 
-def _overlay(model, keys):
+def overlay(model, keys):
     changed = model.keys | {full_key(name, model.architecture): v for name, v in keys.items()}
     return replace(model, keys={name: v for name, v in changed.items() if v is not None})
 
@@ -168,11 +168,11 @@ def measure_all(build, sample, layout):
         ):
             # More blocks show the period of a pattern.
             deep = lay_out_again(build, sample, layout, {"block_count": _DEEP})
-            if not deep.failure and (facts := measure(build, _overlay(deep.model, keys), run)):
+            if not deep.failure and (facts := measure(build, overlay(deep.model, keys), run)):
                 found[name] = facts | {"blocks": _DEEP}
                 continue
         ask = _measure_loaded if sample.loads_only else measure
-        if facts := ask(build, _overlay(layout.model, keys), run):
+        if facts := ask(build, overlay(layout.model, keys), run):
             found[name] = facts
     return found
 
@@ -185,7 +185,7 @@ def differences(model, measured, topics=tuple(COMPARISONS)):
     for name, facts in measured.items():
         keys, run = SETTINGS[name]
         deep = {"block_count": facts["blocks"]} if "blocks" in facts else {}
-        path = _overlay(model, keys | deep).write(scratch() / "measured.gguf")
+        path = overlay(model, keys | deep).write(scratch() / "measured.gguf")
         where = f" [{name} settings{f', {_DEEP} blocks' if deep else ''}]"
         for topic in topics:
             yield from (line + where for line in COMPARISONS[topic](path, facts, run))

@@ -62,12 +62,12 @@ def _scopes(role, names, rng):
     return [(f"{role} in all blocks", names), (one, [one])]
 
 
-def _with_tensors(model, changed):
+def with_tensors(model, changed):
     tensors = {name: dims for name, dims in (model.tensors | changed).items() if dims is not None}
     return replace(model, tensors=tensors)
 
 
-def _with_key(model, name, value):
+def with_key(model, name, value):
     keys = {key: v for key, v in (model.keys | {name: value}).items() if v is not None}
     return replace(model, keys=keys)
 
@@ -86,11 +86,11 @@ def _present_tensors(layout, rng):
     model = layout.model
     for role, names in by_role(model.tensors).items():
         for subject, chosen in _scopes(role, names, rng):
-            yield Mutant("tensor missing", subject, _with_tensors(model, dict.fromkeys(chosen)))
+            yield Mutant("tensor missing", subject, with_tensors(model, dict.fromkeys(chosen)))
             misshape = _misshaping(model.tensors[chosen[0]], rng)
             wrong = {name: misshape(model.tensors[name]) for name in chosen}
-            shown = f"{subject} as {list(wrong[chosen[0]])}"
-            yield Mutant("tensor misshapen", shown, _with_tensors(model, wrong))
+            described = f"{subject} as {list(wrong[chosen[0]])}"
+            yield Mutant("tensor misshapen", described, with_tensors(model, wrong))
         subject, chosen = rng.choice(_scopes(role, names, rng))
         types = model.types | dict.fromkeys(chosen, "F16")
         yield Mutant("tensor as F16", subject, replace(model, types=types))
@@ -109,11 +109,11 @@ def _optional_tensors(layout, rng):
     for role, names in _offered(layout, rng).items():
         subject, chosen = rng.choice(_scopes(role, names, rng))
         right = {name: layout.tensors[name].dims for name in chosen}
-        yield Mutant("optional tensor", subject, _with_tensors(layout.model, right))
+        yield Mutant("optional tensor", subject, with_tensors(layout.model, right))
         misshape = _misshaping(right[chosen[0]], rng)
         wrong = {name: misshape(dims) for name, dims in right.items()}
-        shown = f"{subject} as {list(wrong[chosen[0]])}"
-        yield Mutant("optional tensor misshapen", shown, _with_tensors(layout.model, wrong))
+        described = f"{subject} as {list(wrong[chosen[0]])}"
+        yield Mutant("optional tensor misshapen", described, with_tensors(layout.model, wrong))
 
 
 def _extra_tensors(layout, rng):
@@ -135,7 +135,7 @@ def _extra_tensors(layout, rng):
         groups.append((name, [name], model.tensors[roles[role][0]]))
     for subject, names, dims in groups:
         if not any(name in layout.tensors for name in names):
-            yield Mutant("extra tensor", subject, _with_tensors(model, dict.fromkeys(names, dims)))
+            yield Mutant("extra tensor", subject, with_tensors(model, dict.fromkeys(names, dims)))
 
 
 def _plain(value):
@@ -159,7 +159,7 @@ def _retyped(value, rng):
     return np.array(plain).astype(rng.choice(kinds))[()]
 
 
-def _shown(value):
+def shown(value):
     return f"{value.dtype} {value.tolist()}" if hasattr(value, "dtype") else repr(value)
 
 
@@ -194,8 +194,8 @@ def _present_keys(layout, rng):
     for name in model_keys(model.keys, model.architecture):
         for kind, value in _new_values(model.keys[name], blocks, rng):
             short = short_key(name, model.architecture)
-            subject = short if value is None else f"{short} = {_shown(value)}"
-            yield Mutant(kind, subject, _with_key(model, name, value))
+            subject = short if value is None else f"{short} = {shown(value)}"
+            yield Mutant(kind, subject, with_key(model, name, value))
 
 
 def _optional_keys(layout, rng):
@@ -206,7 +206,7 @@ def _optional_keys(layout, rng):
         value = plausible(short, layout.keys[name], given)
         if value is not None:
             kind, value = rng.choice([("key added", value), ("key retyped", _retyped(value, rng))])
-            yield Mutant(kind, f"new {short} = {_shown(value)}", _with_key(model, name, value))
+            yield Mutant(kind, f"new {short} = {shown(value)}", with_key(model, name, value))
 
 
 def faults(layout, seed):
@@ -259,7 +259,7 @@ def changes(before, after):
 
 
 def _differs(mapping, name, value):
-    return name not in mapping or _shown(mapping[name]) != _shown(value)
+    return name not in mapping or shown(mapping[name]) != shown(value)
 
 
 def reach(model, mutant):

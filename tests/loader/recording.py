@@ -29,7 +29,7 @@ from tests.loader.mutants import Mutant, changes, mutants
 from tests.loader.sample import all_samples
 
 PATH = Path(__file__).with_name("recording.txt")
-SEED, MUTANTS_EACH = 1, 5
+SEED, MUTANTS_EACH = 1, 8
 _BUILDS = CURRENT, OLDER
 _VERDICTS = {"+": True, "-": False}
 _HEADING = "# Made by `python -m tests.loader record`. recording.py describes the lines."
@@ -124,7 +124,10 @@ def record(sample):
         # The builds judge the file that a reader of the recording will write.
         parts = _json(_pack(base, model))
         again = _unpack(base, json.loads(parts))
-        marks = {b.name: "+" if verdict(b, sample, again).ok else "-" for b in asked}
+        answers = {build.name: verdict(build, sample, again) for build in asked}
+        if word == "mutant" and not all(answer.steady for answer in answers.values()):
+            return None
+        marks = {name: "+" if answer.ok else "-" for name, answer in answers.items()}
         return f"{word} {''.join(marks.get(name, '.') for name in _BUILDS)} {parts}"
 
     lines = [f"sample {sample.name} {digest(sample)}"]
@@ -135,7 +138,7 @@ def record(sample):
     judges = [build for build in judges if sound.runs[build.name]]
     for mutant in mutants(judges[0], sample, layout, SEED, MUTANTS_EACH):
         lines.append(line("mutant", sound.model, mutant.model, judges))
-    return "\n".join(lines)
+    return "\n".join(filter(None, lines))
 
 
 def _parse(text):
@@ -169,6 +172,17 @@ def architectures():
     """Those that each build has, by its name."""
     lines = (line.split() for line in _sections()[0].splitlines()[1:])
     return {build: names for _, build, *names in lines}
+
+
+def write_keys(architecture, path, keys=None):
+    """A file of a sample's keys and no tensors. A name without a sample gets those of llama.
+
+    `keys` are laid over them, without the prefix; None removes one.
+    """
+    model = recorded().get(architecture, recorded()["llama"]).model
+    own = {short_key(name, model.architecture): value for name, value in model.keys.items()}
+    own["general.architecture"] = architecture
+    return ModelFile(file_keys(architecture, own | (keys or {}))).write(path)
 
 
 def save(texts):

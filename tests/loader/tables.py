@@ -73,7 +73,7 @@ def _changed_samples(build):
     yield from (Line(text, differs=True) for text in changed)
 
 
-def compare(build):
+def compare_lists(build):
     listed = {*build.architectures} - NO_MODEL
     yield from _lists("architectures", "architectures/families/", listed, all_specs())
     kinds = [kind for kind in map(tensor_type, _IDS) if kind.known]
@@ -90,4 +90,8 @@ def compare(build):
     yield from _lists("projector types", place, theirs, ours, RETIRED_PROJECTOR_TYPES)
     theirs, ours = ([f"{n} {v}" for n, v in x.items()] for x in (names.limits(build), _LIMITS))
     yield from _lists("limits", "architectures/builds.py and tests/loader/tables.py", theirs, ours)
+
+
+def compare(build):
+    yield from compare_lists(build)
     yield from _changed_samples(build)

@@ -6,9 +6,9 @@ import pytest
 from ggufscope.checks.runner import check_model
 from ggufscope.checks.settings import Settings
 from ggufscope.model.model import Model
+from tests.loader.recording import write_keys
 from tests.support.findings import case, check, faults
 from tests.support.running import process
-from tests.support.skeletons import write_skeleton
 from tests.support.tiny import RECIPES, Tiny, write_tiny
 
 RULES = ("rope-base", "rope-scaling", "rope-sections", "rope-factors")
@@ -145,7 +145,7 @@ def test_a_negative_factor_is_an_error_although_it_runs(path):
     ],
 )
 def test_other_architectures(architecture, keys, severity, words, path):
-    [finding] = check(write_skeleton(architecture, path, keys), select=RULES).findings
+    [finding] = check(write_keys(architecture, path, keys), select=RULES).findings
     assert (finding.severity, words in finding.message) == (severity, True)
 
 
