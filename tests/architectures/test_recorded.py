@@ -7,6 +7,7 @@ import pytest
 
 from ggufscope import architectures
 from ggufscope.architectures import all_specs, caches, positions
+from ggufscope.architectures import keys as k
 from ggufscope.architectures.formula import ALWAYS, NEVER
 from ggufscope.architectures.positions import Position
 from tests.loader import facts, recording
@@ -71,7 +72,7 @@ def wrong_positions(right):
         if scheme is not right.scheme:
             yield scheme.value, positions.Positioning(scheme)
     if right.scheme in positions.ROTARY:
-        yield "another width", replace(right, dims_divisor=2 * right.dims_divisor, instead=None)
+        yield "another width", replace(right, dims=k.CONTEXT, sliding_dims=k.CONTEXT, instead=None)
 
 
 def wrong_caches(right):

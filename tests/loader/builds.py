@@ -17,6 +17,8 @@ from typing import NamedTuple
 
 from gguf import GGMLQuantizationType
 
+from tests.loader.files import ModelFile
+
 CURRENT, OLDER = "current", "b9222"
 VARIABLES = {CURRENT: "GGUFSCOPE_LLAMA_CPP_CURRENT", OLDER: "GGUFSCOPE_LLAMA_CPP"}
 OUTCOMES = {0: "runs", 10: "refused", 11: "no context", 12: "not run", 13: "not finite"}
@@ -33,9 +35,11 @@ class Run(NamedTuple):
     context: int  # for each sequence
     sequences: int = 1
     cache_type: str = "f16"
+    flash_attention: bool = True
+    target: ModelFile | None = None  # the model that a draft model runs beside
 
 
-_SHORT_RUN = Run(256)
+SHORT = Run(256)
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,8 @@ class Build:
         folder, partial = self.library.parent, program.with_suffix(f".{os.getpid()}")
         command = [os.environ.get("CXX", "c++"), "-std=c++17", "-O1", "-rdynamic", _SOURCE]
         command.append("-Wno-deprecated-declarations")  # of the calls that both builds have
+        if "llama_batch_ext_set_embd_state" in (self.prefix / "include/llama.h").read_text():
+            command.append("-DRUNS_DRAFTS")
         # -idirafter, because a conda prefix also holds its own copies of system headers.
         command += [f"-idirafter{self.prefix / name}" for name in ("include", "ggml/include")]
         command += [f"-I{scratch()}", f"-L{folder}", f"-Wl,--disable-new-dtags,-rpath,{folder}"]
@@ -129,16 +135,17 @@ class Build:
         atexit.register(server.communicate)
         return server
 
-    def ask_about(self, path, question, run=_SHORT_RUN):
+    def ask_about(self, path, question, run=SHORT):
         """One of the questions in driver.cpp, about any file. The answer is not kept."""
         log, server = scratch() / "log", self._server
         log.unlink(missing_ok=True)
         storage = int(GGMLQuantizationType[run.cache_type.upper()])
-        fields = question, log, path, run.context, run.sequences, storage
-        print(*fields, sep="\t", file=server.stdin, flush=True)
+        target = run.target.write(scratch() / "target.gguf", weights=True) if run.target else "-"
+        fields = run.context, run.sequences, storage, int(run.flash_attention), target
+        print(question, log, path, *fields, sep="\t", file=server.stdin, flush=True)
         return Answer(int(server.stdout.readline()), log.read_text("utf-8", errors="replace"))
 
-    def ask(self, model, question, run=_SHORT_RUN):
+    def ask(self, model, question, run=SHORT):
         request = f"{self._identity} {question} {run}".encode()
         key = hashlib.sha1(request + model.header).digest()
         query = _answers().execute("select status, log from answers where key = ?", [key])

@@ -1,8 +1,9 @@
 // Puts questions to libllama, each in a forked child, and reports what its loader asks for.
 //
-// A request is one line: question, log file, model, context, sequences and the cache's type id, with
-// tabs between. The answer is the child's exit status (see `outcome`), or minus its signal. Lines
-// of the log that begin with @ are data.
+// A request is one line with tabs between its fields: question, log file, model, context, sequences,
+// the cache's type id, whether to use flash attention, and the model that this one drafts for or -.
+// The answer is the child's exit status (see `outcome`), or minus its signal. Lines of the log that
+// begin with @ are data.
 //
 // The program defines some of the library's own symbols, and so sees the calls to them. builds.py
 // finds their mangled names in each build and writes them to hooks.inc.
@@ -19,10 +20,12 @@
 
 #include <initializer_list>
 #include <string>
+#include <utility>
+#include <vector>
 
 enum outcome { SOUND = 0, NOT_LOADED = 10, NO_CONTEXT = 11, NOT_RUN = 12, NOT_FINITE = 13 };
 enum { NOT_REQUIRED = 1, SKIP = 4 };  // flags of llama_model_loader::create_tensor
-enum { FIELDS = 6, CPU_SECONDS = 10 };
+enum { FIELDS = 8, CPU_SECONDS = 10 };
 
 struct LLM_TN_IMPL {
     std::string str() const;
@@ -135,12 +138,15 @@ static bool watch(ggml_tensor *node, bool ask, void *) {
     return !ask;
 }
 
+// A logit of minus infinity only rules its token out.
 static outcome finite(const float *values, int count) {
     if (!values) return NOT_RUN;
+    int excluded = 0;
     for (int i = 0; i < count; i++) {
-        if (!isfinite(values[i])) return NOT_FINITE;
+        if (values[i] == -INFINITY) excluded++;
+        else if (!isfinite(values[i])) return NOT_FINITE;
     }
-    return SOUND;
+    return excluded < count ? SOUND : NOT_FINITE;
 }
 
 static outcome run(llama_model *model, llama_context *context) {
@@ -168,6 +174,38 @@ static outcome run(llama_model *model, llama_context *context) {
     int count = llama_vocab_n_tokens(llama_model_get_vocab(model));
     return finite(llama_get_logits_ith(context, -1), count);
 }
+
+#ifdef RUNS_DRAFTS
+// A draft model runs beside its target, and may take that model's hidden states with the tokens.
+static outcome run_draft(llama_model *model, llama_context_params options, const char *target,
+                         llama_model_params loading) {
+    bool wanted = std::exchange(measuring, false);
+    options.ctx_other = llama_init_from_model(llama_model_load_from_file(target, loading), options);
+    measuring = wanted;
+    // One with an encoder makes its own states from the target's; the other kind takes them as is.
+    bool encodes = llama_model_has_encoder(model);
+    if (!encodes) options.ctx_type = LLAMA_CONTEXT_TYPE_MTP;
+    llama_context *context = llama_init_from_model(model, options);
+    measuring = false;
+    if (!context) return NO_CONTEXT;
+    std::vector<float> states(1 << 16, 0.02f);
+    llama_batch features = {3, nullptr, states.data()};
+    if (encodes && llama_encode(context, features)) return NOT_RUN;
+    llama_embd state = {states.data(), 1, (size_t)llama_model_n_embd_out(model)};
+    llama_batch_ext *batch = llama_batch_ext_init(context);
+    for (llama_pos position = 0; position < 3; position++) {
+        int index = llama_batch_ext_add_token(batch, 0, 3 + position);
+        llama_batch_ext_set_pos(batch, index, &position);
+        llama_batch_ext_set_output_logits(batch, index, true);
+        llama_batch_ext_set_embd_state(batch, index, state);
+    }
+    if (llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch)) return NOT_RUN;
+    int count = llama_vocab_n_tokens(llama_model_get_vocab(model));
+    return finite(llama_get_logits_ith(context, -1), count);
+}
+#else
+static outcome run_draft(...) { return NOT_RUN; }
+#endif
 
 static outcome list_names() {
     for (int id = 0; !strstr(llm_arch_name(llm_arch(id)), "unknown"); id++) {
@@ -200,7 +238,7 @@ static outcome load_projector(const char *path, llama_model *model) {
 // vocabulary, load, run: whether it gets that far. measure: run, and report caches and positions.
 // projector: load a file that is a vocabulary and a projector at once.
 static outcome answer(const std::string &question, const char *path, int cells, int sequences,
-                      ggml_type cache_type) {
+                      ggml_type cache_type, bool flash, const std::string &target) {
     if (question == "names") return list_names();
     if (question == "survey") surveyed = gguf_init_from_file(path, {true, nullptr});
     ggml_backend_dev_t no_devices[] = {nullptr};
@@ -218,6 +256,7 @@ static outcome answer(const std::string &question, const char *path, int cells, 
     options.type_k = options.type_v = cache_type;
     options.n_threads = options.n_threads_batch = 1;
     options.swa_full = false;  // as on llama.cpp's command line
+    if (!flash) options.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
     if (question == "measure") {
         SAY("pairing %d", llama_model_rope_type(model));
         options.cb_eval = watch;
@@ -225,7 +264,10 @@ static outcome answer(const std::string &question, const char *path, int cells, 
     } else {
         options.n_batch = options.n_ubatch = 32;
         // What "auto" comes to on a CPU, without the graph that it builds to find out.
-        options.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
+        if (flash) options.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
+    }
+    if (target != "-") {
+        return run_draft(model, options, target.c_str(), loading);
     }
     llama_context *context = llama_init_from_model(model, options);
     measuring = false;
@@ -254,7 +296,8 @@ int main() {
             setvbuf(stderr, nullptr, _IOLBF, 0);
             dup2(STDERR_FILENO, STDOUT_FILENO);
             auto cache_type = ggml_type(atoi(field[5]));
-            _exit(answer(field[0], field[2], atoi(field[3]), atoi(field[4]), cache_type));
+            _exit(answer(field[0], field[2], atoi(field[3]), atoi(field[4]), cache_type,
+                         atoi(field[6]), field[7]));
         }
         int status;
         waitpid(child, &status, 0);

@@ -7,9 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from ggufscope.architectures import spec_for
+from ggufscope.architectures.positions import ROTARY
 from ggufscope.text import ranges
 from tests.loader.builds import OUTCOMES, Run, scratch
-from tests.loader.layout import full_key, lay_out_again
+from tests.loader.layout import full_key, lay_out_again, suited
 from tests.loader.mutants import model_keys
 from tests.support.running import cli
 
@@ -22,7 +24,8 @@ _RARE = {"rope.freq_base": None, "rope.freq_base_swa": 777.0, "rope.scale_linear
 _RARE |= {"rope.scaling.alpha": 3.0, "rope.scaling.finetuned": False}
 _RARE |= {"attention.max_alibi_bias": 4.0}
 PLAIN = Run(2048)
-SETTINGS = {"plain": ({}, PLAIN), "yarn": (_YARN, PLAIN), "rare": (_RARE, Run(1000, 3, "f32"))}
+_LONG = Run(9000)  # beyond the largest window that is built in
+SETTINGS = {"plain": ({}, PLAIN), "yarn": (_YARN, _LONG), "rare": (_RARE, Run(1000, 3, "f32"))}
 """Keys laid over a sample, whether its architecture reads them or not, and how it is run."""
 _DEEP = 12
 PAIRINGS = {-1: "none", 0: "normal", 2: "neox", 8: "mrope", 24: "vision", 40: "imrope"}
@@ -119,6 +122,12 @@ def _same(ours, theirs):
     return ours == theirs or (theirs is None and ours == [0, 0, 0, 0])
 
 
+def _claims_rope(report):
+    """No report shows this of a model that has no attention."""
+    spec = spec_for(report.get("architecture"))
+    return spec and spec.position.scheme in ROTARY
+
+
 def position_differences(path, facts, run):
     report = _report("rope", path, "--context", run.context)
     encoding = report.get("encoding", "unknown")
@@ -126,6 +135,8 @@ def position_differences(path, facts, run):
         if (ours := report.get("mode") or "none") != (theirs := PAIRINGS[facts["pairing"]]):
             yield f"position: llama.cpp {theirs}, ours {ours}"
         return
+    if PAIRINGS[facts["pairing"]] == "none" and not facts["rope"] and _claims_rope(report):
+        yield "position: llama.cpp has no RoPE for it, and the record has"
     expected = facts["others"] or ["rope" if facts["rope"] else "none"]
     if encoding not in expected and not (facts["rope"] and encoding == "rope"):
         yield f"position: llama.cpp {expected[0]}, ours {encoding}"
@@ -160,7 +171,8 @@ def _fixes_block_count(sample, model):
 def measure_all(build, sample, layout):
     """The facts under each of the settings that the build can run the sample with."""
     found = {}
-    for name, (keys, run) in SETTINGS.items():
+    for name, (keys, usual) in SETTINGS.items():
+        run = suited(build, sample, usual)
         if (
             name == "yarn"
             and not sample.loads_only

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple
 
-from tests.loader.builds import Answer
+from tests.loader.builds import SHORT, Answer
 from tests.loader.files import ModelFile
 from tests.loader.sample import ON_DEMAND, USUAL
 from tests.support.vocabularies import sentencepiece
@@ -175,5 +175,11 @@ def lay_out_to_run(build, sample):
     return replace(running(roles), needed=tuple(roles))
 
 
+def suited(build, sample, run):
+    """`run`, with what this sample needs in order to run."""
+    target = sample.target and lay_out(build, sample.target).model
+    return run._replace(flash_attention=sample.flash_attention, target=target)
+
+
 def verdict(build, sample, model):
-    return build.ask(model, "load" if sample.loads_only else "run")
+    return build.ask(model, "load" if sample.loads_only else "run", suited(build, sample, SHORT))

@@ -239,6 +239,8 @@ def _relatives(build, sample, layout, seed):
         if type(value := model.keys[name]) is int and value:
             other = rng.choice([value * 2, value // 2 or 3])
             sizes.append({short_key(name, model.architecture): other})
+    if sample.target:  # which would have to change too
+        sizes = [keys for keys in sizes if not any("embedding_length" in name for name in keys)]
     yield from (partial(resized, keys) for keys in sizes)
     yield from (partial(extended, *offer) for offer in _offered(layout, rng).items())
 

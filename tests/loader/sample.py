@@ -28,6 +28,10 @@ class Sample:
     """Tensors from which the loader reads a size, with their dims."""
     types: dict = field(default_factory=dict)
     """Roles that are stored as "F16" or "I32"."""
+    target: "Sample | None" = None
+    """The model that this one drafts for, and cannot run without."""
+    flash_attention: bool = True
+    """False if llama.cpp runs it only with `-fa off`."""
     loads_only: str = ""
     """Why the model cannot run by itself, if it cannot. Then loading is the whole verdict."""
 

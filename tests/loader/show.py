@@ -16,6 +16,7 @@ from tests.loader.layout import (
     lay_out_to_run,
     short_key,
     split_name,
+    suited,
     survey,
     verdict,
 )
@@ -93,10 +94,11 @@ def _tensors(layout, dims, everything):
     yield from _wrapped("looked for first", sought)
 
 
-def _facts(build, model):
-    found = facts.measure(build, model)
+def _facts(build, sample, model):
+    run = suited(build, sample, facts.PLAIN)
+    found = facts.measure(build, model, run)
     if found is None:
-        yield f"cannot be measured: {build.ask(model, 'measure', facts.PLAIN).reason}"
+        yield f"cannot be measured: {build.ask(model, 'measure', run).reason}"
         return
     yield f"RoPE type: {' and '.join([facts.PAIRINGS[found['pairing']], *found['others']])}"
     usual = {"freq_scale": 1, "attn_factor": 1, "beta_fast": 32, "beta_slow": 1}
@@ -107,7 +109,7 @@ def _facts(build, model):
         yield f"  blocks {ranges(blocks)} rotate: {mode} {' '.join(shown)}"
     yield f"cache for {facts.PLAIN.context} tokens, f16: {found['cache']} bytes"
     parts = defaultdict(list)
-    for size, rows, *name in facts.cache_tensors(build.ask(model, "measure", facts.PLAIN)):
+    for size, rows, *name in facts.cache_tensors(build.ask(model, "measure", run)):
         stem = " ".join(name).rstrip("0123456789")
         block = " ".join(name).removeprefix(stem)
         parts[stem, int(rows), int(size) // max(int(rows), 1)].append(int(block or 0))
@@ -135,8 +137,9 @@ def _differences(build, sample, layout):
     for title, rows in (("does not ask for", ours - theirs), ("asks for", theirs - ours)):
         roles = {f"{mark}{split_name(name)[0]}{dims.replace(' ', '')}" for name, mark, dims in rows}
         yield from _wrapped(f"  {title}", sorted(roles))
-    if not sample.loads_only and (found := facts.measure(build, layout.model)):
-        current = facts.measure(builds()[0], layout.model) or {}
+    run = suited(build, sample, facts.PLAIN)
+    if not sample.loads_only and (found := facts.measure(build, layout.model, run)):
+        current = facts.measure(builds()[0], layout.model, run) or {}
         yield from (f"  {name}: {v}" for name, v in found.items() if v != current.get(name))
 
 
@@ -149,6 +152,6 @@ def show(sample, everything=False):
     yield from _keys(build, layout, everything)
     yield from _tensors(layout, dim_formulas(build, layout), everything)
     if not layout.failure and not sample.loads_only:
-        yield from _facts(build, layout.model)
+        yield from _facts(build, sample, layout.model)
     for other in others if not layout.failure else ():
         yield from _differences(other, sample, layout)

@@ -12,7 +12,7 @@ from ggufscope.architectures.tokenizers import PRE_TOKENIZERS, TOKENIZERS
 from ggufscope.checks.rules.container import GGML_MAX_DIMS, GGML_MAX_NAME
 from ggufscope.formats.ggml_types import file_type_label, tensor_type
 from tests.loader import facts, names, recording
-from tests.loader.layout import verdict
+from tests.loader.layout import suited, verdict
 from tests.loader.sample import all_samples
 
 NO_MODEL = {"clip"}
@@ -66,7 +66,7 @@ def _changed_samples(build):
         if not (answer := verdict(build, samples[name], known.model)).ok:
             changed.append(f"  {name}: {answer.reason[:150]}")
         elif not samples[name].loads_only:
-            now = facts.measure(build, known.model) or {}
+            now = facts.measure(build, known.model, suited(build, samples[name], facts.PLAIN)) or {}
             if other := [k for k, v in known.facts.get("plain", {}).items() if now.get(k) != v]:
                 changed.append(f"  {name}: differs in {', '.join(other)}")
     yield Line(f"recorded samples: {asked - len(changed)} of {asked} run as recorded")

@@ -72,6 +72,6 @@ SAMPLES = [
     Sample(
         "plm",
         {key: value for key, value in UNABSORBED.items() if "q_lora" not in key},
-        loads_only="it aborts with flash attention",
+        flash_attention=False,
     ),
 ]

@@ -2,7 +2,7 @@
 
 from tests.loader.sample import EXPERTS, MLA, WIDE_HEADS, WINDOW, Sample
 
-_BESIDE = "it needs the model that it drafts for"
+_LLAMA = Sample("llama", tensors="output.weight")
 _TARGET = {"target_layers": [2, 9, 17]}
 
 _SELECTOR = {"block_size": 8, "conv_kernel_size": 3, "conv_group_size": 16}
@@ -17,20 +17,20 @@ SAMPLES = [
         "output.weight",
         shapes={"d2t": (100,)},
         types={"d2t": "I64"},
-        loads_only=_BESIDE,
+        target=_LLAMA,
     ),
     Sample(
         "dflash",
         _TARGET | WIDE_HEADS | WINDOW | _SELECTOR,
         "attn_v.weight",
         shapes={"selector_hidden.weight": (96, 11)},
-        loads_only=_BESIDE,
+        target=_LLAMA,
     ),
     Sample(
         "dflash/streams",
         _TARGET | EXPERTS | _STREAMS | {"block_size": 8},
         shapes={"markov_w1.weight": (13, 259)},
-        loads_only=_BESIDE,
+        target=_LLAMA,
     ),
-    Sample("dflash/latent", _TARGET | MLA | {"block_size": 8}, loads_only=_BESIDE),
+    Sample("dflash/latent", _TARGET | MLA | {"block_size": 8}, target=_LLAMA),
 ]

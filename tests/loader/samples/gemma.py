@@ -10,6 +10,7 @@ _GEMMA4 |= {"rope.dimension_count": 24, "rope.dimension_count_swa": 16}
 _SMALL = {"attention.shared_kv_layers": 2, "feed_forward_length": [80, 80, 160, 160]}
 _LARGE = {"attention.head_count_kv": [3, 1, 3, 1], "embedding_length_per_layer_input": 0}
 _ASSISTANT = {"nextn_predict_layers": 4, "embedding_length_out": 112}
+_ASSISTED = Sample("gemma4", _GEMMA4 | {"embedding_length": 112}, "attn_v.weight")
 
 SAMPLES = [
     Sample("gemma", WIDE_HEADS),
@@ -29,5 +30,5 @@ SAMPLES = [
         "blk.[02].attn_v.weight layer_output_scale.weight ffn_gate_inp.weight "
         "ffn_gate_up_exps.weight ffn_down_exps.scale",
     ),
-    Sample("gemma4-assistant", _GEMMA4 | _ASSISTANT, loads_only="it reads another model's cache"),
+    Sample("gemma4-assistant", _GEMMA4 | _ASSISTANT, target=_ASSISTED),
 ]

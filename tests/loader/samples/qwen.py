@@ -35,12 +35,7 @@ SAMPLES = [
     Sample("qwen3moe", _QWEN3 | EXPERTS, "output.weight"),
     Sample("qwen3vl", _VISION),
     Sample("qwen3vlmoe", _VISION | EXPERTS, "output.weight"),
-    Sample(
-        "qwen3tts",
-        _VISION,
-        shapes={"output.weight": (96, 72)},
-        loads_only="it rules out the text tokens with infinite logits",
-    ),
+    Sample("qwen3tts", _VISION, shapes={"output.weight": (96, 72)}),
     Sample("sensenova_u1", _QWEN3 | {"rope.freq_base_spatial": 9000.0}),
     Sample("qwen35", _QWEN35),
     Sample("qwen35/mtp", _QWEN35 | NEXTN, _MTP),
