@@ -74,6 +74,8 @@ def test_special_sizes_and_keys(name, keys, path):
 def test_tiny_models_with_long_and_quantized_caches(name, keys, run, path):
     if name == "olmo2":  # both of its blocks would slide, and llama.cpp needs one that does not
         keys = keys | {"attention.sliding_window": None}
+    if "bert" in name or name == "t5":  # an encoder aborts unless a batch has every sequence
+        run = run._replace(sequences=1)
     assert_same(write_tiny(name, path, keys=keys), run)
 
 

@@ -12,7 +12,7 @@ from tests.support.tiny import RECIPES, write_tiny
 
 MIB = 2**20
 SMOLLM2 = {"block_count": 30, "embedding_length": 576, "attention.head_count": 9}
-SMOLLM2 |= {"attention.head_count_kv": 3}
+SMOLLM2 |= {"context_length": 8192, "attention.head_count_kv": 3}
 GEMMA3_27B = {"block_count": 62, "attention.head_count_kv": 16, "attention.sliding_window": 1024}
 GEMMA3_27B |= {"attention.key_length": 128, "attention.value_length": 128}
 

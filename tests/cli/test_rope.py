@@ -144,7 +144,7 @@ def test_three_sections_are_explained_and_marked_invalid(path):
 @pytest.mark.parametrize(
     ("architecture", "encoding", "words"),
     [
-        ("t5", "buckets", "8 buckets"),
+        ("t5", "buckets", "14 buckets"),
         ("gpt2", "learned", "learned positions"),
         ("bert", "learned", "learned positions"),
         ("bloom", "alibi", "ALiBi"),

@@ -180,7 +180,10 @@ static outcome run(llama_model *model, llama_context *context) {
 static outcome run_draft(llama_model *model, llama_context_params options, const char *target,
                          llama_model_params loading) {
     bool wanted = std::exchange(measuring, false);
-    options.ctx_other = llama_init_from_model(llama_model_load_from_file(target, loading), options);
+    llama_model *other = llama_model_load_from_file(target, loading);
+    llama_context_params unwatched = options;
+    unwatched.cb_eval = nullptr;
+    options.ctx_other = llama_init_from_model(other, unwatched);
     measuring = wanted;
     // One with an encoder makes its own states from the target's; the other kind takes them as is.
     bool encodes = llama_model_has_encoder(model);
@@ -188,13 +191,14 @@ static outcome run_draft(llama_model *model, llama_context_params options, const
     llama_context *context = llama_init_from_model(model, options);
     measuring = false;
     if (!context) return NO_CONTEXT;
+    if (run(other, options.ctx_other)) return NOT_RUN;
     std::vector<float> states(1 << 16, 0.02f);
     llama_batch features = {3, nullptr, states.data()};
     if (encodes && llama_encode(context, features)) return NOT_RUN;
     llama_embd state = {states.data(), 1, (size_t)llama_model_n_embd_out(model)};
     llama_batch_ext *batch = llama_batch_ext_init(context);
-    for (llama_pos position = 0; position < 3; position++) {
-        int index = llama_batch_ext_add_token(batch, 0, 3 + position);
+    for (llama_pos position = 4; position < 7; position++) {
+        int index = llama_batch_ext_add_token(batch, 0, position);
         llama_batch_ext_set_pos(batch, index, &position);
         llama_batch_ext_set_output_logits(batch, index, true);
         llama_batch_ext_set_embd_state(batch, index, state);

@@ -182,6 +182,8 @@ def write_keys(architecture, path, keys=None):
     model = recorded().get(architecture, recorded()["llama"]).model
     own = {short_key(name, model.architecture): value for name, value in model.keys.items()}
     own["general.architecture"] = architecture
+    # With tokens, the file would be taken for a vocabulary.
+    own |= {"tokenizer.ggml.model": "no_vocab", "tokenizer.ggml.tokens": None, "vocab_size": 259}
     return ModelFile(file_keys(architecture, own | (keys or {}))).write(path)
 
 

@@ -63,6 +63,11 @@ BLOCK = p.group(
     experts.SHARED,
     p.idle(p.bias("exp_probs_b_vl", k.EXPERTS)),
 )
+WHOLE_GROUPS = Constraint(
+    Topic.HEADS,
+    (GROUPS > 0) & GROUPS.divides(k.HEADS),
+    "the heads must divide evenly into output groups",
+)
 CONSTRAINTS = (
     c.HAS_EXPERTS,
     *c.COMMON_CONSTRAINTS,
@@ -75,11 +80,7 @@ CONSTRAINTS = (
     c.PREDICTION_FITS,
     c.positive(k.WINDOW, advisory=True),
     Constraint(Topic.HEADS, k.KV_HEADS.equals(1), "there must be one key/value head"),
-    Constraint(
-        Topic.HEADS,
-        (GROUPS > 0) & GROUPS.divides(k.HEADS),
-        "the heads must divide evenly into output groups",
-    ),
+    WHOLE_GROUPS,
     Constraint(Topic.EXPERTS, experts.GATING.equals(4), "the gating function must be 4"),
     Constraint(
         Topic.VALUES,

@@ -23,16 +23,18 @@ _MAPPED = Has("d2t", whole=True)
 _DRAFT_TOKENS = Dim("d2t", 0, whole=True).otherwise(VOCABULARY)
 _OUTPUT = p.group(
     p.norm("output_norm"),
-    p.idle(p.tensor("d2t", Use.OTHER, ANY_SIZE), p.matrix("output", k.WIDTH, _DRAFT_TOKENS)),
+    p.idle(p.tensor("d2t", Use.OTHER, ANY_SIZE)),
+    p.needed_when(_MAPPED, p.matrix("output", k.WIDTH, _DRAFT_TOKENS)),
 )
 _TOKEN_IDS = Constraint(
     Topic.VALUES, Has("d2t", "I64", whole=True), "d2t must be stored as I64", applies=_MAPPED
 )
-# A draft's graph is built only beside the other model, so what only the graph needs is advice.
 _CONSTRAINTS = (
     *c.COMMON_CONSTRAINTS,
     _TOKEN_IDS,
-    *c.advised(*c.HEADS, *c.epsilon(k.RMS_EPSILON), *c.OPTIONAL_ROTATION),
+    *c.HEADS,
+    *c.epsilon(k.RMS_EPSILON),
+    *c.OPTIONAL_ROTATION,
 )
 
 
@@ -66,14 +68,9 @@ EAGLE3 = Spec(
     ),
     constraints=(
         *_CONSTRAINTS,
-        *c.advised(c.EQUAL_HEAD_SIZES),
+        c.EQUAL_HEAD_SIZES,
         Constraint(Topic.VALUES, _TARGETS.equals(3), "target_layers must name three blocks"),
-        Constraint(
-            Topic.VALUES,
-            k.BLOCKS.equals(1),
-            "llama.cpp drafts with exactly one block",
-            advisory=True,
-        ),
+        Constraint(Topic.VALUES, k.BLOCKS.equals(1), "llama.cpp drafts with exactly one block"),
     ),
     position=positions.NORMAL,
     cache=caches.FULL,
@@ -123,8 +120,8 @@ _MARKOV_HEAD = p.group(
         p.matrix("conf_proj", k.WIDTH + _MARKOV_RANK, 1),
         p.bias("conf_proj", 1),
         p.matrix("joint_proj", k.WIDTH + 2 * _MARKOV_RANK, 3 * _MARKOV_RANK),
-        p.bias("joint_proj", 3 * _MARKOV_RANK),
     ),
+    p.needed_when(Has("joint_proj.weight"), p.bias("joint_proj", 3 * _MARKOV_RANK)),
 )
 _SELECTOR = p.group(
     p.matrix("selector_hidden", k.WIDTH, _SELECTOR_RANK),
@@ -135,7 +132,7 @@ _SELECTOR = p.group(
 
 def _convolution(role: str) -> p.Tensors:
     return (
-        p.tensor(f"{role}_base", Use.OTHER, k.WIDTH, _KERNEL, 2),
+        p.values(f"{role}_base", k.WIDTH, _KERNEL, 2),
         p.matrix(f"{role}_proj", k.WIDTH, 2 * _KERNEL * (k.WIDTH // _GROUP)),
     )
 
@@ -151,6 +148,16 @@ _PLAIN_BLOCK = p.group(
         p.values("attn_sinks.weight", k.HEADS),
     ),
     p.when(_SELECTS, _convolution("attn_conv"), _convolution("ffn_conv")),
+)
+
+_LATENT_POSITION = replace(
+    positions.NORMAL,
+    rotates=_ROTATES,
+    rotates_last=True,
+    log_multiplier_unit=1.0,
+    apart=_MIXED,
+    sliding_scaling=positions.Scaling.BARE,
+    sliding_base=k.ROPE_BASE,
 )
 
 DFLASH = Spec(
@@ -194,7 +201,7 @@ DFLASH = Spec(
     ),
     constraints=(
         *_CONSTRAINTS,
-        *c.only_if(~_LATENT, *c.advised(c.EQUAL_HEAD_SIZES)),
+        *c.only_if(~_LATENT, c.EQUAL_HEAD_SIZES),
         *c.only_if(
             _LATENT,
             Constraint(
@@ -204,12 +211,23 @@ DFLASH = Spec(
             ),
         ),
         *c.only_if(_FLAGGED & (k.WINDOW_FLAGS.at(0) > 0), *c.SAME_SLIDING_HEADS),
-        *c.only_if(_MARKOV, c.positive(_RUN, advisory=True)),
-        *c.only_if(~_PLAIN, c.positive(k.WINDOW)),
+        *c.only_if(_MARKOV, c.positive(_RUN)),
+        *c.only_if(
+            ~_PLAIN,
+            c.positive(k.WINDOW),
+            c.SAME_SLIDING_HEADS[0],
+            Constraint(Topic.HEADS, k.KV_HEADS.equals(1), "there must be one key/value head"),
+            Constraint(
+                Topic.ROTARY,
+                k.ROPE_SECTIONS.at(0) + k.ROPE_SECTIONS.at(1) <= 0,
+                "only plain blocks can have RoPE sections",
+            ),
+        ),
         *c.only_if(
             _MIXED,
             c.HAS_EXPERTS,
-            c.positive(deepseek4.GROUPS),
+            deepseek4.WHOLE_GROUPS,
+            *streams.CONSTRAINTS,
             Constraint(Topic.EXPERTS, experts.GATING.equals(4), "the gating function must be 4"),
             Constraint(Topic.VALUES, _RATIO.equals(0), "a draft's attention cannot be compressed"),
         ),
@@ -228,7 +246,7 @@ DFLASH = Spec(
         positions.NEOX,
         with_sections=positions.Position.MROPE,
         rotates=_ROTATES,
-        instead=(~_PLAIN, replace(positions.NORMAL, rotates=_ROTATES, rotates_last=True)),
+        instead=(~_PLAIN, _LATENT_POSITION),
     ),
     cache=caches.Caching(sliding=~_PLAIN | (_FLAGGED & (k.WINDOW_FLAGS > 0)), latent=_LATENT),
     new=True,

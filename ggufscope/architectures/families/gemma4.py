@@ -163,9 +163,8 @@ ASSISTANT = GEMMA4.variant(
     ),
     stacks=p.blocks(p.when(LAYER < k.PREDICTION_BLOCKS, _block(_HEAD), _QUERY, _OUTPUT_SCALE)),
     constraints=(
-        *c.COMMON_CONSTRAINTS,
-        # Its graph is built only beside the other model, so what only the graph needs is advice.
-        *c.advised(*_GRAPH),
+        *_CONSTRAINTS,
+        Constraint(Topic.VALUES, k.PREDICTION_BLOCKS.equals(k.BLOCKS), "every block must predict"),
         Constraint(
             Topic.VALUES,
             ~_OUTPUT_WIDTH.equals(k.WIDTH),

@@ -51,10 +51,23 @@ MOE = DENSE.variant(
 # network in any block.
 _ROUTED = Has("ffn_gate_inp.weight")
 _WIDTH = k.EXPERT_WIDTH.otherwise(k.FEED_FORWARD // larger(k.EXPERTS_USED, 1))
+
+
+def _gate_expected(tensors: p.Tensors, gate: str) -> p.Tensors:
+    """Without its gate, llama.cpp runs a network as an ungated one."""
+    return p.group(*(p.expected(t) if t.name == f"{gate}.weight" else t for t in tensors))
+
+
 _EXPERTS = p.group(
-    experts.fusable(_WIDTH),
+    _gate_expected(experts.fusable(_WIDTH), "ffn_gate_exps"),
     p.optional(p.values("exp_probs_b", k.EXPERTS)),
-    p.gated(k.SHARED_EXPERT_WIDTH.otherwise(_WIDTH), "_shexp"),
+    _gate_expected(p.gated(k.SHARED_EXPERT_WIDTH.otherwise(_WIDTH), "_shexp"), "ffn_gate_shexp"),
+)
+# A block with neither kind runs too.
+_HAS_DENSE = Has("ffn_gate.weight") | Has("ffn_up.weight") | Has("ffn_down.weight")
+_DENSE = p.group(
+    p.when(_HAS_DENSE, _gate_expected(p.GATED_FFN, "ffn_gate")),
+    p.when(~_HAS_DENSE, p.expected(p.GATED_FFN)),
 )
 
 HY3 = MOE.variant(
@@ -62,7 +75,7 @@ HY3 = MOE.variant(
     keys=(*MOE.keys, *experts.ROUTING_KEYS),
     stacks=p.blocks(
         p.with_prediction(_ATTENTION, p.PREDICTION_HEAD),
-        p.needed_when(~p.PREDICTS & ~_ROUTED, p.GATED_FFN),
+        p.needed_when(~p.PREDICTS & ~_ROUTED, _DENSE),
         p.needed_when(~p.PREDICTS & _ROUTED, _EXPERTS),
     ),
     constraints=(*_CONSTRAINTS, c.PREDICTION_FITS, *experts.ROUTING),

@@ -11,7 +11,12 @@ from tests.support.running import cli
 V4 = {"block_count": 5, "attention.head_count_kv": 1, "attention.sliding_window": 300}
 V4 |= {"attention.key_length": 64, "attention.indexer.key_length": 128}
 V4 |= {"attention.compress_ratios": [0, 4, 128, 4, 0]}
-SHARING = {"block_count": 4, "attention.head_count_kv": 1, "attention.indexer.key_length": 64}
+SHARING = {
+    "block_count": 4,
+    "nextn_predict_layers": None,
+    "attention.head_count_kv": 1,
+    "attention.indexer.key_length": 64,
+}
 SHARING |= {"attention.key_length": 48, "attention.indexer.types": [True, False, True, False]}
 
 
