@@ -3,12 +3,13 @@
 import re
 import subprocess
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from tests.loader import facts
 from tests.loader.builds import CURRENT, Run, build_named
-from tests.loader.layout import lay_out_again, lay_out_to_run
+from tests.loader.layout import lay_out_to_run
 from tests.loader.sample import NEXTN, SECTIONS, samples_named
 from tests.support.llama import prefix
 from tests.support.running import cli
@@ -54,7 +55,7 @@ def assert_same(path, run=facts.PLAIN):
 def write_sample(name, path, keys):
     """Laid out by the loader for these keys, all of which it gets, read or not."""
     build, sample = build_named(CURRENT), samples_named(name)[0]
-    layout = lay_out_again(build, sample, lay_out_to_run(build, sample), keys)
+    layout = lay_out_to_run(build, replace(sample, keys=sample.keys | keys))
     return facts.overlay(layout.model, keys).write(path, weights=True)
 
 

@@ -22,8 +22,8 @@ pytestmark = [pytest.mark.llama, pytest.mark.current]
 
 def comparable(found):
     """Facts whose reals may differ in their last digit, as they do between math libraries."""
-    rotations = [(b, facts.rope_arguments(line)) for line, b in found.get("rope", {}).items()]
-    return found | {"rope": rotations, "softmax": found.get("softmax", [])}
+    rotations = [(b, facts.rope_arguments(line)) for line, b in found["rope"].items()]
+    return found | {"rope": rotations}
 
 
 def roughly(value):

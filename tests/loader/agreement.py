@@ -49,10 +49,9 @@ def count(sample, seed, each):
     layout = lay_out_to_run(builds[0], sample)
     for build in builds:
         for setting, found in facts.measure_all(build, sample, layout).items():
-            for topic, needs in (("cache", "cache"), ("position", "pairing")):
-                if needs in found:
-                    equal = not any(facts.differences(layout.model, {setting: found}, [topic]))
-                    tally.facts[build.name, topic, equal] += 1
+            for topic in facts.COMPARISONS:
+                equal = not any(facts.differences(layout.model, {setting: found}, [topic]))
+                tally.facts[build.name, topic, equal] += 1
     return tally
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ggufscope.architectures import spec_for
 from ggufscope.architectures.positions import ROTARY
 from ggufscope.text import ranges
-from tests.loader.builds import OUTCOMES, Run, scratch
+from tests.loader.builds import Run, scratch
 from tests.loader.layout import full_key, lay_out_again, suited
 from tests.loader.mutants import model_keys
 from tests.support.running import cli
@@ -56,17 +56,6 @@ def measure(build, model, run=PLAIN):
     return found
 
 
-def _measure_loaded(build, model, run):
-    """Of a model that cannot run by itself, as much as llama.cpp gets to before it stops."""
-    answer = build.ask(model, "measure", run)
-    if not answer.marked("pairing"):
-        return None
-    found = facts_in(answer)
-    if OUTCOMES.get(answer.status) in ("runs", "not finite"):
-        return found
-    return {name: found[name] for name in ("pairing", "cache") if name != "cache" or found[name]}
-
-
 def facts_in(answer):
     # An indexer may pair its channels in another way, and the model's own pairing comes first.
     ((pairing,),) = answer.marked("pairing")
@@ -105,8 +94,6 @@ def _report(*arguments):
 
 
 def cache_differences(path, facts, run):
-    if "cache" not in facts:
-        return
     flags = "--context", run.context, "--sequences", run.sequences, "--cache-type", run.cache_type
     report = _report("memory", path, *flags)
     if (ours := report.get("kv_cache_bytes")) != facts["cache"]:
@@ -132,10 +119,6 @@ def _claims_rope(report):
 def position_differences(path, facts, run):
     report = _report("rope", path, "--context", run.context)
     encoding = report.get("encoding", "unknown")
-    if "rope" not in facts:
-        if (ours := report.get("mode") or "none") != (theirs := PAIRINGS[facts["pairing"]]):
-            yield f"position: llama.cpp {theirs}, ours {ours}"
-        return
     if PAIRINGS[facts["pairing"]] == "none" and not facts["rope"] and _claims_rope(report):
         yield "position: llama.cpp has no RoPE for it, and the record has"
     expected = facts["others"] or ["rope" if facts["rope"] else "none"]
@@ -178,18 +161,13 @@ def measure_all(build, sample, layout):
     found = {}
     for name, (keys, usual) in SETTINGS.items():
         run = suited(build, sample, usual)
-        if (
-            name == "yarn"
-            and not sample.loads_only
-            and not _fixes_block_count(sample, layout.model)
-        ):
+        if name == "yarn" and not _fixes_block_count(sample, layout.model):
             # More blocks show the period of a pattern.
             deep = lay_out_again(build, sample, layout, {"block_count": _DEEP})
             if not deep.failure and (facts := measure(build, overlay(deep.model, keys), run)):
                 found[name] = facts | {"blocks": _DEEP}
                 continue
-        ask = _measure_loaded if sample.loads_only else measure
-        if facts := ask(build, overlay(layout.model, keys), run):
+        if facts := measure(build, overlay(layout.model, keys), run):
             found[name] = facts
     return found
 

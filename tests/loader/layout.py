@@ -182,4 +182,4 @@ def suited(build, sample, run):
 
 
 def verdict(build, sample, model):
-    return build.ask(model, "load" if sample.loads_only else "run", suited(build, sample, SHORT))
+    return build.ask(model, "run", suited(build, sample, SHORT))

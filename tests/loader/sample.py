@@ -10,9 +10,6 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-STARTERS = "starters"
-"""The module whose samples give way to any other for the same architecture."""
-
 
 @dataclass(frozen=True)
 class Sample:
@@ -32,8 +29,6 @@ class Sample:
     """The model that this one drafts for, and cannot run without."""
     flash_attention: bool = True
     """False if llama.cpp runs it only with `-fa off`."""
-    loads_only: str = ""
-    """Why the model cannot run by itself, if it cannot. Then loading is the whole verdict."""
 
     @property
     def architecture(self):
@@ -134,11 +129,7 @@ MLA |= {"attention.key_length_mla": 28, "attention.value_length_mla": 12}
 def sample_files():
     """The samples of each module."""
     modules = pkgutil.iter_modules([str(Path(__file__).with_name("samples"))])
-    files = {m.name: import_module(f"tests.loader.samples.{m.name}").SAMPLES for m in modules}
-    starters = files.pop(STARTERS, [])
-    covered = {sample.architecture for samples in files.values() for sample in samples}
-    left = [sample for sample in starters if sample.architecture not in covered]
-    return files | ({STARTERS: left} if left else {})
+    return {m.name: import_module(f"tests.loader.samples.{m.name}").SAMPLES for m in modules}
 
 
 def all_samples():

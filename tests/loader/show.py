@@ -138,7 +138,7 @@ def _differences(build, sample, layout):
         roles = {f"{mark}{split_name(name)[0]}{dims.replace(' ', '')}" for name, mark, dims in rows}
         yield from _wrapped(f"  {title}", sorted(roles))
     run = suited(build, sample, facts.PLAIN)
-    if not sample.loads_only and (found := facts.measure(build, layout.model, run)):
+    if (found := facts.measure(build, layout.model, run)):
         current = facts.measure(builds()[0], layout.model, run) or {}
         yield from (f"  {name}: {v}" for name, v in found.items() if v != current.get(name))
 
@@ -151,7 +151,7 @@ def show(sample, everything=False):
     yield f"== {sample.name} ({build.name}{only}): {outcome}"
     yield from _keys(build, layout, everything)
     yield from _tensors(layout, dim_formulas(build, layout), everything)
-    if not layout.failure and not sample.loads_only:
+    if not layout.failure:
         yield from _facts(build, sample, layout.model)
     for other in others if not layout.failure else ():
         yield from _differences(other, sample, layout)

@@ -65,7 +65,7 @@ def _changed_samples(build):
         asked += 1
         if not (answer := verdict(build, samples[name], known.model)).ok:
             changed.append(f"  {name}: {answer.reason[:150]}")
-        elif not samples[name].loads_only:
+        else:
             now = facts.measure(build, known.model, suited(build, samples[name], facts.PLAIN)) or {}
             if other := [k for k, v in known.facts.get("plain", {}).items() if now.get(k) != v]:
                 changed.append(f"  {name}: differs in {', '.join(other)}")
