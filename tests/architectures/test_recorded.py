@@ -76,8 +76,8 @@ def wrong_positions(right):
 
 
 def wrong_caches(right):
-    if not right.cached:
-        yield "a cache", caches.FULL
+    if not right.cached or right.borrows is ALWAYS:
+        yield "a cache", replace(caches.FULL, predicts=NEVER)
         return
     yield "no cache", caches.NONE
     yield "twice the size", replace(right, passes=2 * right.passes)

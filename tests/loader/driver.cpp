@@ -239,7 +239,7 @@ static outcome load_projector(const char *path, llama_model *model) {
 }
 
 // names: the build's lists. survey: the keys and tensors that the loader asks for.
-// vocabulary, load, run: whether it gets that far. measure: run, and report caches and positions.
+// vocabulary, run: whether it gets that far. measure: run, and report caches and positions.
 // projector: load a file that is a vocabulary and a projector at once.
 static outcome answer(const std::string &question, const char *path, int cells, int sequences,
                       ggml_type cache_type, bool flash, const std::string &target) {
@@ -252,7 +252,7 @@ static outcome answer(const std::string &question, const char *path, int cells, 
     llama_model *model = llama_model_load_from_file(path, loading);
     if (!model) return NOT_LOADED;
     if (question == "projector") return load_projector(path, model);
-    if (question == "load" || loading.vocab_only) return SOUND;
+    if (loading.vocab_only) return SOUND;
 
     llama_context_params options = llama_context_default_params();
     options.n_ctx = cells * sequences;

@@ -138,7 +138,7 @@ def _differences(build, sample, layout):
         roles = {f"{mark}{split_name(name)[0]}{dims.replace(' ', '')}" for name, mark, dims in rows}
         yield from _wrapped(f"  {title}", sorted(roles))
     run = suited(build, sample, facts.PLAIN)
-    if (found := facts.measure(build, layout.model, run)):
+    if found := facts.measure(build, layout.model, run):
         current = facts.measure(builds()[0], layout.model, run) or {}
         yield from (f"  {name}: {v}" for name, v in found.items() if v != current.get(name))
 
