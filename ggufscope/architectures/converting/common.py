@@ -44,6 +44,7 @@ _SIGHT_AND_SOUND = (
 )
 _LAYER_NORM_EPSILONS = ("layer_norm_eps", "layer_norm_epsilon", "norm_epsilon")
 _PREDICTING = number("num_nextn_predict_layers", "mtp_num_hidden_layers")
+_GENERATES = computed(lambda name: name.endswith("ForCausalLM"), word("architectures.0"))
 _RMS_EPSILONS = ("rms_norm_eps", "norm_eps")
 
 # A transform needs these even where there is no config.
@@ -113,7 +114,7 @@ _SIZES = (
     if_stored(k.WINDOW, o.WINDOW),
     if_stored(k.real("attn_logit_softcapping"), number("attn_logit_softcapping")),
     if_stored(k.real("final_logit_softcapping"), number("final_logit_softcapping")),
-    Expect(k.CAUSAL, switch("is_causal")),
+    Expect(k.CAUSAL, first(switch("is_causal"), o.only_if(_GENERATES & ~k.CAUSAL, True))),
 )
 _EXPERTS = (
     Expect(k.EXPERTS, o.EXPERTS),
@@ -155,6 +156,11 @@ def halves(pattern: str, one: str, other: str, *, axis: int = 0, when: Formula =
     return Rewrite(pattern, ((one, (first_half,)), (other, (second_half,))), when)
 
 
+SCALED_EXPERTS = Expect(_EXPERT_SCALE, _SCALE, unset=1.0)
+NORMALIZED_EXPERTS = Expect(_EXPERT_NORM, _NORMALIZES)
+DENSE_FIRST = Expect(k.DENSE_BLOCKS, _DENSE_BLOCKS)
+
+
 def routing(unset: Operand, *, usually: Operand = o.UNKNOWN) -> Parts:
     """A router that keys describe.
 
@@ -162,9 +168,9 @@ def routing(unset: Operand, *, usually: Operand = o.UNKNOWN) -> Parts:
     """
     return (
         Expect(GATING, first(computed(GATINGS.get, _GATING_NAME), usually), unset),
-        Expect(_EXPERT_SCALE, _SCALE, unset=1.0),
-        Expect(_EXPERT_NORM, _NORMALIZES),
-        Expect(k.DENSE_BLOCKS, _DENSE_BLOCKS),
+        SCALED_EXPERTS,
+        NORMALIZED_EXPERTS,
+        DENSE_FIRST,
         Expect(k.SHARED_EXPERTS, _SHARED_EXPERTS),
         Expect(k.EXPERT_GROUPS, number("n_group"), unset=1),
         Expect(k.EXPERT_GROUPS_USED, number("topk_group"), unset=1),

@@ -48,7 +48,7 @@ LATENT = (
     Expect(k.VALUE_LENGTH, choose(_ABSORBED, _RANK, _VALUE)),
     Expect(k.KEY_LENGTH_MLA, o.only_if(_ABSORBED, _STILL + _ROTATED)),
     Expect(k.VALUE_LENGTH_MLA, o.only_if(_ABSORBED, _VALUE)),
-    c.if_stored(k.ROPE_LOG_MULTIPLIER, number("rope.mscale_all_dim") * 0.1),
+    rope.log_multiplier(0.1),
 )
 
 # llama.cpp takes a file that names no gating function for DeepSeek-V2, or else for GLM-4.7-Flash.
@@ -66,6 +66,8 @@ _ATTENDS = computed(operator.contains, whole("linear_attn_config.full_attn_layer
 KIMI_LINEAR = (
     _SPLIT,
     c.NUMBERED_EXPERTS,
+    c.SCALED_EXPERTS,
+    c.DENSE_FIRST,
     recurrent.DECAY,
     rope.NO_ROPE,
     Expect(k.CONTEXT, first(o.CONTEXT, number("model_max_length"))),

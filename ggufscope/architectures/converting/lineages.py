@@ -25,6 +25,7 @@ from ggufscope.architectures.converting.record import (
     change,
 )
 from ggufscope.architectures.formula import choose
+from ggufscope.architectures.keys import Key
 
 LLAMA = (
     c.PERMUTED,
@@ -64,7 +65,7 @@ GRANITE = (
     c.halves(_SHARED_IN, r"blk.\1.ffn_gate_shexp", r"blk.\1.ffn_up_shexp", when=_ROUTED),
     c.halves(_SHARED_IN, r"blk.\1.ffn_gate", r"blk.\1.ffn_up"),
     Rewrite(rf"{c.BLOCK}shared_mlp\.output_linear", ((r"blk.\1.ffn_down", ()),), ~_ROUTED),
-    c.if_stored(k.EXPERTS_USED, o.only_if(_ROUTED, number("num_experts_per_tok"))),
+    Expect(k.EXPERTS_USED, o.only_if(_ROUTED, number("num_experts_per_tok"))),
 )
 GRANITE_HYBRID = (
     GRANITE,
@@ -97,8 +98,9 @@ NO_EXPERTS = c.not_from_config(k.EXPERTS, k.EXPERTS_USED)
 QWEN = (rope.usual_base(1e4), c.SILU)
 QWEN3 = (QWEN, AnswerHead(("yes", "no")))
 QWEN_NEXT: Parts = (c.PREDICTION, recurrent.DELTA_NET, rope.rotating(share=0.25))
-DEEPSTACK = c.stored_count(
-    "n_deepstack_layers", computed(len, whole("vision_config.deepstack_visual_indexes"))
+DEEPSTACK = Expect(
+    Key("n_deepstack_layers", default=0),
+    computed(len, whole("vision_config.deepstack_visual_indexes")),
 )
 
 CONV1D = change(r"\.(c_attn|c_proj|c_fc)\.weight$", Transpose())
@@ -129,7 +131,10 @@ DBRX = (
 )
 NORMS_BY_HEAD = (Rename(r"(_layernorm)\.norms", r"\1"), Pile(r"(?<=[qk]_layernorm)\.\d+"))
 ERNIE = (Rename(r"^ernie\.", "model."), Drop(r"^model\.mtp_", "for multi-token prediction"))
-ERNIE_EXPERTS = c.stored_count("interleave_moe_layer_step", number("moe_layer_interval"))
+ERNIE_EXPERTS = (
+    c.stored_count("interleave_moe_layer_step", number("moe_layer_interval")),
+    c.DENSE_FIRST,
+)
 
 
 def _alternate(suffix: str, axis: int) -> Rewrite:
@@ -155,6 +160,7 @@ GPT_OSS = (
 COMMAND_R = (c.LOGIT_SCALE, Expect(k.CONTEXT, first(number("model_max_length"), o.CONTEXT)))
 COHERE_EXPERTS = (
     c.LOGIT_SCALE,
+    c.NORMALIZED_EXPERTS,
     c.WINDOWED,
     c.SPARE_BLOCKS,
     c.if_stored(
@@ -170,7 +176,7 @@ MINIMAX = (
     c.gating(c.SIGMOID),
 )
 MINISTRAL = (
-    c.if_stored(k.ROPE_LOG_MULTIPLIER, number("rope.mscale_all_dim")),
+    rope.log_multiplier(1.0),
     Expect(k.real("attention.temperature_scale"), number("rope.llama_4_scaling_beta")),
 )
 CHAMELEON = (

@@ -2,7 +2,7 @@
 
 from ggufscope.architectures import keys as k
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting.common import attending, not_from_config
+from ggufscope.architectures.converting.common import DENSE_FIRST, attending, not_from_config
 from ggufscope.architectures.converting.options import computed, first, number, whole
 from ggufscope.architectures.converting.record import (
     AddOne,
@@ -112,6 +112,7 @@ _BLOCK_WIDTH = number("block_ff_dim", "intermediate_size")
 SHORT_CONVOLUTIONS = (
     LAYERS_BY_TYPE,
     Rename(r"^lfm\.", "model."),
+    DENSE_FIRST,
     Expect(Key("shortconv.l_cache", default=0), number("conv_L_cache")),
 )
 ADJUSTED_WIDTH = Expect(

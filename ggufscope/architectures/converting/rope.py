@@ -50,12 +50,18 @@ def _longrope_magnitude(context: float, original: float, kind: str) -> float:
 
 def usual_base(default: Operand) -> Expect:
     """With the base that transformers assumes when a config names none."""
-    return Expect(k.ROPE_BASE, first(o.ROPE_BASE, only_if(o.given(o.MODEL_TYPE), default)))
+    described = o.given(o.MODEL_TYPE) & o.given(first(o.WIDTH, o.BLOCKS, o.CONTEXT))
+    return Expect(k.ROPE_BASE, first(o.ROPE_BASE, only_if(described, default)))
 
 
 def rotating(size: Formula = o.HEAD_SIZE, share: float = 1.0) -> Expect:
     """`share` is of each head, when the config does not say."""
     return Expect(k.ROPE_DIMS, computed(int, size * first(o.ROTATED_SHARE, share)))
+
+
+def log_multiplier(unit: float) -> Expect:
+    """`unit` is the stored value for an `mscale_all_dim` of 1."""
+    return Expect(k.ROPE_LOG_MULTIPLIER, only_if(_YARN, number("rope.mscale_all_dim") * unit))
 
 
 def proportional(size: Formula) -> Generate:
@@ -87,7 +93,11 @@ ROPE_KEYS = (
     Expect(k.ROPE_SCALING, only_if(_SCALED, o.ROPE_TYPE)),
     Expect(k.ROPE_FACTOR, choose(_SCALED, number("rope.factor"), _UNSCALED), unset=1.0),
     Expect(k.ROPE_ORIGINAL_CONTEXT, only_if(_YARN | _LONG, o.ORIGINAL_CONTEXT)),
-    Expect(k.ROPE_ATTN_FACTOR, only_if(_LONG, _MAGNITUDE), if_stored=True),
+    Expect(
+        k.ROPE_ATTN_FACTOR,
+        choose(_LONG, _MAGNITUDE, only_if(o.ROPE_TYPE.equals("default"), 1.0)),
+        if_stored=True,
+    ),
     Expect(k.real("rope.scaling.yarn_beta_fast", 32.0), only_if(_YARN, number("rope.beta_fast"))),
     Expect(k.real("rope.scaling.yarn_beta_slow", 1.0), only_if(_YARN, number("rope.beta_slow"))),
     Expect(

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ggufscope.architectures import conversion_for
+from ggufscope.architectures import conversion_for, keys
 from ggufscope.architectures.converting.common import KEY_HEADS, QUERY_HEADS
+from ggufscope.architectures.converting.options import HEAD_SIZE, MODEL_TYPE
 from ggufscope.architectures.converting.projectors import PROJECTOR
 from ggufscope.architectures.converting.record import TokenRow
 from ggufscope.compare.checkpoint.adapters import FACTOR, compare_alpha, pair_adapter
@@ -139,13 +140,20 @@ class _Comparison:
             if self.certain:
                 self.aspects += compare_classifier(pairing.expected, self.scope)
             self.unread = modules.unread
-        if self.checkpoint.config is not None and (keys := self._uncompared()):
-            self.notes.append(f"Nothing in the checkpoint was compared with {listing(keys, 8)}.")
+        if self.checkpoint.config is not None and (left := self._uncompared()):
+            self.notes.append(f"Nothing in the checkpoint was compared with {listing(left, 8)}.")
+            if self.scope.value(MODEL_TYPE) and not self.settings:
+                message = "none of the model's settings was found in it"
+                self.aspects.append(Aspect("config.json", "not-verified", message))
         return pairing
 
     def _uncompared(self) -> list[str]:
         compared = {*(s.key for s in self.settings), *(a.name for a in self.aspects)}
         own = (key for key in self.model.fields if key.startswith(f"{self.model.architecture}."))
+        sizes = self.scope.parameters
+        for key in (keys.KEY_LENGTH, keys.VALUE_LENGTH):
+            if sizes[key].value == self.scope.value(HEAD_SIZE):  # as the compared sizes imply
+                compared.add(sizes[key].key)
         return [shorten(key) for key in own if key not in compared]
 
     def _adapter(self) -> Pairing:

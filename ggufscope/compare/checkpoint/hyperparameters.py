@@ -9,7 +9,7 @@ from typing import Any
 
 from gguf import GGUFValueType
 
-from ggufscope.architectures import keys
+from ggufscope.architectures import keys, spec_for
 from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.converting import options, record
 from ggufscope.architectures.converting.common import GATING, GATINGS
@@ -24,6 +24,8 @@ from ggufscope.text import ranges, shorten
 
 # The file holds float32.
 _RELATIVE = 1e-6
+# Many models with an architecture of their own give one of these as their model_type.
+_BORROWED_TYPES = ("llama", "qwen2", "qwen3")
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,10 +82,27 @@ class SettingsComparison:
                     f"{self.model.architecture} model with {used}"
                 )
                 yield Aspect(self.scope.origin(fixed.option), "differs", message)
+        if other := self._other_architecture():
+            message = (
+                f"config.json describes a {other} model, and the GGUF is {self.model.architecture}."
+                f" Whatever llama.cpp does only for {other} is left out. If `architectures` was "
+                "edited to get past the converter, put it back and use a newer converter"
+            )
+            yield Aspect("model_type", "not-verified", message)
         if not self.scope.value(KNOWN_ROPE):
             kind = shorten(self.scope.value(options.ROPE_TYPE))
             message = f'the RoPE type "{kind}" is not known here, so scaling was not compared'
             yield Aspect(self.scope.origin(options.ROPE_TYPE), "not-verified", message)
+
+    def _other_architecture(self) -> str | None:
+        """Granite and SmolLM3 have a Llama's tensors, and compute something else with them."""
+        named, own = self.scope.value(options.MODEL_TYPE), self.model.architecture or ""
+        if not (named and self.known and self.parameters.spec) or named in _BORROWED_TYPES:
+            return None
+        spellings = [named.replace("_", joiner) for joiner in ("_", "-", "")]
+        if any(spelling in own for spelling in spellings):
+            return None
+        return next(filter(spec_for, spellings), None)
 
     def notes(self) -> Iterator[str]:
         scope, name = self.scope, shorten(self.model.architecture or "")

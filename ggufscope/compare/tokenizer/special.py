@@ -16,7 +16,7 @@ from ggufscope.compare.tokenizer.files import (
 from ggufscope.compare.tokenizer.flags import compare_flag, generates
 from ggufscope.compare.tokenizer.vocabulary import SourceVocabulary, quoted
 from ggufscope.compare.verdicts import Aspect
-from ggufscope.model.stop_tokens import stop_tokens
+from ggufscope.model.stop_tokens import STOP_TEXTS, stop_tokens
 from ggufscope.model.tokenizer import chat_templates, token_text
 from ggufscope.model.vocabulary import Vocabulary
 from ggufscope.text import listing
@@ -185,6 +185,12 @@ class SpecialComparison:
         if early := [n for n in ours if n not in theirs and self._ordinary(n)]:
             message = f"llama.cpp will stop at {listing([*map(self._show, early)])}, which is"
             return Aspect(STOP_TOKENS, "differs", f"{message} ordinary text in the checkpoint")
+        declared = {self.ours.stored_id(role) for role in ("eot", "eom")}
+        if own := [n for n in ours if n in declared - {*theirs} and ours[n] not in STOP_TEXTS]:
+            self.files.notes.append(
+                f"The GGUF's keys also stop generation at {listing([*map(self._show, own)])}, and "
+                "the checkpoint's files do not. That is right only if no reply goes on past it."
+            )
         message = f"both stop at {listing([*map(self._show, theirs)])}"
         if more := [self._show(n) for n in ours if n not in theirs]:
             message += f"; llama.cpp also at {listing(more)}"

@@ -248,3 +248,67 @@ def test_any_settings_of_any_conversion_give_a_verdict(tmp_path, architecture):
             place = place[step]
         place[last] = copy(chance.choice([*JUNK, *[2, 4, 8] * 4]))
     assert set(pair.faults(tmp_path).values()) <= {"differs", "not-verified"}
+
+
+@pytest.mark.parametrize("named", ["granite", "smollm3", "seed_oss", "ernie4_5"])
+def test_a_model_that_was_passed_off_as_a_llama_is_not_verified(tmp_path, named):
+    pair = decoder()
+    pair.config |= {"model_type": named, "architectures": ["LlamaForCausalLM"]}
+    assert pair.faults(tmp_path) == {"model_type": "not-verified"}
+    assert f"describes a {named} model, and the GGUF is llama" in pair.said(tmp_path)
+
+
+@pytest.mark.parametrize("named", ["llama", "mistral", "mixtral", "qwen2", "my_own"])
+def test_other_model_types_may_be_llamas(tmp_path, named):
+    pair = decoder()
+    pair.config["model_type"] = named
+    assert pair.faults(tmp_path) == {}
+
+
+def test_settings_under_an_unknown_name_are_not_verified(tmp_path):
+    pair = decoder()
+    pair.config = {"model_type": "my_own", "decoder_config": pair.config}
+    assert pair.faults(tmp_path) == {"config.json": "not-verified"}
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("attention.causal", False), ("rope.scaling.attn_factor", f32(2))]
+)
+def test_a_key_that_the_config_never_asked_for(tmp_path, key, value):
+    pair = decoder()
+    pair.config["architectures"] = ["LlamaForCausalLM"]
+    pair.keys[key] = value
+    assert list(pair.failures(tmp_path)) == [f"llama.{key}"]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "key", "config"),
+    [
+        ("kimi-linear", "expert_weights_scale", {"routed_scaling_factor": 2.446}),
+        ("kimi-linear", "leading_dense_block_count", {"first_k_dense_replace": 1}),
+        ("lfm2moe", "leading_dense_block_count", {"num_dense_layers": 1}),
+        ("ernie4_5-moe", "leading_dense_block_count", {"moe_layer_start_index": 1}),
+        ("cohere2moe", "expert_weights_norm", {"norm_topk_prob": True}),
+        ("qwen3vl", "n_deepstack_layers", {"vision_config": {"deepstack_visual_indexes": [0]}}),
+        *(
+            (
+                name,
+                "rope.scaling.yarn_log_multiplier",
+                {"rope_scaling": {"type": "yarn", "mscale_all_dim": 0.707, **YARN}},
+            )
+            for name in ("deepseek2", "mistral3")
+        ),
+    ],
+)
+def test_a_lost_key_whose_default_is_another_value(tmp_path, architecture, key, config):
+    pair = decoder(architecture)
+    pair.config |= config
+    assert pair.faults(tmp_path)[f"{architecture}.{key}"] == "differs"
+
+
+def test_a_head_size_that_follows_from_the_config_needs_no_note(tmp_path):
+    pair = decoder()
+    pair.keys["attention.key_length"] = u32(8)
+    assert "key_length" not in pair.said(tmp_path)
+    pair.keys["attention.key_length"] = u32(16)
+    assert "compared with llama.attention.key_length" in pair.said(tmp_path)

@@ -73,6 +73,12 @@ def test_stopping_at_ordinary_text(tmp_path):
     assert '".", which is ordinary text' in the_one(pair, tmp_path, "stop-tokens")["message"]
 
 
+def test_a_stop_that_only_the_ggufs_keys_have_is_noted(tmp_path):
+    pair = byte_pairs()
+    pair.keys["eot_token_id"] = 3
+    assert 'also stop generation at 3 "<|done|>"' in notes(pair, tmp_path)
+
+
 def padded():
     pair = byte_pairs()
     size = len(pair.keys["tokens"])
