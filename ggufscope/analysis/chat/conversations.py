@@ -44,6 +44,7 @@ _TOOLS = [{"type": "function", "function": _TOOL}]
 _CALL_ID = "call00001"  # Mistral's templates insist on nine characters
 _CALL = {"name": TOOL_NAME, "arguments": {"city": "Lagos"}}
 _TURNS = (QUESTION, REPLY, FOLLOW_UP)
+_THOUGHT_OUT = _said("assistant", "<think>\nSo.\n</think>\n\nLagos is one.")
 _TOOL_TURNS = (
     _said("assistant", "", tool_calls=[{"type": "function", "function": _CALL, "id": _CALL_ID}]),
     _said("tool", "Light rain.", name=TOOL_NAME, tool_call_id=_CALL_ID),
@@ -63,6 +64,7 @@ EVERY_SAMPLE = (
     *(OPENING, UNPROMPTED, FINISHED, OFFERING_TOOLS),
     Conversation("no thinking", (SYSTEM, *_TURNS), variables={"enable_thinking": False}),
     Conversation("reasoning", (QUESTION, {**REPLY, "reasoning_content": "So."}), (), False),
+    Conversation("past reasoning", (QUESTION, _THOUGHT_OUT, FOLLOW_UP)),
     Conversation("spaced", [{**m, "content": f" {m['content']}\n"} for m in (SYSTEM, *_TURNS)]),
 )
 """With those that are never shown, and only probe a template."""

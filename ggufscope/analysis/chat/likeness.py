@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass
 
+from jinja2 import nodes
+
 from ggufscope.analysis.chat.conversations import EVERY_SAMPLE
 from ggufscope.analysis.chat.gaps import find_gaps
 from ggufscope.analysis.chat.prompts import Ends, Prompter
 from ggufscope.analysis.chat.sandbox import Rendering
-from ggufscope.analysis.chat.syntax import MAX_TEMPLATE_CHARACTERS, parse_template
-from ggufscope.text import listing, plural
+from ggufscope.analysis.chat.syntax import MAX_TEMPLATE_CHARACTERS, Template, parse_template
+from ggufscope.text import listing, plural, shorten
+
+# The samples have up to five messages, so they try any smaller count or index.
+_FEW = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +57,36 @@ def compare_prompts(sources: tuple[str, str], names: tuple[str, str], ends: Ends
         unseen_b = b.program.branches.difference(*(y.reached for _, _, y in pairs))
         if unseen_a != unseen_b:
             return Likeness(None, f"{agreed}, but differs in a branch that none of them reaches")
+        if untried := _untried(a.template, b.template) or _untried(b.template, a.template):
+            message = f"{agreed}, but none of them tries {listing(untried)}, which only one uses"
+            return Likeness(None, message)
     return Likeness(True, f"it differs only in spelling: {agreed}")
+
+
+def _untried(one: Template, other: Template) -> list[str]:
+    """What only `one` searches, cuts or compares by, and no sample could have shown."""
+    sampled = str([(s.messages, s.tools, s.variables) for s in EVERY_SAMPLE])
+    return sorted(
+        shorten(repr(value))
+        for value in _operands(one) - _operands(other)
+        if (repr(value)[1:-1] not in sampled if isinstance(value, str) else value > _FEW)
+    )
+
+
+def _operands(template: Template) -> set[str | int]:
+    holders: list[nodes.Node] = [*template.tree.find_all((nodes.Compare, nodes.Slice))]
+    for call in template.tree.find_all((nodes.Call, nodes.Filter, nodes.Test)):
+        match call:
+            case nodes.Call(node=nodes.Getattr(attr="get")):
+                pass  # another way to write a lookup
+            case nodes.Call(node=nodes.Getattr()) | nodes.Filter() | nodes.Test():
+                holders += call.args
+    return {
+        found.value
+        for holder in holders
+        for found in (holder, *holder.find_all(nodes.Const))
+        if isinstance(found, nodes.Const) and isinstance(found.value, str | int)
+    }
 
 
 def _stopped(found: Rendering) -> str | None:

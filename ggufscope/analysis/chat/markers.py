@@ -22,8 +22,9 @@ MAX_CANDIDATES = 2**13
 """For the nearest token to each of those markers. Gemma 3 adds 6,400."""
 
 # These are as often plain text, such as <think> or [INST], so they count only as slips of the pen.
-_TAG = re.compile(r"</?[A-Za-z_]{1,40}>|\[/?[A-Z_]{3,40}\]")
+_TAG = re.compile(r"</?[A-Za-z_]{1,40}>|< ?[|｜] ?[^<>\s]{1,60} ?[|｜] ?>|\[/?[A-Z_]{3,40}\]")
 _ANY = re.compile(f"{MARKER.pattern}|{_TAG.pattern}")
+_SLIPS = re.compile("[|｜ ]")
 _ENDING = re.compile(r"</s>|(?<![a-z])(?:end|eo[mst]|stop)", re.IGNORECASE)
 _NAME = "(?i:system|user|assistant|human|bot|model|prompter)"
 _SPEAKER = re.compile(rf"\W*{_NAME}\W*")
@@ -60,16 +61,20 @@ def stray_markers(template: Template, vocabulary: Vocabulary, added: AddedTokens
     every = dict.fromkeys(found[0] for found in written)
     tokens = {marker for marker in every if vocabulary.id_of(marker) is not None}
     closing = {f[0] for f in written if CONTENT in text[max(0, f.start() - 2) : f.start()]}
+    endless = "eos_token" not in template.names and not any(
+        piece.stops for piece in added.markers(template.literal)
+    )
     strays = []
     for marker in islice((m for m in every if m not in tokens), MAX_MARKERS):
-        nearest = _nearest(marker, template, added)
+        twin = _twin(marker, template, added)
+        nearest = twin or _nearest(marker, template, added)
         # Zephyr and its like have <|user|> and <|assistant|> as text, beside real tokens.
         speaker = bool(_SPEAKER.fullmatch(marker))
         peers = (t for t in tokens if _has_bars(t) and (_SPEAKER.fullmatch(t) or not speaker))
         looks_it = MARKER.fullmatch(marker) or marker == "</s>"
         if (
-            (nearest and not speaker and (looks_it or marker in closing))
-            or (looks_it and marker in closing and _ENDING.search(marker))
+            (nearest and not speaker and (twin or looks_it or marker in closing))
+            or ((looks_it or endless) and marker in closing and _ENDING.search(marker))
             or (_has_bars(marker) and any(peers))
         ):
             strays.append(Stray(marker, nearest))
@@ -78,6 +83,13 @@ def stray_markers(template: Template, vocabulary: Vocabulary, added: AddedTokens
 
 def _has_bars(marker: str) -> bool:
     return "|" in marker or "｜" in marker
+
+
+def _twin(marker: str, template: Template, added: AddedTokens) -> str | None:
+    """An unused token that it spells but for bars and spaces, which get lost or added in a copy."""
+    bare = _SLIPS.sub("", marker)
+    alike = (text for text in islice(added.ids, MAX_CANDIDATES) if _SLIPS.sub("", text) == bare)
+    return next((text for text in alike if text not in template.literal), None)
 
 
 def _nearest(marker: str, template: Template, added: AddedTokens) -> str | None:
