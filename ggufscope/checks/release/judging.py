@@ -39,6 +39,8 @@ def _findings(trait: Trait, name: str, example: Example, items: list[str]) -> It
     rule = find_rule(trait)
     try:
         with Model.open(name) as model, Model.open(example.name) as sibling:
+            if example.filename == model.source.filename:  # as in Q4_0/m.gguf and F16/m.gguf
+                example = example._replace(filename=sibling.source.name)
             for hit in differences(trait, model, sibling, example, items):
                 told = replace(hit, message=hit.message + _other_name(model, sibling))
                 yield finding_of(rule, told, model)

@@ -7,11 +7,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ggufscope.analysis.quantizing.labels import without_labels
+from ggufscope.analysis.quantizing.labels import labels_in_name, without_labels
 from ggufscope.sources.names import SHARD_NAME, display_name, scheme
 
 _SEPARATORS = re.compile(r"[-_.: ]+")
-_OF_QUANTIZING = {"", "i1", "imat", "imatrix", "gguf"}
+_OF_QUANTIZING = {"", "i1", "imat", "imatrix", "gguf", "pure"}
+# Looser than a label, which is a claim that gets checked: q4km, Q4, 4bit, 4.5bpw, Q4_0_4_8.
+_VAGUE_QUANT = re.compile(
+    r"(?i)(?<![a-z0-9])(?:i?q[1-8](?:k[sml]?|x{1,2}s|nl)?(?![a-z0-9_])"
+    r"|[0-9]{1,2}(?:\.[0-9]+)?-?(?:bits?|bpw)(?![a-z0-9]))|(?<=q4_0)_[48]_[48](?![a-z0-9])"
+)
+_QUANTIZER_DEFAULT = ("ggml", "model")
+_UNQUANTIZED = {"F16", "BF16", "F32"}
 _OF_ANY_MODEL = {"ggml", "model", "unsloth"}
 
 
@@ -42,14 +49,27 @@ def title_of(name: str) -> Title:
 
 
 def _words(name: str) -> tuple[tuple[str, ...], list[str]]:
-    rest, labels = without_labels(name)
+    rest, labels = without_labels(_VAGUE_QUANT.sub("", name))
     return tuple(w for w in _SEPARATORS.split(rest.lower()) if w not in _OF_QUANTIZING), labels
 
 
 def by_title(names: Iterable[str]) -> dict[Title, list[str]]:
+    """llama-quantize names its output `ggml-model-Q4_0.gguf`, and puts it beside its input. Such
+    files take in those of the folder's one unquantized model."""
     found = defaultdict(list)
+    inputs = defaultdict(set)
     for name in names:
-        found[title_of(name)].append(name)
+        found[title := title_of(name)].append(name)
+        labels = labels_in_name(os.path.basename(name))  # noqa: PTH119
+        if _UNQUANTIZED.intersection(labels[-1:]) and "mmproj" not in title.words:
+            inputs[title.folder].add(title)
+    for folder, (only, *others) in inputs.items():
+        if (
+            not others
+            and only != (default := Title(folder, _QUANTIZER_DEFAULT))
+            and default in found
+        ):
+            found[default] += found.pop(only)
     return found
 
 

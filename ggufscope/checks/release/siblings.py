@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ggufscope.checks.release.naming import title_of
 from ggufscope.checks.release.portrait import IDENTITY_KEYS, Portrait, Trait
 
 # So many files that agree on who they are make their title a claim about a lone other.
@@ -46,12 +47,17 @@ def standings(groups: Sequence[Sequence[Portrait]]) -> Iterator[tuple[Portrait, 
     for group in groups:
         if len(group) > 1:
             yield from zip(group, _voted(group), strict=True)
-        elif len(groups) > 1:
-            other = groups[group is groups[0]][0]
+        elif other := _namesake(group[0], groups):
             pairs = zip(IDENTITY_KEYS, group[0].identity, other.identity, strict=True)
             key = next(key for key, own, theirs in pairs if own != theirs)
             reason = f"it is named like {other.filename}, but has another {key}"
             yield group[0], Standing(gaps=dict.fromkeys(Trait, reason))
+
+
+def _namesake(lone: Portrait, groups: Sequence[Sequence[Portrait]]) -> Portrait | None:
+    title = title_of(lone.name)
+    others = (other for group in groups for other in group if other is not lone)
+    return next((other for other in others if title_of(other.name) == title), None)
 
 
 def _voted(group: Sequence[Portrait]) -> list[Standing]:

@@ -50,6 +50,7 @@ def closing_blocks(run: Run, config: str | None) -> list[Block]:
     said: list[Text] = [overall(run.results)] if len(run.checked) > 1 else []
     for group in run.siblings:
         names = [source.replace("\\", "/").rpartition("/")[2] for source in group]
+        names = names if len(set(names)) == len(names) else group
         said.append(f"Compared as quants of one model: {listing(names, 30)}")
     said += [f"Excluded: {listing(run.excluded, 8)}"] if run.excluded else []
     said += [("Settings were read from ", code(config))] if config else []

@@ -186,10 +186,39 @@ def test_namesakes_that_say_they_are_other_models_are_left_apart(tmp_path, stem,
         "a/My-1.5B-Q6_K/My-1.5B-Q6_K-00001-of-00002.gguf",
         "a/Q4_0/My-1.5B.gguf",
         "a/b/../My-1.5B-Q4_0.gguf",
+        "a/My-1.5B-Q4_0_4_8.gguf",
+        "a/My-1.5B-Q4_K_M-pure.gguf",
+        "a/My-1.5B_q4km.gguf",
+        "a/My-1.5B.Q8.gguf",
+        "a/My-1.5B-4bit.gguf",
+        "a/My-1.5B-IQ4_XS-4.25bpw.gguf",
     ],
 )
 def test_names_that_publishers_use(name):
     assert title_of(name) == title_of("a/My-1.5B-F16.gguf") != title_of("a/My-15B-F16.gguf")
+
+
+def test_llama_quantizes_default_name_goes_with_the_one_input_beside_it(tmp_path):
+    write_quants(tmp_path, "F16", tiny())
+    write_quants(tmp_path, "Q4_0", tiny(ROPE), "ggml-model")
+    the_fault([tmp_path], "ggml-model-Q4_0.gguf", "sibling-keys", "m-F16.gguf")
+    write_quants(tmp_path, "F16", tiny(ROPE), "merged")
+    assert groups(tmp_path) == []
+
+
+def test_a_default_name_claims_nothing(folder):
+    write_quants(folder, "Q4_0", trained(tiny({"general.name": "other"})), "ggml-model")
+    assert faults_by_file(folder) == {}
+    assert all(model["complete"] for model in by_file(folder).values())
+
+
+def test_siblings_of_one_file_name_are_told_apart(tmp_path):
+    for label, keys in (("F16", {}), ("Q4_0", ROPE)):
+        write_quants(tmp_path / label, label, tiny(keys))
+        (tmp_path / label / f"m-{label}.gguf").rename(tmp_path / label / "m.gguf")
+    said = " ".join(cli("check", tmp_path).out.split())
+    assert f"10000.0 in {tmp_path / 'F16' / 'm.gguf'}" in said
+    assert f"one model: {tmp_path / 'F16' / 'm.gguf'}, " in said
 
 
 def test_ollama_tags_and_links():
