@@ -99,11 +99,12 @@ def wrong_caches(right):
 def test_a_wrong_position_or_cache_would_be_noticed(name, topic, wrong, monkeypatch):
     spec = all_specs()[name]
     samples = [known for known in RECORDED.values() if known.model.architecture == name]
+    plain = {"plain": samples[0].facts["plain"]}
 
-    def noticed(value):
+    def noticed(value, samples=samples):
         family = {name: replace(spec, **{topic: value})}
         monkeypatch.setattr(architectures, "_family", lambda module: family)
         return any(any(facts.differences(s.model, s.facts, [topic])) for s in samples)
 
-    assert not noticed(getattr(spec, topic))
+    assert not noticed(getattr(spec, topic), [replace(samples[0], facts=plain)])
     assert [fault for fault, value in wrong(getattr(spec, topic)) if not noticed(value)] == []

@@ -122,7 +122,7 @@ def _workers(options):
     return ProcessPoolExecutor(options.jobs, get_context("spawn"))
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m tests.loader")
     commands = parser.add_subparsers(required=True)
 
@@ -151,7 +151,7 @@ def main():
     command = add(compare_command, names=False)
     command.add_argument("build", help="an installed prefix, or a source tree built in build/")
     command.add_argument("--drafts", type=Path, help="a folder for the drafts; else they are shown")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     return options.function(options)
 
 

@@ -5,12 +5,13 @@ import textwrap
 from collections import defaultdict
 
 from ggufscope.architectures import keys as known_keys
+from ggufscope.architectures import positions
 from ggufscope.architectures.keys import Key
 from ggufscope.text import ranges
 from tests.loader import facts
 from tests.loader import sample as presets
 from tests.loader.formulas import VOCABULARY, dim_formulas
-from tests.loader.layout import is_scale, lay_out_to_run, short_key, split_name, verdict
+from tests.loader.layout import is_scale, lay_out_to_run, short_key, split_name, suited, verdict
 from tests.loader.mutants import model_keys
 from tests.loader.sample import Sample, samples_named
 from tests.loader.show import read_for_all
@@ -22,8 +23,9 @@ _GUESSES = [
 ]
 """Sets of keys from sample.py, tried in turn for an architecture that has no sample."""
 _CONSTANTS = {
-    key.name: f"k.{name}"
-    for name, key in reversed(vars(known_keys).items())
+    key.name: f"{prefix}.{name}"
+    for prefix, module in (("positions", positions), ("k", known_keys))
+    for name, key in reversed(vars(module).items())
     if isinstance(key, Key) and not name.startswith("_")
 }
 _TYPES = {"f32": "FLOAT32", "bool": "BOOL", "string": "STRING", "u64": "UINT64", "i32": "INT32"}
@@ -218,10 +220,10 @@ def _position(found):
     return f"positions.{name.upper()},  # TODO: `judge` compares each block's arguments"
 
 
-def _cache(build, model, found):
+def _cache(build, model, run, found):
     if not found:
         return "caches.FULL,  # TODO: not measured, since the sample does not run"
-    tensors = facts.cache_tensors(build.ask(model, "measure", facts.PLAIN))
+    tensors = facts.cache_tensors(build.ask(model, "measure", run))
     plain = {int(rows) for _, rows, *_ in tensors} == {facts.PLAIN.context}
     if not tensors or (
         plain and len(tensors) == 2 * model.keys[f"{model.architecture}.block_count"]
@@ -242,7 +244,8 @@ def draft(build, name):
     tensors = [line for rows in places.pop("", {}).values() for line in writer.group(rows, ())]
     stacks = [line for item in places.items() for line in _stack(writer, *item, scaled)]
     keys = ", ".join(writer.keys(read_for_all(build)))
-    found = facts.measure(build, layout.model)
+    run = suited(build, sample, facts.PLAIN)
+    found = facts.measure(build, layout.model, run)
     comment = {"initial_indent": "# ", "subsequent_indent": "# ", "width": 100}
     return _MODULE.format(
         name=name,
@@ -253,5 +256,5 @@ def draft(build, name):
         tensors="\n".join(_indented(tensors, 2)),
         stacks="\n".join(_indented(stacks, 2)),
         position=_position(found),
-        cache=_cache(build, layout.model, found),
+        cache=_cache(build, layout.model, run, found),
     )
