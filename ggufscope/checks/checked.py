@@ -20,6 +20,8 @@ from ggufscope.progress import Progress
 
 UNREADABLE = "unreadable"
 
+_OF_AN_IMATRIX = ("imatrix", "base-model", "unused-experts", "non-finite")
+
 
 class Checked(NamedTuple):
     result: CheckResult
@@ -47,11 +49,13 @@ def unreadable(error: GGUFScopeError, settings: Settings) -> Checked:
     is_sound = isinstance(error, OldImatrixError)
     hit = Hit(error.cause, error.remedy, "note" if is_sound else None, offset=error.offset)
     findings = [finding_of(find_rule(UNREADABLE), hit, None)]
+    reason = "the older format is not read" if is_sound else "the file could not be read"
     skipped = [
-        Skip(rule.name, "the file could not be read")
+        Skip(rule.name, reason)
         for rule in chosen_rules(settings)
         if rule.name in settings.gates or not rule.on_request
         if rule.name != UNREADABLE
+        if not is_sound or rule.name in (*_OF_AN_IMATRIX, *settings.gates)
     ]
     once = settings if is_sound else replace(settings, require_complete=False)  # it fails already
     return Checked(verdict(error.source or "", once, findings, skipped), {}, once)

@@ -176,7 +176,8 @@ def unused_experts(subject: Subject) -> Iterator[Outcome]:
         if obstacle or counts.elements > _MOST_COUNTS:
             yield Skipped(obstacle.in_general if obstacle else f"over {_MOST_COUNTS:,} experts")
         elif len(zeros := np.flatnonzero(stored(model, counts).read(0, counts.elements) == 0)):
-            unused[f"{shorten(ranges(zeros.tolist()))} of {counts.elements}"].append(counts.name)
+            ids = f"id{'s' * (len(zeros) > 1)} {shorten(ranges(zeros.tolist()))}"
+            unused[f"{ids} (of {counts.elements} experts)"].append(counts.name)
     if unused:
         places = [f"{experts} in {folded(names, 3)}" for experts, names in unused.items()]
         names = tuple(name for names in unused.values() for name in names)

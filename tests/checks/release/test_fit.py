@@ -1,6 +1,7 @@
 """Companions against their model, with llama.cpp as the judge of each error."""
 
 import re
+import struct
 import subprocess
 
 import numpy as np
@@ -196,7 +197,8 @@ def test_experts_that_were_never_used_are_named(path):
     assert "unused-experts" in by_file(imatrix.write(path))[path.name]["passed"]
     for part in ("counts", "in_sum2"):
         imatrix.tensors[f"{EXPERTS}.{part}"][[1, 3]] = 0
-    only_fault(imatrix.write(path), "unused-experts", "warning", f"1, 3 of 4 in {EXPERTS}")
+    words = f"ids 1, 3 (of 4 experts) in {EXPERTS}"
+    only_fault(imatrix.write(path), "unused-experts", "warning", words)
     assert "unused-experts" in skips(by_file(path, "--no-data")[path.name])
 
 
@@ -211,8 +213,9 @@ def test_llama_cpp_scores_with_one_value_of_the_embedding_if_there_is_no_head(pa
     def first_value(pooling):
         write_tiny("bert", path, keys={"pooling_type": pooling})
         flags = ["-p", "a b", "-t", 1, "--embd-normalize", -1, "--embd-output-format", "array"]
-        log = program("llama-embedding", "-m", path, *flags)[1]
-        return float(re.search(r"\[\[(-?[\d.]+)", log)[1])
+        # It prints from a thread, and on a busy machine sometimes exits before that has run.
+        logs = (program("llama-embedding", "-m", path, *flags)[1] for _ in range(8))
+        return float(next(filter(None, (re.search(r"\[\[(-?[\d.]+)", log) for log in logs)))[1])
 
     assert first_value(4) == pytest.approx(first_value(2), abs=1e-4)  # 2 takes the first token
 
@@ -306,3 +309,12 @@ def test_a_real_imatrix_fits_its_model_and_no_other(models):
 
     assert findings("SmolLM2-135M-Instruct-Q8_0.gguf") == []
     assert findings("gpt2-F16.gguf") == [("base-model", "error")]
+
+
+def test_an_imatrix_in_the_older_format_lacks_only_its_own_checks(tmp_path):
+    name = b"blk.0.attn_q.weight"
+    entry = struct.pack(f"<ii{len(name)}sii4f", 1, len(name), name, 1, 4, 1, 2, 3, 4)
+    (path := tmp_path / "imatrix.dat").write_bytes(entry)
+    found = skips(by_file(path)[path.name])
+    assert set(found) == {"imatrix", "base-model", "unused-experts", "non-finite"}
+    assert found["imatrix"] == "the older format is not read"
