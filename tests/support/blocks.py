@@ -36,5 +36,5 @@ class Repeating:
         self.raw = raw
 
     def read_at(self, offset, size):
-        assert offset % len(self.raw) == 0 and size == len(self.raw)
-        return self.raw
+        assert offset % len(self.raw) == size % len(self.raw) == 0
+        return self.raw * (size // len(self.raw))

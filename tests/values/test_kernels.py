@@ -18,6 +18,7 @@ from ggufscope.values.statistics import measure, measure_all
 from tests.support.blocks import EDGES, Repeating, each_kind, random_bytes, reference, seeds
 from tests.support.builder import Blob, File, Quant, blob, weights
 from tests.support.paths import both_ways, with_kernels
+from tests.support.running import process
 
 
 def assert_same_bits(ours, theirs):
@@ -46,6 +47,17 @@ def test_every_16_bit_float(kind, order):
     with with_kernels():
         ours = decode(raw, tensor_type(kind), order)
     assert_same_bits(ours, reference(words.view(np.uint8), kind))
+
+
+def test_every_f16_on_a_processor_that_cannot_convert_them(path, tmp_path):
+    pytest.importorskip("numba")
+    raw = np.arange(2**16, dtype="<u2").view(np.uint8)
+    File({}, {"t": Blob([2**16], Quant.F16, raw.tobytes())}).write(path)
+    plain = {fast.SWITCH: "1", "NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    result = process("tensor", path, "t", "--npy", tmp_path / "t.npy", env=plain)
+    assert (result.code, result.err) == (0, "")
+    assert list(tmp_path.rglob("decoders.f16*"))
+    assert_same_bits(np.load(tmp_path / "t.npy"), reference(raw, Quant.F16))
 
 
 @each_kind

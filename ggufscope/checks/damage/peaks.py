@@ -10,9 +10,9 @@ from typing import NamedTuple
 from ggufscope.model.names import parse_name
 from ggufscope.values.scan import Scan
 
-# A peak is far when it is this many times its tensor's level. Sound models reach 55,
+# A peak is far when it is this many times its tensor's level. The test models reach 24,
 FAR = 512
-# and this many times the usual peak of its role in other blocks, which spares a model's habits.
+# and this many times the usual peak of its role in other blocks. They reach 5.
 FAR_IN_ROLE = 16
 # From here on, the model's output is nonsense.
 RUINOUS = 2048

@@ -137,7 +137,7 @@ def _far_case(subject: Subject, peak: FarPeak) -> str:
 def far_value(subject: Subject) -> Iterator[Outcome]:
     """A weight or a block's scale is finite, but over 512 times the level of its tensor and far
     above its role's other blocks, as after a flipped bit or a stretch of garbage. Sound models
-    reach about 55 times. It is a warning, and from 2,048 times an error."""
+    reach about 30 times. It is a warning, and from 2,048 times an error."""
     if subject.model.kind is Kind.IMATRIX:  # sums of squares, which do span such ranges
         yield NOT_APPLICABLE
         return

@@ -29,18 +29,27 @@ def _store(builder: Any, square: Any, rows: list[Any]) -> None:
         builder.store(row, place, align=1)
 
 
+# Each step makes two rows of two others, by one cheap instruction each. Here are the places that
+# the first row takes, and how much further on the second's are. From 16 on, they are the other's.
+_EVEN_QUARTERS = [first + n for first in (0, 8, 16, 24) for n in range(4)]
+_STEPS = (
+    ([first + n for first in (0, 4, 8, 12) for n in (0, 16, 1, 17)], 2),
+    ([first + n for first in (0, 4, 8, 12) for n in (0, 1, 16, 17)], 2),
+    (_EVEN_QUARTERS, 4),
+    (_EVEN_QUARTERS, 4),
+)
+
+
 @instruction(types.none)
 def transpose(builder: Any, source: Any, at: Any, square: Any) -> None:
-    """The 256 values from `at`. Interleaving the two halves four times transposes them."""
-    rows, half = _load(builder, builder.gep(source, [at])), LANES // 2
-    zips = [
-        ir.VectorType(_I32, LANES)([first + n // 2 + n % 2 * LANES for n in range(LANES)])
-        for first in (0, half)
-    ]
-    for _ in range(4):
-        pairs = zip(rows[:half], rows[half:], strict=True)
-        rows = [builder.shuffle_vector(*pair, places) for pair in pairs for places in zips]
-    _store(builder, square, rows)
+    """The 256 values from `at`."""
+    rows = _load(builder, builder.gep(source, [at]))
+    for apart, (places, further) in zip((1, 2, 4, 8), _STEPS, strict=True):
+        masks = [ir.VectorType(_I32, LANES)([n + more for n in places]) for more in (0, further)]
+        for low in (n for n in range(LANES) if not n & apart):
+            pair = rows[low], rows[low + apart]
+            rows[low], rows[low + apart] = (builder.shuffle_vector(*pair, m) for m in masks)
+    _store(builder, square, [rows[first + n] for first in (0, 4, 8, 12) for n in (0, 2, 1, 3)])
 
 
 def _network() -> Iterator[tuple[int, int]]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from ggufscope.values.fast import LANES, TILE
@@ -203,6 +204,10 @@ def from_bits(builder: Any, integers: Any) -> Any:
 def from_half(builder: Any, bits: Any) -> Any:
     """F16 bit patterns. LLVM's own conversion needs an instruction that some processors lack."""
     as_floats = _vector(ir.FloatType())
+    # numba keys its cache by these features, so such code never meets another processor.
+    if "+f16c" in cpu_target.target_context.codegen().magic_tuple()[2].split(","):
+        halves = builder.bitcast(builder.trunc(bits, _vector(_I16)), _vector(ir.HalfType()))
+        return builder.fpext(halves, as_floats)
     size = builder.and_(bits, _constant(0x7FFF))
     moved = builder.shl(size, _constant(13))
     normal = builder.add(moved, _constant((127 - 15) << 23))
