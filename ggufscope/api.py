@@ -2,7 +2,6 @@
 
 import operator
 import os
-import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -25,7 +24,7 @@ from ggufscope.formats.header import Field, Tensor, plain
 from ggufscope.model.discovery import find_models
 from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
-from ggufscope.sizes import parse_size
+from ggufscope.sizes import parse_share, parse_size
 from ggufscope.values.selection import read_values
 from ggufscope.values.statistics import Statistics, tensor_statistics
 
@@ -249,17 +248,10 @@ def open(source: str | os.PathLike[str], *, groups: Mapping[str, str] | None = N
 
 
 def _fraction(tolerance: float | str) -> float:
-    if isinstance(tolerance, str):
-        if not (percent := re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*%\s*", tolerance)):
-            raise UsageError(f"tolerance cannot be {tolerance!r}", remedy='Give "5%" or 0.05.')
-        return float(percent[1]) / 100
-    if tolerance >= 1:
-        warnings.warn(
-            f"tolerance={tolerance:g} allows an error of {tolerance:.0%}, which even a tensor of "
-            f'zeros passes. For {tolerance:g} percent, write "{tolerance:g}%".',
-            stacklevel=3,
-        )
-    return tolerance
+    value, warning = parse_share(str(tolerance), "tolerance")
+    if warning:
+        warnings.warn(warning, stacklevel=3)
+    return value
 
 
 def _context(context: int | None) -> int | None:

@@ -1,5 +1,6 @@
-"""Counts, sizes and pairs as people type them."""
+"""Counts, sizes, shares and pairs as people type them."""
 
+import math
 import re
 
 from ggufscope.errors import UsageError
@@ -47,3 +48,20 @@ def parse_pair(text: str, flag: str, form: str) -> tuple[str, str]:
     if not equals or not name.strip():
         raise UsageError(f"{flag}: '{text}' is not of the form {form}", remedy="Write it that way.")
     return name.strip(), value
+
+
+def parse_share(text: str, what: str) -> tuple[float, str]:
+    """From `5%` or `0.05`, with a warning if a bare number looks like a percentage."""
+    number = text.strip().removesuffix("%")
+    try:
+        value = float(number)
+    except ValueError:
+        remedy = "Write it as 5% or 0.05, with a point for decimals."
+        raise UsageError(f"{what}: '{text}' is not a number", remedy=remedy) from None
+    if number != text.strip():
+        return value / 100, ""
+    warning = (
+        f"{what} {number} allows an error of {100 * value:g}%, which even a tensor of zeros "
+        f"passes. For {value:g} percent, write {number}%."
+    )
+    return value, warning if 1 <= value < math.inf else ""

@@ -45,11 +45,13 @@ def check_open(model: Model, settings: Settings, progress: Progress, context: Co
     return Checked(result, model.tensors_by_name, settings, model.kind)
 
 
-def unreadable(error: GGUFScopeError, settings: Settings) -> Checked:
+def unreadable(
+    error: GGUFScopeError, settings: Settings, reason: str = "the file could not be read"
+) -> Checked:
     is_sound = isinstance(error, OldImatrixError)
     hit = Hit(error.cause, error.remedy, "note" if is_sound else None, offset=error.offset)
     findings = [finding_of(find_rule(UNREADABLE), hit, None)]
-    reason = "the older format is not read" if is_sound else "the file could not be read"
+    reason = "the older format is not read" if is_sound else reason
     skipped = [
         Skip(rule.name, reason)
         for rule in chosen_rules(settings)
@@ -58,7 +60,7 @@ def unreadable(error: GGUFScopeError, settings: Settings) -> Checked:
         if not is_sound or rule.name in (*_OF_AN_IMATRIX, *settings.gates)
     ]
     once = settings if is_sound else replace(settings, require_complete=False)  # it fails already
-    return Checked(verdict(error.source or "", once, findings, skipped), {}, once)
+    return Checked(verdict(error.source or "ggufscope check", once, findings, skipped), {}, once)
 
 
 def with_result(one: Checked, changed: CheckResult) -> Checked:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from ggufscope.errors import UsageError
 from ggufscope.sizes import parse_pair
 from ggufscope.sources.base import Source
 
@@ -109,4 +110,7 @@ def split_names(names: str | Iterable[str]) -> tuple[str, ...]:
 
 def parse_expectation(text: str) -> tuple[str, str]:
     key, value = parse_pair(text, "expect", "KEY=VALUE")
+    if key[-1] in "<>!~":
+        cause = f"expect: '{text}' is a comparison, and only KEY=VALUE is understood"
+        raise UsageError(cause, remedy="Give the exact value after one equals sign.")
     return key, value.strip()

@@ -212,6 +212,19 @@ def test_what_is_no_baseline_is_refused(text):
     assert "the baseline is not" in cli("check", "models", "--baseline", "known.json").refusal
 
 
+@pytest.mark.parametrize("format", ["junit", "sarif"])
+@pytest.mark.parametrize("flags", ["--select nonsense", "--baseline nonsense", "--expect nonsense"])
+def test_a_refusal_replaces_the_last_runs_report(format, flags):
+    assert cli("check", "models", "--report", f"{format}=report").code == 0
+    refusal = cli("check", "models", "--report", f"{format}=report", *flags.split()).refusal
+    assert "nonsense" in refusal and "nonsense" in Path("report").read_text()
+
+
+@pytest.mark.parametrize("sign", [">=", "<=", "!=", " >= "])
+def test_a_comparison_is_a_usage_error(sign):
+    assert "comparison" in cli("check", "models", "--expect", f"llama.block_count{sign}1").refusal
+
+
 def test_one_run_writes_every_report():
     reports = [f"--report={format.upper()}=out.{format}" for format in FORMATS]
     assert cli("check", "broken.gguf", *reports).code == 1

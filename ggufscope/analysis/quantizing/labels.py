@@ -19,12 +19,13 @@ _IN_NAME = re.compile(
     r"(?:[IT]?Q[1-8](?:_(?:[01K]|NL|X{0,2}[SML]))+|BF16|FP?16|FP?32|MXFP4(?:_MOE)?)(?![A-Z0-9])"
 )
 _VAGUE = re.compile(r"(?<![A-Z0-9])(?:[IT]?Q[1-8]|INT[1-8]|(?:NV)?FP[48]|[0-9]+-?B(?:IT|PW))")
+_RUN_TOGETHER = re.compile(r"(?<![A-Z0-9])(Q[2-6])_?(K)([SML]?)(?![A-Z0-9])")
 _ALIASES = {"FP16": "F16", "FP32": "F32", "MXFP4": "MXFP4_MOE"}
 
 
 def labels_in_name(filename: str) -> list[str]:
     """`Q4_K_M` for `m.i1-q4_k_m.gguf`. A name may hold several, such as its source's."""
-    name = filename.upper()
+    name = _RUN_TOGETHER.sub(lambda found: "_".join(filter(None, found.groups())), filename.upper())
     if _VAGUE.search(_IN_NAME.split(name)[-1]):
         return []  # as in m-fp16-q4.gguf, where the last word is the one that counts
     return [_ALIASES.get(found, found) for found in _IN_NAME.findall(name)]

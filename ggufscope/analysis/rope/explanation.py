@@ -57,7 +57,7 @@ class RotatingBlocks:
 @dataclass(frozen=True, slots=True)
 class Rope:
     source: str | None = None
-    filename: str | None = None
+    title: str | None = None
     architecture: str | None = None
     kind: PositionKind = "rope"
     gist: str = ""
@@ -102,7 +102,7 @@ def explain_model(model: Model, context: int | None, overrides: Overrides) -> Ro
     sizes = Hyperparameters(model)
     report = Rope(
         source=model.source.name,
-        filename=model.source.filename,
+        title=model.source.title,
         architecture=model.architecture,
         kind="unknown",
         context=context or sizes.integer(k.CONTEXT),

@@ -64,7 +64,7 @@ def command(
         ),
     ] = None,
     format: Annotated[
-        Literal["markdown", "table", "json"] | None,
+        Literal["table", "markdown", "json"] | None,
         typer.Option("--format", help="The output format.  [default: markdown]"),
     ] = None,
     markdown: MarkdownFlag = False,

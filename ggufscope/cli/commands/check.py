@@ -1,12 +1,15 @@
 """The `check` command."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 import typer
 
+from ggufscope.checks.checked import unreadable
 from ggufscope.checks.llama_cpp import find_program
 from ggufscope.checks.run import Run, check_run
 from ggufscope.checks.settings import Settings, parse_expectation, split_names
@@ -137,30 +140,33 @@ def command(
     outputs = _outputs(
         Output.choose(format, output, markdown=markdown, json=json, html=html), report
     )
-    if config and no_config:
-        raise UsageError("--config and --no-config contradict each other", remedy="Choose one.")
-    config = config or (None if no_config else find_config(Path.cwd()))
-    stored = read_config(config) if config else Settings()
-    selected = split_names(select or ())
-    still_ignored = tuple(name for name in stored.ignore if name not in selected)
-    stored = replace(stored, ignore=still_ignored).ignoring(split_names(ignore or ()))
-    settings = replace(
-        stored,
-        strict=stored.strict if strict is None else strict,
-        data=stored.data if data is None else data,
-        select=selected or stored.select,
-        expect={**stored.expect, **dict(parse_expectation(text) for text in expect or ())},
-        max_size=stored.max_size if max_size is None else parse_size(max_size, "--max-size"),
-        require_complete=stored.require_complete if require_complete is None else require_complete,
-        render=stored.render if render is None else render,
-        exclude=(*stored.exclude, *(exclude or ())),
-        baseline=baseline or stored.baseline,
-        base=base,
-        reference=reference,
-        llama_cpp=None if llama_cpp is None else find_program(llama_cpp),
-    )
-    drawn = map or any(out.format == "html" for out in outputs)
-    run = check_run(sources, settings, lambda: progress_bar("Checking"), keep_tensors=drawn)
+    with _no_stale_reports(outputs, sources):
+        if config and no_config:
+            raise UsageError("--config and --no-config contradict each other", remedy="Choose one.")
+        config = config or (None if no_config else find_config(Path.cwd()))
+        stored = read_config(config) if config else Settings()
+        selected = split_names(select or ())
+        still_ignored = tuple(name for name in stored.ignore if name not in selected)
+        stored = replace(stored, ignore=still_ignored).ignoring(split_names(ignore or ()))
+        settings = replace(
+            stored,
+            strict=stored.strict if strict is None else strict,
+            data=stored.data if data is None else data,
+            select=selected or stored.select,
+            expect={**stored.expect, **dict(parse_expectation(text) for text in expect or ())},
+            max_size=stored.max_size if max_size is None else parse_size(max_size, "--max-size"),
+            require_complete=stored.require_complete
+            if require_complete is None
+            else require_complete,
+            render=stored.render if render is None else render,
+            exclude=(*stored.exclude, *(exclude or ())),
+            baseline=baseline or stored.baseline,
+            base=base,
+            reference=reference,
+            llama_cpp=None if llama_cpp is None else find_program(llama_cpp),
+        )
+        drawn = map or any(out.format == "html" for out in outputs)
+        run = check_run(sources, settings, lambda: progress_bar("Checking"), keep_tensors=drawn)
     for failure in run.errors:
         tell("error", str(failure))
     unwritten = False
@@ -171,6 +177,21 @@ def command(
             tell("error", str(error))
             unwritten = True
     raise typer.Exit(2 if run.errors or unwritten else int(not all(run.results)))
+
+
+@contextmanager
+def _no_stale_reports(outputs: list[Output], sources: list[str]) -> Iterator[None]:
+    """CI reads JUnit and SARIF files whatever the exit code, so a refusal goes there too."""
+    try:
+        yield
+    except GGUFScopeError as error:
+        refused = unreadable(error, Settings(), "the request was refused")
+        run = Run([refused], errors=[error], names=sources)
+        for out in outputs:
+            if out.path and out.format in ("junit", "sarif"):
+                with suppress(GGUFScopeError):
+                    _report(out, run, Settings(), None, with_map=False)
+        raise
 
 
 def _outputs(main: Output, reports: list[str] | None) -> list[Output]:

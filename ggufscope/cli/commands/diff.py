@@ -1,6 +1,5 @@
 """The `diff` command."""
 
-import math
 from pathlib import PurePath
 from typing import Annotated
 
@@ -21,8 +20,8 @@ from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.speed import ThreadsOption
 from ggufscope.cli.streams import tell
 from ggufscope.compare.sources import diff_sources
-from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
+from ggufscope.sizes import parse_share
 from ggufscope.sources.names import display_name
 from ggufscope.views.diff.data import diff_json, diff_sheet
 from ggufscope.views.diff.page import diff_page, error_map
@@ -122,19 +121,7 @@ def command(
 
 
 def _share(text: str) -> float:
-    """`5%` or `0.05`."""
-    number = text.strip().removesuffix("%")
-    try:
-        value = float(number)
-    except ValueError:
-        remedy = "Write it as 5% or 0.05, with a point for decimals."
-        raise UsageError(f"--tolerance: '{text}' is not a number", remedy=remedy) from None
-    if number != text.strip():
-        return value / 100
-    if 1 <= value < math.inf:
-        tell(
-            "warning",
-            f"--tolerance {number} allows an error of {100 * value:g}%, which even a tensor of "
-            f"zeros passes. For {value:g} percent, write {number}%.",
-        )
+    value, warning = parse_share(text, "--tolerance")
+    if warning:
+        tell("warning", warning)
     return value

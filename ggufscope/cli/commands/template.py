@@ -60,7 +60,7 @@ def command(
     with Model.open(source) as model:
         report = report_chat(model, own, name)
     out.report(
-        document=lambda: template_report(report, model.source.filename),
+        document=lambda: template_report(report, model.source.title),
         data=lambda: report,
         inputs=[messages, *files_of(model)],
     )

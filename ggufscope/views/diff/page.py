@@ -47,7 +47,7 @@ def diff_page(result: Diff, full: bool = False) -> Page:
     _, *names = parts.opening(result)
     other = PurePath(result.b_name).name or result.b_name
     return [
-        Heading(f"Diff of {result.a.source.filename} and {other}", level=1),
+        Heading(f"Diff of {result.a.source.title} and {other}", level=1),
         *names,
         *parts.verdict(result),
         *parts.remarks(result),

@@ -30,9 +30,9 @@ _TONES: dict[str, Tone] = {"stored": "good", "flag": "strong", "invalid": "bad",
 
 def rope_report(report: Rope) -> Document:
     title: Text = "Position encoding"
-    if report.filename:
+    if report.title:
         named = (" (", code(shorten(report.architecture)), ")") if report.architecture else ()
-        title = ("Position encoding of ", code(report.filename), *named)
+        title = ("Position encoding of ", code(report.title), *named)
     blocks: list[Block] = [Heading(title, 1)]
     if report.explanation:
         blocks.append(Paragraph(report.explanation))

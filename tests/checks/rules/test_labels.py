@@ -24,6 +24,8 @@ def write(path, label, types, row=256):
     [
         ("m-Q6_K", Q2_K, TWO_BITS, ["name"], "name says Q6_K, but general.file_type says Q2_K"),
         ("m.i1-q4_k_s", Q4_K_M, FOUR_BITS, ["name"], "says Q4_K_S"),
+        ("m-Q6K", Q2_K, TWO_BITS, ["name"], "says Q6_K"),
+        ("m-q4km", Q2_K, TWO_BITS, ["name"], "says Q4_K_M"),
         ("m-UD-Q6_K_XL", Q2_K, TWO_BITS, ["name"], "says UD-Q6_K_XL"),
         ("m-bf16", F16, "F16", ["name"], "says BF16"),
         ("m-Q8_0", None, TWO_BITS, ["name"], "Q2_K, Q3_K"),
@@ -46,6 +48,7 @@ def test_a_wrong_label_is_blamed(tmp_path, name, label, types, rules, words):
     [
         *("m-Q4_K_M", "m.i1-Q4_K_M", "m-UD-Q4_K_XL", "m-UD-Q3_K_XL", "m-Q4_K_L", "m_q4_k"),
         *("m-fp16-Q4_K_M", "m-Q4_K_M-from-bf16", "m-fp16-q4", "m-bf16-4bit", "sales-Q1", "m"),
+        *("m-q4km", "m-Q4K", "m-Q4_KM"),
     ],
 )
 def test_names_that_publishers_use(tmp_path, name):
