@@ -20,7 +20,10 @@ COMMAND_R = Spec(
     keys=(*gpt.KEYS, k.LOGIT_SCALE),
     tensors=p.group(p.EMBEDDING, p.norm("output_norm")),
     # llama.cpp knows Command R+ by its size.
-    stacks=p.blocks(_BLOCK, p.when(k.BLOCKS - k.PREDICTION_BLOCKS >= 64, NORMS_BY_HEAD)),
+    stacks=tuple(
+        replace(stack, loads=~p.PREDICTS)
+        for stack in p.blocks(_BLOCK, p.when(k.BLOCKS - k.PREDICTION_BLOCKS >= 64, NORMS_BY_HEAD))
+    ),
     constraints=(*gpt.LAYER_NORMED, *c.PARTIAL_ROTATION, c.scale(k.LOGIT_SCALE)),
     position=positions.NORMAL,
     cache=caches.FULL,

@@ -78,6 +78,7 @@ CONSTRAINTS = (
     *streams.CONSTRAINTS,
     c.scale(experts.WEIGHTS_SCALE),
     c.PREDICTION_FITS,
+    *c.only_if(RATIO > 0, c.positive(_COMPRESSED_BASE)),
     c.positive(k.WINDOW, advisory=True),
     Constraint(Topic.HEADS, k.KV_HEADS.equals(1), "there must be one key/value head"),
     WHOLE_GROUPS,

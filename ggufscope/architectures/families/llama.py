@@ -100,7 +100,11 @@ LLAMA4 = LLAMA.variant(
         c.HAS_EXPERTS,
         *LLAMA.constraints,
         *c.slides(_CHUNKED),
-        *c.only_if(_CHUNKED, c.FULL_SLIDING_ROTATION),
+        *c.only_if(
+            _CHUNKED,
+            c.FULL_SLIDING_ROTATION,
+            Constraint(Topic.VALUES, k.BLOCKS >= 4, "there must be a fourth block, without RoPE"),
+        ),
     ),
     position=replace(
         positions.NORMAL,

@@ -35,7 +35,7 @@ _BLOCK = p.group(
 )
 # Old checkpoints carry this tensor in one block, and nothing uses it.
 _LEFTOVER = p.skipped_when(ALWAYS, p.optional(p.table("cross_attn_rel_b", k.HEADS, k.BUCKETS)))
-_ENCODER = Stack("enc.blk", k.BLOCKS, _BLOCK)
+_ENCODER = Stack("enc.blk", k.BLOCKS, _BLOCK, loads=~p.PREDICTS)
 # llama.cpp looks for the decoder's scales under blk.N, as for any other model.
 _SCALES = p.when(
     LAYER < k.DECODER_BLOCKS,

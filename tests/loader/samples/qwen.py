@@ -39,7 +39,7 @@ SAMPLES = [
     Sample("sensenova_u1", _QWEN3 | {"rope.freq_base_spatial": 9000.0}),
     Sample("qwen35", _QWEN35),
     Sample("qwen35/mtp", _QWEN35 | NEXTN, _MTP),
-    Sample("qwen35moe", _QWEN35 | EXPERTS, "output.weight"),
+    Sample("qwen35moe", _QWEN35 | EXPERTS, "output.weight", without="blk.[13].attn_qkv.weight"),
     Sample("qwen3next", _HYBRID | EXPERTS, f"{_INPUTS} output.weight"),
     Sample("qwen3next/legacy", _HYBRID | EXPERTS, "ssm_in.weight"),
     Sample(
