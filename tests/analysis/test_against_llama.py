@@ -10,7 +10,7 @@ import pytest
 from tests.loader import facts
 from tests.loader.builds import CURRENT, Run, build_named
 from tests.loader.layout import lay_out_to_run
-from tests.loader.sample import NEXTN, SECTIONS, samples_named
+from tests.loader.sample import SECTIONS, samples_named
 from tests.support.llama import prefix
 from tests.support.running import cli
 from tests.support.tiny import RECIPES, write_tiny
@@ -31,7 +31,7 @@ SPECIAL = [
     ("glm4moe", SECTIONS),
     ("glm4", SECTIONS),
     ("hunyuan_vl", {"rope.dimension_sections": [3, 3, 3, 3]}),
-    ("qwen35moe", NEXTN | {"full_attention_interval": 3}),
+    ("qwen35/mtp", {"full_attention_interval": 3}),
     ("t5", {"decoder_block_count": 3}),
     ("deepseek2", YARN | {"rope.scaling.yarn_log_multiplier": 0.1}),
     ("deepseek2", YARN | {"rope.scaling.yarn_log_multiplier": None}),
