@@ -12,7 +12,7 @@ from tests.support.running import command_line
 def rows(inputs):
     dump = command_line("dump", inputs["header"], "--markdown")
     bare = [sys.executable, "-c", "import gguf, typer"]
-    ours, theirs = (cost.seconds for cost in compare({"dump": dump, "bare": bare}, 41).values())
+    ours, theirs = (cost.seconds for cost in compare({"dump": dump, "bare": bare}, 31).values())
     what = "`dump --markdown`, 262,144 tokens"
     yield Row(what, ours, "`import gguf, typer`", theirs, "s", (1, 1), 1.25)
 

@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from ggufscope.analysis.weights.inspection import MAX_CHOSEN_VALUES
 from ggufscope.values.workers import MOST_THREADS, usable_cores
@@ -16,6 +18,16 @@ from tests.support.running import command_line
 BEFORE = "554f984"
 """A commit with none of the kernels, and no batches of small tensors."""
 EMBEDDING_WIDTH = 1536
+
+
+class Case(NamedTuple):
+    title: str
+    arguments: list
+    status: int
+    rounds: int
+    faster: int | None
+    smaller: int | None
+    """The two targets."""
 
 
 def earlier(inputs):
@@ -40,24 +52,26 @@ def rows(inputs):
     many, others, quant = inputs["many"], inputs["others"], inputs["Q4_K_M"]
     chosen = ["token_embd.weight", "--rows", f"0:{MAX_CHOSEN_VALUES // EMBEDDING_WIDTH}"]
     threads = (THREADS, min(MOST_THREADS, usable_cores()))
-    # Each with its exit status, its rounds, and the targets for time and for memory.
-    cases = {
-        "`check`, 60,000 tensors": (["check", many, "--no-config"], 1, 3, 3, None),
-        "`stats`, 60,000 tensors": (["stats", many], 0, 1, 3, 3),
-        "`diff --values --html`, 60,000 tensors": (
-            (["diff", many, others, "--values", "--html"], 1, 1, 3, 3)
-        ),
-        "`tensor --rows --json`, 16.8 M values": (
-            (["tensor", quant, *chosen, "--json"], 0, 1, None, 3)
-        ),
-    }
-    for what, (arguments, status, rounds, faster, smaller) in cases.items():
-        warm(many, others)
-        now = Job(command_line(*arguments, "--threads", THREADS), (status,))
-        then = Job(command_line(*arguments), (status,), {"PYTHONPATH": str(folder)}, folder)
-        ours, theirs = compare({"now": now, "then": then}, rounds).values()
-        name = f"commit {BEFORE}"
-        yield Row(
-            what, ours.cpu_seconds, name, theirs.cpu_seconds, "CPU s", threads, faster, "faster"
-        )
-        yield Row(what, ours.mebibytes, name, theirs.mebibytes, "MiB", threads, smaller, "smaller")
+    cases = [
+        Case("`diff --values --html`", ["diff", many, others, "--values", "--html"], 1, 1, 3, 3),
+        Case("`check`", ["check", many, "--no-config"], 1, 3, 3, None),
+        Case("`stats`", ["stats", many], 0, 1, 3, 3),
+        Case("`tensor --rows --json`", ["tensor", quant, *chosen, "--json"], 0, 1, None, 3),
+    ]
+
+    def costs(case):
+        now = Job(command_line(*case.arguments, "--threads", THREADS), (case.status,))
+        then = Job(command_line(*case.arguments), now.statuses, {"PYTHONPATH": str(folder)}, folder)
+        return compare({"now": now, "then": then}, case.rounds).values()
+
+    warm(many, others)
+    # The earlier `diff` takes as long as all the rest, and these are processor times.
+    with ThreadPoolExecutor(2) as lanes:
+        for case, (ours, theirs) in zip(cases, lanes.map(costs, cases), strict=True):
+            size = "16.8 M values" if case.arguments[0] == "tensor" else "60,000 tensors"
+            what, name = f"{case.title}, {size}", f"commit {BEFORE}"
+            for mine, other, unit, target, word in (
+                (ours.cpu_seconds, theirs.cpu_seconds, "CPU s", case.faster, "faster"),
+                (ours.mebibytes, theirs.mebibytes, "MiB", case.smaller, "smaller"),
+            ):
+                yield Row(what, mine, name, other, unit, threads, target, word)

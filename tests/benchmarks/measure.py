@@ -70,7 +70,10 @@ class Row(NamedTuple):
             target = verdict(f"{'≥' if self.inverse else '≤'} {self.target:g}", met)
         digits = 0 if self.unit == "MiB" else 2
         ours, theirs = (f"{value:,.{digits}f} {self.unit}" for value in (self.ours, self.theirs))
-        times, threads = f"{ratio:.2f} {self.inverse}".strip(), "{} / {}".format(*self.threads)
+        times = f"{ratio:.2f}× {self.inverse}".strip()
+        if self.inverse == "faster" and ratio < 1:
+            times = f"{ratio:.2f}× the speed"
+        threads = "{} / {}".format(*self.threads)
         return self.what, ours, self.baseline, theirs, threads, times, target
 
 

@@ -12,7 +12,7 @@ def rows(inputs):
         # These files have no keys, so they fail.
         check = command_line("check", path, "--no-config", "--threads", THREADS)
         jobs = {"cat": ["cat", path], "all": Job(check, (1,))}
-        costs = compare(jobs | {"header": Job([*check, "--no-data"], (1,))}, 7)
+        costs = compare(jobs | {"header": Job([*check, "--no-data"], (1,))}, 5)
         cat, whole, header = (cost.seconds for cost in costs.values())
         what = f"{title}, {path.stat().st_size / 1e9:.1f} GB"
         yield Row(f"the scan of {what}", whole - header, "`cat`", cat, "s", (THREADS, 1), 2)

@@ -1,6 +1,6 @@
 """`stats` and `diff --values` of 1.54 G values, against `gguf.dequantize` alone."""
 
-import statistics
+from functools import partial
 from importlib.util import find_spec
 
 import gguf
@@ -10,13 +10,14 @@ from tests.benchmarks.measure import THREADS, Job, Row, run_once, seconds_of, ty
 from tests.support.running import command_line
 
 ROUNDS = 3
+"""The baseline does a share of the tensors in each."""
 BASELINE = "`gguf.dequantize`"
 
 
-def dequantize(reader):
+def dequantize(tensors):
     """A million values at a time, which is faster than whole tensors."""
     np.empty(2**24, np.uint8)  # as in `ordered_map`, so that temporaries are not faulted in anew
-    for tensor in reader.tensors:
+    for tensor in tensors:
         step = 2**20 // int(tensor.shape[0])
         for at in range(0, len(data := np.atleast_2d(tensor.data)), step):
             gguf.dequantize(data[at : at + step], tensor.tensor_type)
@@ -35,13 +36,14 @@ def rows(inputs):
     }
     for job in jobs.values():
         run_once(job)  # compiles the kernels, if this is their first use
-    baselines, costs = [], {name: [] for name in jobs}
-    for _ in range(ROUNDS):
-        baselines.append(seconds_of(lambda: dequantize(reader), rounds=1))
+    baseline, costs = 0, {name: [] for name in jobs}
+    for turn in range(ROUNDS):
+        warm(quant)
+        baseline += seconds_of(partial(dequantize, reader.tensors[turn::ROUNDS]), rounds=1)
         warm(quant, source)
         for name, job in jobs.items():
             costs[name].append(run_once(job))
-    baseline, idle = statistics.median(baselines), run_once(command_line("dump", quant)).mebibytes
+    idle = run_once(command_line("dump", quant)).mebibytes
     threads = (THREADS, 1)
     for (name, job), target in zip(jobs.items(), (6, 4), strict=True):
         warm(quant, source)

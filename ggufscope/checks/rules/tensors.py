@@ -67,8 +67,10 @@ def _in_trunk(slot: Slot, review: Review) -> bool:
 
 def _holds_only_prediction(review: Review) -> bool:
     assert review.spec
-    present, predicts = blocks_present(review.sizes.model, "blk"), review.spec.cache.predicts
-    return bool(present) and all(review.sizes.evaluate(predicts, layer) for layer in present)
+    names = (parse_name(tensor.name) for tensor in review.sizes.model.tensors)
+    layers = (name.layer for name in names if name.stack == "blk" and name.layer is not None)
+    predicting = (review.sizes.evaluate(review.spec.cache.predicts, layer) for layer in layers)
+    return bool(next(predicting, False)) and all(predicting)
 
 
 @rule("tied-output", "note", hint="That is right if config.json has tie_word_embeddings.")
