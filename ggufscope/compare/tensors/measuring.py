@@ -22,8 +22,6 @@ from ggufscope.values.workers import ordered_map
 
 # Without kernels, the order test takes about this many times as long as statistics do.
 _ORDER_COST = 4
-# A kernel makes no temporaries, and with less at a time Python's share of the work shows.
-_KERNEL_SPAN = 2**21
 
 
 def measure_pairs(
@@ -57,8 +55,6 @@ def measure_pairs(
         for index in large:
             a, b = pairs[index]
             span = span_of(a, b)
-            if kernels and fast.state.active:
-                span = max(span, _KERNEL_SPAN)
             if a.size and index in ordered:
                 row = measured_length(row_of(a, b, ordered[index]))
                 span = max(row, span - span % row)
