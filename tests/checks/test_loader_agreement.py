@@ -32,12 +32,6 @@ def test_the_older_build_runs_a_tiny_model_unless_a_note_says_otherwise(name, pa
     assert verdict.sound == ("needs-newer-build" not in rules), verdict.log
 
 
-def is_known_miss(trial):
-    """The current build refuses a vocabulary's array of another type, and `check` only warns."""
-    refused = "invalid gguf type for tokenizer.ggml." in trial.reasons[CURRENT]
-    return refused and any(finding.rule == "key-type" for finding in trial.findings)
-
-
 @pytest.mark.llama
 @pytest.mark.current
 def test_odd_files_get_the_same_verdict():
@@ -50,7 +44,7 @@ def test_odd_files_get_the_same_verdict():
         assert build_named(CURRENT) in judges, name
         changed = oddities(model, random.Random(name), rounds=3)
         trials += [try_on(judges, Sample(name), mutant) for mutant in changed]
-    assert [str(t) for t in trials if t.disagreement and not is_known_miss(t)] == []
+    assert [str(t) for t in trials if t.disagreement] == []
     assert 0.1 < sum(trial.runs[CURRENT] for trial in trials) / len(trials) < 0.9
 
 

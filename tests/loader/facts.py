@@ -31,7 +31,6 @@ _DEEP = 12
 PAIRINGS = {-1: "none", 0: "normal", 2: "neox", 8: "mrope", 24: "vision", 40: "imrope"}
 _INTEGERS = ("n_dims", "mode_id", "n_ctx_orig")
 _REALS = ("freq_base", "freq_scale", "ext_factor", "attn_factor", "beta_fast", "beta_slow")
-_OF_YARN = ("n_ctx_orig", "beta_fast", "beta_slow")
 _TABLES = {"position_embd": "learned", "attn_rel_b": "buckets"}
 
 
@@ -133,9 +132,6 @@ def position_differences(path, facts, run):
         return
     for line, blocks in facts["rope"].items():
         arguments = rope_arguments(line)
-        if not arguments["ext_factor"] and ours[blocks[0]]["n_ctx_orig"] == 0:
-            # Where a record says that YaRN never applies, its arguments do nothing.
-            arguments = {name: v for name, v in arguments.items() if name not in _OF_YARN}
         for name, value in arguments.items():
             if wrong := [block for block in blocks if not _same(ours[block][name], value)]:
                 found = ours[wrong[0]][name]

@@ -82,8 +82,15 @@ class RopeKeys:
             constants = {
                 name: default(v, "fixed for this architecture") for name, v in fixed.items()
             }
-            base = _attempt({"freq_base": self.freq_base}) if self.position.unscaled else {}
-            return _attempt(readers) | constants | base
+            passed = {
+                "n_ctx_orig": self.n_ctx_orig,
+                "freq_base": self.freq_base,
+                "beta_fast": lambda: self.key(self.position.key(p.BETA_FAST)),
+                "beta_slow": lambda: self.key(self.position.key(p.BETA_SLOW)),
+            }
+            return (
+                _attempt(readers) | constants | _attempt(passed if self.position.unscaled else {})
+            )
         readers |= {
             "n_ctx_orig": self.n_ctx_orig,
             "freq_base": self.freq_base,

@@ -61,11 +61,9 @@ def model_keys(model: Model) -> Iterator[Typed]:
         )
         return
     yield Typed(names.LIST, Type.STRING, array=True, required=True)
-    yield Typed(names.SCORES, Type.FLOAT32, array=True, misread=_NUMBERS)
-    yield Typed(names.TOKEN_TYPE, Type.INT32, array=True, misread=_NUMBERS)
-    # llama.cpp takes a lone string for a list of one merge.
-    merges = bool(kind and kind.merges) and model.string(names.MERGES) is None
-    yield Typed(names.MERGES, Type.STRING, array=True, read=merges)
+    yield Typed(names.SCORES, Type.FLOAT32, array=True, misread=(Type.INT32,))
+    yield Typed(names.TOKEN_TYPE, Type.INT32, array=True)
+    yield Typed(names.MERGES, Type.STRING, array=True, read=bool(kind and kind.merges))
     charsmap = bool(kind and kind.charsmap)
     yield Typed(names.PRECOMPILED_CHARSMAP, Type.UINT8, True, read=charsmap, also=(Type.INT8,))
     for role in SPECIAL_ROLES:

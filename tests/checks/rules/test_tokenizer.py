@@ -274,3 +274,16 @@ def test_a_token_written_over_does_not_fault_its_merge_too(path):
 def test_an_eos_out_of_range_does_not_fault_the_template_too(path):
     changes = chat("", "<|im_end|>") | keys(eos_token_id=999)
     only_fault(write_tiny("llama-3", path, keys=changes), "special-token", "warning")
+
+
+@pytest.mark.parametrize(
+    ("model", "changes", "severity"),
+    [
+        ("llama", keys(scores=np.ones(259, np.float64)), "error"),
+        ("llama", keys(scores=np.ones(259, np.int32)), "warning"),
+        ("llama", keys(token_type=np.array(SPM["tokenizer.ggml.token_type"], np.uint32)), "error"),
+        ("llama-3", keys(merges="a b"), "error"),
+    ],
+)
+def test_arrays_of_another_type_follow_the_current_build(model, changes, severity, path):
+    only_fault(write_tiny(model, path, keys=changes), "key-type", severity)
