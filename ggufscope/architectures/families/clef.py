@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from ggufscope.architectures import constraints as c
-from ggufscope.architectures import delta_net
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.builds import MAX_LAYERS
-from ggufscope.architectures.decision_head import QUESTION_TYPES
+from ggufscope.architectures.components import delta_net
+from ggufscope.architectures.components.decision_head import QUESTION_TYPES
 from ggufscope.architectures.families.qwen import QWEN3
 from ggufscope.architectures.families.qwen35 import QWEN35
 from ggufscope.architectures.formula import ANY_SIZE, LAYER, Dim, Formula, Has, choose

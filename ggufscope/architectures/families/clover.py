@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from ggufscope.architectures import constraints as c
-from ggufscope.architectures import delta_net, experts, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures import positions
+from ggufscope.architectures.components import delta_net, experts
 from ggufscope.architectures.spec import Spec
 
 _SHARES = k.SHARED_EXPERTS > 0

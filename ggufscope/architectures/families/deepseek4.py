@@ -5,10 +5,11 @@ from dataclasses import replace
 from gguf import GGUFValueType
 
 from ggufscope.architectures import constraints as c
-from ggufscope.architectures import experts, latent, positions, streams
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures import positions
 from ggufscope.architectures.caches import Caching, Store
+from ggufscope.architectures.components import experts, latent, streams
 from ggufscope.architectures.formula import (
     ALWAYS,
     LAYER,

@@ -7,11 +7,11 @@ from typing import Any
 from gguf import GGUFValueType
 
 from ggufscope.architectures import constraints as c
-from ggufscope.architectures import experts, latent, streams
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.caches import Store
+from ggufscope.architectures.components import experts, latent, streams
 from ggufscope.architectures.families.deepseek4 import (
     BLOCK,
     CACHE,

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from gguf import GGUFValueType
 
-from ggufscope.architectures import caches, experts, latent, positions, streams
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.components import experts, latent, streams
 from ggufscope.architectures.families import deepseek4
 from ggufscope.architectures.formula import ANY_SIZE, VOCABULARY, Dim, Formula, Has
 from ggufscope.architectures.keys import Form, Key

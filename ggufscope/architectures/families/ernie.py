@@ -1,9 +1,10 @@
 """ERNIE 4.5, and PaddleOCR, which is built on it."""
 
-from ggufscope.architectures import caches, experts, positions
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.components import experts
 from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import LAYER
 from ggufscope.architectures.spec import Constraint, Spec, Topic

@@ -5,10 +5,11 @@ Sliding and full-attention blocks have heads of different sizes.
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, experts, positions
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.components import experts
 from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families.gemma import BOTH_KINDS, POST_NORMS, block_input, block_inputs
 from ggufscope.architectures.formula import (

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, experts, kda, latent, positions, streams
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.builds import OLDER_BUILD
+from ggufscope.architectures.components import experts, kda, latent, streams
 from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families.deepseek import SPARSE_BLOCK, SPARSE_KEYS
 from ggufscope.architectures.formula import CURRENT, LAYER, NEVER

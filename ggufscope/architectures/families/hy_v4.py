@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from ggufscope.architectures import constraints as c
-from ggufscope.architectures import experts, latent, positions, streams
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures import positions
+from ggufscope.architectures.components import experts, latent, streams
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _SPARSE = latent.INDEXER_TOP > 0

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, experts, positions
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.builds import MAX_EXPERTS
+from ggufscope.architectures.components import experts
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from ggufscope.architectures import constraints as c
-from ggufscope.architectures import experts, kda, latent, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures import positions
+from ggufscope.architectures.components import experts, kda, latent
 from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import Has
 from ggufscope.architectures.keys import Key

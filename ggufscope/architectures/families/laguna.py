@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, experts, positions
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.components import experts
 from ggufscope.architectures.families.partly_rotary import rotation, turning
 from ggufscope.architectures.formula import ALWAYS, Dim, choose
 from ggufscope.architectures.spec import Spec

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, experts, positions
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
-from ggufscope.architectures import decision_head as head
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.caches import HEADLESS
+from ggufscope.architectures.components import decision_head as head
+from ggufscope.architectures.components import experts
 from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import mamba
 from ggufscope.architectures.formula import Has
@@ -104,7 +105,11 @@ LFM3 = Spec(
         p.GATED_FFN,
     ),
     by_block=(k.KV_HEADS,),
-    constraints=(*_CONSTRAINTS, *c.only_if(k.CAUSAL, mamba.both_kinds())),
+    constraints=(
+        *_CONSTRAINTS,
+        *c.only_if(k.CAUSAL, mamba.both_kinds()),
+        *c.only_if(_SLIDES & ~HEADLESS, c.EQUAL_SLIDING_HEAD_SIZES),
+    ),
     position=replace(positions.OWN_SLIDING_BASE, sliding_factors=False),
     cache=replace(_CACHE, sliding=_SLIDES, uncached=~k.CAUSAL),
     new=True,

@@ -5,17 +5,18 @@ block_count counts every pass, and each has its own cache. The file holds the bl
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, experts, positions
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.caches import HEADLESS
-from ggufscope.architectures.experts import LATENT_SIZE
+from ggufscope.architectures.components import experts
+from ggufscope.architectures.components.experts import LATENT_SIZE
+from ggufscope.architectures.components.streams import COUNT as STREAMS
 from ggufscope.architectures.families import mamba
 from ggufscope.architectures.formula import LAYER, Formula
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
-from ggufscope.architectures.streams import COUNT as STREAMS
 
 _PASSES = Key("metis.pass_count", required=True)
 _MEMORY = Key("metis.memory_length", required=True)

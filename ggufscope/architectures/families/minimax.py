@@ -1,9 +1,10 @@
 """MiniMax."""
 
-from ggufscope.architectures import caches, experts, kda, latent, positions
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.components import experts, kda, latent
 from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import LAYER, choose
 from ggufscope.architectures.keys import Key

@@ -6,9 +6,9 @@ from gguf import GGUFValueType
 
 from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
-from ggufscope.architectures import decision_head as head
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.components import decision_head as head
 from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import bert
 from ggufscope.architectures.formula import CURRENT, LABELS, LAYER

@@ -1,10 +1,11 @@
 """Nemotron, and the Nemotron-H hybrids, whose blocks each hold a single layer."""
 
-from ggufscope.architectures import caches, experts, positions
+from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.caches import HEADLESS
+from ggufscope.architectures.components import experts
 from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.families import gpt, mamba
 from ggufscope.architectures.formula import CURRENT, Dim, choose

@@ -1,9 +1,10 @@
 """Qwen3-Next and Qwen 3.5, in which most blocks have a gated delta net in place of attention."""
 
 from ggufscope.architectures import constraints as c
-from ggufscope.architectures import delta_net, experts, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures import positions
+from ggufscope.architectures.components import delta_net, experts
 from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import ALWAYS, CURRENT, Has
 from ggufscope.architectures.spec import Spec

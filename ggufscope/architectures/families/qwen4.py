@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from gguf import GGUFValueType
 
-from ggufscope.architectures import caches, delta_net, latent, streams
+from ggufscope.architectures import caches
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.components import delta_net, latent, streams
 from ggufscope.architectures.families.qwen35 import EXPERTS, QWEN35MOE
 from ggufscope.architectures.formula import LAYER, Dim, Formula, Has, choose
 from ggufscope.architectures.keys import Form, Key

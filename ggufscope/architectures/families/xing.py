@@ -1,9 +1,9 @@
 """Xing 4.0, which is DeepSeek V3 with hyper-connections."""
 
 from ggufscope.architectures import constraints as c
-from ggufscope.architectures import experts, latent, streams
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.components import experts, latent, streams
 from ggufscope.architectures.families import deepseek
 from ggufscope.architectures.spec import Spec
 

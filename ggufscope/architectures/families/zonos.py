@@ -1,9 +1,10 @@
 """The backbone of ZONOS3, a speech model of gated delta nets, attention and latent experts."""
 
 from ggufscope.architectures import constraints as c
-from ggufscope.architectures import delta_net, experts, positions
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures import positions
+from ggufscope.architectures.components import delta_net, experts
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 

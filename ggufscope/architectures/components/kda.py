@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from ggufscope.architectures import caches, latent
+from ggufscope.architectures import caches
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.components import latent
 from ggufscope.architectures.formula import LAYER, Formula
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Topic

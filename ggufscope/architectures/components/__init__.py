@@ -1,0 +1,1 @@
+"""Keys, tensors and constraints of the mechanisms that several families share."""
