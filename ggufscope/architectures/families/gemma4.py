@@ -75,10 +75,6 @@ _PROJECTIONS = p.group(
 _EXPERTS = p.when(
     Has("ffn_gate_inp.weight"),
     experts.fusable(k.EXPERT_WIDTH),
-    p.when(
-        CURRENT & Has("ffn_gate_up_exps.weight"),
-        p.optional(p.tensor("ffn_gate_up_exps.scale", Use.TABLE, k.EXPERTS)),
-    ),
     p.values("ffn_gate_inp.scale", k.WIDTH),
     *map(p.norm, ("pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2")),
 )

@@ -91,11 +91,14 @@ LFM2MOE = Spec(
 )
 
 _SLIDES = k.WINDOW_FLAGS > 0
+_FULL_BLOCKS = (~_SLIDES & ~HEADLESS).summed(k.BLOCKS)
 
 LFM3 = Spec(
     name="lfm3",
     keys=(*_KEYS, k.WINDOW.needed(), k.WINDOW_FLAGS.needed(), k.ROPE_BASE_SWA.needed()),
-    tensors=p.group(p.TIED_ENDS, p.values("rope_freqs.weight", k.KEY_LENGTH // 2)),
+    tensors=p.group(
+        p.TIED_ENDS, p.when(_FULL_BLOCKS > 0, p.values("rope_freqs.weight", k.KEY_LENGTH // 2))
+    ),
     stacks=p.blocks(
         p.NORMS,
         p.optional_when(~Has("post_ffw_norm.weight"), p.norm("post_attention_norm")),
