@@ -1,6 +1,7 @@
 """Settings for every test, and the switches for those that need something from outside."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,8 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 pytest.register_assert_rewrite("tests.support")
+# A background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SWITCHES = {
     "llama": "GGUFSCOPE_LLAMA_CPP",

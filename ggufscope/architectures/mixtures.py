@@ -19,7 +19,7 @@ class MatrixClass(Enum):
     UP = ("ffn_up",)
     GATE = ("ffn_gate",)
     DOWN = ("ffn_down",)
-    OTHER = ()
+    OTHER = ("",)  # any name
 
 
 ENDS = (MatrixClass.OUTPUT, MatrixClass.EMBEDDING)
@@ -31,15 +31,14 @@ _ONE_BIT = ("IQ1_S", "IQ1_M")
 _UPPER_TWO_BITS = ("IQ2_S", "IQ2_M")
 _LOWEST = (*_ONE_BIT, "IQ2_XXS", "IQ2_XS", *_UPPER_TWO_BITS)
 _NON_LINEAR = ("IQ4_NL", "IQ4_XS")
-# The loader calls these "70B", by their number of blocks, and their values get more bits.
-_70B_BLOCKS = {"llama": 80, "deci": 80, "qwen2": 80, "olmo": 80, "jais2": 68}
 
 
 def matrix_class(name: str) -> MatrixClass:
-    for kind in MatrixClass:
-        if name in kind.value if kind in ENDS else any(mark in name for mark in kind.value):
-            return kind
-    return MatrixClass.OTHER
+    return next(
+        kind
+        for kind in MatrixClass
+        if (name in kind.value if kind in ENDS else any(mark in name for mark in kind.value))
+    )
 
 
 class Mixture(NamedTuple):
@@ -47,7 +46,8 @@ class Mixture(NamedTuple):
 
     label: str
     imatrix: bool
-    architecture: str | None
+    falcon: bool
+    is_70b: bool
     blocks: int
     heads_per_kv_head: int
     experts: int
@@ -62,10 +62,6 @@ class Mixture(NamedTuple):
         if base in FLOAT_TYPES:
             return base
         return stored_type(self._departure(tensor, kind, turn) or base, tensor)
-
-    @property
-    def _falcon(self) -> bool:
-        return self.architecture == "falcon"
 
     def _departure(self, tensor: Tensor, kind: MatrixClass, turn: int) -> str | None:
         """The type, where it is not simply the base type."""
@@ -83,7 +79,7 @@ class Mixture(NamedTuple):
                 return "Q8_0"
             case MatrixClass.VALUE:
                 chosen = self._value(turn) or BASE_TYPES[self.label]
-                return "Q5_K" if self._is_70b() and chosen in ("Q3_K", "Q4_K") else chosen
+                return "Q5_K" if self.is_70b and chosen in ("Q3_K", "Q4_K") else chosen
             case MatrixClass.KEY | MatrixClass.QUERY:
                 return {"IQ3_XS": "IQ3_XXS", "IQ3_XXS": "IQ2_S"}.get(self.label)
             case MatrixClass.ATTENTION_OUTPUT:
@@ -94,13 +90,9 @@ class Mixture(NamedTuple):
                 return "IQ3_XXS" if self.blocks // 8 <= layer < 7 * self.blocks // 8 else None
         return None
 
-    def _is_70b(self) -> bool:
-        older_65b = self.architecture == "llama" and self.heads_per_kv_head == 1
-        return _70B_BLOCKS.get(self.architecture or "") == self.blocks and not older_65b
-
     def _output(self, tensor: Tensor) -> str:
         unfit = row_length(tensor) % BLOCK_SIZES[BASE_TYPES[self.label]]
-        if unfit or self._falcon or self.label in ("Q8_0", "MXFP4_MOE"):
+        if unfit or self.falcon or self.label in ("Q8_0", "MXFP4_MOE"):
             return "Q8_0"
         return "Q5_K" if self.label in (*_LOWEST, "IQ3_XXS") else "Q6_K"
 
@@ -145,7 +137,7 @@ class Mixture(NamedTuple):
         }.get(self.label)
 
     def _attention_output(self) -> str | None:
-        if self._falcon:
+        if self.falcon:
             return "Q4_K" if self.label == "Q3_K_L" else None
         if self.experts == 8:
             raised = self.label.startswith(("IQ3", "IQ4", "Q4_K", "Q3_K")) or self.label == "Q2_K"
@@ -160,7 +152,7 @@ class Mixture(NamedTuple):
 
     def _down(self, layer: int) -> str | None:
         first, early = layer < self.blocks // 16, layer < self.blocks // 8
-        favoured, falcon = _is_favoured(layer, self.blocks), self._falcon
+        favoured, falcon = _is_favoured(layer, self.blocks), self.falcon
         # For each label, the first choice whose condition holds.
         choices = {
             "Q2_K": {"Q3_K": True},

@@ -101,14 +101,19 @@ class Spec:
     For the others llama.cpp takes the first entry."""
     conversion: Callable[[], Conversion] | None = None
     """What llama.cpp's converter does to a checkpoint, if that is known."""
+    is_70b: Formula = NEVER
+    """Whether the loader calls the model "70B". llama-quantize then gives its values more bits."""
+    falcon_mixture: bool = False
+    """llama-quantize chooses types by its rules for Falcon."""
     new: bool = False
     """The older of the two builds lacks this architecture."""
     refusal: str = ""
     """Why llama.cpp runs no file of this architecture, as a clause."""
 
     def variant(self, name: str, **changes: Any) -> Spec:
-        """Another architecture that is much like this one. It inherits no conversion."""
-        return replace(self, name=name, **{"conversion": None, "new": False, **changes})
+        """Another architecture that is much like this one. It is converted and quantized anew."""
+        own = {"conversion": None, "is_70b": NEVER, "falcon_mixture": False, "new": False}
+        return replace(self, name=name, **(own | changes))
 
     @cached_property
     def all_tensors(self) -> tuple[TensorSpec, ...]:

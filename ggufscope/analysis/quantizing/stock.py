@@ -39,7 +39,8 @@ def mixture_for(model: Model, label: str) -> Mixture:
     return Mixture(
         label=label,
         imatrix=imatrix_record(model) is not None,
-        architecture=model.architecture,
+        falcon=bool(keys.spec and keys.spec.falcon_mixture),
+        is_70b=bool(keys.spec and keys.evaluate(keys.spec.is_70b)),
         blocks=keys.integer(k.BLOCKS) or 0,
         heads_per_kv_head=heads // kv_heads if kv_heads else 0,
         experts=keys.integer(k.EXPERTS) or 0,

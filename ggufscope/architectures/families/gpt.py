@@ -84,6 +84,7 @@ FALCON = STARCODER2.variant(
         FFN,
     ),
     conversion=lambda: cv.conversion(cv.FALCON),
+    falcon_mixture=True,
 )
 
 JAIS2 = STARCODER2.variant(
@@ -105,6 +106,7 @@ JAIS2 = STARCODER2.variant(
     ),
     constraints=(*c.ATTENDS, *c.epsilon(k.EPSILON), *c.FULL_ROTATION),
     conversion=lambda: cv.conversion(),
+    is_70b=k.BLOCKS.equals(68),
 )
 
 GPT_OSS = Spec(

@@ -33,6 +33,7 @@ LLAMA = Spec(
     position=positions.NORMAL,
     cache=caches.FULL,
     conversion=lambda: cv.conversion(cv.LLAMA, cv.SILU),
+    is_70b=k.BLOCKS.equals(80) & ~k.HEADS.equals(k.KV_HEADS),
 )
 
 LLAMA_EMBED = LLAMA.variant(
@@ -138,6 +139,7 @@ DECI = LLAMA.variant(
         *c.FULL_ROTATION,
     ),
     by_block=(k.HEADS, k.KV_HEADS, k.FEED_FORWARD),
+    is_70b=k.BLOCKS.equals(80),
 )
 
 SMOLLM3 = LLAMA.variant(

@@ -23,6 +23,7 @@ OLMO = Spec(
     position=positions.NORMAL,
     cache=caches.FULL,
     conversion=lambda: cv.conversion(cv.PERMUTED, cv.CLAMPED),
+    is_70b=k.BLOCKS.equals(80),
 )
 
 OLMO2 = Spec(

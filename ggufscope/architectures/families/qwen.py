@@ -27,6 +27,7 @@ QWEN2 = Spec(
     position=positions.NEOX,
     cache=caches.FULL,
     conversion=lambda: cv.conversion(cv.QWEN),
+    is_70b=k.BLOCKS.equals(80),
 )
 
 QWEN = QWEN2.variant(
