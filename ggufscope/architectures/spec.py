@@ -112,7 +112,12 @@ class Spec:
 
     def variant(self, name: str, **changes: Any) -> Spec:
         """Another architecture that is much like this one. It is converted and quantized anew."""
-        own = {"conversion": None, "is_70b": NEVER, "falcon_mixture": False, "new": False}
+        own: dict[str, Any] = {
+            "conversion": None,
+            "is_70b": NEVER,
+            "falcon_mixture": False,
+            "new": False,
+        }
         return replace(self, name=name, **(own | changes))
 
     @cached_property
