@@ -214,8 +214,8 @@ def test_llama_cpp_scores_with_one_value_of_the_embedding_if_there_is_no_head(pa
         write_tiny("bert", path, keys={"pooling_type": pooling})
         flags = ["-p", "a b", "-t", 1, "--embd-normalize", -1, "--embd-output-format", "array"]
         # It prints from a thread, and on a busy machine sometimes exits before that has run.
-        logs = (program("llama-embedding", "-m", path, *flags)[1] for _ in range(8))
-        return float(next(filter(None, (re.search(r"\[\[(-?[\d.]+)", log) for log in logs)))[1])
+        logs = (program("llama-embedding", "-m", path, *flags)[1] for _ in range(40))
+        return float(next(filter(None, (re.search(r"\[\[(-?\d+\.\d{7})", log) for log in logs)))[1])
 
     assert first_value(4) == pytest.approx(first_value(2), abs=1e-4)  # 2 takes the first token
 
