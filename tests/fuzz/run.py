@@ -24,32 +24,45 @@ import numpy as np
 import safetensors.numpy
 import typer
 
-from fixtures.build import quantized_llama, tiny_t5
+from fixtures.build import broken_llama, quantized_llama, tiny_llama, tiny_t5
 from ggufscope.cli import main as cli_main
 from ggufscope.model.model import Model
-from tests.fuzz.mutate import mutate_gguf, mutate_json, mutate_safetensors
+from tests.fuzz.mutate import mutate_gguf, mutate_json, mutate_safetensors, scramble
 from tests.support.builder import llama
 from tests.support.running import cli
 from tests.support.tiny import RECIPES, write_tiny
+from tests.support.tokenized import byte_pairs, sentencepiece, unigrams, word_pieces
 
 SECONDS_PER_CASE = 20
 MEMORY_CAP = 2**30
+KINDS = {"header": 14, "checkpoint": 2, "tokenizer": 2, "manifest": 1, "baseline": 1}
+MUTATORS = {".json": mutate_json, ".safetensors": mutate_safetensors}
 PAGES = ["table", "markdown", "json", "html"]
 # `@` is the mutated model and `=` a sound one.
 COMMAND_LINES = {
-    "dump @ --full --map": PAGES,
-    "check @ --no-config --map": [*PAGES, "github", "junit"],
+    "dump @ --full --map": [*PAGES, "csv"],
+    "dump @ --compact": ["markdown"],
+    "check @ --no-config --map": [*PAGES, "csv", "github", "junit", "sarif"],
+    "check @ = --no-config --render": PAGES,
+    "check @ --no-config --reference =": PAGES,
+    "check @ --no-config --base =": PAGES,
     "check @ --no-config --strict --max-size 1MB --expect general.file_type=F16": ["json"],
     "get @ tokenizer.ggml.tokens --index 0": [],
-    "ls @": PAGES[:3],
+    "ls @": [*PAGES[:3], "csv"],
+    "card @ = --context 4096": PAGES[:3],
+    "card @ --reference =": PAGES[:3],
+    "recipe @": PAGES[:3],
+    "template @": PAGES[:3],
     "tensor @ token_embd.weight --rows 1,3": PAGES[:3],
     "tensor @ blk.0.attn_norm.weight": PAGES[:3],
-    "stats @ --map": PAGES,
-    "diff @ = --values --map": PAGES,
+    "stats @ --map": [*PAGES, "csv"],
+    "diff @ = --values --map": [*PAGES, "csv"],
     "diff = @": PAGES,
     "rope @": PAGES[:3],
     "memory @ --fit 1GiB": PAGES[:3],
     "memory @ --context 4096 --cache-type q8_0": PAGES[:3],
+    "memory @ --vram 1GiB --context 4096": PAGES[:3],
+    "memory @ -ngl 1 --n-cpu-moe 1 --mmproj =": PAGES[:3],
 }
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],
@@ -83,6 +96,7 @@ class Corpus:
         self.llama = llama().write(folder / "llama.gguf")
         small = [self.llama, tiny_t5().write(folder / "t5.gguf")]
         small.append(quantized_llama().write(folder / "q.gguf"))
+        small.append(tiny_llama().write(folder / "chat.gguf"))
         for name in RECIPES:
             write_tiny(name, folder / f"tiny-{name}.gguf")
         paths = small * 8 + sorted(folder.glob("tiny-*.gguf"))
@@ -104,27 +118,47 @@ class Corpus:
         layer = {"mediaType": "application/vnd.ollama.image.model", "digest": f"sha256:{digest}"}
         self.manifest = json.dumps({"schemaVersion": 2, "layers": [layer, layer]}).encode()
 
+        self.tokenizers = []
+        for make in (byte_pairs, sentencepiece, unigrams, word_pieces):
+            (folder / make.__name__).mkdir()
+            model, checkpoint = make().write(folder / make.__name__)
+            files = {path.name: path.read_bytes() for path in sorted(checkpoint.iterdir())}
+            self.tokenizers.append((model, files))
+        self.broken = broken_llama().write(folder / "broken.gguf")
+        self.baseline = cli("check", self.broken, "--no-config", "--json").raw
+
     def case(self, seed):
         """Writes the seed's input. Gives its kind and the command line."""
         random = Random(seed)
         line = random.choice(list(COMMAND_LINES))
         sound, content, header = random.choice(self.models)
-        kind = random.choices(["header", "checkpoint", "manifest"], [14, 4, 2])[0]
+        kind = random.choices(list(KINDS), list(KINDS.values()))[0]
         if kind == "header":
             target = self._write("mutant.gguf", mutate_gguf(random, content, header))
         elif kind == "manifest":
             place = "ollama/manifests/registry.ollama.ai/library/m/latest"
             self._write(place, mutate_json(random, self.manifest))
             target, sound = "ollama://" if line == "ls @" else "ollama://m", self.llama
+        elif kind == "baseline":
+            target = self._write("baseline.json", mutate_json(random, self.baseline))
+            line, sound = "check = --no-config --baseline @", self.broken
         else:
-            [victim] = random.choices(list(self.checkpoint), [4, 2, 1])
-            mutate = mutate_json if victim.endswith(".json") else mutate_safetensors
-            for name, data in self.checkpoint.items():
-                self._write(f"hf/{name}", mutate(random, data) if name == victim else data)
-            line, target, sound = "diff = @", self.folder / "hf", self.llama
+            pairs = self.tokenizers if kind == "tokenizer" else [(self.llama, self.checkpoint)]
+            sound, files = random.choice(pairs)
+            line, target = (
+                "diff = @",
+                self._damaged_folder(random, f"hf-{sound.parent.name}", files),
+            )
         arguments = [{"@": target, "=": sound}.get(word, word) for word in line.split()]
-        formats = COMMAND_LINES[line]
+        formats = COMMAND_LINES.get(line, PAGES)
         return kind, arguments + (["--format", random.choice(formats)] if formats else [])
+
+    def _damaged_folder(self, random, folder, files):
+        victim = random.choice(list(files))
+        mutate = MUTATORS.get(Path(victim).suffix, lambda r, data: scramble(r, data, len(data)))
+        for name, data in files.items():
+            self._write(f"{folder}/{name}", mutate(random, data) if name == victim else data)
+        return self.folder / folder
 
     def _write(self, name, data):
         path = self.folder / name
