@@ -7,10 +7,8 @@ from ggufscope.errors import UsageError
 
 # Separators must mark thousands: in `4,5` the comma is someone's decimal point.
 _WHOLE = r"(?:[1-9][0-9]{0,2}(?:[,_ ][0-9]{3}){1,6}|[0-9]{1,20})"
-_COUNT = re.compile(rf"\+?({_WHOLE})\s*(?:([km])i?)?", re.IGNORECASE | re.ASCII)
-_SIZE = re.compile(
-    rf"({_WHOLE}(?:\.[0-9]{{1,20}})?)\s*(?:([kmgt])(i?)b|b)?", re.IGNORECASE | re.ASCII
-)
+_COUNT = rf"(?ai)\+?({_WHOLE})\s*(?:([km])i?)?"
+_SIZE = rf"(?ai)({_WHOLE}(?:\.[0-9]{{1,20}})?)\s*(?:([kmgt])(i?)b|b)?"
 
 
 def read_count(text: str) -> int | None:
@@ -18,7 +16,7 @@ def read_count(text: str) -> int | None:
 
     k is 1,024 and M is 1,048,576, as in the context lengths of model cards.
     """
-    if not (parts := _COUNT.fullmatch(text.strip())):
+    if not (parts := re.fullmatch(_COUNT, text.strip())):
         return None
     return int(_digits(parts[1])) * {"": 1, "k": 2**10, "m": 2**20}[(parts[2] or "").lower()]
 
@@ -29,7 +27,7 @@ def _digits(number: str) -> str:
 
 def parse_size(text: str, what: str) -> int:
     """Bytes from `4GiB`, `4.5 GB` or `1000`. A bare `4G` could be either unit, and is refused."""
-    parts = _SIZE.fullmatch(text.strip())
+    parts = re.fullmatch(_SIZE, text.strip())
     # `4,500 GB` is four and a half in much of the world.
     if not parts or (parts[2] and "," in parts[1]):
         raise UsageError(

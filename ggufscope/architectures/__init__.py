@@ -1,6 +1,5 @@
 """What llama.cpp expects of each architecture. The records load only when one is asked for."""
 
-import pkgutil
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
@@ -43,6 +42,8 @@ def _alike(one: str, other: str) -> int:
 
 @cache
 def _modules() -> tuple[str, ...]:
+    import pkgutil
+
     return tuple(module.name for module in pkgutil.iter_modules(families.__path__))
 
 

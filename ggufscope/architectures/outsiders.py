@@ -1,10 +1,9 @@
 """Values of `general.architecture` that are no language model of llama.cpp's."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class Outsider:
+class Outsider(NamedTuple):
     description: str
     """What the file is, as a phrase."""
     remedy: str = "Try it in the program that it was made for."

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from ggufscope.errors import UsageError
@@ -60,11 +61,8 @@ PATTERNS: tuple[tuple[str, str | None], ...] = (
     (r"(.+?)\.#", None),
 )
 BASE = "base"
-
-_TABLE = [
-    (re.compile(pattern.replace("#", "([0-9]{1,9})") + r"(?:\.|\Z)", re.DOTALL), title)
-    for pattern, title in PATTERNS
-]
+_UNNUMBERED = [entry for entry in PATTERNS if "#" not in entry[0]]
+_NUMBER = re.compile(r"\.[0-9]")
 
 
 class _Family(NamedTuple):
@@ -114,12 +112,18 @@ def _place(name: str, own: list[tuple[str, re.Pattern[str]]]) -> tuple[_Family, 
     for own_title, pattern in own:
         if pattern.search(name):
             return _Family(own_title, own_title, "own"), None
-    for pattern, title in _TABLE:
-        if match := pattern.match(name):
-            stacked = pattern.groups == 2
+    for entry, title in PATTERNS if _NUMBER.search(name) else _UNNUMBERED:
+        if match := _compiled(entry).match(name):
+            stacked = "#" in entry
             family = _Family(match[1], title or _title(match[1]), "stack" if stacked else "rest")
             return family, int(match[2]) if stacked else None
     return _Family(BASE, "Base", "rest"), None
+
+
+@cache
+def _compiled(entry: str) -> re.Pattern[str]:
+    """On first use: most models need few of the patterns, and compiling all slows `dump`."""
+    return re.compile(entry.replace("#", "([0-9]{1,9})") + r"(?:\.|\Z)", re.DOTALL)
 
 
 def _title(stack: str) -> str:
