@@ -61,7 +61,6 @@ PATTERNS: tuple[tuple[str, str | None], ...] = (
     (r"(.+?)\.#", None),
 )
 BASE = "base"
-_UNNUMBERED = [entry for entry in PATTERNS if "#" not in entry[0]]
 _NUMBER = re.compile(r"\.[0-9]")
 
 
@@ -112,9 +111,12 @@ def _place(name: str, own: list[tuple[str, re.Pattern[str]]]) -> tuple[_Family, 
     for own_title, pattern in own:
         if pattern.search(name):
             return _Family(own_title, own_title, "own"), None
-    for entry, title in PATTERNS if _NUMBER.search(name) else _UNNUMBERED:
+    numbered = _NUMBER.search(name)
+    for entry, title in PATTERNS:
+        stacked = "#" in entry
+        if stacked and not numbered:
+            continue  # it cannot match, so it need not be compiled
         if match := _compiled(entry).match(name):
-            stacked = "#" in entry
             family = _Family(match[1], title or _title(match[1]), "stack" if stacked else "rest")
             return family, int(match[2]) if stacked else None
     return _Family(BASE, "Base", "rest"), None
