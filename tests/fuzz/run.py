@@ -108,22 +108,23 @@ class Corpus:
             for name, source in SOURCE_NAMES.items()
         }
         index = {"weight_map": dict.fromkeys(weights, "part.safetensors")}
-        self.checkpoint = {
+        weight_files = {
             "part.safetensors": safetensors.numpy.save(weights, {"format": "pt"}),
             "config.json": json.dumps(CONFIG).encode(),
             "model.safetensors.index.json": json.dumps(index).encode(),
         }
+        # For each kind: a sound model, a folder for the mutant, and the checkpoint's files.
+        self.checkpoints = {"checkpoint": [(self.llama, "hf", weight_files)], "tokenizer": []}
         digest = hashlib.sha256(self.llama.read_bytes()).hexdigest()
         llama().write(folder / "ollama/blobs" / f"sha256-{digest}")
         layer = {"mediaType": "application/vnd.ollama.image.model", "digest": f"sha256:{digest}"}
         self.manifest = json.dumps({"schemaVersion": 2, "layers": [layer, layer]}).encode()
 
-        self.tokenizers = []
         for make in (byte_pairs, sentencepiece, unigrams, word_pieces):
             (folder / make.__name__).mkdir()
             model, checkpoint = make().write(folder / make.__name__)
             files = {path.name: path.read_bytes() for path in sorted(checkpoint.iterdir())}
-            self.tokenizers.append((model, files))
+            self.checkpoints["tokenizer"].append((model, f"hf-{make.__name__}", files))
         self.broken = broken_llama().write(folder / "broken.gguf")
         self.baseline = cli("check", self.broken, "--no-config", "--json").raw
 
@@ -143,12 +144,8 @@ class Corpus:
             target = self._write("baseline.json", mutate_json(random, self.baseline))
             line, sound = "check = --no-config --baseline @", self.broken
         else:
-            pairs = self.tokenizers if kind == "tokenizer" else [(self.llama, self.checkpoint)]
-            sound, files = random.choice(pairs)
-            line, target = (
-                "diff = @",
-                self._damaged_folder(random, f"hf-{sound.parent.name}", files),
-            )
+            sound, folder, files = random.choice(self.checkpoints[kind])
+            line, target = "diff = @", self._damaged_folder(random, folder, files)
         arguments = [{"@": target, "=": sound}.get(word, word) for word in line.split()]
         formats = COMMAND_LINES.get(line, PAGES)
         return kind, arguments + (["--format", random.choice(formats)] if formats else [])
