@@ -10,16 +10,16 @@ from ggufscope.architectures.keys import Key
 
 def convolution(channels: Formula) -> Formula:
     """The values that a causal convolution keeps."""
-    return choose(k.SSM_KERNEL > 0, k.SSM_KERNEL - 1, 0) * channels
+    return choose(k.SSM_CONV_KERNEL > 0, k.SSM_CONV_KERNEL - 1, 0) * channels
 
 
 # The float32 values in one block's recurrent state, for one sequence.
-MAMBA_STATE = convolution(k.SSM_INNER) + k.SSM_STATE * k.SSM_INNER
-MAMBA2_STATE = MAMBA_STATE + convolution(2 * k.SSM_GROUPS * k.SSM_STATE)
+MAMBA_STATE = convolution(k.SSM_INNER_SIZE) + k.SSM_STATE_SIZE * k.SSM_INNER_SIZE
+MAMBA2_STATE = MAMBA_STATE + convolution(2 * k.SSM_GROUP_COUNT * k.SSM_STATE_SIZE)
 
 ABSORBED = (k.KEY_LENGTH_MLA > 0) & (k.VALUE_LENGTH_MLA > 0)
 """Newer MLA files describe the cached vector in key_length, and a head in the *_mla keys."""
-HEADLESS = k.KV_HEADS.equals(0)
+HEADLESS = k.HEAD_COUNT_KV.equals(0)
 """How most hybrids mark a recurrent block."""
 _ZERO, _ONE = formula(0), formula(1)
 
@@ -56,16 +56,16 @@ class Caching:
     used: bool = True  # otherwise llama.cpp allocates the cache and never writes to it
     attends: Formula = ALWAYS
     sliding: Formula = NEVER
-    window: Formula = k.WINDOW
+    window: Formula = k.SLIDING_WINDOW
     latent: Formula = NEVER  # MLA: the values are a part of the keys, and take no room
     recurrent: Formula = NEVER
     state: Formula = NEVER  # the size of a recurrent block's state
-    predicts: Formula = k.PREDICTS  # a multi-token prediction block, which is not run
+    predicts: Formula = k.IS_NEXTN_LAYER  # a multi-token prediction block, which is not run
     prediction_cached: bool = False  # such a block gets keys and values all the same
     borrows: Formula = NEVER  # reads an earlier block's keys and values
     quantizable: bool = True  # a quantized V cache needs flash attention
     note: str = ""
-    heads: Formula = k.KV_HEADS
+    heads: Formula = k.HEAD_COUNT_KV
     key_length: Formula | None = None  # if not that of the block's attention heads
     value_length: Formula | None = None
     passes: Formula = _ONE  # a block that runs several times for a token keeps as many caches
@@ -90,7 +90,7 @@ FULL = Caching()
 NONE = Caching(cached=False)
 
 
-def periodic(period: Key = k.WINDOW_PERIOD, *, full_first: bool = False) -> Formula:
+def periodic(period: Key = k.SLIDING_WINDOW_PATTERN, *, full_first: bool = False) -> Formula:
     """Every block slides but one of each period: the last, or else the first.
 
     If the key holds an array, the blocks that it flags slide.
@@ -104,5 +104,5 @@ def hybrid(recurrent: Formula, state: Formula) -> Caching:
     return Caching(attends=~recurrent, recurrent=recurrent, state=state)
 
 
-SLIDING = Caching(sliding=(k.WINDOW > 0) & periodic())
+SLIDING = Caching(sliding=(k.SLIDING_WINDOW > 0) & periodic())
 """The record's keys give the default window and period."""

@@ -46,60 +46,61 @@ def epsilon(key: Key) -> tuple[Constraint, ...]:
     )
 
 
-_GROUPED = k.EXPERT_GROUPS > 1
+_GROUPED = k.EXPERT_GROUP_COUNT > 1
 COMMON_CONSTRAINTS = (
-    positive(k.BLOCKS),
-    positive(k.WIDTH),
-    positive(k.CONTEXT, advisory=True),
+    positive(k.BLOCK_COUNT),
+    positive(k.EMBEDDING_LENGTH),
+    positive(k.CONTEXT_LENGTH, advisory=True),
     Constraint(
         Topic.VALUES,
-        k.PREDICTION_BLOCKS <= k.BLOCKS,
+        k.NEXTN_PREDICT_LAYERS <= k.BLOCK_COUNT,
         "block_count includes the multi-token prediction blocks, so it cannot be smaller",
     ),
     Constraint(
         Topic.EXPERTS,
-        k.EXPERTS_USED <= k.EXPERTS,
+        k.EXPERT_USED_COUNT <= k.EXPERT_COUNT,
         "a token cannot use more experts than there are",
     ),
     Constraint(
         Topic.EXPERTS,
-        k.EXPERTS.equals(0) | (k.EXPERTS_USED > 0),
+        k.EXPERT_COUNT.equals(0) | (k.EXPERT_USED_COUNT > 0),
         "a model with experts must use at least one",
     ),
     Constraint(
         Topic.EXPERTS,
-        k.EXPERTS <= MAX_EXPERTS,
+        k.EXPERT_COUNT <= MAX_EXPERTS,
         f"there can be at most {MAX_EXPERTS:,} experts",
     ),
     Constraint(
         Topic.EXPERTS,
-        CURRENT | (k.EXPERTS <= OLDER_MAX_EXPERTS),
+        CURRENT | (k.EXPERT_COUNT <= OLDER_MAX_EXPERTS),
         f"there can be at most {OLDER_MAX_EXPERTS} experts",
     ),
     Constraint(
         Topic.EXPERTS,
-        k.EXPERT_GROUPS.equals(0) | (k.EXPERT_GROUPS < k.EXPERTS),
+        k.EXPERT_GROUP_COUNT.equals(0) | (k.EXPERT_GROUP_COUNT < k.EXPERT_COUNT),
         "there must be fewer expert groups than experts",
     ),
     Constraint(
         Topic.EXPERTS,
-        ~_GROUPED | k.EXPERT_GROUPS.divides(k.EXPERTS),
+        ~_GROUPED | k.EXPERT_GROUP_COUNT.divides(k.EXPERT_COUNT),
         "the experts must divide evenly into groups",
     ),
     Constraint(
         Topic.EXPERTS,
-        ~_GROUPED | ((k.EXPERT_GROUPS_USED > 0) & (k.EXPERT_GROUPS_USED < k.EXPERT_GROUPS)),
+        ~_GROUPED
+        | ((k.EXPERT_GROUP_USED_COUNT > 0) & (k.EXPERT_GROUP_USED_COUNT < k.EXPERT_GROUP_COUNT)),
         "a token must use some of the expert groups, and not all",
     ),
 )
 """What holds for every architecture."""
 
 HEADS = (
-    positive(k.HEADS, Topic.HEADS),
-    positive(k.KV_HEADS, Topic.HEADS),
+    positive(k.HEAD_COUNT, Topic.HEADS),
+    positive(k.HEAD_COUNT_KV, Topic.HEADS),
     Constraint(
         Topic.HEADS,
-        k.KV_HEADS.divides(k.HEADS),
+        k.HEAD_COUNT_KV.divides(k.HEAD_COUNT),
         "the head count must be a multiple of the key/value head count",
     ),
 )
@@ -107,48 +108,55 @@ EQUAL_HEAD_SIZES = Constraint(
     Topic.HEADS, k.KEY_LENGTH.equals(k.VALUE_LENGTH), "key and value heads must have one size"
 )
 UNGROUPED = Constraint(
-    Topic.HEADS, k.KV_HEADS.equals(k.HEADS), "each head needs its own key and value"
+    Topic.HEADS, k.HEAD_COUNT_KV.equals(k.HEAD_COUNT), "each head needs its own key and value"
 )
 HEADS_FILL_WIDTH = Constraint(
     Topic.HEADS,
-    (k.HEADS * k.KEY_LENGTH).equals(k.WIDTH),
+    (k.HEAD_COUNT * k.KEY_LENGTH).equals(k.EMBEDDING_LENGTH),
     "the heads together must be as wide as the embedding",
 )
 ROTATION_FITS = Constraint(
-    Topic.ROTARY, k.ROPE_DIMS <= k.KEY_LENGTH, "RoPE cannot be wider than a head"
+    Topic.ROTARY, k.ROPE_DIMENSION_COUNT <= k.KEY_LENGTH, "RoPE cannot be wider than a head"
 )
 _ROTATION_PAIRS = Constraint(
-    Topic.ROTARY, (k.ROPE_DIMS % 2).equals(0), "RoPE turns pairs, so its width must be even"
+    Topic.ROTARY,
+    (k.ROPE_DIMENSION_COUNT % 2).equals(0),
+    "RoPE turns pairs, so its width must be even",
 )
-PARTIAL_ROTATION = (ROTATION_FITS, _ROTATION_PAIRS, positive(k.ROPE_DIMS, Topic.ROTARY))
-OPTIONAL_ROTATION = (*PARTIAL_ROTATION[:2], positive(k.ROPE_DIMS, Topic.ROTARY, advisory=True))
+PARTIAL_ROTATION = (ROTATION_FITS, _ROTATION_PAIRS, positive(k.ROPE_DIMENSION_COUNT, Topic.ROTARY))
+OPTIONAL_ROTATION = (
+    *PARTIAL_ROTATION[:2],
+    positive(k.ROPE_DIMENSION_COUNT, Topic.ROTARY, advisory=True),
+)
 """For a graph that llama.cpp also runs with a RoPE of no width."""
 FULL_ROTATION = (
-    Constraint(Topic.ROTARY, k.ROPE_DIMS.equals(k.KEY_LENGTH), "RoPE must span the whole head"),
+    Constraint(
+        Topic.ROTARY, k.ROPE_DIMENSION_COUNT.equals(k.KEY_LENGTH), "RoPE must span the whole head"
+    ),
     *PARTIAL_ROTATION,
 )
-HAS_EXPERTS = positive(k.EXPERTS, Topic.EXPERTS)
+HAS_EXPERTS = positive(k.EXPERT_COUNT, Topic.EXPERTS)
 PREDICTION_FITS = Constraint(
     Topic.VALUES,
-    k.PREDICTION_BLOCKS < k.BLOCKS,
+    k.NEXTN_PREDICT_LAYERS < k.BLOCK_COUNT,
     "block_count includes the multi-token prediction blocks, so it must be larger",
 )
 
 KNOWN_POOLING = Constraint(
     Topic.VALUES,
-    (k.POOLING <= 4) | k.POOLING.equals(2**32 - 1),  # -1 means unspecified
+    (k.POOLING_TYPE <= 4) | k.POOLING_TYPE.equals(2**32 - 1),  # -1 means unspecified
     "llama.cpp knows pooling types 0 to 4",
 )
 
 
 SLIDING_ROTATION = Constraint(
     Topic.ROTARY,
-    (k.ROPE_DIMS_SWA <= k.KEY_LENGTH_SWA) & (k.ROPE_DIMS_SWA % 2).equals(0),
+    (k.ROPE_DIMENSION_COUNT_SWA <= k.KEY_LENGTH_SWA) & (k.ROPE_DIMENSION_COUNT_SWA % 2).equals(0),
     "the RoPE of sliding blocks must be even, and no wider than a head",
 )
 FULL_SLIDING_ROTATION = Constraint(
     Topic.ROTARY,
-    k.ROPE_DIMS_SWA.equals(k.KEY_LENGTH_SWA),
+    k.ROPE_DIMENSION_COUNT_SWA.equals(k.KEY_LENGTH_SWA),
     "the RoPE of sliding blocks must span the whole head",
 )
 """With FULL_ROTATION, if the first block slides: the graph then takes its sizes for all."""
@@ -166,20 +174,20 @@ EQUAL_SLIDING_HEAD_SIZES = Constraint(
 def flag_for_each(blocks: Formula) -> Constraint:
     return Constraint(
         Topic.VALUES,
-        k.WINDOW_FLAGS.length.equals(blocks),
+        k.SLIDING_WINDOW_PATTERN_ARRAY.length.equals(blocks),
         "the sliding-window pattern needs one entry for each block",
     )
 
 
 def slides(condition: Formula, *, full_first: bool = False) -> tuple[Constraint, ...]:
     """What holds for a model that has sliding-window blocks if `condition` does."""
-    period, trunk = k.WINDOW_PERIOD, k.BLOCKS - k.PREDICTION_BLOCKS
+    period, trunk = k.SLIDING_WINDOW_PATTERN, k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
     listed, flagged = period.length > 0, (period.length > LAYER) & (period > 0)
     some_slide = Constraint(
         Topic.VALUES,
         choose(
             listed,
-            flagged.at(0) | flagged.at(1) | (flagged.summed(k.BLOCKS) > 0),  # seldom counted
+            flagged.at(0) | flagged.at(1) | (flagged.summed(k.BLOCK_COUNT) > 0),  # seldom counted
             period.equals(0) | ((period > 1) & (trunk > int(full_first))),
         ),
         "llama.cpp aborts unless some block has a sliding window",
@@ -193,5 +201,5 @@ def slides(condition: Formula, *, full_first: bool = False) -> tuple[Constraint,
 
 
 ATTENDS = (*COMMON_CONSTRAINTS, *HEADS, EQUAL_HEAD_SIZES)
-DECODER = (*ATTENDS, *epsilon(k.RMS_EPSILON))
+DECODER = (*ATTENDS, *epsilon(k.LAYER_NORM_RMS_EPSILON))
 """What holds for a transformer with RMS norms."""

@@ -97,115 +97,121 @@ class Length(Variable):
 
 _F32, _BOOL, _STRING = GGUFValueType.FLOAT32, GGUFValueType.BOOL, GGUFValueType.STRING
 
-CONTEXT = Key("context_length", required=True)
-WIDTH = Key("embedding_length", required=True)
-BLOCKS = Key("block_count", required=True, maximum=MAX_LAYERS)
-OUTPUT_WIDTH = Key("embedding_length_out", default=0)
-FEED_FORWARD = Key("feed_forward_length", default=0, form=Form.PER_LAYER)
-POOLING = Key("pooling_type", default=0)
+CONTEXT_LENGTH = Key("context_length", required=True)
+EMBEDDING_LENGTH = Key("embedding_length", required=True)
+BLOCK_COUNT = Key("block_count", required=True, maximum=MAX_LAYERS)
+EMBEDDING_LENGTH_OUT = Key("embedding_length_out", default=0)
+FEED_FORWARD_LENGTH = Key("feed_forward_length", default=0, form=Form.PER_LAYER)
+POOLING_TYPE = Key("pooling_type", default=0)
 VOCAB_SIZE = Key("vocab_size")
-PREDICTION_BLOCKS = Key("nextn_predict_layers", default=0)
-PREDICTS = LAYER >= BLOCKS - PREDICTION_BLOCKS
+NEXTN_PREDICT_LAYERS = Key("nextn_predict_layers", default=0)
+IS_NEXTN_LAYER = LAYER >= BLOCK_COUNT - NEXTN_PREDICT_LAYERS
 """Whether a block is for multi-token prediction."""
-DECODER_BLOCKS = Key("decoder_block_count", default=BLOCKS, maximum=MAX_LAYERS)
-DECODER_START = Key("decoder_start_token_id")
-TOKEN_TYPES = Key("tokenizer.ggml.token_type_count", default=0, prefixed=False)
+DECODER_BLOCK_COUNT = Key("decoder_block_count", default=BLOCK_COUNT, maximum=MAX_LAYERS)
+DECODER_START_TOKEN_ID = Key("decoder_start_token_id")
+TOKEN_TYPE_COUNT = Key("tokenizer.ggml.token_type_count", default=0, prefixed=False)
 
-HEADS = Key("attention.head_count", default=0, form=Form.PER_LAYER)
-KV_HEADS = Key("attention.head_count_kv", default=HEADS, form=Form.PER_LAYER)
-_HEAD_SIZE = choose(HEADS > 0, WIDTH // HEADS, 0)
-KEY_LENGTH = Key("attention.key_length", default=_HEAD_SIZE, read_when=HEADS > 0)
-VALUE_LENGTH = Key("attention.value_length", default=_HEAD_SIZE, read_when=HEADS > 0)
+HEAD_COUNT = Key("attention.head_count", default=0, form=Form.PER_LAYER)
+HEAD_COUNT_KV = Key("attention.head_count_kv", default=HEAD_COUNT, form=Form.PER_LAYER)
+_HEAD_SIZE = choose(HEAD_COUNT > 0, EMBEDDING_LENGTH // HEAD_COUNT, 0)
+KEY_LENGTH = Key("attention.key_length", default=_HEAD_SIZE, read_when=HEAD_COUNT > 0)
+VALUE_LENGTH = Key("attention.value_length", default=_HEAD_SIZE, read_when=HEAD_COUNT > 0)
 KEY_LENGTH_SWA = Key("attention.key_length_swa", default=KEY_LENGTH)
 VALUE_LENGTH_SWA = Key("attention.value_length_swa", default=VALUE_LENGTH)
 CAUSAL = Key("attention.causal", _BOOL, default=True)
-RMS_EPSILON = Key("attention.layer_norm_rms_epsilon", _F32, required=True)
-EPSILON = Key("attention.layer_norm_epsilon", _F32, required=True)
-WINDOW = Key("attention.sliding_window", default=0)
+LAYER_NORM_RMS_EPSILON = Key("attention.layer_norm_rms_epsilon", _F32, required=True)
+LAYER_NORM_EPSILON = Key("attention.layer_norm_epsilon", _F32, required=True)
+SLIDING_WINDOW = Key("attention.sliding_window", default=0)
 _PERIOD = Key("attention.sliding_window_pattern", form=Form.PERIOD)
-WINDOW_PERIOD = _PERIOD.per_layer(ANY_SIZE).formerly(_PERIOD)
+SLIDING_WINDOW_PATTERN = _PERIOD.per_layer(ANY_SIZE).formerly(_PERIOD)
 """A period or, for the current build, an array of any length that flags the sliding blocks."""
-WINDOW_FLAGS = Key(_PERIOD.name, default=0, form=Form.LIST).formerly(Key(_PERIOD.name).per_layer())
+SLIDING_WINDOW_PATTERN_ARRAY = Key(_PERIOD.name, default=0, form=Form.LIST).formerly(
+    Key(_PERIOD.name).per_layer()
+)
 """The same key, where it must be an array. The older build wants one entry for each block."""
-BUCKETS = Key("attention.relative_buckets_count", required=True)
-QUERY_RANK = Key("attention.q_lora_rank", default=0)
-KV_RANK = Key("attention.kv_lora_rank", default=0)
+RELATIVE_BUCKETS_COUNT = Key("attention.relative_buckets_count", required=True)
+Q_LORA_RANK = Key("attention.q_lora_rank", default=0)
+KV_LORA_RANK = Key("attention.kv_lora_rank", default=0)
 KEY_LENGTH_MLA = Key("attention.key_length_mla", default=0)
 VALUE_LENGTH_MLA = Key("attention.value_length_mla", default=0)
 
-EXPERTS = Key("expert_count", default=0)
-EXPERTS_USED = Key("expert_used_count", default=0).newly_per_layer()
-EXPERT_GROUPS = Key("expert_group_count", default=0)
-EXPERT_GROUPS_USED = Key("expert_group_used_count", default=0)
-EXPERT_WIDTH = Key("expert_feed_forward_length", default=0).newly_per_layer()
-SHARED_EXPERT_WIDTH = Key("expert_shared_feed_forward_length", default=0)
-SHARED_EXPERTS = Key("expert_shared_count", default=0)
-DENSE_BLOCKS = Key("leading_dense_block_count", default=0)
-EXPERT_STEP = Key("interleave_moe_layer_step", default=0)
+EXPERT_COUNT = Key("expert_count", default=0)
+EXPERT_USED_COUNT = Key("expert_used_count", default=0).newly_per_layer()
+EXPERT_GROUP_COUNT = Key("expert_group_count", default=0)
+EXPERT_GROUP_USED_COUNT = Key("expert_group_used_count", default=0)
+EXPERT_FEED_FORWARD_LENGTH = Key("expert_feed_forward_length", default=0).newly_per_layer()
+EXPERT_SHARED_FEED_FORWARD_LENGTH = Key("expert_shared_feed_forward_length", default=0)
+EXPERT_SHARED_COUNT = Key("expert_shared_count", default=0)
+LEADING_DENSE_BLOCK_COUNT = Key("leading_dense_block_count", default=0)
+INTERLEAVE_MOE_LAYER_STEP = Key("interleave_moe_layer_step", default=0)
 
 LOGIT_SCALE = Key("logit_scale", _F32, default=0.0)
 RESIDUAL_SCALE = Key("residual_scale", _F32, default=0.0)
 EMBEDDING_SCALE = Key("embedding_scale", _F32, default=0.0)
 ATTENTION_SCALE = Key("attention.scale", _F32, default=0.0)
-FINAL_CAP = Key("final_logit_softcapping", _F32, default=0.0)
+FINAL_LOGIT_SOFTCAPPING = Key("final_logit_softcapping", _F32, default=0.0)
 
-ROPE_DIMS = Key("rope.dimension_count", default=KEY_LENGTH, read_when=HEADS > 0)
-ROPE_DIMS_SWA = Key("rope.dimension_count_swa", default=ROPE_DIMS)
-ROPE_SECTIONS = Key("rope.dimension_sections", GGUFValueType.INT32, default=0, form=Form.SECTIONS)
-ROPE_BASE = Key("rope.freq_base", _F32, default=10000.0)
-ROPE_BASE_SWA = Key("rope.freq_base_swa", _F32, default=ROPE_BASE)
-ROPE_SCALING = Key("rope.scaling.type", _STRING, default="linear")
+ROPE_DIMENSION_COUNT = Key("rope.dimension_count", default=KEY_LENGTH, read_when=HEAD_COUNT > 0)
+ROPE_DIMENSION_COUNT_SWA = Key("rope.dimension_count_swa", default=ROPE_DIMENSION_COUNT)
+ROPE_DIMENSION_SECTIONS = Key(
+    "rope.dimension_sections", GGUFValueType.INT32, default=0, form=Form.SECTIONS
+)
+ROPE_FREQ_BASE = Key("rope.freq_base", _F32, default=10000.0)
+ROPE_FREQ_BASE_SWA = Key("rope.freq_base_swa", _F32, default=ROPE_FREQ_BASE)
+ROPE_SCALING_TYPE = Key("rope.scaling.type", _STRING, default="linear")
 ROPE_SCALE_LINEAR = Key("rope.scale_linear", _F32, default=0.0)
-ROPE_FACTOR = Key("rope.scaling.factor", _F32, default=ROPE_SCALE_LINEAR)
-ROPE_ATTN_FACTOR = Key("rope.scaling.attn_factor", _F32, default=1.0)
-ROPE_ORIGINAL_CONTEXT = Key("rope.scaling.original_context_length", default=CONTEXT)
-ROPE_FINETUNED = Key("rope.scaling.finetuned", _BOOL, default=False)
-ROPE_LOG_MULTIPLIER = Key("rope.scaling.yarn_log_multiplier", _F32, default=0.0)
+ROPE_SCALING_FACTOR = Key("rope.scaling.factor", _F32, default=ROPE_SCALE_LINEAR)
+ROPE_SCALING_ATTN_FACTOR = Key("rope.scaling.attn_factor", _F32, default=1.0)
+ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH = Key(
+    "rope.scaling.original_context_length", default=CONTEXT_LENGTH
+)
+ROPE_SCALING_FINETUNED = Key("rope.scaling.finetuned", _BOOL, default=False)
+ROPE_SCALING_YARN_LOG_MULTIPLIER = Key("rope.scaling.yarn_log_multiplier", _F32, default=0.0)
 
-SSM_KERNEL = Key("ssm.conv_kernel", required=True)
-SSM_INNER = Key("ssm.inner_size", required=True)
-SSM_STATE = Key("ssm.state_size", required=True)
-SSM_RANK = Key("ssm.time_step_rank", required=True)
-SSM_GROUPS = Key("ssm.group_count", default=0)
-ATTENTION_INTERVAL = Key("full_attention_interval", default=4)
-RECURRENT_BLOCKS = Key("attention.recurrent_layers", form=Form.PER_LAYER, read_when=CURRENT)
+SSM_CONV_KERNEL = Key("ssm.conv_kernel", required=True)
+SSM_INNER_SIZE = Key("ssm.inner_size", required=True)
+SSM_STATE_SIZE = Key("ssm.state_size", required=True)
+SSM_TIME_STEP_RANK = Key("ssm.time_step_rank", required=True)
+SSM_GROUP_COUNT = Key("ssm.group_count", default=0)
+FULL_ATTENTION_INTERVAL = Key("full_attention_interval", default=4)
+RECURRENT_LAYERS = Key("attention.recurrent_layers", form=Form.PER_LAYER, read_when=CURRENT)
 
 UNSET = 2**32 - 1
 """A default that stands for no value, which findings therefore do not show."""
 
 COMMON_KEYS = (
-    CONTEXT,
-    WIDTH,
-    BLOCKS,
-    OUTPUT_WIDTH,
-    FEED_FORWARD,
-    POOLING,
-    HEADS,
-    KV_HEADS,
+    CONTEXT_LENGTH,
+    EMBEDDING_LENGTH,
+    BLOCK_COUNT,
+    EMBEDDING_LENGTH_OUT,
+    FEED_FORWARD_LENGTH,
+    POOLING_TYPE,
+    HEAD_COUNT,
+    HEAD_COUNT_KV,
     KEY_LENGTH,
     VALUE_LENGTH,
     KEY_LENGTH_SWA,
     VALUE_LENGTH_SWA,
     CAUSAL,
-    EXPERTS,
-    EXPERTS_USED,
-    EXPERT_GROUPS,
-    EXPERT_GROUPS_USED,
-    ROPE_DIMS,
-    ROPE_DIMS_SWA,
-    ROPE_BASE,
-    ROPE_SCALING,
+    EXPERT_COUNT,
+    EXPERT_USED_COUNT,
+    EXPERT_GROUP_COUNT,
+    EXPERT_GROUP_USED_COUNT,
+    ROPE_DIMENSION_COUNT,
+    ROPE_DIMENSION_COUNT_SWA,
+    ROPE_FREQ_BASE,
+    ROPE_SCALING_TYPE,
     ROPE_SCALE_LINEAR,
-    ROPE_FACTOR,
-    ROPE_ATTN_FACTOR,
-    ROPE_ORIGINAL_CONTEXT,
-    ROPE_FINETUNED,
+    ROPE_SCALING_FACTOR,
+    ROPE_SCALING_ATTN_FACTOR,
+    ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH,
+    ROPE_SCALING_FINETUNED,
     Key("rope.scaling.alpha", _F32, default=0.0),
     Key("classifier.output_labels", _STRING, form=Form.LIST),
     *(
         key.only_when(CURRENT)
         for key in (
-            PREDICTION_BLOCKS,
+            NEXTN_PREDICT_LAYERS,
             Key("classifier.pooling_type"),
             Key("classifier.activation", _STRING),
             Key("classifier_free_guidance", _BOOL),

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Outsider(NamedTuple):
+class OtherArchitecture(NamedTuple):
     description: str
     """What the file is, as a phrase."""
     remedy: str = "Try it in the program that it was made for."
@@ -14,12 +14,14 @@ class Outsider(NamedTuple):
 _DIFFUSION = "aura cosmos flux hidream hyvid ltxv lumina2 qwen_image sd1 sd3 sdxl wan"
 _FROM_OLLAMA = "Run it in Ollama. For llama.cpp, convert the checkpoint with its own converter."
 
-OUTSIDERS = {
-    "clip": Outsider("a multimodal projector", kind="projector"),
-    "controlvector": Outsider("a control vector", kind="control-vector"),
-    "gptoss": Outsider("gpt-oss as Ollama converts it", _FROM_OLLAMA),
-    "mllama": Outsider("Llama 3.2 Vision as Ollama converts it", _FROM_OLLAMA),
-    "pig": Outsider("an image, video or text-encoder model packed for ComfyUI's gguf node"),
-    "diffusion": Outsider("a diffusion model"),
-    **{name: Outsider(f"a {name} diffusion model") for name in _DIFFUSION.split()},
+OTHER_ARCHITECTURES = {
+    "clip": OtherArchitecture("a multimodal projector", kind="projector"),
+    "controlvector": OtherArchitecture("a control vector", kind="control-vector"),
+    "gptoss": OtherArchitecture("gpt-oss as Ollama converts it", _FROM_OLLAMA),
+    "mllama": OtherArchitecture("Llama 3.2 Vision as Ollama converts it", _FROM_OLLAMA),
+    "pig": OtherArchitecture(
+        "an image, video or text-encoder model packed for ComfyUI's gguf node"
+    ),
+    "diffusion": OtherArchitecture("a diffusion model"),
+    **{name: OtherArchitecture(f"a {name} diffusion model") for name in _DIFFUSION.split()},
 }

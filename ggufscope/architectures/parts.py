@@ -34,8 +34,8 @@ def blocks(*parts: Part) -> tuple[Stack, ...]:
     """
     tensors = group(*parts, _CACHE_SCALES)
     conditions = (f for t in tensors for f in (t.when, t.computed, t.inspected))
-    predicts = any(v.name == k.PREDICTION_BLOCKS.name for f in conditions for v in f.variables())
-    return (Stack("blk", k.BLOCKS, tensors, ALWAYS if predicts else ~PREDICTS),)
+    predicts = any(v.name == k.NEXTN_PREDICT_LAYERS.name for f in conditions for v in f.variables())
+    return (Stack("blk", k.BLOCK_COUNT, tensors, ALWAYS if predicts else ~PREDICTS),)
 
 
 def optional(*parts: Part) -> Tensors:
@@ -131,7 +131,7 @@ def reshaped(*parts: Part) -> Tensors:
     return tuple(replace(t, reshaped=True) for t in group(*parts))
 
 
-def norm(role: str, size: Formula = k.WIDTH) -> TensorSpec:
+def norm(role: str, size: Formula = k.EMBEDDING_LENGTH) -> TensorSpec:
     return values(f"{role}.weight", size)
 
 
@@ -139,7 +139,7 @@ def bias(role: str, *dims: Operand) -> TensorSpec:
     return values(f"{role}.bias", *dims)
 
 
-def layer_norm(role: str, size: Formula = k.WIDTH) -> Tensors:
+def layer_norm(role: str, size: Formula = k.EMBEDDING_LENGTH) -> Tensors:
     return norm(role, size), bias(role, size)
 
 
@@ -175,9 +175,9 @@ def mergeable(role: str, inputs: Operand, *, scaled: bool = True, **outputs: For
 
 
 _CACHE_SCALES = when(CURRENT, idle(values("attn_k.k_scale", 1), values("attn_v.v_scale", 1)))
-EMBEDDING = table("token_embd", k.WIDTH, VOCABULARY)
+EMBEDDING = table("token_embd", k.EMBEDDING_LENGTH, VOCABULARY)
 OUTPUT = group(
-    matrix("output", k.WIDTH, VOCABULARY),
+    matrix("output", k.EMBEDDING_LENGTH, VOCABULARY),
     when(
         Has("output.weight", "NVFP4") | Has("token_embd.weight", "NVFP4"),
         idle(values("output.scale", 1), values("output.input_scale", 1)),
@@ -187,22 +187,22 @@ TIED_ENDS = group(EMBEDDING, norm("output_norm"), optional(OUTPUT))
 """Without `output.weight`, llama.cpp multiplies by the embedding."""
 UNTIED_ENDS = group(EMBEDDING, norm("output_norm"), OUTPUT)
 
-RANKS = k.POOLING.equals(4)
-RANKING_HEAD = computed_when(RANKS, optional(matrix("cls.output", k.WIDTH, LABELS)))
+RANKS = k.POOLING_TYPE.equals(4)
+RANKING_HEAD = computed_when(RANKS, optional(matrix("cls.output", k.EMBEDDING_LENGTH, LABELS)))
 
-SINGLE_ROPE_FACTORS = optional(values("rope_freqs.weight", k.ROPE_DIMS // 2))
+SINGLE_ROPE_FACTORS = optional(values("rope_freqs.weight", k.ROPE_DIMENSION_COUNT // 2))
 LONG_ROPE_FACTORS = optional(
-    values("rope_factors_long.weight", k.ROPE_DIMS // 2),
-    values("rope_factors_short.weight", k.ROPE_DIMS // 2),
+    values("rope_factors_long.weight", k.ROPE_DIMENSION_COUNT // 2),
+    values("rope_factors_short.weight", k.ROPE_DIMENSION_COUNT // 2),
 )
 ROPE_FACTORS = group(
-    when(k.ROPE_SCALING.equals("longrope"), LONG_ROPE_FACTORS),
-    when(~k.ROPE_SCALING.equals("longrope"), SINGLE_ROPE_FACTORS),
+    when(k.ROPE_SCALING_TYPE.equals("longrope"), LONG_ROPE_FACTORS),
+    when(~k.ROPE_SCALING_TYPE.equals("longrope"), SINGLE_ROPE_FACTORS),
 )
 
-QUERY_WIDTH = k.HEADS * k.KEY_LENGTH
-KEY_WIDTH = k.KV_HEADS * k.KEY_LENGTH
-VALUE_WIDTH = k.KV_HEADS * k.VALUE_LENGTH
+QUERY_WIDTH = k.HEAD_COUNT * k.KEY_LENGTH
+KEY_WIDTH = k.HEAD_COUNT_KV * k.KEY_LENGTH
+VALUE_WIDTH = k.HEAD_COUNT_KV * k.VALUE_LENGTH
 
 
 def projections(query: Formula, key: Formula = KEY_WIDTH, value: Formula = VALUE_WIDTH) -> Tensors:
@@ -211,10 +211,13 @@ def projections(query: Formula, key: Formula = KEY_WIDTH, value: Formula = VALUE
     apart = ~fused | (CURRENT & ~Has("attn_qkv.bias"))
     total = query + key + value
     return group(
-        when(fused, linear("attn_qkv", k.WIDTH, total), optional(bias("attn_qkv", total))),
+        when(
+            fused, linear("attn_qkv", k.EMBEDDING_LENGTH, total), optional(bias("attn_qkv", total))
+        ),
         *(
             group(
-                when(~fused, linear(role, k.WIDTH, size)), when(apart, optional(bias(role, size)))
+                when(~fused, linear(role, k.EMBEDDING_LENGTH, size)),
+                when(apart, optional(bias(role, size))),
             )
             for role, size in (("attn_q", query), ("attn_k", key), ("attn_v", value))
         ),
@@ -229,9 +232,11 @@ def newly_fusable(*parts: Part) -> Tensors:
     )
 
 
-ATTENTION = group(projections(QUERY_WIDTH), linear("attn_output", QUERY_WIDTH, k.WIDTH))
+ATTENTION = group(projections(QUERY_WIDTH), linear("attn_output", QUERY_WIDTH, k.EMBEDDING_LENGTH))
 """Attention whose heads may have any size."""
-SQUARE_ATTENTION = group(projections(k.WIDTH), linear("attn_output", k.WIDTH, k.WIDTH))
+SQUARE_ATTENTION = group(
+    projections(k.EMBEDDING_LENGTH), linear("attn_output", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH)
+)
 """Attention whose heads together are as wide as the model."""
 HEAD_NORMS = group(norm("attn_q_norm", k.KEY_LENGTH), norm("attn_k_norm", k.KEY_LENGTH))
 
@@ -239,22 +244,23 @@ HEAD_NORMS = group(norm("attn_q_norm", k.KEY_LENGTH), norm("attn_k_norm", k.KEY_
 def gated(width: Formula, suffix: str = "", *stacked: Formula) -> Tensors:
     """A gated feed-forward network."""
     return group(
-        linear(f"ffn_gate{suffix}", k.WIDTH, width, *stacked),
-        linear(f"ffn_up{suffix}", k.WIDTH, width, *stacked),
-        linear(f"ffn_down{suffix}", width, k.WIDTH, *stacked),
+        linear(f"ffn_gate{suffix}", k.EMBEDDING_LENGTH, width, *stacked),
+        linear(f"ffn_up{suffix}", k.EMBEDDING_LENGTH, width, *stacked),
+        linear(f"ffn_down{suffix}", width, k.EMBEDDING_LENGTH, *stacked),
     )
 
 
-GATED_FFN = gated(k.FEED_FORWARD)
+GATED_FFN = gated(k.FEED_FORWARD_LENGTH)
 FUSED_FFN = group(
-    linear("ffn_up", k.WIDTH, 2 * k.FEED_FORWARD), linear("ffn_down", k.FEED_FORWARD, k.WIDTH)
+    linear("ffn_up", k.EMBEDDING_LENGTH, 2 * k.FEED_FORWARD_LENGTH),
+    linear("ffn_down", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
 )
 """A gated network that keeps the gate in the first half of `ffn_up`."""
-ROUTER = matrix("ffn_gate_inp", k.WIDTH, k.EXPERTS)
+ROUTER = matrix("ffn_gate_inp", k.EMBEDDING_LENGTH, k.EXPERT_COUNT)
 
 
 def experts(width: Formula) -> Tensors:
-    return group(ROUTER, gated(width, "_exps", k.EXPERTS))
+    return group(ROUTER, gated(width, "_exps", k.EXPERT_COUNT))
 
 
 def experts_with_optional_gate(width: Formula) -> Tensors:
@@ -264,26 +270,30 @@ def experts_with_optional_gate(width: Formula) -> Tensors:
 
 
 NORMS = norm("attn_norm"), norm("ffn_norm")
-OUTPUT_BIAS = optional(bias("attn_output", k.WIDTH))
+OUTPUT_BIAS = optional(bias("attn_output", k.EMBEDDING_LENGTH))
 FFN_BIASES = optional(
-    bias("ffn_gate", k.FEED_FORWARD), bias("ffn_up", k.FEED_FORWARD), bias("ffn_down", k.WIDTH)
+    bias("ffn_gate", k.FEED_FORWARD_LENGTH),
+    bias("ffn_up", k.FEED_FORWARD_LENGTH),
+    bias("ffn_down", k.EMBEDDING_LENGTH),
 )
 GATED_SHARED_EXPERT = group(
-    matrix("ffn_gate_inp_shexp", k.WIDTH),
-    gated(k.SHARED_EXPERT_WIDTH.otherwise(k.FEED_FORWARD), "_shexp"),
+    matrix("ffn_gate_inp_shexp", k.EMBEDDING_LENGTH),
+    gated(k.EXPERT_SHARED_FEED_FORWARD_LENGTH.otherwise(k.FEED_FORWARD_LENGTH), "_shexp"),
 )
-EXPERT_WIDTH_OR_SHARE = k.EXPERT_WIDTH.otherwise(k.FEED_FORWARD // k.EXPERTS_USED)
+EXPERT_WIDTH_OR_SHARE = k.EXPERT_FEED_FORWARD_LENGTH.otherwise(
+    k.FEED_FORWARD_LENGTH // k.EXPERT_USED_COUNT
+)
 """Without a width of their own, the experts in use share the feed-forward length."""
 
-PREDICTS = k.PREDICTS
+PREDICTS = k.IS_NEXTN_LAYER
 PREDICTION_HEAD = when(
     PREDICTS,
-    matrix("nextn.eh_proj", 2 * k.WIDTH, k.WIDTH),
+    matrix("nextn.eh_proj", 2 * k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
     norm("nextn.enorm"),
     norm("nextn.hnorm"),
     optional(
-        table("nextn.embed_tokens", k.WIDTH, VOCABULARY),
-        matrix("nextn.shared_head_head", k.WIDTH, VOCABULARY),
+        table("nextn.embed_tokens", k.EMBEDDING_LENGTH, VOCABULARY),
+        matrix("nextn.shared_head_head", k.EMBEDDING_LENGTH, VOCABULARY),
         norm("nextn.shared_head_norm"),
     ),
 )
@@ -291,7 +301,7 @@ PREDICTION_HEAD = when(
 
 def prediction_only(probe: str = "attn_norm.weight", builds: Formula = CURRENT) -> Formula:
     """Whether the file holds just the prediction blocks, as a draft for another file."""
-    return builds & (k.PREDICTION_BLOCKS > 0) & ~Has(f"blk.0.{probe}", whole=True)
+    return builds & (k.NEXTN_PREDICT_LAYERS > 0) & ~Has(f"blk.0.{probe}", whole=True)
 
 
 def with_prediction(
@@ -302,7 +312,7 @@ def with_prediction(
     Either kind of block may be left out. The current build skips the prediction blocks, unless it
     is asked to draft with them. `apart_in` says which builds load a file without the trunk.
     """
-    left_out = CURRENT & ~Has("nextn.eh_proj.weight").at(k.BLOCKS - k.PREDICTION_BLOCKS)
+    left_out = CURRENT & ~Has("nextn.eh_proj.weight").at(k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS)
     # Without the probe the whole trunk is optional, but a part of one is still of no use.
     unprobed = ~PREDICTS & prediction_only(probe, apart_in)
     probed = (

@@ -68,12 +68,12 @@ class Positioning:
     fixed: bool = False  # calls ggml_rope, so only n_dims comes from the file
     unscaled: bool = False  # the same, except that the base does too
     unit_magnitude: bool = False  # YaRN leaves the magnitude alone, whatever the keys say
-    base: Key = k.ROPE_BASE
-    dims: Key = k.ROPE_DIMS
+    base: Key = k.ROPE_FREQ_BASE
+    dims: Key = k.ROPE_DIMENSION_COUNT
     apart: Formula | None = None  # the blocks that count as sliding here, if not all that slide
     sliding_scaling: Scaling = Scaling.SAME
-    sliding_base: Key = k.ROPE_BASE_SWA
-    sliding_dims: Key = k.ROPE_DIMS
+    sliding_base: Key = k.ROPE_FREQ_BASE_SWA
+    sliding_dims: Key = k.ROPE_DIMENSION_COUNT
     sliding_factors: bool = True
     sliding_context: Key | None = None  # the n_ctx_orig of sliding blocks, if it is their own
     instead: "tuple[Formula, Positioning] | None" = None  # for the files in which that holds
@@ -95,7 +95,7 @@ ALIBI = replace(NONE, alibi=formula(8))
 LATENT = replace(NORMAL, rotates_last=True, scales_softmax=True)
 """As in DeepSeek's attention."""
 OWN_SLIDING_BASE = replace(
-    NEOX, sliding_scaling=Scaling.UNSCALED, sliding_base=k.ROPE_BASE_SWA.defaulting_to(10000.0)
+    NEOX, sliding_scaling=Scaling.UNSCALED, sliding_base=k.ROPE_FREQ_BASE_SWA.defaulting_to(10000.0)
 )
 """As in Gemma 3: the blocks that slide have a base of their own, and no scaling."""
 

@@ -55,7 +55,9 @@ def unexamined(subject: Subject, needs_tokens: bool = True) -> Iterator[Outcome]
 def generates(subject: Subject) -> bool:
     """An embedding model may have a template too, and never has to stop."""
     review = reviewed(subject)
-    embeds = review and (review.sizes[keys.POOLING].value or not review.sizes[keys.CAUSAL].value)
+    embeds = review and (
+        review.hparams[keys.POOLING_TYPE].value or not review.hparams[keys.CAUSAL].value
+    )
     return subject.model.kind is Kind.MODEL and not embeds
 
 

@@ -12,9 +12,9 @@ from ggufscope.compare.checkpoint.comparison import compare_with_checkpoint
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
 from ggufscope.compare.keys import KeyDiff, compare_keys
-from ggufscope.compare.tensors.comparison import MAX_DIAGNOSES, Rules, TensorDiff, compare_tensors
+from ggufscope.compare.tensors.comparison import MAX_DIAGNOSES, Options, TensorDiff, compare_tensors
 from ggufscope.compare.tensors.distance import Difference
-from ggufscope.compare.tensors.sides import Heads, sides_of
+from ggufscope.compare.tensors.sides import Heads, tensor_refs
 from ggufscope.compare.tokenizer.comparison import compare_tokenizer
 from ggufscope.compare.tokenizer.templates import judge_template_keys
 from ggufscope.compare.upstream import Upstream
@@ -136,8 +136,8 @@ def diff(
     patterns = [compile_pattern(pattern, "--ignore") for pattern in ignore]
     chosen = compile_pattern(match or "", "--match")
     if isinstance(b, Model):
-        rules = Rules(values, False, tolerance, Heads.of(b))
-        tensors = compare_tensors(sides_of(a), sides_of(b), chosen.search, rules, progress)
+        rules = Options(values, False, tolerance, Heads.of(b))
+        tensors = compare_tensors(tensor_refs(a), tensor_refs(b), chosen.search, rules, progress)
         found = Diff(a, b, rules.values, tensors, keys=compare_keys(a.fields, b.fields))
         found = _by_prompts(found, b) if render else found
     else:

@@ -118,7 +118,7 @@ class Hyperparameters:
     @property
     def layers(self) -> range | None:
         """The block numbers, never more than MAX_LAYERS; None if block_count is invalid."""
-        count = self.integer(keys.BLOCKS)
+        count = self.integer(keys.BLOCK_COUNT)
         return None if count is None else range(count)
 
     def evaluate(self, size: Formula, layer: int = 0, stack: str = "") -> Any:
@@ -135,8 +135,8 @@ class Hyperparameters:
 
     def where(self, condition: Formula) -> tuple[int, ...]:
         """The blocks in which the condition holds. Raises Unknowable."""
-        if not (count := self.value(keys.BLOCKS)):
-            raise Unknowable(f"{self[keys.BLOCKS].key} is 0")
+        if not (count := self.value(keys.BLOCK_COUNT)):
+            raise Unknowable(f"{self[keys.BLOCK_COUNT].key} is 0")
         return tuple(layer for layer in range(count) if self.value(condition, layer))
 
     def varies(self, size: Formula) -> bool:
@@ -229,7 +229,7 @@ class Hyperparameters:
             beyond = self._default(key, name).value or 0
             return Hyperparameter(name, "stored", beyond, _numbers(items, real))
         per_layer, counted = key.form is Form.PER_LAYER, key.entries is None
-        entries = keys.BLOCKS if key.entries is None else key.entries
+        entries = keys.BLOCK_COUNT if key.entries is None else key.entries
         length = self.evaluate(entries) if per_layer else SECTION_COUNT
         if len(items) != length and (length is not None or not 0 < len(items) <= MAX_LAYERS):
             needed = "one for each block" if length is None else str(length)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from gguf import Keys
 
 from ggufscope.architectures import spec_for
-from ggufscope.architectures.outsiders import OUTSIDERS
+from ggufscope.architectures.outsiders import OTHER_ARCHITECTURES
 
 if TYPE_CHECKING:
     from ggufscope.model.model import Model
@@ -55,7 +55,7 @@ def kind_of(model: "Model") -> Kind:
         return Kind.HEADLESS
     if declared := _BY_TYPE.get(model.string(Keys.General.TYPE) or ""):
         return declared
-    if outsider := OUTSIDERS.get(model.architecture or ""):
+    if outsider := OTHER_ARCHITECTURES.get(model.architecture or ""):
         return Kind(outsider.kind)
     if not model.tensors and not model.partial and Keys.Tokenizer.LIST in model.fields:
         return Kind.VOCABULARY

@@ -149,9 +149,9 @@ def _read_all(given: Shard, names: list[str]) -> list[Shard | MissingSourceError
 
     if not given.source.remote:
         return [read(number) for number in range(len(names))]
-    from ggufscope.sources.threads import REMOTE_THREADS, side_by_side
+    from ggufscope.sources.threads import REMOTE_THREADS, thread_map
 
-    return list(side_by_side(read, range(len(names)), REMOTE_THREADS))
+    return list(thread_map(read, range(len(names)), REMOTE_THREADS))
 
 
 def _mismatches(found: ShardSet) -> Iterator[Problem]:

@@ -27,7 +27,7 @@ class UnreachableError(SourceError):
     """The server gave no usable answer, and may give one later."""
 
 
-class PassingFault(Exception):
+class TransientError(Exception):
     """A fault that may not happen again."""
 
     def __init__(self, message: str, wait: float = 0) -> None:
@@ -66,7 +66,7 @@ class Retries:
         """Swallows a passing fault and pauses, until the tries are used up."""
         try:
             yield
-        except PassingFault as fault:
+        except TransientError as fault:
             self._pause(str(fault), fault.wait)
         except httpx2.RequestError as error:
             if _is_untrusted(error):

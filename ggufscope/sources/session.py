@@ -15,8 +15,8 @@ import httpx2
 from ggufscope.errors import MissingSourceError, SourceError
 from ggufscope.sources.retries import (
     TRY_LATER,
-    PassingFault,
     Retries,
+    TransientError,
     UnreachableError,
     requested_wait,
 )
@@ -80,12 +80,12 @@ class Session:
         for chunk in response.iter_raw():
             deadline += len(chunk) / MIN_BYTES_PER_SECOND
             if time.monotonic() > deadline:
-                raise PassingFault("the server sends too slowly")
+                raise TransientError("the server sends too slowly")
             yield chunk
 
     def require_success(self, response: httpx2.Response, name: str) -> None:
         if response.status_code in _PASSING_STATUSES:
-            raise PassingFault(answered(response), requested_wait(response.headers))
+            raise TransientError(answered(response), requested_wait(response.headers))
         if response.status_code not in (200, 206):
             raise self.refusal(response, name)
         if _COMPRESSED.search(response.headers.get("content-encoding", "")):

@@ -20,7 +20,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-def side_by_side(
+def thread_map(
     function: Callable[[Job], Result], jobs: Iterable[Job], threads: int
 ) -> Generator[Result, None, None]:
     """Like `map`. With one thread, on the caller's own and with no reading ahead.

@@ -20,7 +20,7 @@ _JOB = 8 * SPAN
 _SMALL_COST = 16
 
 
-class Stretch(NamedTuple):
+class Range(NamedTuple):
     """Some values of one tensor, which is named by its place in the caller's list."""
 
     number: int
@@ -36,9 +36,9 @@ class Stretch(NamedTuple):
         return self.start == 0 and self.stop <= SMALL
 
 
-def jobs_of(stretches: Iterable[Stretch]) -> Iterator[list[Stretch]]:
+def jobs_of(stretches: Iterable[Range]) -> Iterator[list[Range]]:
     """In order. A stretch longer than a local span is a request, and so a job, of its own."""
-    job: list[Stretch] = []
+    job: list[Range] = []
     cost = 0
     for stretch in stretches:
         job.append(stretch)
@@ -51,7 +51,7 @@ def jobs_of(stretches: Iterable[Stretch]) -> Iterator[list[Stretch]]:
         yield job
 
 
-def runs_of(job: list[Stretch]) -> Iterator[list[Stretch]]:
+def runs_of(job: list[Range]) -> Iterator[list[Range]]:
     """Small tensors that follow each other come together, and every other stretch alone."""
     for small, run in groupby(job, lambda stretch: stretch.small):
         together = list(run)

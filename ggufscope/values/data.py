@@ -19,7 +19,7 @@ from ggufscope.sources.base import Source
 from ggufscope.values import fast
 from ggufscope.values.decode import Numbers, decode, decoded_dtype
 from ggufscope.values.fast import LANES, TILE
-from ggufscope.values.obstacles import obstacle, obstacles
+from ggufscope.values.obstacles import unreadable_reason, unreadable_reasons
 
 PIECE = 2**19
 """Values decoded at once: few enough for a core's cache, enough to hide Python's overhead."""
@@ -31,7 +31,7 @@ LONGEST_GAP = 4096
 """One read for several tensors goes through padding this long, but not through other tensors."""
 
 
-class Feed(NamedTuple):
+class KernelInput(NamedTuple):
     """Values as a kernel takes them."""
 
     decoder: int
@@ -53,13 +53,13 @@ class Feed(NamedTuple):
         return (decode(self.raw[a:b], self.kind, "little") for a, b in spans(len(self.raw), step))
 
 
-def feed_of(values: Numbers) -> Feed | None:
+def kernel_input(values: Numbers) -> KernelInput | None:
     """Of a flat array, or None if no kernel can take it."""
     decoder = fast.decoder("F32")
     if decoder is None or values.dtype != np.float32 or values.size % LANES:
         return None
     kind = tensor_type(GGMLQuantizationType.F32)
-    return Feed(decoder, np.ascontiguousarray(values).view(np.uint8), kind)
+    return KernelInput(decoder, np.ascontiguousarray(values).view(np.uint8), kind)
 
 
 class Values(ABC):
@@ -85,7 +85,7 @@ class Values(ABC):
         values = self.read(start, stop)
         return (values[at : at + PIECE] for at in range(0, stop - start, PIECE))
 
-    def feed(self, start: int, stop: int) -> Feed | None:
+    def feed(self, start: int, stop: int) -> KernelInput | None:
         """The same values as `read`, undecoded. None, with nothing read, if no kernel has them."""
         return None
 
@@ -112,13 +112,13 @@ class Stored(Values):
     def nbytes(self) -> int:
         return self._bytes(0, self.size)[1]
 
-    def feed(self, start: int, stop: int) -> Feed | None:
+    def feed(self, start: int, stop: int) -> KernelInput | None:
         block = self.kind.block_size
         if self.order != "little" or start % block or (stop - start) % max(LANES, block):
             return None
         if not (decoder := fast.decoder(self.kind.name)):
             return None
-        return Feed(decoder, np.frombuffer(self.raw(start, stop), np.uint8), self.kind)
+        return KernelInput(decoder, np.frombuffer(self.raw(start, stop), np.uint8), self.kind)
 
     def raw(self, start: int, stop: int) -> bytes:
         """The blocks that hold these values."""
@@ -163,13 +163,13 @@ class InMemory(Values):
 
 
 def unreadable_tensors(model: Model) -> dict[str, str]:
-    return {name: str(found) for name, found in obstacles(model).items()}
+    return {name: str(found) for name, found in unreadable_reasons(model).items()}
 
 
 def stored(model: Model, tensor: Tensor) -> Stored:
     """Raises FormatError if the tensor's values cannot be had."""
     shard = model.shard_of(tensor)
-    if reason := obstacle(model, tensor):
+    if reason := unreadable_reason(model, tensor):
         raise FormatError(
             f"{tensor.name}: {reason}",
             source=shard.source.name,

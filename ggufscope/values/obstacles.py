@@ -38,7 +38,7 @@ class Cause(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Obstacle:
+class UnreadableReason:
     """`str()` gives a clause about the one tensor."""
 
     cause: Cause
@@ -57,30 +57,34 @@ class Obstacle:
         return words.format(kind=self.kind)
 
 
-def type_obstacle(kind: TensorType, order: ByteOrder, decoding: bool = True) -> Obstacle | None:
+def unreadable_type_reason(
+    kind: TensorType, order: ByteOrder, decoding: bool = True
+) -> UnreadableReason | None:
     """Without `decoding`, it is enough to know where the type keeps its floats."""
     if not kind.known:
-        return Obstacle(Cause.UNKNOWN_TYPE, kind)
+        return UnreadableReason(Cause.UNKNOWN_TYPE, kind)
     if not (has_decoder(kind) if decoding else kind.name in SCALES):
-        return Obstacle(Cause.NO_DECODER, kind)
+        return UnreadableReason(Cause.NO_DECODER, kind)
     if decoding and order == "big" and not swappable(kind):
-        return Obstacle(Cause.BYTE_ORDER, kind)
+        return UnreadableReason(Cause.BYTE_ORDER, kind)
     return None
 
 
-def obstacle(model: Model, tensor: Tensor, decoding: bool = True) -> Obstacle | None:
+def unreadable_reason(
+    model: Model, tensor: Tensor, decoding: bool = True
+) -> UnreadableReason | None:
     """What keeps this one tensor from being read, if anything does."""
     kind = tensor_type(tensor.type_id, tensor.size_estimated)
-    if found := type_obstacle(kind, model.shard_of(tensor).header.byte_order, decoding):
+    if found := unreadable_type_reason(kind, model.shard_of(tensor).header.byte_order, decoding):
         return found
     if has_partial_blocks(tensor):
-        return Obstacle(Cause.PARTIAL_BLOCKS, kind)
-    return None if model.has_data(tensor) else Obstacle(Cause.CUT_SHORT, kind)
+        return UnreadableReason(Cause.PARTIAL_BLOCKS, kind)
+    return None if model.has_data(tensor) else UnreadableReason(Cause.CUT_SHORT, kind)
 
 
 def in_file_order(
     model: Model, tensors: Iterable[Tensor], decoding: bool = True
-) -> Iterator[tuple[Tensor, Obstacle | None]]:
+) -> Iterator[tuple[Tensor, UnreadableReason | None]]:
     """For a pass over many tensors: each, with what keeps it from being read.
 
     Here shared bytes are an obstacle too: a small file could otherwise ask for endless work.
@@ -91,18 +95,18 @@ def in_file_order(
     for tensor in sorted(tensors, key=attrgetter("shard", "data_offset")):
         found, form = None, (tensor.shard, tensor.type_id, tensor.size_estimated, tensor.dims)
         if form not in readable or not model.has_data(tensor):
-            found = obstacle(model, tensor, decoding)
+            found = unreadable_reason(model, tensor, decoding)
             if not found:
                 readable.add(form)
         if tensor.nbytes and not found:
             if (tensor.shard, tensor.data_offset) < reached:
-                found = Obstacle(Cause.OVERLAP, tensor_type(tensor.type_id), owner)
+                found = UnreadableReason(Cause.OVERLAP, tensor_type(tensor.type_id), owner)
             else:
                 reached, owner = (tensor.shard, tensor.data_offset + tensor.nbytes), tensor.name
         yield tensor, found
 
 
-def obstacles(model: Model) -> dict[str, Obstacle]:
+def unreadable_reasons(model: Model) -> dict[str, UnreadableReason]:
     """By name, for each tensor that a pass which decodes the whole model must skip."""
     checked = in_file_order(model, model.tensors_by_name.values())
     return {tensor.name: found for tensor, found in checked if found}

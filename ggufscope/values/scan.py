@@ -19,7 +19,7 @@ from ggufscope.model.model import Model
 from ggufscope.progress import Progress
 from ggufscope.values import fast
 from ggufscope.values.data import LONGEST_GAP, threads_for
-from ggufscope.values.obstacles import Obstacle, in_file_order
+from ggufscope.values.obstacles import UnreadableReason, in_file_order
 from ggufscope.values.peaks import SEGMENTS, Peaks, peaks_of
 from ggufscope.values.scales import SCALES, Scales
 from ggufscope.values.workers import ordered_map
@@ -61,7 +61,7 @@ class Scan:
 class ModelScan(NamedTuple):
     scans: list[Scan]
     """In file order."""
-    left_out: dict[str, Obstacle]
+    left_out: dict[str, UnreadableReason]
     """The tensors that could not be scanned, by name."""
     kept: dict[tuple[str, range], bytes]
     """The bytes that were asked for, of the tensors that were scanned."""

@@ -11,8 +11,8 @@ from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress, no_progress
 from ggufscope.values import fast
-from ggufscope.values.batches import Stretch, jobs_of, read_together, runs_of
-from ggufscope.values.data import Values, feed_of, spans, stored, threads_for
+from ggufscope.values.batches import Range, jobs_of, read_together, runs_of
+from ggufscope.values.data import Values, kernel_input, spans, stored, threads_for
 from ggufscope.values.decode import Numbers
 from ggufscope.values.workers import ordered_map
 
@@ -55,7 +55,7 @@ class Statistics:
 def measure(values: Numbers) -> Statistics:
     """Of a flat array."""
     count, nan = values.size, 0
-    kernel, feed = fast.kernel("measure"), feed_of(values)
+    kernel, feed = fast.kernel("measure"), kernel_input(values)
     if count and kernel and feed and (found := _from_sums(count, *kernel(*feed.arguments, count))):
         return found
     if count and not (math.isfinite(low := values.min()) & math.isfinite(high := values.max())):
@@ -83,7 +83,7 @@ def tensor_statistics(model: Model, tensor: Tensor) -> Statistics:
 def measure_all(
     tensors: Sequence[Values], threads: int | None = None, progress: Progress = no_progress
 ) -> list[Statistics]:
-    def work(job: list[Stretch]) -> list[tuple[int, Statistics]]:
+    def work(job: list[Range]) -> list[tuple[int, Statistics]]:
         parts: list[Statistics] = []
         for run in runs_of(job):
             if len(run) > 1:
@@ -93,7 +93,7 @@ def measure_all(
         return [(stretch.number, part) for stretch, part in zip(job, parts, strict=True)]
 
     stretches = (
-        Stretch(n, *span) for n, data in enumerate(tensors) for span in spans(data.size, data.span)
+        Range(n, *span) for n, data in enumerate(tensors) for span in spans(data.size, data.span)
     )
     found = [Statistics()] * len(tensors)
     done, total = 0, sum(data.size for data in tensors)

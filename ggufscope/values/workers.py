@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ggufscope.sources.threads import side_by_side
+from ggufscope.sources.threads import thread_map
 from ggufscope.values import fast
 
 # Each thread holds a chunk and its temporaries, and numpy's calls hold the interpreter lock often
@@ -60,4 +60,4 @@ def ordered_map(
     # glibc gives large freed blocks back to the system, so that each job's temporaries would be
     # faulted in anew, at a quarter of the run time. Freeing one block raises that threshold.
     np.empty(_SCRATCH_BYTES, np.uint8)
-    return side_by_side(function, jobs, threads or thread_count())
+    return thread_map(function, jobs, threads or thread_count())

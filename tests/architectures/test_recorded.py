@@ -72,7 +72,10 @@ def wrong_positions(right):
         if scheme is not right.scheme:
             yield scheme.value, positions.Positioning(scheme)
     if right.scheme in positions.ROTARY:
-        yield "another width", replace(right, dims=k.CONTEXT, sliding_dims=k.CONTEXT, instead=None)
+        yield (
+            "another width",
+            replace(right, dims=k.CONTEXT_LENGTH, sliding_dims=k.CONTEXT_LENGTH, instead=None),
+        )
 
 
 def wrong_caches(right):

@@ -9,7 +9,7 @@ from importlib import import_module
 import gguf
 
 from ggufscope.architectures import all_specs, families, spec_for
-from ggufscope.architectures.outsiders import OUTSIDERS
+from ggufscope.architectures.outsiders import OTHER_ARCHITECTURES
 
 
 def test_only_known_names_have_a_record():
@@ -20,7 +20,7 @@ def test_only_known_names_have_a_record():
 def test_no_name_has_two_records():
     modules = (f"{families.__name__}.{m.name}" for m in pkgutil.iter_modules(families.__path__))
     names = Counter(spec.name for module in modules for spec in import_module(module).SPECS)
-    assert [name for name, count in names.items() if count > 1 or name in OUTSIDERS] == []
+    assert [name for name, count in names.items() if count > 1 or name in OTHER_ARCHITECTURES] == []
 
 
 def test_every_architecture_of_the_gguf_package_has_one():

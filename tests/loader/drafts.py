@@ -31,14 +31,24 @@ _CONSTANTS = {
 _TYPES = {"f32": "FLOAT32", "bool": "BOOL", "string": "STRING", "u64": "UINT64", "i32": "INT32"}
 _TABLES = ("token_embd", "position_embd", "token_types")
 _ATTENTION = r"attn_(q|k|v|qkv)\.(weight|bias)|attn_output\.weight"
-_QUERY, _GROUPED = "k.HEADS * k.KEY_LENGTH", "k.KV_HEADS * k.VALUE_LENGTH"
-_WIDE, _NARROW = "k.WIDTH, k.FEED_FORWARD", "k.FEED_FORWARD, k.WIDTH"
+_QUERY, _GROUPED = "k.HEAD_COUNT * k.KEY_LENGTH", "k.HEAD_COUNT_KV * k.VALUE_LENGTH"
+_WIDE, _NARROW = (
+    "k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH",
+    "k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH",
+)
 _PARTS = [
     # A shared part, the required weights by which it is known, and the roles that it stands for.
-    ("p.ATTENTION", {"attn_q": f"k.WIDTH, {_QUERY}", "attn_v": f"k.WIDTH, {_GROUPED}"}, _ATTENTION),
+    (
+        "p.ATTENTION",
+        {"attn_q": f"k.EMBEDDING_LENGTH, {_QUERY}", "attn_v": f"k.EMBEDDING_LENGTH, {_GROUPED}"},
+        _ATTENTION,
+    ),
     (
         "p.SQUARE_ATTENTION",
-        {"attn_q": "k.WIDTH, k.WIDTH", "attn_v": f"k.WIDTH, {_GROUPED}"},
+        {
+            "attn_q": "k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH",
+            "attn_v": f"k.EMBEDDING_LENGTH, {_GROUPED}",
+        },
         _ATTENTION,
     ),
     (
@@ -158,7 +168,7 @@ class _Writer:
             maker = "table" if stem in _TABLES else "linear" if scaled else "matrix"
             return f'p.{maker}("{stem}", {sizes})'
         if suffix == "weight" and len(dims) == 1 and "norm" in stem:
-            return f'p.norm("{stem}", {sizes})'.replace(", k.WIDTH)", ")")
+            return f'p.norm("{stem}", {sizes})'.replace(", k.EMBEDDING_LENGTH)", ")")
         return f'p.bias("{stem}", {sizes})' if suffix == "bias" else f'p.values("{role}", {sizes})'
 
     def group(self, rows, scaled):
@@ -206,7 +216,11 @@ def _stack(writer, prefix, groups, scaled):
         lines += written
     if prefix == "blk":
         return ["*p.blocks(", *_indented(lines), "),"]
-    return [f'Stack("{prefix}", k.BLOCKS, p.group(  # TODO: the count', *_indented(lines), ")),"]
+    return [
+        f'Stack("{prefix}", k.BLOCK_COUNT, p.group(  # TODO: the count',
+        *_indented(lines),
+        ")),",
+    ]
 
 
 def _indented(lines, depth=1):

@@ -167,7 +167,7 @@ def test_a_whole_window_of_the_hubs_limit_is_sat_out(monkeypatch):
     monkeypatch.setattr(retries, "_NOTICE", retries._WaitNotice())
     waits = []
     with retries.Retries("m", SimpleNamespace(wait=waits.append)).attempt():
-        raise retries.PassingFault("limited", 300)
+        raise retries.TransientError("limited", 300)
     assert waits == [300]
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ggufscope.compare.tensors.comparison import Rules, compare_tensors
-from ggufscope.compare.tensors.sides import Heads, Side
+from ggufscope.compare.tensors.comparison import Options, compare_tensors
+from ggufscope.compare.tensors.sides import Heads, TensorRef
 from ggufscope.progress import no_progress
 from ggufscope.values.data import InMemory
 
@@ -32,8 +32,8 @@ FAULTS = {
 def judged(a, type_a, b, type_b="F32", conversion=True):
     """The result for decoded values that were stored in these types."""
     sides = [
-        {"t": Side(name, values.shape, InMemory(values, values.shape))}
+        {"t": TensorRef(name, values.shape, InMemory(values, values.shape))}
         for name, values in ((type_a, a), (type_b, b))
     ]
-    rules = Rules(True, conversion, None, Heads(0, 0))
+    rules = Options(True, conversion, None, Heads(0, 0))
     return compare_tensors(*sides, bool, rules, no_progress)["t"]

@@ -2,7 +2,7 @@ import pytest
 
 from ggufscope.model.model import Model
 from ggufscope.progress import no_progress
-from ggufscope.values.obstacles import Cause, obstacle, obstacles
+from ggufscope.values.obstacles import Cause, unreadable_reason, unreadable_reasons
 from ggufscope.values.scan import scan_model
 from tests.support.builder import Blob, File, Quant
 
@@ -22,8 +22,10 @@ from tests.support.builder import Blob, File, Quant
 def test_decoding_and_the_scan_have_one_answer(path, tensor, order, cause, words, scanned):
     tensors = {"first": Blob([8], Quant.F32, bytes(32)), "t": tensor}
     model = Model.open(File({}, tensors, order=order).write(path))
-    found = obstacles(model)
+    found = unreadable_reasons(model)
     assert ([*found], found["t"].cause) == (["t"], cause)
     assert words in str(found["t"])
     assert scan_model(model, no_progress).left_out == ({} if scanned else found)
-    assert obstacle(model, model.tensor("t")) == (None if cause is Cause.OVERLAP else found["t"])
+    assert unreadable_reason(model, model.tensor("t")) == (
+        None if cause is Cause.OVERLAP else found["t"]
+    )

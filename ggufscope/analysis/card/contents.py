@@ -19,7 +19,7 @@ from ggufscope.model.kind import Kind
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress, no_progress
 from ggufscope.sources.names import is_remote
-from ggufscope.sources.threads import REMOTE_THREADS, side_by_side
+from ggufscope.sources.threads import REMOTE_THREADS, thread_map
 from ggufscope.text import listing
 
 DEFAULT_CONTEXT = 8192
@@ -111,7 +111,7 @@ def make_card(
     threads = REMOTE_THREADS if any(map(is_remote, names)) and not error_of else 1
     families: dict[object, list[_Described]] = defaultdict(list)
     paths: list[Path | None] = []
-    for done, found in enumerate(side_by_side(read, names, threads), 1):
+    for done, found in enumerate(thread_map(read, names, threads), 1):
         families[found.family].append(found)
         paths += found.paths
         progress(done, len(names))
@@ -162,7 +162,7 @@ def _describe(model: Model, linker: Linker, context: int | None) -> _Described:
     )
     family = None
     if entry.kind is Kind.MODEL:
-        trained = Hyperparameters(model).integer(k.CONTEXT) or DEFAULT_CONTEXT
+        trained = Hyperparameters(model).integer(k.CONTEXT_LENGTH) or DEFAULT_CONTEXT
         context = context or min(trained, DEFAULT_CONTEXT)
         memory = estimate_memory(model, context=context).total_bytes
         entry = replace(entry, context=context, memory_bytes=memory)

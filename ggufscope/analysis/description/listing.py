@@ -18,7 +18,7 @@ from ggufscope.model.model import Model
 from ggufscope.progress import Progress, no_progress
 from ggufscope.sources.names import display_name, is_remote
 from ggufscope.sources.ollama import names_by_blob
-from ggufscope.sources.threads import REMOTE_THREADS, side_by_side
+from ggufscope.sources.threads import REMOTE_THREADS, thread_map
 from ggufscope.text import shorten
 
 # Only the search for strings runs without the interpreter lock, so more would only cost memory.
@@ -91,7 +91,7 @@ def list_models(sources: Sequence[str], progress: Progress = no_progress) -> Lis
             return _damaged_row(name, error)
 
     threads = REMOTE_THREADS if any(map(is_remote, names)) else _LOCAL_THREADS
-    for done, outcome in enumerate(side_by_side(read, names, threads), 1):
+    for done, outcome in enumerate(thread_map(read, names, threads), 1):
         if isinstance(outcome, Row):
             listing.rows.append(outcome)
         else:

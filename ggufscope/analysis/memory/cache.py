@@ -124,35 +124,35 @@ def plan_cache(
     model: Model, cache_type: CacheType, sequences: int, batching: Batching = USUAL_BATCHING
 ) -> CachePlan:
     """Raises Unknowable rather than guess at a layout."""
-    sizes = Hyperparameters(model)
-    if (spec := sizes.runnable()) is None:
+    hparams = Hyperparameters(model)
+    if (spec := hparams.runnable()) is None:
         name = shorten(model.architecture or "")
         raise Unknowable(f"the cache layout of architecture {name} is not known")
     cache = spec.cache
-    if not cache.cached or sizes.value(cache.uncached):
+    if not cache.cached or hparams.value(cache.uncached):
         return CachePlan(
             {}, sequences, ("This model reads its input whole, and keeps no cache.",), batching
         )
-    if not sizes.where(~cache.borrows):
+    if not hparams.where(~cache.borrows):
         return CachePlan(
             {}, sequences, (cache.note or "Every block reads another model's cache.",), batching
         )
     slots: dict[Cell, list[int]] = defaultdict(list)
     keeping = cache.attends & ~cache.borrows
-    for layer in sizes.where(keeping if cache.prediction_cached else keeping & ~cache.predicts):
-        if slot := _attention(sizes, cache, layer, cache_type):
+    for layer in hparams.where(keeping if cache.prediction_cached else keeping & ~cache.predicts):
+        if slot := _attention(hparams, cache, layer, cache_type):
             slots[slot].append(layer)
-    for layer in sizes.where(cache.recurrent):
-        slots[_state(sizes.value(cache.state * cache.passes, layer))].append(layer)
+    for layer in hparams.where(cache.recurrent):
+        slots[_state(hparams.value(cache.state * cache.passes, layer))].append(layer)
     if not slots:
-        raise Unknowable(f"{sizes[k.KV_HEADS].key} gives no block any key/value heads")
+        raise Unknowable(f"{hparams[k.HEAD_COUNT_KV].key} gives no block any key/value heads")
     for store in cache.stores:
-        for layer in sizes.where(~cache.predicts & store.blocks):
-            slots[_further(sizes, cache, store, layer, cache_type)].append(layer)
+        for layer in hparams.where(~cache.predicts & store.blocks):
+            slots[_further(hparams, cache, store, layer, cache_type)].append(layer)
     cells = {replace(cell, ubatch=batching.ubatch): layers for cell, layers in slots.items()}
     if not batching.flash_attention:
         cells = _transposed(cells, cache_type)
-    return CachePlan(cells, sequences, _notes(sizes, cache), batching)
+    return CachePlan(cells, sequences, _notes(hparams, cache), batching)
 
 
 def _transposed(cells: dict[Cell, list[int]], cache_type: CacheType) -> dict[Cell, list[int]]:
@@ -173,14 +173,16 @@ def _state(values: int) -> Cell:
 
 
 def _attention(
-    sizes: Hyperparameters, cache: Caching, layer: int, cache_type: CacheType
+    hparams: Hyperparameters, cache: Caching, layer: int, cache_type: CacheType
 ) -> Cell | None:
     def size(own: Formula | None, sliding: Formula, full: Formula) -> int:
-        return int(sizes.value(choose(cache.sliding, sliding, full) if own is None else own, layer))
+        return int(
+            hparams.value(choose(cache.sliding, sliding, full) if own is None else own, layer)
+        )
 
-    if not (heads := sizes.value(cache.heads, layer)):
+    if not (heads := hparams.value(cache.heads, layer)):
         return None
-    slides, latent = sizes.value(cache.sliding, layer), sizes.value(cache.latent, layer)
+    slides, latent = hparams.value(cache.sliding, layer), hparams.value(cache.latent, layer)
     key = size(cache.key_length, k.KEY_LENGTH_SWA, k.KEY_LENGTH)
     value = size(cache.value_length, k.VALUE_LENGTH_SWA, k.VALUE_LENGTH)
     if not key:
@@ -190,21 +192,21 @@ def _attention(
         raise Unknowable(f"{_refusal(cache_type)}, which runs without flash attention")
     return Cell(
         "sliding" if slides else "latent" if latent else "full",
-        heads * (key_bytes + (0 if latent else value_bytes)) * sizes.value(cache.passes, layer),
+        heads * (key_bytes + (0 if latent else value_bytes)) * hparams.value(cache.passes, layer),
         heads,
         key,
         0 if latent else value,
-        sizes.value(cache.window, layer) if slides else None,
+        hparams.value(cache.window, layer) if slides else None,
     )
 
 
 def _further(
-    sizes: Hyperparameters, cache: Caching, store: Store, layer: int, cache_type: CacheType
+    hparams: Hyperparameters, cache: Caching, store: Store, layer: int, cache_type: CacheType
 ) -> Cell:
     if store.kind == "recurrent":
-        return _state(sizes.value(store.key_length, layer))
+        return _state(hparams.value(store.key_length, layer))
     heads, key, value, tokens = (
-        sizes.value(size, layer)
+        hparams.value(size, layer)
         for size in (store.heads, store.key_length, store.value_length, store.tokens)
     )
     if min(heads, key, tokens) <= 0:
@@ -216,7 +218,7 @@ def _further(
         heads,
         key,
         value,
-        sizes.value(cache.window, layer) if store.kind == "sliding" else None,
+        hparams.value(cache.window, layer) if store.kind == "sliding" else None,
         tokens,
     )
 
@@ -238,17 +240,17 @@ def _refusal(stored_as: str) -> str:
     return f"llama.cpp refuses a {stored_as} cache for this model"
 
 
-def _notes(sizes: Hyperparameters, cache: Caching) -> tuple[str, ...]:
+def _notes(hparams: Hyperparameters, cache: Caching) -> tuple[str, ...]:
     notes = [cache.note] if cache.note else []
-    kinds = {store.kind for store in cache.stores if sizes.where(~cache.predicts & store.blocks)}
+    kinds = {store.kind for store in cache.stores if hparams.where(~cache.predicts & store.blocks)}
     notes += [note for kind, note in _STORE_NOTES.items() if kind in kinds]
     if not cache.used:
         notes.append("llama.cpp allocates this cache, although an encoder never uses it.")
-    if not cache.prediction_cached and (layers := sizes.where(cache.predicts)):
+    if not cache.prediction_cached and (layers := hparams.where(cache.predicts)):
         notes.append(f"Multi-token prediction blocks keep nothing: {ranges(layers)}.")
-    if layers := sizes.where(cache.borrows):
+    if layers := hparams.where(cache.borrows):
         notes.append(f"These blocks reuse the cache of earlier ones: {ranges(layers)}.")
-    window = sizes[k.WINDOW].key
-    if sizes.model.integer(window) and not sizes.where(cache.sliding):
+    window = hparams[k.SLIDING_WINDOW].key
+    if hparams.model.integer(window) and not hparams.where(cache.sliding):
         notes.append(f"The file stores {window}, but llama.cpp gives every block a full cache.")
     return tuple(notes)

@@ -44,12 +44,12 @@ class Share:
 class Placer:
     """Shares one model between the two sides. Raises Unknowable if a key is at fault."""
 
-    def __init__(self, sizes: Hyperparameters, plan: CachePlan, projector_bytes: int) -> None:
-        assert sizes.spec
-        cache, tensors = sizes.spec.cache, sizes.model.tensors_by_name
-        self.blocks: int = sizes.value(k.BLOCKS)
+    def __init__(self, hparams: Hyperparameters, plan: CachePlan, projector_bytes: int) -> None:
+        assert hparams.spec
+        cache, tensors = hparams.spec.cache, hparams.model.tensors_by_name
+        self.blocks: int = hparams.value(k.BLOCK_COUNT)
         self._plan, self._projector_bytes = plan, projector_bytes
-        self._width: int = sizes.value(k.WIDTH)
+        self._width: int = hparams.value(k.EMBEDDING_LENGTH)
         by_block: dict[int, list[Tensor]] = defaultdict(list)
         self._input_bytes = self._output_bytes = 0
         for tensor in tensors.values():
@@ -60,12 +60,12 @@ class Placer:
                 self._input_bytes += tensor.nbytes
             else:
                 self._output_bytes += tensor.nbytes
-        run = sizes.where(~cache.predicts)
-        if sizes.where(cache.passes > 1):
+        run = hparams.where(~cache.predicts)
+        if hparams.where(cache.passes > 1):
             raise Unknowable("its blocks run several times, and -ngl counts every pass")
         self._weights = {n: sum(tensor.nbytes for tensor in by_block[n]) for n in run}
-        self._shapes = {n: _shape(sizes, cache, n, by_block[n], plan.batching) for n in run}
-        generates = cache.cached or any(entry.name == _OUTPUT for entry in sizes.spec.tensors)
+        self._shapes = {n: _shape(hparams, cache, n, by_block[n], plan.batching) for n in run}
+        generates = cache.cached or any(entry.name == _OUTPUT for entry in hparams.spec.tensors)
         tied = tensors.get(_EMBEDDING) if generates and _OUTPUT not in tensors else None
         head = tied or tensors.get(_OUTPUT)
         self._copied_bytes = tied.nbytes if tied else 0
@@ -107,25 +107,25 @@ class Placer:
 
 
 def _shape(
-    sizes: Hyperparameters, cache: Caching, layer: int, tensors: list[Tensor], batching: Batching
+    hparams: Hyperparameters, cache: Caching, layer: int, tensors: list[Tensor], batching: Batching
 ) -> BlockShape:
     routed = routed_experts(tensors)
     matrices = {parse_name(t.name).role: t.dims for t in tensors if t.name.endswith(".weight")}
     widths = [dims[0] for role, dims in matrices.items() if role in ("ffn_down", "ffn_down_shexp")]
     mixing = (dims for role, dims in matrices.items() if len(dims) == 2 and "ffn" not in role)
-    mixer = max(map(max, mixing), default=0) if sizes.value(cache.recurrent, layer) else 0
-    heads = sizes.value(k.HEADS, layer) if sizes.value(cache.attends, layer) else 0
-    latent = bool(sizes.value(cache.latent, layer))
-    used = sizes.value(k.EXPERTS_USED, layer) if routed else 0
+    mixer = max(map(max, mixing), default=0) if hparams.value(cache.recurrent, layer) else 0
+    heads = hparams.value(k.HEAD_COUNT, layer) if hparams.value(cache.attends, layer) else 0
+    latent = bool(hparams.value(cache.latent, layer))
+    used = hparams.value(k.EXPERT_USED_COUNT, layer) if routed else 0
     return BlockShape(
         widest=max([mixer, *widths]),
         mixer=mixer,
         heads=heads,
-        query=heads * sizes.value(k.KEY_LENGTH, layer),
-        value=sizes.value(k.KV_HEADS * k.VALUE_LENGTH, layer),
-        cached=sizes.value(k.KV_HEADS * (k.KEY_LENGTH + k.VALUE_LENGTH), layer),
+        query=heads * hparams.value(k.KEY_LENGTH, layer),
+        value=hparams.value(k.HEAD_COUNT_KV * k.VALUE_LENGTH, layer),
+        cached=hparams.value(k.HEAD_COUNT_KV * (k.KEY_LENGTH + k.VALUE_LENGTH), layer),
         guest=bool(heads) and ("attn_sinks" in matrices or (latent and batching.flash_attention)),
-        slides=bool(sizes.value(cache.sliding, layer)),
+        slides=bool(hparams.value(cache.sliding, layer)),
         expert=used * (matrices.get("ffn_down_exps") or (0,))[0],
         experts_used=used,
         expert_bytes=tuple(tensor.nbytes for tensor in routed),

@@ -113,10 +113,10 @@ def estimate_memory(
     projector: Model | None = None,
 ) -> Memory:
     """`context` defaults to the longest that fits in `budget`, or else to the trained one."""
-    sizes = Hyperparameters(model)
+    hparams = Hyperparameters(model)
     attached = _projector_tensors(projector) if projector else ()
     weights, batching = totals((*model.tensors, *attached)), (gpu or GpuRequest()).batching
-    trained = sizes.integer(k.CONTEXT) or None
+    trained = hparams.integer(k.CONTEXT_LENGTH) or None
     plan, fit, declined = None, None, None
     try:
         plan = plan_cache(model, cache_type, sequences, batching)
@@ -144,7 +144,7 @@ def estimate_memory(
         parameters=weights.elements,
         weights_bytes=weights.bytes,
         weights_exact=not model.partial and not any(t.size_estimated for t in model.tensors),
-        experts=_experts(sizes),
+        experts=_experts(hparams),
         kv_cache_bytes=cache_bytes,
         total_bytes=None if cache_bytes is None else weights.bytes + cache_bytes,
         caches=caches,
@@ -160,7 +160,7 @@ def estimate_memory(
         problems=(*model.problems, *(projector.problems if projector else ())),
         projector_bytes=totals(attached).bytes,
     )
-    return _shared(memory, sizes, plan, gpu) if gpu else memory
+    return _shared(memory, hparams, plan, gpu) if gpu else memory
 
 
 def _projector_tensors(projector: Model) -> tuple[Tensor, ...]:
@@ -171,12 +171,12 @@ def _projector_tensors(projector: Model) -> tuple[Tensor, ...]:
 
 
 def _shared(
-    memory: Memory, sizes: Hyperparameters, plan: CachePlan | None, request: GpuRequest
+    memory: Memory, hparams: Hyperparameters, plan: CachePlan | None, request: GpuRequest
 ) -> Memory:
     try:
-        if plan is None or sizes.model.partial:
+        if plan is None or hparams.model.partial:
             raise Unknowable(memory.declined or "some shards are missing")
-        placer = Placer(sizes, plan, memory.projector_bytes)
+        placer = Placer(hparams, plan, memory.projector_bytes)
     except Unknowable as reason:
         remedy = "Leave out the flags for a GPU to see what is known."
         message = f"the GPU's share cannot be told: {reason}"
@@ -221,13 +221,13 @@ def _fit(plan: CachePlan, budget: int, weights: int, trained: int | None, asked:
     )
 
 
-def _experts(sizes: Hyperparameters) -> Experts | None:
-    tensors = routed_experts(sizes.model.tensors)
+def _experts(hparams: Hyperparameters) -> Experts | None:
+    tensors = routed_experts(hparams.model.tensors)
     if not tensors:
         return None
     routed = totals(tensors)
-    count, used = sizes.integer(k.EXPERTS), sizes.integer(k.EXPERTS_USED)
-    active = active_parameters(sizes.model)
+    count, used = hparams.integer(k.EXPERT_COUNT), hparams.integer(k.EXPERT_USED_COUNT)
+    active = active_parameters(hparams.model)
     return Experts(count or None, used or None, routed.bytes, routed.elements, active)
 
 

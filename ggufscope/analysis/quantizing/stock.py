@@ -35,15 +35,15 @@ def matrices_of(model: Model) -> list[QuantMatrix]:
 
 def mixture_for(model: Model, label: str) -> Mixture:
     keys = Hyperparameters(model)
-    heads, kv_heads = keys.integer(k.HEADS) or 0, keys.integer(k.KV_HEADS)
+    heads, kv_heads = keys.integer(k.HEAD_COUNT) or 0, keys.integer(k.HEAD_COUNT_KV)
     return Mixture(
         label=label,
         imatrix=imatrix_record(model) is not None,
         falcon=bool(keys.spec and keys.spec.falcon_mixture),
         is_70b=bool(keys.spec and keys.evaluate(keys.spec.is_70b)),
-        blocks=keys.integer(k.BLOCKS) or 0,
+        blocks=keys.integer(k.BLOCK_COUNT) or 0,
         heads_per_kv_head=heads // kv_heads if kv_heads else 0,
-        experts=keys.integer(k.EXPERTS) or 0,
+        experts=keys.integer(k.EXPERT_COUNT) or 0,
         value_count=sum(matrix_class(name) is MatrixClass.VALUE for name in model.tensors_by_name),
         tied="output.weight" not in model.tensors_by_name,
     )

@@ -51,22 +51,24 @@ def yarn_gain(freq_scale: float, multiplier: float = 1.0) -> float:
 class RopeKeys:
     """One method for each argument. They raise Unknowable where llama.cpp would refuse the file."""
 
-    def __init__(self, sizes: Hyperparameters) -> None:
-        self.sizes, spec = sizes, sizes.spec
+    def __init__(self, hparams: Hyperparameters) -> None:
+        self.hparams, spec = hparams, hparams.spec
         self.position = spec.position if spec else p.UNKNOWN
-        if (other := self.position.instead) and sizes.evaluate(other[0]):
+        if (other := self.position.instead) and hparams.evaluate(other[0]):
             self.position = other[1]
         self.single_factors = spec.applies(p.FACTORS) if spec else ALWAYS
         self.paired_factors = spec.applies(p.LONG_FACTORS) if spec else ALWAYS
         optional = self.position.with_sections
-        self.sections_key = k.ROPE_SECTIONS if optional else k.ROPE_SECTIONS.needed()
+        self.sections_key = (
+            k.ROPE_DIMENSION_SECTIONS if optional else k.ROPE_DIMENSION_SECTIONS.needed()
+        )
         self._read: set[str] = set()
 
     def rotating_layers(self, cache: Caching) -> tuple[int, ...]:
         if self.position.scheme not in p.ROTARY:
             return ()
-        attends = cache.attends & ~cache.predicts & (k.KV_HEADS > 0)
-        return self.sizes.where(attends & self.position.rotates)
+        attends = cache.attends & ~cache.predicts & (k.HEAD_COUNT_KV > 0)
+        return self.hparams.where(attends & self.position.rotates)
 
     def full(self, context: int | None) -> Arguments:
         """For the full-attention blocks. `freq_factors` is the name of a tensor, or None."""
@@ -128,38 +130,42 @@ class RopeKeys:
 
     def unread(self) -> list[str]:
         """The file's rope.* keys that have played no part so far."""
-        prefix = f"{self.sizes.model.architecture}.rope."
-        fields = self.sizes.model.fields
+        prefix = f"{self.hparams.model.architecture}.rope."
+        fields = self.hparams.model.fields
         return [name for name in fields if name.startswith(prefix) and name not in self._read]
 
     def key(self, key: Key) -> Argument:
-        found = self.sizes[key]
+        found = self.hparams[key]
         if found.origin != "defaulted":
             self._read.add(found.key)
-        value = self.sizes.value(key)
+        value = self.hparams.value(key)
         value = single(value) if isinstance(value, float) else value
         if found.origin == "stored":
             return Argument(value, "stored", key.name)
-        if isinstance(other := self.sizes.declared(key).default, Key):
+        if isinstance(other := self.hparams.declared(key).default, Key):
             return default(value, f"{_FALLBACKS.get(other.name, other.name)} (no {key.name})")
-        if found.key in self.sizes.model.fields:
+        if found.key in self.hparams.model.fields:
             return default(value, f"llama.cpp ignores {key.name}")
         return (
-            default(value, f"no {key.name}") if self.sizes.value(key.read_when) else default(value)
+            default(value, f"no {key.name}")
+            if self.hparams.value(key.read_when)
+            else default(value)
         )
 
     def scaling_type(self) -> Argument:
-        found = self.key(k.ROPE_SCALING)
+        found = self.key(k.ROPE_SCALING_TYPE)
         if found.value not in p.SCALING_TYPES:
             raise Unknowable(
-                f"{self.sizes[k.ROPE_SCALING].key} is '{shorten(found.value)}', "
+                f"{self.hparams[k.ROPE_SCALING_TYPE].key} is '{shorten(found.value)}', "
                 f"not one of {', '.join(p.SCALING_TYPES)}"
             )
         return found
 
     def mode(self) -> Argument:
         if self.position.with_sections and min(self._sections().value[:2]) > 0:
-            return Argument(self.position.with_sections.value, "stored", k.ROPE_SECTIONS.name)
+            return Argument(
+                self.position.with_sections.value, "stored", k.ROPE_DIMENSION_SECTIONS.name
+            )
         return default(self.position.scheme.value, "the architecture")
 
     def sections(self) -> Argument:
@@ -169,8 +175,8 @@ class RopeKeys:
 
     def _sections(self) -> Argument:
         key = self.sections_key
-        found = self.sizes[key]
-        field = self.sizes.model.fields.get(found.key)
+        found = self.hparams[key]
+        field = self.hparams.model.fields.get(found.key)
         if field and isinstance(field.value, np.ndarray) and found.fault == "length":
             # Ollama leaves out the fourth section. The rest of such a file can still be explained.
             self._read.add(found.key)
@@ -187,24 +193,30 @@ class RopeKeys:
         )
 
     def n_ctx_orig(self) -> Argument:
-        found = self.key(k.ROPE_ORIGINAL_CONTEXT)
-        return found if found.value else default(self.sizes.value(k.CONTEXT), k.CONTEXT.name)
+        found = self.key(k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH)
+        return (
+            found
+            if found.value
+            else default(self.hparams.value(k.CONTEXT_LENGTH), k.CONTEXT_LENGTH.name)
+        )
 
     def freq_base(self) -> Argument:
         base = self.key(self.position.base)
         alpha = self.key(p.ALPHA).value if p.ALPHA in self.position.extra_keys else 0
-        if not alpha > 0 or (head := self.sizes.value(k.KEY_LENGTH)) <= 2:
+        if not alpha > 0 or (head := self.hparams.value(k.KEY_LENGTH)) <= 2:
             return base
         raised = single(base.value * alpha ** (head / (head - 2)))
         return Argument(raised, "stored", f"{base.source}, raised by {p.ALPHA.name}")
 
     def factor(self) -> Argument:
         """The stored scaling factor. 0 stands for none."""
-        newer = self.key(k.ROPE_FACTOR)
+        newer = self.key(k.ROPE_SCALING_FACTOR)
         if newer.origin == "stored":
             return newer
         older = self.key(k.ROPE_SCALE_LINEAR)
-        return older if older.origin == "stored" else default(0.0, f"no {k.ROPE_FACTOR.name}")
+        return (
+            older if older.origin == "stored" else default(0.0, f"no {k.ROPE_SCALING_FACTOR.name}")
+        )
 
     def stored_scale(self) -> Argument:
         factor = self.factor()
@@ -214,7 +226,7 @@ class RopeKeys:
 
     def freq_scale(self) -> Argument:
         if self.scaling_type().value == "none":
-            return Argument(1.0, "stored", f"{k.ROPE_SCALING.name} is none")
+            return Argument(1.0, "stored", f"{k.ROPE_SCALING_TYPE.name} is none")
         return self.stored_scale()
 
     def ext_factor(self) -> Argument:
@@ -227,13 +239,16 @@ class RopeKeys:
     def log_multiplier(self) -> float:
         """The mscale_all_dim of the model's config, or 0."""
         unit = self.position.log_multiplier_unit
-        return float(self.key(k.ROPE_LOG_MULTIPLIER).value / unit) if unit else 0.0
+        return float(self.key(k.ROPE_SCALING_YARN_LOG_MULTIPLIER).value / unit) if unit else 0.0
 
     def attn_factor(self) -> Argument:
         if self.position.unit_magnitude:
             gain = yarn_gain(self.freq_scale().value) if self.ext_factor().value else 1.0
             return default(single(_ratio(1, gain)), "this architecture keeps the magnitude at 1")
-        stored, own = self.key(k.ROPE_ATTN_FACTOR), self.key(self.position.key(p.YARN_ATTN_FACTOR))
+        stored, own = (
+            self.key(k.ROPE_SCALING_ATTN_FACTOR),
+            self.key(self.position.key(p.YARN_ATTN_FACTOR)),
+        )
         if not self.ext_factor().value:
             if own.origin != "stored":
                 return stored
@@ -246,7 +261,7 @@ class RopeKeys:
             wanted = 1.0 if self.position.cancels_magnitude else _ratio(wanted, divisor)
         value = single(stored.value * _ratio(wanted, yarn_gain(scale)))
         if multiplier:
-            return Argument(value, "stored", f"from {k.ROPE_LOG_MULTIPLIER.name}")
+            return Argument(value, "stored", f"from {k.ROPE_SCALING_YARN_LOG_MULTIPLIER.name}")
         return replace(stored, value=value)
 
     def softmax_factor(self) -> float:
@@ -258,16 +273,16 @@ class RopeKeys:
         return single(gain * gain)
 
     def factors(self, context: int | None) -> Argument:
-        tensors = self.sizes.model.tensors_by_name
-        if p.FACTORS in tensors and self.sizes.value(self.single_factors):
+        tensors = self.hparams.model.tensors_by_name
+        if p.FACTORS in tensors and self.hparams.value(self.single_factors):
             return Argument(p.FACTORS, "stored", p.FACTORS)
         paired = p.LONG_FACTORS in tensors or p.SHORT_FACTORS in tensors
-        if not paired or not self.sizes.value(self.paired_factors):
-            if self.sizes.model.partial and self._takes_factors():
+        if not paired or not self.hparams.value(self.paired_factors):
+            if self.hparams.model.partial and self._takes_factors():
                 return Argument(None, "unknown", "a factor tensor may be in a missing shard")
             return default(None, "no factor tensor applies")
-        cells = padded(context or self.sizes.value(k.CONTEXT))
-        original = self.sizes.value(k.ROPE_ORIGINAL_CONTEXT)
+        cells = padded(context or self.hparams.value(k.CONTEXT_LENGTH))
+        original = self.hparams.value(k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH)
         name, relation = (p.LONG_FACTORS, ">") if cells > original else (p.SHORT_FACTORS, "≤")
         because = f"context {cells:,} {relation} {original:,}"
         if name not in tensors:
@@ -275,7 +290,7 @@ class RopeKeys:
         return Argument(name, "stored", f"{name} ({because})")
 
     def _takes_factors(self) -> bool:
-        return bool(self.sizes.value(self.single_factors | self.paired_factors))
+        return bool(self.hparams.value(self.single_factors | self.paired_factors))
 
 
 _FALLBACKS = {k.KEY_LENGTH.name: "the head size"}

@@ -99,26 +99,26 @@ def explain_flags(context: int | None, overrides: Overrides, channels: int | Non
 
 
 def explain_model(model: Model, context: int | None, overrides: Overrides) -> Rope:
-    sizes = Hyperparameters(model)
+    hparams = Hyperparameters(model)
     report = Rope(
         source=model.source.name,
         title=model.source.title,
         architecture=model.architecture,
         kind="unknown",
-        context=context or sizes.integer(k.CONTEXT),
+        context=context or hparams.integer(k.CONTEXT_LENGTH),
         problems=model.problems,
     )
     try:
-        spec = sizes.runnable()
+        spec = hparams.runnable()
     except Unknowable as reason:
         return replace(report, gist=f"How position is encoded cannot be told: {reason}")
     if spec is None:
-        return _unknown(report, sizes, overrides)
+        return _unknown(report, hparams, overrides)
     try:
-        keys, cache = RopeKeys(sizes), spec.cache
+        keys, cache = RopeKeys(hparams), spec.cache
         rotating = keys.rotating_layers(cache)
         if not rotating:
-            kind, gist, detail = _without_rope(sizes, spec.position, cache)
+            kind, gist, detail = _without_rope(hparams, spec.position, cache)
             return replace(report, kind=kind, gist=gist, detail=detail)
         return _rotary(report, keys, cache, rotating, overrides)
     except Unknowable as reason:
@@ -128,10 +128,10 @@ def explain_model(model: Model, context: int | None, overrides: Overrides) -> Ro
 def _rotary(
     report: Rope, keys: RopeKeys, cache: Caching, rotating: tuple[int, ...], overrides: Overrides
 ) -> Rope:
-    sizes = keys.sizes
+    hparams = keys.hparams
     full = keys.full(report.context)
     second = cache.sliding if keys.position.apart is None else keys.position.apart
-    slides = tuple(layer for layer in rotating if sizes.value(second, layer))
+    slides = tuple(layer for layer in rotating if hparams.value(second, layer))
     others = tuple(layer for layer in rotating if layer not in slides)
     sliding = keys.sliding(full) if slides else full
     if not others:
@@ -142,18 +142,18 @@ def _rotary(
         factors = _factors(keys, full["freq_factors"])
         sliding = sliding | {"freq_factors": factors} if sliding["freq_factors"].value else sliding
         full = full | {"freq_factors": factors}
-    absorbed = sizes.value(cache.latent & ABSORBED)  # key_length is then that of the cache
-    head = sizes.integer(k.KEY_LENGTH_MLA if absorbed else k.KEY_LENGTH)
+    absorbed = hparams.value(cache.latent & ABSORBED)  # key_length is then that of the cache
+    head = hparams.integer(k.KEY_LENGTH_MLA if absorbed else k.KEY_LENGTH)
     report = replace(
         report,
         kind="rope",
         full=_group(full, overrides, others if apart else rotating, tensor, head),
-        unrotated=tuple(sorted(set(sizes.where(~cache.predicts)) - set(rotating))),
+        unrotated=tuple(sorted(set(hparams.where(~cache.predicts)) - set(rotating))),
         rotates_last=keys.position.rotates_last,
     )
     if apart:
         own_tensor = tensor if keys.position.sliding_factors else None
-        head = None if absorbed else sizes.integer(k.KEY_LENGTH_SWA)
+        head = None if absorbed else hparams.integer(k.KEY_LENGTH_SWA)
         report = replace(report, sliding=_group(sliding, overrides, slides, own_tensor, head))
     with suppress(Unknowable):  # the arguments already show the key at fault
         report = replace(report, softmax_factor=keys.softmax_factor())
@@ -161,7 +161,7 @@ def _rotary(
 
 
 def _factors(keys: RopeKeys, named: Argument) -> Argument:
-    model = keys.sizes.model
+    model = keys.hparams.model
     try:
         values = read_factors(model, model.tensor(named.value))
     except Unknowable as reason:
@@ -170,8 +170,8 @@ def _factors(keys: RopeKeys, named: Argument) -> Argument:
 
 
 def _ignored(keys: RopeKeys) -> tuple[str, ...]:
-    sizes, position = keys.sizes, keys.position
-    switches = {sizes[v].key for v in position.rotates.variables() if isinstance(v, Key)}
+    hparams, position = keys.hparams, keys.position
+    switches = {hparams[v].key for v in position.rotates.variables() if isinstance(v, Key)}
     used = {p.FACTORS: keys.single_factors}
     used |= dict.fromkeys((p.LONG_FACTORS, p.SHORT_FACTORS), keys.paired_factors)
     return (
@@ -179,13 +179,13 @@ def _ignored(keys: RopeKeys) -> tuple[str, ...]:
         *(
             name
             for name, condition in used.items()
-            if name in sizes.model.tensors_by_name and sizes.evaluate(condition) is False
+            if name in hparams.model.tensors_by_name and hparams.evaluate(condition) is False
         ),
     )
 
 
-def _unknown(report: Rope, sizes: Hyperparameters, overrides: Overrides) -> Rope:
-    keys = RopeKeys(sizes)
+def _unknown(report: Rope, hparams: Hyperparameters, overrides: Overrides) -> Rope:
+    keys = RopeKeys(hparams)
     stranger = f"Architecture {shorten(report.architecture or '')} is not known to ggufscope"
     if not keys.unread():
         gist = f"{stranger} and the file has no RoPE keys, so its encoding cannot be told"
@@ -199,12 +199,12 @@ def _unknown(report: Rope, sizes: Hyperparameters, overrides: Overrides) -> Rope
         "architectures. The pairing of channels, which blocks rotate, and any defaults of its "
         "own are in the runtime's code, and cannot be told from the file."
     )
-    group = _group(arguments, overrides, None, tensor, sizes.integer(k.KEY_LENGTH))
+    group = _group(arguments, overrides, None, tensor, hparams.integer(k.KEY_LENGTH))
     return replace(report, gist=stranger, detail=detail, full=group)
 
 
 def _without_rope(
-    sizes: Hyperparameters, position: Positioning, cache: Caching
+    hparams: Hyperparameters, position: Positioning, cache: Caching
 ) -> tuple[PositionKind, str, str]:
     if position.scheme is Position.BUCKETS:
         return (
@@ -212,7 +212,7 @@ def _without_rope(
             "No RoPE: T5's relative position buckets",
             (
                 "The distance between two tokens falls into "
-                f"one of {sizes.value(k.BUCKETS):,} buckets, and each head adds a learned bias for "
+                f"one of {hparams.value(k.RELATIVE_BUCKETS_COUNT):,} buckets, and each head adds a learned bias for "
                 "that bucket (attn_rel_b) to its attention scores."
             ),
         )
@@ -225,7 +225,7 @@ def _without_rope(
                 "by a vector of its query token, and adds the result to its attention scores."
             ),
         )
-    if (bias := sizes.value(position.alibi)) > 0:
+    if (bias := hparams.value(position.alibi)) > 0:
         return (
             "alibi",
             "No RoPE: ALiBi",
@@ -234,19 +234,19 @@ def _without_rope(
                 f"between two tokens, with slopes from a maximum bias of {bias:g}."
             ),
         )
-    if position.scheme is Position.LEARNED or sizes.value(position.learned):
+    if position.scheme is Position.LEARNED or hparams.value(position.learned):
         return (
             "learned",
             "No RoPE: learned positions",
             (
                 "A row of position_embd is added to each token's "
-                f"embedding, so the model cannot go beyond {sizes.value(k.CONTEXT):,} tokens."
+                f"embedding, so the model cannot go beyond {hparams.value(k.CONTEXT_LENGTH):,} tokens."
             ),
         )
-    if sizes.where(cache.recurrent):
+    if hparams.where(cache.recurrent):
         return "none", "No position encoding: the recurrent blocks take the tokens in order", ""
-    if position.scheme in p.ROTARY and not sizes.where(k.KV_HEADS > 0):
-        raise Unknowable(f"{sizes[k.KV_HEADS].key} gives no block any key/value heads")
+    if position.scheme in p.ROTARY and not hparams.where(k.HEAD_COUNT_KV > 0):
+        raise Unknowable(f"{hparams[k.HEAD_COUNT_KV].key} gives no block any key/value heads")
     return "none", "No position encoding: llama.cpp applies none to this file", ""
 
 

@@ -11,45 +11,45 @@ QUESTION_TYPES = 3
 
 BLOCKS = Key("decision.block_count", default=0, read_when=CURRENT)
 PRESENT = BLOCKS > 0
-INSIDE = LAYER >= k.BLOCKS - BLOCKS
+INSIDE = LAYER >= k.BLOCK_COUNT - BLOCKS
 
 BLOCK = p.group(
     p.layer_norm("attn_norm"),
-    p.linear("attn_qkv", k.WIDTH, 3 * k.WIDTH),
-    p.bias("attn_qkv", 3 * k.WIDTH),
-    p.linear("attn_output", k.WIDTH, k.WIDTH),
-    p.bias("attn_output", k.WIDTH),
+    p.linear("attn_qkv", k.EMBEDDING_LENGTH, 3 * k.EMBEDDING_LENGTH),
+    p.bias("attn_qkv", 3 * k.EMBEDDING_LENGTH),
+    p.linear("attn_output", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
+    p.bias("attn_output", k.EMBEDDING_LENGTH),
     p.layer_norm("ffn_norm"),
-    p.linear("ffn_up", k.WIDTH, k.FEED_FORWARD),
-    p.bias("ffn_up", k.FEED_FORWARD),
-    p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH),
-    p.bias("ffn_down", k.WIDTH),
+    p.linear("ffn_up", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH),
+    p.bias("ffn_up", k.FEED_FORWARD_LENGTH),
+    p.linear("ffn_down", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
+    p.bias("ffn_down", k.EMBEDDING_LENGTH),
 )
 
 
 def scorer(outputs: Operand) -> p.Tensors:
     return p.when(
         PRESENT,
-        p.values("token_types.weight", k.WIDTH, k.TOKEN_TYPES),
+        p.values("token_types.weight", k.EMBEDDING_LENGTH, k.TOKEN_TYPE_COUNT),
         p.layer_norm("cls.norm"),
-        p.matrix("cls", k.WIDTH, k.WIDTH),
-        p.bias("cls", k.WIDTH),
-        p.matrix("cls.output", k.WIDTH, outputs),
+        p.matrix("cls", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
+        p.bias("cls", k.EMBEDDING_LENGTH),
+        p.matrix("cls.output", k.EMBEDDING_LENGTH, outputs),
         p.bias("cls.output", outputs),
     )
 
 
 CONSTRAINTS = (
-    *c.only_if(INSIDE, c.positive(k.KV_HEADS, Topic.HEADS)),
+    *c.only_if(INSIDE, c.positive(k.HEAD_COUNT_KV, Topic.HEADS)),
     Constraint(
         Topic.VALUES,
-        BLOCKS < k.BLOCKS,
+        BLOCKS < k.BLOCK_COUNT,
         "block_count includes the decision blocks, so it must be larger",
         applies=PRESENT,
     ),
     Constraint(
         Topic.VALUES,
-        k.TOKEN_TYPES.equals(QUESTION_TYPES),
+        k.TOKEN_TYPE_COUNT.equals(QUESTION_TYPES),
         f"a decision model needs {QUESTION_TYPES} token types, one for each type of question",
         applies=PRESENT,
     ),

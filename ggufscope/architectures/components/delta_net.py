@@ -11,50 +11,58 @@ from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import CURRENT, LAYER, Formula, Has, choose
 from ggufscope.architectures.spec import Constraint, Topic
 
-_FLAGS = k.RECURRENT_BLOCKS.defaulting_to(k.UNSET)
+_FLAGS = k.RECURRENT_LAYERS.defaulting_to(k.UNSET)
 _PERIODIC = _FLAGS.equals(k.UNSET)
-INTERVAL = k.ATTENTION_INTERVAL.only_when(_PERIODIC)
+INTERVAL = k.FULL_ATTENTION_INTERVAL.only_when(_PERIODIC)
 
 KEYS = (
-    k.SSM_KERNEL,
-    k.SSM_INNER,
-    k.SSM_STATE,
-    k.SSM_RANK,
-    k.SSM_GROUPS.needed(),
+    k.SSM_CONV_KERNEL,
+    k.SSM_INNER_SIZE,
+    k.SSM_STATE_SIZE,
+    k.SSM_TIME_STEP_RANK,
+    k.SSM_GROUP_COUNT.needed(),
     _FLAGS,
     INTERVAL,
 )
 RECURRENT = ~p.PREDICTS & choose(_PERIODIC, ~INTERVAL.divides(LAYER + 1), _FLAGS > 0)
 """The blocks that the file lists, or else all but the last of each interval."""
 
-VALUE_WIDTH = k.SSM_STATE * k.SSM_RANK
-QKV_WIDTH = 2 * k.SSM_STATE * k.SSM_GROUPS + VALUE_WIDTH
-INPUTS = p.mergeable("attn_qkv_gate", k.WIDTH, attn_qkv=QKV_WIDTH, attn_gate=VALUE_WIDTH)
-RATES = p.mergeable("ssm_beta_alpha", k.WIDTH, ssm_beta=k.SSM_RANK, ssm_alpha=k.SSM_RANK)
+VALUE_WIDTH = k.SSM_STATE_SIZE * k.SSM_TIME_STEP_RANK
+QKV_WIDTH = 2 * k.SSM_STATE_SIZE * k.SSM_GROUP_COUNT + VALUE_WIDTH
+INPUTS = p.mergeable("attn_qkv_gate", k.EMBEDDING_LENGTH, attn_qkv=QKV_WIDTH, attn_gate=VALUE_WIDTH)
+RATES = p.mergeable(
+    "ssm_beta_alpha",
+    k.EMBEDDING_LENGTH,
+    ssm_beta=k.SSM_TIME_STEP_RANK,
+    ssm_alpha=k.SSM_TIME_STEP_RANK,
+)
 CORE = p.group(
-    p.values("ssm_conv1d.weight", k.SSM_KERNEL, QKV_WIDTH),
-    p.bias("ssm_dt", k.SSM_RANK),
-    p.values("ssm_a", k.SSM_RANK),
-    p.norm("ssm_norm", k.SSM_STATE),
-    p.linear("ssm_out", VALUE_WIDTH, k.WIDTH),
+    p.values("ssm_conv1d.weight", k.SSM_CONV_KERNEL, QKV_WIDTH),
+    p.bias("ssm_dt", k.SSM_TIME_STEP_RANK),
+    p.values("ssm_a", k.SSM_TIME_STEP_RANK),
+    p.norm("ssm_norm", k.SSM_STATE_SIZE),
+    p.linear("ssm_out", VALUE_WIDTH, k.EMBEDDING_LENGTH),
 )
 DELTA_NET = p.group(INPUTS, RATES, CORE)
 UNMERGED = p.group(
-    p.linear("attn_qkv", k.WIDTH, QKV_WIDTH),
-    p.linear("attn_gate", k.WIDTH, VALUE_WIDTH),
-    *(p.linear(role, k.WIDTH, k.SSM_RANK) for role in ("ssm_beta", "ssm_alpha")),
+    p.linear("attn_qkv", k.EMBEDDING_LENGTH, QKV_WIDTH),
+    p.linear("attn_gate", k.EMBEDDING_LENGTH, VALUE_WIDTH),
+    *(
+        p.linear(role, k.EMBEDDING_LENGTH, k.SSM_TIME_STEP_RANK)
+        for role in ("ssm_beta", "ssm_alpha")
+    ),
     CORE,
 )
 """For a graph that cannot run merged inputs or rates."""
 GATED_ATTENTION = p.group(
     # The older build loads a fused matrix here, and crashes on it.
     p.when(CURRENT | ~Has("attn_qkv.weight"), p.projections(2 * p.QUERY_WIDTH)),
-    p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
+    p.linear("attn_output", p.QUERY_WIDTH, k.EMBEDDING_LENGTH),
     p.HEAD_NORMS,
 )
 MIXER = p.group(p.when(RECURRENT, DELTA_NET), p.when(~RECURRENT, GATED_ATTENTION))
 
-_TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
+_TRUNK = k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
 _LISTED = (_FLAGS > 0).summed(_TRUNK)
 
 
@@ -75,15 +83,15 @@ _SOME_ATTEND = _pattern(
     "llama.cpp aborts unless some block has full attention", INTERVAL <= _TRUNK, _LISTED < _TRUNK
 )
 _SIZES = (
-    c.positive(k.SSM_GROUPS),
+    c.positive(k.SSM_GROUP_COUNT),
     Constraint(
         Topic.HEADS,
-        k.SSM_INNER.equals(VALUE_WIDTH),
+        k.SSM_INNER_SIZE.equals(VALUE_WIDTH),
         "ssm.inner_size must be ssm.state_size times ssm.time_step_rank",
     ),
     Constraint(
         Topic.HEADS,
-        k.SSM_GROUPS.divides(k.SSM_RANK),
+        k.SSM_GROUP_COUNT.divides(k.SSM_TIME_STEP_RANK),
         "ssm.time_step_rank must be a multiple of ssm.group_count",
     ),
 )

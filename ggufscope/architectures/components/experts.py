@@ -11,54 +11,58 @@ WEIGHTS_SCALE = k.real("expert_weights_scale")
 WEIGHTS_NORM = k.flag("expert_weights_norm")
 GATING = Key("expert_gating_func", default=0)
 ROUTING_KEYS = (WEIGHTS_SCALE, WEIGHTS_NORM, GATING)
-SIZE_KEYS = (k.DENSE_BLOCKS, k.EXPERT_WIDTH.needed(), k.SHARED_EXPERTS.needed())
+SIZE_KEYS = (
+    k.LEADING_DENSE_BLOCK_COUNT,
+    k.EXPERT_FEED_FORWARD_LENGTH.needed(),
+    k.EXPERT_SHARED_COUNT.needed(),
+)
 KEYS = (*SIZE_KEYS, *ROUTING_KEYS)
 CLAMP = k.real("swiglu_clamp_exp").per_layer()
 CLAMPS = (CLAMP, k.real("swiglu_clamp_shexp").per_layer())
 
-DENSE = LAYER < k.DENSE_BLOCKS
-SHARED_WIDTH = k.EXPERT_WIDTH * k.SHARED_EXPERTS
+DENSE = LAYER < k.LEADING_DENSE_BLOCK_COUNT
+SHARED_WIDTH = k.EXPERT_FEED_FORWARD_LENGTH * k.EXPERT_SHARED_COUNT
 
-SELECTION_BIAS = p.bias("exp_probs_b", k.EXPERTS)
-ROUTED = p.experts(k.EXPERT_WIDTH)
+SELECTION_BIAS = p.bias("exp_probs_b", k.EXPERT_COUNT)
+ROUTED = p.experts(k.EXPERT_FEED_FORWARD_LENGTH)
 SHARED = p.gated(SHARED_WIDTH, "_shexp")
 
 LATENT_SIZE = Key("moe_latent_size", required=True)
 NARROWING = (
-    p.matrix("ffn_latent_down", k.WIDTH, LATENT_SIZE),
-    p.matrix("ffn_latent_up", LATENT_SIZE, k.WIDTH),
+    p.matrix("ffn_latent_down", k.EMBEDDING_LENGTH, LATENT_SIZE),
+    p.matrix("ffn_latent_up", LATENT_SIZE, k.EMBEDDING_LENGTH),
 )
 NARROWED = p.group(
     p.ROUTER,
     NARROWING,
-    p.linear("ffn_gate_exps", LATENT_SIZE, k.EXPERT_WIDTH, k.EXPERTS),
-    p.linear("ffn_up_exps", LATENT_SIZE, k.EXPERT_WIDTH, k.EXPERTS),
-    p.linear("ffn_down_exps", k.EXPERT_WIDTH, LATENT_SIZE, k.EXPERTS),
+    p.linear("ffn_gate_exps", LATENT_SIZE, k.EXPERT_FEED_FORWARD_LENGTH, k.EXPERT_COUNT),
+    p.linear("ffn_up_exps", LATENT_SIZE, k.EXPERT_FEED_FORWARD_LENGTH, k.EXPERT_COUNT),
+    p.linear("ffn_down_exps", k.EXPERT_FEED_FORWARD_LENGTH, LATENT_SIZE, k.EXPERT_COUNT),
 )
 """Experts that work on a projection of the stream. The router reads all of it."""
 
 
 def gate_and_up(inputs: Formula, width: Formula) -> p.Tensors:
     """The experts' gate and up matrices as one tensor. The current build takes a scale for it."""
-    scale = p.optional(p.tensor("ffn_gate_up_exps.scale", Use.TABLE, k.EXPERTS))
+    scale = p.optional(p.tensor("ffn_gate_up_exps.scale", Use.TABLE, k.EXPERT_COUNT))
     return p.group(
-        p.matrix("ffn_gate_up_exps", inputs, 2 * width, k.EXPERTS),
+        p.matrix("ffn_gate_up_exps", inputs, 2 * width, k.EXPERT_COUNT),
         p.when(CURRENT & Has("ffn_gate_up_exps.weight"), scale),
     )
 
 
-def fusable(width: Formula = k.EXPERT_WIDTH) -> p.Tensors:
+def fusable(width: Formula = k.EXPERT_FEED_FORWARD_LENGTH) -> p.Tensors:
     """A router and its experts, whose gate and up matrices may be one tensor."""
     fused = Has("ffn_gate_up_exps.weight")
     return p.group(
         p.ROUTER,
-        p.when(fused, gate_and_up(k.WIDTH, width)),
+        p.when(fused, gate_and_up(k.EMBEDDING_LENGTH, width)),
         p.when(
             ~fused,
-            p.linear("ffn_gate_exps", k.WIDTH, width, k.EXPERTS),
-            p.linear("ffn_up_exps", k.WIDTH, width, k.EXPERTS),
+            p.linear("ffn_gate_exps", k.EMBEDDING_LENGTH, width, k.EXPERT_COUNT),
+            p.linear("ffn_up_exps", k.EMBEDDING_LENGTH, width, k.EXPERT_COUNT),
         ),
-        p.linear("ffn_down_exps", width, k.WIDTH, k.EXPERTS),
+        p.linear("ffn_down_exps", width, k.EMBEDDING_LENGTH, k.EXPERT_COUNT),
     )
 
 
@@ -69,7 +73,7 @@ def after_dense(*parts: p.Part) -> p.Tensors:
 
 NEEDED_AFTER_DENSE = Constraint(
     Topic.EXPERTS,
-    (k.EXPERTS > 0) | (k.DENSE_BLOCKS >= k.BLOCKS),
+    (k.EXPERT_COUNT > 0) | (k.LEADING_DENSE_BLOCK_COUNT >= k.BLOCK_COUNT),
     "blocks after the leading dense ones need experts",
 )
 KNOWN_GATING = Constraint(
@@ -83,7 +87,7 @@ ROUTING = (c.scale(WEIGHTS_SCALE), KNOWN_GATING)
 CONSTRAINTS = (
     NEEDED_AFTER_DENSE,
     *c.COMMON_CONSTRAINTS,
-    *c.epsilon(k.RMS_EPSILON),
+    *c.epsilon(k.LAYER_NORM_RMS_EPSILON),
     *ROUTING,
 )
 """All but the attention of a model with RMS norms."""

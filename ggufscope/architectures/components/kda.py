@@ -13,28 +13,28 @@ from ggufscope.architectures.spec import Constraint, Topic
 
 HEAD = Key("kda.head_dim", required=True)
 LOWER_BOUND = k.real("kda.gate_lower_bound")
-KEYS = (*latent.KEYS, k.SSM_KERNEL, HEAD)
-INNER = k.HEADS * HEAD
+KEYS = (*latent.KEYS, k.SSM_CONV_KERNEL, HEAD)
+INNER = k.HEAD_COUNT * HEAD
 RECURRENT = caches.HEADLESS
-_TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
+_TRUNK = k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
 
 CORE = p.group(
-    *(p.values(f"ssm_conv1d_{part}.weight", k.SSM_KERNEL, 1, INNER) for part in "qkv"),
-    p.linear("ssm_beta", k.WIDTH, k.HEADS),
+    *(p.values(f"ssm_conv1d_{part}.weight", k.SSM_CONV_KERNEL, 1, INNER) for part in "qkv"),
+    p.linear("ssm_beta", k.EMBEDDING_LENGTH, k.HEAD_COUNT),
     p.bias("ssm_dt", INNER),
     p.norm("ssm_norm", HEAD),
-    p.linear("attn_output", INNER, k.WIDTH),
+    p.linear("attn_output", INNER, k.EMBEDDING_LENGTH),
 )
 """All but the projections, the decay and the output gate, in which the models differ."""
 SPLIT_PROJECTIONS = p.group(
-    *(p.linear(f"attn_{part}", k.WIDTH, INNER) for part in "qkv"),
+    *(p.linear(f"attn_{part}", k.EMBEDDING_LENGTH, INNER) for part in "qkv"),
     *(p.idle(p.bias(f"attn_{part}", INNER)) for part in "qkv"),
 )
 """For a model whose graph cannot do with the fused matrix that the loader would take."""
 
 
 def low_rank(role: str) -> p.Tensors:
-    return p.matrix(f"{role}_a", k.WIDTH, HEAD), p.matrix(f"{role}_b", HEAD, INNER)
+    return p.matrix(f"{role}_a", k.EMBEDDING_LENGTH, HEAD), p.matrix(f"{role}_b", HEAD, INNER)
 
 
 def mixer(delta: p.Tensors, attention: p.Tensors, recurrent: Formula = RECURRENT) -> p.Tensors:
@@ -57,19 +57,19 @@ def indexed(indexes: Formula) -> Constraint:
         Topic.VALUES,
         indexes | ((~RECURRENT & indexes).summed(LAYER) > 0),
         "an attention block needs an indexer, its own or that of an earlier block",
-        applies=~RECURRENT & ~k.PREDICTS,
+        applies=~RECURRENT & ~k.IS_NEXTN_LAYER,
     )
 
 
 CONSTRAINTS = (
-    c.positive(k.HEADS, Topic.HEADS),
+    c.positive(k.HEAD_COUNT, Topic.HEADS),
     c.positive(HEAD, Topic.HEADS),
-    Constraint(Topic.VALUES, k.SSM_KERNEL > 1, "a convolution must span several tokens"),
+    Constraint(Topic.VALUES, k.SSM_CONV_KERNEL > 1, "a convolution must span several tokens"),
     latent.ONLY_ABSORBED,
-    *c.only_if(~RECURRENT & ~k.PREDICTS, *latent.CACHE_FITS),
+    *c.only_if(~RECURRENT & ~k.IS_NEXTN_LAYER, *latent.CACHE_FITS),
     both_kinds(RECURRENT),
 )
 CACHE = replace(
-    caches.hybrid(RECURRENT & ~k.PREDICTS, caches.convolution(3 * INNER) + INNER * HEAD),
+    caches.hybrid(RECURRENT & ~k.IS_NEXTN_LAYER, caches.convolution(3 * INNER) + INNER * HEAD),
     latent=latent.ABSORBED,
 )

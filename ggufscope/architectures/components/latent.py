@@ -11,30 +11,30 @@ from ggufscope.architectures.spec import Constraint, Topic
 ABSORBED = caches.ABSORBED
 HEAD_KEY = choose(ABSORBED, k.KEY_LENGTH_MLA, k.KEY_LENGTH)
 HEAD_VALUE = choose(ABSORBED, k.VALUE_LENGTH_MLA, k.VALUE_LENGTH)
-UNROTATED = HEAD_KEY - k.ROPE_DIMS
+UNROTATED = HEAD_KEY - k.ROPE_DIMENSION_COUNT
 
-KEYS = (k.KV_RANK.needed(), k.KEY_LENGTH_MLA.needed(), k.VALUE_LENGTH_MLA.needed())
+KEYS = (k.KV_LORA_RANK.needed(), k.KEY_LENGTH_MLA.needed(), k.VALUE_LENGTH_MLA.needed())
 """For an architecture that has only the absorbed form."""
 
 LOW_RANK_QUERY = p.group(
-    p.matrix("attn_q_a", k.WIDTH, k.QUERY_RANK),
-    p.norm("attn_q_a_norm", k.QUERY_RANK),
-    p.matrix("attn_q_b", k.QUERY_RANK, k.HEADS * HEAD_KEY),
+    p.matrix("attn_q_a", k.EMBEDDING_LENGTH, k.Q_LORA_RANK),
+    p.norm("attn_q_a_norm", k.Q_LORA_RANK),
+    p.matrix("attn_q_b", k.Q_LORA_RANK, k.HEAD_COUNT * HEAD_KEY),
 )
-PLAIN_QUERY = p.linear("attn_q", k.WIDTH, k.HEADS * HEAD_KEY)
+PLAIN_QUERY = p.linear("attn_q", k.EMBEDDING_LENGTH, k.HEAD_COUNT * HEAD_KEY)
 QUERY = p.group(
-    p.when(k.QUERY_RANK > 0, LOW_RANK_QUERY), p.when(k.QUERY_RANK.equals(0), PLAIN_QUERY)
+    p.when(k.Q_LORA_RANK > 0, LOW_RANK_QUERY), p.when(k.Q_LORA_RANK.equals(0), PLAIN_QUERY)
 )
 COMPRESSION = p.group(
-    p.matrix("attn_kv_a_mqa", k.WIDTH, k.KV_RANK + k.ROPE_DIMS),
-    p.norm("attn_kv_a_norm", k.KV_RANK),
+    p.matrix("attn_kv_a_mqa", k.EMBEDDING_LENGTH, k.KV_LORA_RANK + k.ROPE_DIMENSION_COUNT),
+    p.norm("attn_kv_a_norm", k.KV_LORA_RANK),
 )
 SPLIT_EXPANSION = p.group(
-    p.matrix("attn_k_b", UNROTATED, k.KV_RANK, k.HEADS),
-    p.matrix("attn_v_b", k.KV_RANK, HEAD_VALUE, k.HEADS),
+    p.matrix("attn_k_b", UNROTATED, k.KV_LORA_RANK, k.HEAD_COUNT),
+    p.matrix("attn_v_b", k.KV_LORA_RANK, HEAD_VALUE, k.HEAD_COUNT),
 )
-JOINT_EXPANSION = p.matrix("attn_kv_b", k.KV_RANK, k.HEADS * (UNROTATED + HEAD_VALUE))
-OUTPUT = p.linear("attn_output", k.HEADS * HEAD_VALUE, k.WIDTH)
+JOINT_EXPANSION = p.matrix("attn_kv_b", k.KV_LORA_RANK, k.HEAD_COUNT * (UNROTATED + HEAD_VALUE))
+OUTPUT = p.linear("attn_output", k.HEAD_COUNT * HEAD_VALUE, k.EMBEDDING_LENGTH)
 ATTENTION = p.group(
     QUERY,
     COMPRESSION,
@@ -51,12 +51,12 @@ ROTATION = (
 CACHE_FITS = (
     Constraint(
         Topic.HEADS,
-        choose(ABSORBED, k.KV_HEADS.equals(1), k.KV_HEADS.equals(k.HEADS)),
+        choose(ABSORBED, k.HEAD_COUNT_KV.equals(1), k.HEAD_COUNT_KV.equals(k.HEAD_COUNT)),
         "there must be one key/value head with the *_mla keys, and one for each head without",
     ),
     Constraint(
         Topic.HEADS,
-        ~ABSORBED | k.KEY_LENGTH.equals(k.KV_RANK + k.ROPE_DIMS),
+        ~ABSORBED | k.KEY_LENGTH.equals(k.KV_LORA_RANK + k.ROPE_DIMENSION_COUNT),
         "attention.key_length must be attention.kv_lora_rank plus rope.dimension_count",
     ),
 )
@@ -73,14 +73,16 @@ INDEXER_HEADS = Key("attention.indexer.head_count", required=True)
 INDEXER_LENGTH = Key("attention.indexer.key_length", required=True)
 INDEXER_TOP = Key("attention.indexer.top_k", required=True)
 INDEXER_KEYS = (INDEXER_HEADS, INDEXER_LENGTH, INDEXER_TOP)
-INDEXER_TYPES = Key("attention.indexer.types", default=1).per_layer(k.BLOCKS - k.PREDICTION_BLOCKS)
+INDEXER_TYPES = Key("attention.indexer.types", default=1).per_layer(
+    k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
+)
 OPTIONAL_TYPES = INDEXER_TYPES.defaulting_to(-1).only_when(CURRENT)
 OWN_INDEXER = INDEXER_TYPES > 0
 """Otherwise the block attends to the tokens that an earlier one picked."""
-INDEXER_PROJECTION = p.matrix("indexer.proj", k.WIDTH, INDEXER_HEADS)
-INDEXER_QUERY = p.matrix("indexer.attn_q_b", k.QUERY_RANK, INDEXER_HEADS * INDEXER_LENGTH)
+INDEXER_PROJECTION = p.matrix("indexer.proj", k.EMBEDDING_LENGTH, INDEXER_HEADS)
+INDEXER_QUERY = p.matrix("indexer.attn_q_b", k.Q_LORA_RANK, INDEXER_HEADS * INDEXER_LENGTH)
 INDEXER_KEY = p.group(
-    p.matrix("indexer.attn_k", k.WIDTH, INDEXER_LENGTH),
+    p.matrix("indexer.attn_k", k.EMBEDDING_LENGTH, INDEXER_LENGTH),
     p.norm("indexer.k_norm", INDEXER_LENGTH),
     p.bias("indexer.k_norm", INDEXER_LENGTH),
 )
@@ -90,7 +92,9 @@ INDEXER_FITS = (
     c.positive(INDEXER_LENGTH),
     c.positive(INDEXER_TOP, advisory=True),
     Constraint(
-        Topic.ROTARY, k.ROPE_DIMS <= INDEXER_LENGTH, "RoPE cannot be wider than an indexer's head"
+        Topic.ROTARY,
+        k.ROPE_DIMENSION_COUNT <= INDEXER_LENGTH,
+        "RoPE cannot be wider than an indexer's head",
     ),
 )
 HADAMARD_FITS = Constraint(

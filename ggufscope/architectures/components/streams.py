@@ -16,7 +16,7 @@ KEYS = (COUNT, EPSILON, ITERATIONS)
 def mixer(role: str, weights: Operand, scales: int) -> p.Tensors:
     """Makes this many weights from all the streams."""
     return p.group(
-        p.matrix(f"{role}_fn", COUNT * k.WIDTH, weights),
+        p.matrix(f"{role}_fn", COUNT * k.EMBEDDING_LENGTH, weights),
         p.values(f"{role}_base.weight", weights),
         p.values(f"{role}_scale.weight", scales),
     )

@@ -48,8 +48,8 @@ _GENERATES = computed(lambda name: name.endswith("ForCausalLM"), word("architect
 _RMS_EPSILONS = ("rms_norm_eps", "norm_eps")
 
 # A transform needs these even where there is no config.
-QUERY_HEADS = first(o.HEADS, k.HEADS)
-KEY_HEADS = first(o.KV_HEADS, o.HEADS, k.KV_HEADS)
+QUERY_HEADS = first(o.HEADS, k.HEAD_COUNT)
+KEY_HEADS = first(o.KV_HEADS, o.HEADS, k.HEAD_COUNT_KV)
 
 GATING = Key("expert_gating_func", default=0)
 _EXPERT_SCALE = k.real("expert_weights_scale")
@@ -97,29 +97,29 @@ _NAMES = (
     Rewrite(rf"{BLOCK}shared_head\.", ((r"blk.\1.nextn.shared_head_", ()),)),
 )
 _SIZES = (
-    Expect(k.CONTEXT, o.CONTEXT),
-    Expect(k.BLOCKS, o.BLOCKS + first(k.PREDICTION_BLOCKS, 0)),
-    if_stored(k.PREDICTION_BLOCKS, o.only_if(k.PREDICTION_BLOCKS > 0, _PREDICTING)),
-    Expect(k.DECODER_BLOCKS, number("num_decoder_layers")),
-    Expect(k.WIDTH, o.WIDTH),
-    Expect(k.FEED_FORWARD, o.FEED_FORWARD),
-    Expect(k.HEADS, o.HEADS),
-    Expect(k.KV_HEADS, o.KV_HEADS),
+    Expect(k.CONTEXT_LENGTH, o.CONTEXT),
+    Expect(k.BLOCK_COUNT, o.BLOCKS + first(k.NEXTN_PREDICT_LAYERS, 0)),
+    if_stored(k.NEXTN_PREDICT_LAYERS, o.only_if(k.NEXTN_PREDICT_LAYERS > 0, _PREDICTING)),
+    Expect(k.DECODER_BLOCK_COUNT, number("num_decoder_layers")),
+    Expect(k.EMBEDDING_LENGTH, o.WIDTH),
+    Expect(k.FEED_FORWARD_LENGTH, o.FEED_FORWARD),
+    Expect(k.HEAD_COUNT, o.HEADS),
+    Expect(k.HEAD_COUNT_KV, o.KV_HEADS),
     Expect(k.KEY_LENGTH, o.STATED_HEAD_SIZE),
     Expect(k.VALUE_LENGTH, o.STATED_HEAD_SIZE),
-    Expect(k.BUCKETS, number("relative_attention_num_buckets")),
+    Expect(k.RELATIVE_BUCKETS_COUNT, number("relative_attention_num_buckets")),
     if_stored(k.VOCAB_SIZE, number("vocab_size")),
-    if_stored(k.RMS_EPSILON, number(*_RMS_EPSILONS, *_LAYER_NORM_EPSILONS)),
-    if_stored(k.EPSILON, number(*_LAYER_NORM_EPSILONS, *_RMS_EPSILONS)),
-    if_stored(k.WINDOW, o.WINDOW),
+    if_stored(k.LAYER_NORM_RMS_EPSILON, number(*_RMS_EPSILONS, *_LAYER_NORM_EPSILONS)),
+    if_stored(k.LAYER_NORM_EPSILON, number(*_LAYER_NORM_EPSILONS, *_RMS_EPSILONS)),
+    if_stored(k.SLIDING_WINDOW, o.WINDOW),
     if_stored(k.real("attn_logit_softcapping"), number("attn_logit_softcapping")),
     if_stored(k.real("final_logit_softcapping"), number("final_logit_softcapping")),
     Expect(k.CAUSAL, first(switch("is_causal"), o.only_if(_GENERATES & ~k.CAUSAL, True))),
 )
 _EXPERTS = (
-    Expect(k.EXPERTS, o.EXPERTS),
+    Expect(k.EXPERT_COUNT, o.EXPERTS),
     Expect(
-        k.EXPERTS_USED,
+        k.EXPERT_USED_COUNT,
         number(
             "num_experts_per_tok",
             "num_experts_per_token",
@@ -128,12 +128,12 @@ _EXPERTS = (
             "ffn_config.moe_top_k",
         ),
     ),
-    if_stored(k.EXPERT_WIDTH, o.EXPERT_WIDTH),
-    if_stored(k.SHARED_EXPERT_WIDTH, _SHARED_WIDTH),
-    if_stored(k.SHARED_EXPERTS, _SHARED_EXPERTS),
-    if_stored(k.DENSE_BLOCKS, _DENSE_BLOCKS),
-    if_stored(k.EXPERT_GROUPS, number("n_group")),
-    if_stored(k.EXPERT_GROUPS_USED, number("topk_group")),
+    if_stored(k.EXPERT_FEED_FORWARD_LENGTH, o.EXPERT_WIDTH),
+    if_stored(k.EXPERT_SHARED_FEED_FORWARD_LENGTH, _SHARED_WIDTH),
+    if_stored(k.EXPERT_SHARED_COUNT, _SHARED_EXPERTS),
+    if_stored(k.LEADING_DENSE_BLOCK_COUNT, _DENSE_BLOCKS),
+    if_stored(k.EXPERT_GROUP_COUNT, number("n_group")),
+    if_stored(k.EXPERT_GROUP_USED_COUNT, number("topk_group")),
     if_stored(GATING, computed(GATINGS.get, _GATING_NAME)),
     if_stored(_EXPERT_SCALE, _SCALE),
     if_stored(_EXPERT_NORM, _NORMALIZES),
@@ -158,7 +158,7 @@ def halves(pattern: str, one: str, other: str, *, axis: int = 0, when: Formula =
 
 SCALED_EXPERTS = Expect(_EXPERT_SCALE, _SCALE, unset=1.0)
 NORMALIZED_EXPERTS = Expect(_EXPERT_NORM, _NORMALIZES)
-DENSE_FIRST = Expect(k.DENSE_BLOCKS, _DENSE_BLOCKS)
+DENSE_FIRST = Expect(k.LEADING_DENSE_BLOCK_COUNT, _DENSE_BLOCKS)
 
 
 def routing(unset: Operand, *, usually: Operand = o.UNKNOWN) -> Parts:
@@ -171,9 +171,9 @@ def routing(unset: Operand, *, usually: Operand = o.UNKNOWN) -> Parts:
         SCALED_EXPERTS,
         NORMALIZED_EXPERTS,
         DENSE_FIRST,
-        Expect(k.SHARED_EXPERTS, _SHARED_EXPERTS),
-        Expect(k.EXPERT_GROUPS, number("n_group"), unset=1),
-        Expect(k.EXPERT_GROUPS_USED, number("topk_group"), unset=1),
+        Expect(k.EXPERT_SHARED_COUNT, _SHARED_EXPERTS),
+        Expect(k.EXPERT_GROUP_COUNT, number("n_group"), unset=1),
+        Expect(k.EXPERT_GROUP_USED_COUNT, number("topk_group"), unset=1),
     )
 
 
@@ -188,7 +188,7 @@ def normalizes_experts(always: bool) -> Fixed:
 
 def attending(blocks: Formula) -> Expect:
     """A hybrid marks its other blocks by giving them no KV heads."""
-    return Expect(k.KV_HEADS, o.KV_HEADS * blocks)
+    return Expect(k.HEAD_COUNT_KV, o.KV_HEADS * blocks)
 
 
 def multiplier(key: str, value: Formula, unset: Operand = 1.0) -> Expect:
@@ -196,8 +196,8 @@ def multiplier(key: str, value: Formula, unset: Operand = 1.0) -> Expect:
 
 
 UNPREFIXED = Rename(r"^transformer\.", "")
-OWN_CONTEXT = not_from_config(k.CONTEXT)
-FULL_WIDTH_EXPERTS = Expect(k.EXPERT_WIDTH, o.FEED_FORWARD)
+OWN_CONTEXT = not_from_config(k.CONTEXT_LENGTH)
+FULL_WIDTH_EXPERTS = Expect(k.EXPERT_FEED_FORWARD_LENGTH, o.FEED_FORWARD)
 SILU = Fixed(word("hidden_act"), ("silu", "swish"))
 PERMUTED = (
     change(r"q_proj\.(weight|bias)$", PermuteForRope(QUERY_HEADS)),
@@ -209,7 +209,9 @@ NUMBERED_EXPERTS = Rename(
     r"^(?:model\.)?(layers\.\d+)\.(?:block_sparse_moe|feed_forward)(\.experts\.\d+\.w\d)",
     r"\1.feed_forward\2",
 )
-FOURFOLD = Expect(k.FEED_FORWARD, first(o.FEED_FORWARD, number("ffn_hidden_size"), 4 * o.WIDTH))
+FOURFOLD = Expect(
+    k.FEED_FORWARD_LENGTH, first(o.FEED_FORWARD, number("ffn_hidden_size"), 4 * o.WIDTH)
+)
 QKV_BY_HEAD = change(r"query_key_value\.", Gather("Q, K and V gathered", (1, 1, 1), QUERY_HEADS))
 PARALLEL = Expect(k.flag("use_parallel_residual"), switch("use_parallel_residual"), if_stored=True)
 CLAMPED = Expect(k.real("attention.clamp_kqv"), number("clip_qkv", "attn_config.clip_qkv"))
@@ -223,7 +225,7 @@ GRANITE_SCALES = (
     ),
 )
 WINDOWED = (
-    Expect(k.WINDOW, o.WINDOW),
+    Expect(k.SLIDING_WINDOW, o.WINDOW),
     Windows(
         first(
             o.LAYER_TYPE.equals("sliding_attention"),
@@ -244,14 +246,16 @@ PREDICTION: Parts = (
     Rename(r"^model\.mtp\.", "mtp."),
     *(Rename(rf"^mtp\.{old}\.", f"mtp.layers.0.{new}.") for old, new in _PREDICTION_NAMES.items()),
     Renumber(r"(?<=^mtp\.layers\.)\d+", o.BLOCKS + LAYER),
-    Drop(r"^mtp\.", "for multi-token prediction", k.PREDICTION_BLOCKS.equals(0)),
+    Drop(r"^mtp\.", "for multi-token prediction", k.NEXTN_PREDICT_LAYERS.equals(0)),
     Rename(r"^mtp\.", "model."),
 )
 """Blocks for multi-token prediction follow the others, unless the GGUF was made without them."""
 SPARE_BLOCKS = Drop(
     r"^model\.layers\.\d+\.",
     "for multi-token prediction",
-    k.PREDICTION_BLOCKS.equals(0) & (LAYER >= o.BLOCKS) & (number("num_nextn_predict_layers") > 0),
+    k.NEXTN_PREDICT_LAYERS.equals(0)
+    & (LAYER >= o.BLOCKS)
+    & (number("num_nextn_predict_layers") > 0),
 )
 
 NO_LEADING_SPACE = FixedFlag(Keys.Tokenizer.ADD_PREFIX, False)

@@ -31,19 +31,19 @@ ENCODER = (
     Rename(r"^pooler\.dense\.", "cls."),
     Rename(r"^classifier\.(weight|bias)$", r"cls.output.\1"),
     change(r"position_embeddings\.weight$", KeepRows(_OFFSET)),
-    Expect(k.CONTEXT, o.CONTEXT - _OFFSET),
-    c.if_stored(k.TOKEN_TYPES, number("type_vocab_size")),
+    Expect(k.CONTEXT_LENGTH, o.CONTEXT - _OFFSET),
+    c.if_stored(k.TOKEN_TYPE_COUNT, number("type_vocab_size")),
     BIDIRECTIONAL,
 )
 # The converter has a context of its own for the first published configs, which lack this setting.
-NOMIC = (ENCODER, Expect(k.CONTEXT, number("max_position_embeddings") - _OFFSET))
+NOMIC = (ENCODER, Expect(k.CONTEXT_LENGTH, number("max_position_embeddings") - _OFFSET))
 MODERN_BERT = (
     ENCODER,
-    Expect(k.WINDOW, number("local_attention")),
-    c.if_stored(k.WINDOW_PERIOD, number("global_attn_every_n_layers")),
+    Expect(k.SLIDING_WINDOW, number("local_attention")),
+    c.if_stored(k.SLIDING_WINDOW_PATTERN, number("global_attn_every_n_layers")),
     c.if_stored(Key("hidden_activation", GGUFValueType.STRING), o.word("hidden_activation")),
 )
 T5 = (
     Rename(r"^(en|de)coder\.embed_tokens\.", "shared."),
-    c.if_stored(k.DECODER_START, number("decoder_start_token_id")),
+    c.if_stored(k.DECODER_START_TOKEN_ID, number("decoder_start_token_id")),
 )

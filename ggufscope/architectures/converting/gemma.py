@@ -59,11 +59,14 @@ GEMMA4: Parts = (
     Rename(rf"{c.BLOCK}.*per_expert_scale$", r"blk.\1.ffn_down_exps.scale"),
     _PER_LAYER_INPUT,
     rope.proportional(_GLOBAL_HEAD),
-    *(Expect(key, _GLOBAL_HEAD) for key in (k.KEY_LENGTH, k.VALUE_LENGTH, k.ROPE_DIMS)),
-    *(Expect(key, _GEMMA_HEAD) for key in (k.KEY_LENGTH_SWA, k.VALUE_LENGTH_SWA, k.ROPE_DIMS_SWA)),
-    Expect(k.FEED_FORWARD, o.FEED_FORWARD * (1 + _DOUBLED)),
+    *(Expect(key, _GLOBAL_HEAD) for key in (k.KEY_LENGTH, k.VALUE_LENGTH, k.ROPE_DIMENSION_COUNT)),
+    *(
+        Expect(key, _GEMMA_HEAD)
+        for key in (k.KEY_LENGTH_SWA, k.VALUE_LENGTH_SWA, k.ROPE_DIMENSION_COUNT_SWA)
+    ),
+    Expect(k.FEED_FORWARD_LENGTH, o.FEED_FORWARD * (1 + _DOUBLED)),
     Expect(
-        k.KV_HEADS,
+        k.HEAD_COUNT_KV,
         choose(_LOCAL, o.KV_HEADS, first(number("num_global_key_value_heads"), o.KV_HEADS)),
     ),
 )

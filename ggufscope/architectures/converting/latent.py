@@ -20,11 +20,11 @@ from ggufscope.architectures.formula import LAYER, VOCABULARY, Has, choose
 _RANK, _ROTATED = number("kv_lora_rank"), number("qk_rope_head_dim")
 _STILL, _VALUE = number("qk_nope_head_dim"), number("v_head_dim")
 LOW_RANK = (
-    Expect(k.QUERY_RANK, number("q_lora_rank")),
-    Expect(k.KV_RANK, _RANK),
+    Expect(k.Q_LORA_RANK, number("q_lora_rank")),
+    Expect(k.KV_LORA_RANK, _RANK),
     Expect(k.KEY_LENGTH, _STILL + _ROTATED),
     Expect(k.VALUE_LENGTH, _VALUE),
-    Expect(k.ROPE_DIMS, _ROTATED),
+    Expect(k.ROPE_DIMENSION_COUNT, _ROTATED),
 )
 # Older files keep kv_b whole, and have the sizes above.
 _ABSORBED = ~Has("blk.0.attn_kv_b.weight")
@@ -43,7 +43,7 @@ LATENT = (
     c.SPARE_BLOCKS,
     LOW_RANK,
     _SPLIT,
-    Expect(k.KV_HEADS, choose(_ABSORBED, 1, o.KV_HEADS)),
+    Expect(k.HEAD_COUNT_KV, choose(_ABSORBED, 1, o.KV_HEADS)),
     Expect(k.KEY_LENGTH, choose(_ABSORBED, _RANK, _STILL) + _ROTATED),
     Expect(k.VALUE_LENGTH, choose(_ABSORBED, _RANK, _VALUE)),
     Expect(k.KEY_LENGTH_MLA, o.only_if(_ABSORBED, _STILL + _ROTATED)),
@@ -52,7 +52,7 @@ LATENT = (
 )
 
 # llama.cpp takes a file that names no gating function for DeepSeek-V2, or else for GLM-4.7-Flash.
-_FLASH = o.one_of(k.BLOCKS, 47, 48) & VOCABULARY.equals(154880)
+_FLASH = o.one_of(k.BLOCK_COUNT, 47, 48) & VOCABULARY.equals(154880)
 _BIASED = first(o.word("topk_method").equals("noaux_tc"), o.MODEL_TYPE.equals("deepseek_v3"))
 DEEPSEEK_ROUTING = c.routing(
     choose(_FLASH, c.SIGMOID, c.SOFTMAX), usually=o.only_if(_BIASED, c.SIGMOID)
@@ -70,14 +70,14 @@ KIMI_LINEAR = (
     c.DENSE_FIRST,
     recurrent.DECAY,
     rope.NO_ROPE,
-    Expect(k.CONTEXT, first(o.CONTEXT, number("model_max_length"))),
-    Expect(k.QUERY_RANK, number("q_lora_rank")),
-    Expect(k.KV_RANK, _RANK),
-    Expect(k.KV_HEADS, _ATTENDS * 1),
+    Expect(k.CONTEXT_LENGTH, first(o.CONTEXT, number("model_max_length"))),
+    Expect(k.Q_LORA_RANK, number("q_lora_rank")),
+    Expect(k.KV_LORA_RANK, _RANK),
+    Expect(k.HEAD_COUNT_KV, _ATTENDS * 1),
     Expect(k.KEY_LENGTH, _RANK + _ROTATED),
     c.not_from_config(k.VALUE_LENGTH),
     Expect(k.KEY_LENGTH_MLA, _STILL + _ROTATED),
     Expect(k.VALUE_LENGTH_MLA, _VALUE),
-    Expect(k.SSM_KERNEL, number("linear_attn_config.short_conv_kernel_size")),
+    Expect(k.SSM_CONV_KERNEL, number("linear_attn_config.short_conv_kernel_size")),
     c.stored_count("kda.head_dim", number("linear_attn_config.head_dim")),
 )

@@ -40,7 +40,7 @@ EXPERTS_BY_INPUT = (
 )
 LLAMA4 = (
     EXPERTS_BY_INPUT,
-    Expect(k.FEED_FORWARD, number("intermediate_size_mlp")),
+    Expect(k.FEED_FORWARD_LENGTH, number("intermediate_size_mlp")),
     c.FULL_WIDTH_EXPERTS,
     c.stored_count("interleave_moe_layer_step", number("interleave_moe_layer_step")),
 )
@@ -56,7 +56,7 @@ MINICPM_SCALES = (
     c.if_stored(k.real("logit_scale"), o.ratio(o.WIDTH, number("dim_model_base"))),
 )
 
-_ROUTED = first(o.EXPERTS, k.EXPERTS) > 0
+_ROUTED = first(o.EXPERTS, k.EXPERT_COUNT) > 0
 _SHARED_IN = rf"{c.BLOCK}shared_mlp\.input_linear"
 GRANITE = (
     c.PERMUTED,
@@ -65,17 +65,17 @@ GRANITE = (
     c.halves(_SHARED_IN, r"blk.\1.ffn_gate_shexp", r"blk.\1.ffn_up_shexp", when=_ROUTED),
     c.halves(_SHARED_IN, r"blk.\1.ffn_gate", r"blk.\1.ffn_up"),
     Rewrite(rf"{c.BLOCK}shared_mlp\.output_linear", ((r"blk.\1.ffn_down", ()),), ~_ROUTED),
-    Expect(k.EXPERTS_USED, o.only_if(_ROUTED, number("num_experts_per_tok"))),
+    Expect(k.EXPERT_USED_COUNT, o.only_if(_ROUTED, number("num_experts_per_tok"))),
 )
 GRANITE_HYBRID = (
     GRANITE,
     recurrent.MAMBA2,
     recurrent.LAYERS_BY_TYPE,
     c.OWN_CONTEXT,
-    Expect(k.ROPE_DIMS, first(number("attn_rotary_emb"), rope.rotating().value)),
+    Expect(k.ROPE_DIMENSION_COUNT, first(number("attn_rotary_emb"), rope.rotating().value)),
     # llama.cpp takes this key for whether to use RoPE at all.
     Expect(
-        k.ROPE_FINETUNED.defaulting_to(True),
+        k.ROPE_SCALING_FINETUNED.defaulting_to(True),
         first(o.word("position_embedding_type").equals("rope"), o.MODEL_TYPE.equals("bamba")),
         if_stored=True,
     ),
@@ -92,7 +92,7 @@ NEMOTRON_H = (
     Expect(k.VALUE_LENGTH, number("head_dim", "attention_head_dim")),
 )
 
-NO_EXPERTS = c.not_from_config(k.EXPERTS, k.EXPERTS_USED)
+NO_EXPERTS = c.not_from_config(k.EXPERT_COUNT, k.EXPERT_USED_COUNT)
 """transformers gives a dense model's config the default counts."""
 
 QWEN = (rope.usual_base(1e4), c.SILU)
@@ -104,16 +104,16 @@ DEEPSTACK = Expect(
 )
 
 CONV1D = change(r"\.(c_attn|c_proj|c_fc)\.weight$", Transpose())
-MULTI_QUERY = Expect(k.KV_HEADS, choose(switch("multi_query"), 1, o.HEADS))
+MULTI_QUERY = Expect(k.HEAD_COUNT_KV, choose(switch("multi_query"), 1, o.HEADS))
 _FALCON_KV = first(
     o.only_if(switch("multi_query") & ~first(switch("new_decoder_architecture"), False), 1),
     number("num_kv_heads", "n_head_kv"),
-    k.KV_HEADS,
+    k.HEAD_COUNT_KV,
 )
 FALCON = (
     c.FOURFOLD,
     c.OWN_CONTEXT,
-    Expect(k.KV_HEADS, _FALCON_KV),
+    Expect(k.HEAD_COUNT_KV, _FALCON_KV),
     change(
         r"query_key_value\.",
         Gather("Q, K and V gathered", (c.QUERY_HEADS // _FALCON_KV, 1, 1), _FALCON_KV),
@@ -125,9 +125,9 @@ ALIBI = Expect(
 )
 DBRX = (
     Rename(r"\.experts\.mlp\.[wv]\d$", r"\g<0>.weight"),
-    change(r"\.experts\.mlp\.", Reshape(first(o.EXPERTS, k.EXPERTS))),
+    change(r"\.experts\.mlp\.", Reshape(first(o.EXPERTS, k.EXPERT_COUNT))),
     change(r"\.experts\.mlp\.w2", Transpose()),
-    Expect(k.FEED_FORWARD, number("ffn_config.ffn_hidden_size")),
+    Expect(k.FEED_FORWARD_LENGTH, number("ffn_config.ffn_hidden_size")),
 )
 NORMS_BY_HEAD = (Rename(r"(_layernorm)\.norms", r"\1"), Pile(r"(?<=[qk]_layernorm)\.\d+"))
 ERNIE = (Rename(r"^ernie\.", "model."), Drop(r"^model\.mtp_", "for multi-token prediction"))
@@ -157,22 +157,25 @@ GPT_OSS = (
     c.FULL_WIDTH_EXPERTS,
 )
 
-COMMAND_R = (c.LOGIT_SCALE, Expect(k.CONTEXT, first(number("model_max_length"), o.CONTEXT)))
+COMMAND_R = (c.LOGIT_SCALE, Expect(k.CONTEXT_LENGTH, first(number("model_max_length"), o.CONTEXT)))
 COHERE_EXPERTS = (
     c.LOGIT_SCALE,
     c.NORMALIZED_EXPERTS,
     c.WINDOWED,
     c.SPARE_BLOCKS,
     c.if_stored(
-        k.DENSE_BLOCKS, computed(lambda kinds: [*kinds].count("dense"), whole("mlp_layer_types"))
+        k.LEADING_DENSE_BLOCK_COUNT,
+        computed(lambda kinds: [*kinds].count("dense"), whole("mlp_layer_types")),
     ),
-    c.if_stored(k.FEED_FORWARD, first(number("prefix_dense_intermediate_size"), o.FEED_FORWARD)),
+    c.if_stored(
+        k.FEED_FORWARD_LENGTH, first(number("prefix_dense_intermediate_size"), o.FEED_FORWARD)
+    ),
     c.FULL_WIDTH_EXPERTS,
 )
 MINIMAX = (
     c.NUMBERED_EXPERTS,
     c.FULL_WIDTH_EXPERTS,
-    Expect(k.ROPE_DIMS, first(number("rotary_dim"), rope.rotating().value)),
+    Expect(k.ROPE_DIMENSION_COUNT, first(number("rotary_dim"), rope.rotating().value)),
     c.gating(c.SIGMOID),
 )
 MINISTRAL = (
@@ -199,11 +202,11 @@ GLM = (
 """With several position axes, llama.cpp pairs a head's halves, and dense GLM pairs neighbours."""
 CHATGLM = (
     c.UNPREFIXED,
-    Expect(k.CONTEXT, first(number("seq_length"), o.CONTEXT)),
-    Expect(k.FEED_FORWARD, first(number("ffn_hidden_size"), o.FEED_FORWARD)),
-    Expect(k.KV_HEADS, first(number("multi_query_group_num"), o.KV_HEADS)),
-    c.if_stored(k.RMS_EPSILON, number("layernorm_epsilon", "rms_norm_eps")),
-    Expect(k.ROPE_BASE, first(number("rope_ratio") * 1e4, o.ROPE_BASE, 1e4)),
+    Expect(k.CONTEXT_LENGTH, first(number("seq_length"), o.CONTEXT)),
+    Expect(k.FEED_FORWARD_LENGTH, first(number("ffn_hidden_size"), o.FEED_FORWARD)),
+    Expect(k.HEAD_COUNT_KV, first(number("multi_query_group_num"), o.KV_HEADS)),
+    c.if_stored(k.LAYER_NORM_RMS_EPSILON, number("layernorm_epsilon", "rms_norm_eps")),
+    Expect(k.ROPE_FREQ_BASE, first(number("rope_ratio") * 1e4, o.ROPE_BASE, 1e4)),
     HALF_ROTATED,
 )
 
@@ -211,8 +214,8 @@ _STRETCHED = o.ROPE_TYPE.equals("dynamic")
 _STRETCH = computed(math.pow, number("rope.alpha"), o.ratio(o.HEAD_SIZE, o.HEAD_SIZE - 2))
 HUNYUAN = (
     FoldedRope(),
-    Expect(k.ROPE_BASE, o.ROPE_BASE * choose(_STRETCHED, _STRETCH, 1)),
-    Expect(k.CONTEXT, o.only_if(~_STRETCHED, o.CONTEXT)),
-    Expect(k.EXPERTS, o.only_if(o.EXPERTS > 1, o.EXPERTS)),
-    Expect(k.EXPERTS_USED, o.only_if(o.EXPERTS > 1, number("moe_topk"))),
+    Expect(k.ROPE_FREQ_BASE, o.ROPE_BASE * choose(_STRETCHED, _STRETCH, 1)),
+    Expect(k.CONTEXT_LENGTH, o.only_if(~_STRETCHED, o.CONTEXT)),
+    Expect(k.EXPERT_COUNT, o.only_if(o.EXPERTS > 1, o.EXPERTS)),
+    Expect(k.EXPERT_USED_COUNT, o.only_if(o.EXPERTS > 1, number("moe_topk"))),
 )

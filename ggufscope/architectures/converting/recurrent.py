@@ -33,21 +33,21 @@ _RANK = computed(int, first(whole("time_step_rank"), whole("mamba_dt_rank")))  #
 MAMBA = (
     Rename(r"^model\.(backbone|lm_head)", r"\1"),
     DECAY,
-    Expect(k.SSM_KERNEL, number("conv_kernel", "d_conv", "mamba_d_conv")),
-    Expect(k.SSM_STATE, _STATE),
-    Expect(k.SSM_INNER, _INNER),
-    Expect(k.SSM_RANK, _RANK),
+    Expect(k.SSM_CONV_KERNEL, number("conv_kernel", "d_conv", "mamba_d_conv")),
+    Expect(k.SSM_STATE_SIZE, _STATE),
+    Expect(k.SSM_INNER_SIZE, _INNER),
+    Expect(k.SSM_TIME_STEP_RANK, _RANK),
 )
 MAMBA2 = (
     MAMBA,
-    change(r"(mixer|mamba)\.norm\.weight$", Reshape(first(_GROUPS, k.SSM_GROUPS))),
-    Expect(k.SSM_RANK, _HEADS),
-    Expect(k.SSM_GROUPS, _GROUPS),
+    change(r"(mixer|mamba)\.norm\.weight$", Reshape(first(_GROUPS, k.SSM_GROUP_COUNT))),
+    Expect(k.SSM_TIME_STEP_RANK, _HEADS),
+    Expect(k.SSM_GROUP_COUNT, _GROUPS),
 )
 NO_ATTENTION = (
-    not_from_config(k.CONTEXT, k.KV_HEADS, k.KEY_LENGTH, k.VALUE_LENGTH),
-    Expect(k.HEADS, first(0)),
-    Expect(k.FEED_FORWARD, first(0)),
+    not_from_config(k.CONTEXT_LENGTH, k.HEAD_COUNT_KV, k.KEY_LENGTH, k.VALUE_LENGTH),
+    Expect(k.HEAD_COUNT, first(0)),
+    Expect(k.FEED_FORWARD_LENGTH, first(0)),
 )
 FALCON_NORMS = Expect(k.flag("ssm.dt_b_c_rms"), o.MODEL_TYPE.equals("falcon_mamba"))
 JAMBA_EXPERTS = Rename(r"\.(moe|feed_forward)\.experts\.", ".mlp.experts.")
@@ -62,7 +62,7 @@ def _letter(*letters: str) -> Formula:
 LAYERS_BY_PATTERN = (
     attending(_letter("*", "attention", "full_attention")),
     Expect(
-        k.FEED_FORWARD,
+        k.FEED_FORWARD_LENGTH,
         choose(_letter("E", "moe"), o.EXPERT_WIDTH, o.FEED_FORWARD * _letter("-", "mlp")),
     ),
 )
@@ -116,7 +116,7 @@ SHORT_CONVOLUTIONS = (
     Expect(Key("shortconv.l_cache", default=0), number("conv_L_cache")),
 )
 ADJUSTED_WIDTH = Expect(
-    k.FEED_FORWARD,
+    k.FEED_FORWARD_LENGTH,
     choose(
         o.switch("block_auto_adjust_ff_dim"),
         computed(
@@ -145,12 +145,12 @@ DELTA_NET = (
             (r"blk.\1.attn_gate", (Gather("Z gathered", _QKVZ, _KEY_HEADS, (3,)),)),
         ),
     ),
-    Expect(k.SSM_KERNEL, number("linear_conv_kernel_dim")),
-    Expect(k.SSM_STATE, _KEY_SIZE),
-    Expect(k.SSM_GROUPS, _KEY_HEADS),
-    Expect(k.SSM_RANK, _VALUE_HEADS),
-    Expect(k.SSM_INNER, _VALUE_HEADS * _VALUE_SIZE),
-    Expect(k.ATTENTION_INTERVAL, first(_FIRST_FULL, number("full_attention_interval"))),
+    Expect(k.SSM_CONV_KERNEL, number("linear_conv_kernel_dim")),
+    Expect(k.SSM_STATE_SIZE, _KEY_SIZE),
+    Expect(k.SSM_GROUP_COUNT, _KEY_HEADS),
+    Expect(k.SSM_TIME_STEP_RANK, _VALUE_HEADS),
+    Expect(k.SSM_INNER_SIZE, _VALUE_HEADS * _VALUE_SIZE),
+    Expect(k.FULL_ATTENTION_INTERVAL, first(_FIRST_FULL, number("full_attention_interval"))),
 )
 
 

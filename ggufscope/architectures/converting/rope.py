@@ -18,7 +18,7 @@ _SCALED = o.one_of(o.ROPE_TYPE, "linear", "yarn")
 _FACTORLESS = o.one_of(
     o.ROPE_TYPE, "default", "dynamic", "longrope", "llama3", "mrope", "proportional"
 )
-_UNSCALED = only_if(_FACTORLESS & ~first(k.ROPE_SCALING.equals("none"), False), 1.0)
+_UNSCALED = only_if(_FACTORLESS & ~first(k.ROPE_SCALING_TYPE.equals("none"), False), 1.0)
 KNOWN_ROPE = _SCALED | _FACTORLESS
 
 
@@ -51,17 +51,19 @@ def _longrope_magnitude(context: float, original: float, kind: str) -> float:
 def usual_base(default: Operand) -> Expect:
     """With the base that transformers assumes when a config names none."""
     described = o.given(o.MODEL_TYPE) & o.given(first(o.WIDTH, o.BLOCKS, o.CONTEXT))
-    return Expect(k.ROPE_BASE, first(o.ROPE_BASE, only_if(described, default)))
+    return Expect(k.ROPE_FREQ_BASE, first(o.ROPE_BASE, only_if(described, default)))
 
 
 def rotating(size: Formula = o.HEAD_SIZE, share: float = 1.0) -> Expect:
     """`share` is of each head, when the config does not say."""
-    return Expect(k.ROPE_DIMS, computed(int, size * first(o.ROTATED_SHARE, share)))
+    return Expect(k.ROPE_DIMENSION_COUNT, computed(int, size * first(o.ROTATED_SHARE, share)))
 
 
 def log_multiplier(unit: float) -> Expect:
     """`unit` is the stored value for an `mscale_all_dim` of 1."""
-    return Expect(k.ROPE_LOG_MULTIPLIER, only_if(_YARN, number("rope.mscale_all_dim") * unit))
+    return Expect(
+        k.ROPE_SCALING_YARN_LOG_MULTIPLIER, only_if(_YARN, number("rope.mscale_all_dim") * unit)
+    )
 
 
 def proportional(size: Formula) -> Generate:
@@ -84,17 +86,18 @@ _MAGNITUDE = computed(
 _SECTIONS = only_if(o.given(whole("rope.mrope_section")), first(number("rope.mrope_section"), 0))
 
 ROPE_KEYS = (
-    Expect(k.ROPE_BASE, o.ROPE_BASE),
+    Expect(k.ROPE_FREQ_BASE, o.ROPE_BASE),
     Expect(
-        k.ROPE_BASE_SWA, number("local_rope.rope_theta", "rope_local_base_freq", "local_rope_theta")
+        k.ROPE_FREQ_BASE_SWA,
+        number("local_rope.rope_theta", "rope_local_base_freq", "local_rope_theta"),
     ),
     rotating(),
-    Expect(k.ROPE_SECTIONS, _SECTIONS),
-    Expect(k.ROPE_SCALING, only_if(_SCALED, o.ROPE_TYPE)),
-    Expect(k.ROPE_FACTOR, choose(_SCALED, number("rope.factor"), _UNSCALED), unset=1.0),
-    Expect(k.ROPE_ORIGINAL_CONTEXT, only_if(_YARN | _LONG, o.ORIGINAL_CONTEXT)),
+    Expect(k.ROPE_DIMENSION_SECTIONS, _SECTIONS),
+    Expect(k.ROPE_SCALING_TYPE, only_if(_SCALED, o.ROPE_TYPE)),
+    Expect(k.ROPE_SCALING_FACTOR, choose(_SCALED, number("rope.factor"), _UNSCALED), unset=1.0),
+    Expect(k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH, only_if(_YARN | _LONG, o.ORIGINAL_CONTEXT)),
     Expect(
-        k.ROPE_ATTN_FACTOR,
+        k.ROPE_SCALING_ATTN_FACTOR,
         choose(_LONG, _MAGNITUDE, only_if(o.ROPE_TYPE.equals("default"), 1.0)),
         if_stored=True,
     ),
@@ -110,8 +113,8 @@ ROPE_KEYS = (
     Generate("rope_freqs.weight", only_if(o.ROPE_TYPE.equals("llama3"), _LLAMA3_FACTORS)),
 )
 LONG_ROPE = (
-    Expect(k.ROPE_ATTN_FACTOR, only_if(_LONG, _MAGNITUDE)),
-    Expect(k.ROPE_ORIGINAL_CONTEXT, o.ORIGINAL_CONTEXT),
+    Expect(k.ROPE_SCALING_ATTN_FACTOR, only_if(_LONG, _MAGNITUDE)),
+    Expect(k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH, o.ORIGINAL_CONTEXT),
 )
-NO_ROPE = Expect(k.ROPE_BASE, o.UNKNOWN)
+NO_ROPE = Expect(k.ROPE_FREQ_BASE, o.UNKNOWN)
 """With no base, no RoPE key is compared."""

@@ -25,8 +25,8 @@ JAIS = gpt.GPT2.variant(
     tensors=gpt.UNTIED_ENDS,
     stacks=p.blocks(
         gpt.BLOCK,
-        p.linear("ffn_gate", k.WIDTH, k.FEED_FORWARD),
-        p.bias("ffn_gate", k.FEED_FORWARD),
+        p.linear("ffn_gate", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH),
+        p.bias("ffn_gate", k.FEED_FORWARD_LENGTH),
     ),
     position=_STORED_BIAS,
 )
@@ -34,17 +34,19 @@ JAIS = gpt.GPT2.variant(
 MPT = gpt.GPT2.variant(
     "mpt",
     keys=(*gpt.KEYS, gpt.CLAMP),
-    tensors=p.group(p.TIED_ENDS, p.optional(p.bias("output_norm", k.WIDTH), gpt.POSITIONS)),
+    tensors=p.group(
+        p.TIED_ENDS, p.optional(p.bias("output_norm", k.EMBEDDING_LENGTH), gpt.POSITIONS)
+    ),
     stacks=p.blocks(
         p.NORMS,
         gpt.FUSED_ATTENTION,
         gpt.FFN,
         p.optional(
-            p.bias("attn_norm", k.WIDTH),
-            p.bias("ffn_norm", k.WIDTH),
+            p.bias("attn_norm", k.EMBEDDING_LENGTH),
+            p.bias("ffn_norm", k.EMBEDDING_LENGTH),
             gpt.QKV_BIAS,
             gpt.BIASES,
-            p.values("ffn.act.scales", k.FEED_FORWARD),
+            p.values("ffn.act.scales", k.FEED_FORWARD_LENGTH),
         ),
         p.idle(p.layer_norm("attn_q_norm"), p.layer_norm("attn_k_norm")),
     ),
@@ -62,7 +64,7 @@ MPT = gpt.GPT2.variant(
 
 REFACT = Spec(
     name="refact",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON),
     tensors=p.group(p.TIED_ENDS, p.idle(p.ROPE_FACTORS)),
     stacks=p.blocks(p.NORMS, p.ATTENTION, p.GATED_FFN, p.idle(p.OUTPUT_BIAS, p.FFN_BIASES)),
     constraints=c.DECODER,
@@ -71,7 +73,7 @@ REFACT = Spec(
 )
 
 # llama.cpp tells Baichuan 7B, which has RoPE, from 13B by the number of blocks.
-_7B, _13B = ((k.BLOCKS - k.PREDICTION_BLOCKS).equals(blocks) for blocks in (32, 40))
+_7B, _13B = ((k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS).equals(blocks) for blocks in (32, 40))
 
 BAICHUAN = REFACT.variant(
     "baichuan",

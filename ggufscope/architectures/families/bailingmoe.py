@@ -11,14 +11,14 @@ from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _KEYS = (
     *k.COMMON_KEYS,
-    k.RMS_EPSILON,
+    k.LAYER_NORM_RMS_EPSILON,
     *experts.SIZE_KEYS,
     experts.WEIGHTS_SCALE,
     experts.WEIGHTS_NORM,
 )
-_GATED_KEYS = (*_KEYS, k.SHARED_EXPERT_WIDTH, experts.GATING.needed())
-_HEADS = k.HEADS * k.ROPE_DIMS
-_KV_HEADS = k.KV_HEADS * k.ROPE_DIMS
+_GATED_KEYS = (*_KEYS, k.EXPERT_SHARED_FEED_FORWARD_LENGTH, experts.GATING.needed())
+_HEADS = k.HEAD_COUNT * k.ROPE_DIMENSION_COUNT
+_KV_HEADS = k.HEAD_COUNT_KV * k.ROPE_DIMENSION_COUNT
 
 BAILINGMOE = Spec(
     name="bailingmoe",
@@ -28,7 +28,7 @@ BAILINGMOE = Spec(
     stacks=p.blocks(
         p.NORMS,
         p.projections(_HEADS, _KV_HEADS, _KV_HEADS),
-        p.linear("attn_output", _HEADS, k.WIDTH),
+        p.linear("attn_output", _HEADS, k.EMBEDDING_LENGTH),
         experts.ROUTED,
         experts.SHARED,
     ),
@@ -39,20 +39,22 @@ BAILINGMOE = Spec(
 
 BAILINGMOE2 = Spec(
     name="bailingmoe2",
-    keys=(*_GATED_KEYS, k.PREDICTION_BLOCKS),
+    keys=(*_GATED_KEYS, k.NEXTN_PREDICT_LAYERS),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
         p.skipped_when(
             p.PREDICTS,
             p.NORMS,
-            p.linear("attn_qkv", k.WIDTH, k.WIDTH + 2 * p.VALUE_WIDTH),
-            p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
+            p.linear("attn_qkv", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH + 2 * p.VALUE_WIDTH),
+            p.linear("attn_output", p.QUERY_WIDTH, k.EMBEDDING_LENGTH),
             p.HEAD_NORMS,
             experts.after_dense(
                 experts.ROUTED,
                 p.optional(experts.SELECTION_BIAS),
                 p.gated(
-                    k.SHARED_EXPERT_WIDTH.otherwise(k.EXPERT_WIDTH) * k.SHARED_EXPERTS, "_shexp"
+                    k.EXPERT_SHARED_FEED_FORWARD_LENGTH.otherwise(k.EXPERT_FEED_FORWARD_LENGTH)
+                    * k.EXPERT_SHARED_COUNT,
+                    "_shexp",
                 ),
             ),
             p.PREDICTION_HEAD,
@@ -73,7 +75,9 @@ BAILINGMOE2 = Spec(
 )
 
 _SAFE_GATE = k.flag("kda.safe_gate").defaulting_to(True)
-_SHARED_WIDTH = k.SHARED_EXPERT_WIDTH.otherwise(k.EXPERT_WIDTH * k.SHARED_EXPERTS.otherwise(1))
+_SHARED_WIDTH = k.EXPERT_SHARED_FEED_FORWARD_LENGTH.otherwise(
+    k.EXPERT_FEED_FORWARD_LENGTH * k.EXPERT_SHARED_COUNT.otherwise(1)
+)
 
 BAILINGMOE3 = Spec(
     name="bailingmoe3",
@@ -82,8 +86,8 @@ BAILINGMOE3 = Spec(
         *kda.KEYS,
         *experts.CLAMPS,
         kda.LOWER_BOUND.needed(),
-        k.DENSE_BLOCKS.needed(),
-        k.ROPE_SECTIONS,
+        k.LEADING_DENSE_BLOCK_COUNT.needed(),
+        k.ROPE_DIMENSION_SECTIONS,
     ),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
@@ -92,16 +96,16 @@ BAILINGMOE3 = Spec(
             kda.mixer(
                 p.group(
                     kda.SPLIT_PROJECTIONS,
-                    p.matrix("ssm_f_a", k.WIDTH, kda.INNER),
-                    p.matrix("ssm_g_a", k.WIDTH, kda.INNER),
-                    p.values("ssm_a", 1, k.HEADS),
+                    p.matrix("ssm_f_a", k.EMBEDDING_LENGTH, kda.INNER),
+                    p.matrix("ssm_g_a", k.EMBEDDING_LENGTH, kda.INNER),
+                    p.values("ssm_a", 1, k.HEAD_COUNT),
                 ),
                 p.group(
                     latent.QUERY,
                     latent.COMPRESSION,
                     latent.SPLIT_EXPANSION,
                     latent.OUTPUT,
-                    p.linear("attn_gate", k.WIDTH, k.HEADS),
+                    p.linear("attn_gate", k.EMBEDDING_LENGTH, k.HEAD_COUNT),
                 ),
                 kda.RECURRENT & ~p.PREDICTS,
             ),
@@ -123,7 +127,7 @@ BAILINGMOE3 = Spec(
     ),
     position=replace(positions.NORMAL, rotates_last=True, with_sections=positions.Position.MROPE),
     cache=replace(kda.CACHE, prediction_cached=True),
-    by_block=(k.KV_HEADS,),
+    by_block=(k.HEAD_COUNT_KV,),
     new=True,
 )
 

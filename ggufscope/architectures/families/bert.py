@@ -10,20 +10,23 @@ from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 # llama.cpp adds row 0 as it lies in the file, so this table cannot be quantized.
-_TYPES = p.values("token_types.weight", k.WIDTH, k.TOKEN_TYPES)
+_TYPES = p.values("token_types.weight", k.EMBEDDING_LENGTH, k.TOKEN_TYPE_COUNT)
 _EMBEDDINGS = p.group(p.EMBEDDING, p.optional(_TYPES), p.layer_norm("token_embd_norm"))
 POST_NORMS = p.group(p.layer_norm("attn_output_norm"), p.layer_norm("layer_output_norm"))
 _BLOCK = p.group(p.SQUARE_ATTENTION, p.OUTPUT_BIAS, POST_NORMS)
 _FFN = p.group(
-    p.linear("ffn_up", k.WIDTH, k.FEED_FORWARD), p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH)
+    p.linear("ffn_up", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH),
+    p.linear("ffn_down", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
 )
-_FFN_BIASES = p.bias("ffn_up", k.FEED_FORWARD), p.bias("ffn_down", k.WIDTH)
+_FFN_BIASES = p.bias("ffn_up", k.FEED_FORWARD_LENGTH), p.bias("ffn_down", k.EMBEDDING_LENGTH)
 CLASSIFIER = p.group(
     p.RANKING_HEAD,
     p.computed_when(
         p.RANKS,
         p.optional(
-            p.matrix("cls", k.WIDTH, k.WIDTH), p.bias("cls", k.WIDTH), p.bias("cls.output", LABELS)
+            p.matrix("cls", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
+            p.bias("cls", k.EMBEDDING_LENGTH),
+            p.bias("cls.output", LABELS),
         ),
     ),
 )
@@ -31,10 +34,12 @@ ENCODER = (*c.ATTENDS, c.HEADS_FILL_WIDTH, c.KNOWN_POOLING)
 
 BERT = Spec(
     name="bert",
-    keys=(*k.COMMON_KEYS, k.EPSILON, k.TOKEN_TYPES.needed()),
-    tensors=p.group(_EMBEDDINGS, p.table("position_embd", k.WIDTH, k.CONTEXT), CLASSIFIER),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_EPSILON, k.TOKEN_TYPE_COUNT.needed()),
+    tensors=p.group(
+        _EMBEDDINGS, p.table("position_embd", k.EMBEDDING_LENGTH, k.CONTEXT_LENGTH), CLASSIFIER
+    ),
     stacks=p.blocks(_BLOCK, _FFN, p.optional(_FFN_BIASES)),
-    constraints=(*ENCODER, *c.epsilon(k.EPSILON), c.positive(k.TOKEN_TYPES)),
+    constraints=(*ENCODER, *c.epsilon(k.LAYER_NORM_EPSILON), c.positive(k.TOKEN_TYPE_COUNT)),
     position=positions.LEARNED,
     cache=caches.NONE,
     conversion=lambda: cv.conversion(cv.ENCODER),
@@ -52,8 +57,8 @@ _SPARSE = (_EXPERT_PERIOD > 0) & (LAYER % _EXPERT_PERIOD).equals(1)
 _EXPERTS = p.when(
     _SPARSE,
     p.ROUTER,
-    p.linear("ffn_up_exps", k.WIDTH, k.FEED_FORWARD, k.EXPERTS),
-    p.linear("ffn_down_exps", k.FEED_FORWARD, k.WIDTH, k.EXPERTS),
+    p.linear("ffn_up_exps", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH, k.EXPERT_COUNT),
+    p.linear("ffn_down_exps", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH, k.EXPERT_COUNT),
 )
 
 NOMIC_BERT = JINA_BERT_V3.variant(
@@ -62,7 +67,7 @@ NOMIC_BERT = JINA_BERT_V3.variant(
     constraints=(
         *JINA_BERT_V3.constraints,
         Constraint(
-            Topic.EXPERTS, (_EXPERT_PERIOD < 2) | (k.EXPERTS > 0), "sparse blocks need experts"
+            Topic.EXPERTS, (_EXPERT_PERIOD < 2) | (k.EXPERT_COUNT > 0), "sparse blocks need experts"
         ),
     ),
     conversion=lambda: cv.conversion(cv.NOMIC),
@@ -74,31 +79,35 @@ NOMIC_BERT_MOE = NOMIC_BERT.variant(
 )
 
 # Without a gate of its own, ffn_up may hold one.
-_HOLDS_GATE = ~Has("ffn_gate.weight") & Dim("ffn_up.weight", 1).equals(2 * k.FEED_FORWARD)
-_UP = choose(_HOLDS_GATE, 2, 1) * k.FEED_FORWARD
+_HOLDS_GATE = ~Has("ffn_gate.weight") & Dim("ffn_up.weight", 1).equals(2 * k.FEED_FORWARD_LENGTH)
+_UP = choose(_HOLDS_GATE, 2, 1) * k.FEED_FORWARD_LENGTH
 _NORMS_KEYS = Has("attn_k_norm.weight").at(LAYER)
 
 JINA_BERT_V2 = BERT.variant(
     "jina-bert-v2",
-    keys=(*k.COMMON_KEYS, k.EPSILON),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_EPSILON),
     tensors=p.group(
         p.EMBEDDING,
         _TYPES,
         p.layer_norm("token_embd_norm"),
-        p.computed_when(p.RANKS, p.optional(p.matrix("cls", k.WIDTH, 1), p.bias("cls", 1))),
+        p.computed_when(
+            p.RANKS, p.optional(p.matrix("cls", k.EMBEDDING_LENGTH, 1), p.bias("cls", 1))
+        ),
     ),
     stacks=p.blocks(
         p.SQUARE_ATTENTION,
-        p.bias("attn_output", k.WIDTH),
+        p.bias("attn_output", k.EMBEDDING_LENGTH),
         POST_NORMS,
         *(
             p.computed_when(Has(f"{role}.weight"), p.optional(p.layer_norm(role)))
             for role in ("attn_q_norm", "attn_k_norm", "attn_norm_2")
         ),
-        p.optional(p.linear("ffn_gate", k.WIDTH, k.FEED_FORWARD), p.bias("ffn_up", _UP)),
-        p.linear("ffn_up", k.WIDTH, _UP),
-        p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH),
-        p.bias("ffn_down", k.WIDTH),
+        p.optional(
+            p.linear("ffn_gate", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH), p.bias("ffn_up", _UP)
+        ),
+        p.linear("ffn_up", k.EMBEDDING_LENGTH, _UP),
+        p.linear("ffn_down", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
+        p.bias("ffn_down", k.EMBEDDING_LENGTH),
     ),
     constraints=(
         *BERT.constraints,

@@ -23,7 +23,7 @@ def _outputs(role: str) -> Formula:
 
 def _unused_projection(role: str) -> p.Tensors:
     """The Qwen loader takes it, for an output that here is one score wide."""
-    return p.idle(p.affine(role, k.WIDTH, 1))
+    return p.idle(p.affine(role, k.EMBEDDING_LENGTH, 1))
 
 
 # Clef's head has blocks of its own: first those in which the options read the prompt, and then
@@ -56,16 +56,16 @@ _HEAD_BLOCKS = Stack(
 CLEF = QWEN35.variant(
     "clef",
     new=True,
-    keys=(*QWEN35.keys, k.EPSILON, _ROUTING, _JOINT),
+    keys=(*QWEN35.keys, k.LAYER_NORM_EPSILON, _ROUTING, _JOINT),
     tensors=p.group(
         p.TIED_ENDS,
         _unused_projection("cls.output"),
-        p.layer_norm("decision.hidden_norm", k.WIDTH),
+        p.layer_norm("decision.hidden_norm", k.EMBEDDING_LENGTH),
         *(
             p.layer_norm(f"decision.{of}_norm", _WIDTH)
             for of in ("option_summary", "field", "option")
         ),
-        *(p.matrix(f"decision.proj_{of}", k.WIDTH, _WIDTH) for of in _PROJECTED.split()),
+        *(p.matrix(f"decision.proj_{of}", k.EMBEDDING_LENGTH, _WIDTH) for of in _PROJECTED.split()),
         p.values("decision.scales", 3),
         p.table("token_types", _WIDTH, QUESTION_TYPES),
         p.affine("decision.scorer", 4 * _WIDTH, _WIDTH),
@@ -90,7 +90,7 @@ CLEF = QWEN35.variant(
         *c.PARTIAL_ROTATION,
         c.PREDICTION_FITS,
         c.positive(_JOINT),
-        *c.epsilon(k.EPSILON),
+        *c.epsilon(k.LAYER_NORM_EPSILON),
         c.positive(_HEADS, Topic.HEADS),
         Constraint(
             Topic.HEADS,
@@ -106,17 +106,20 @@ _KEY_WIDTH = _outputs("decision.key")
 VLLM_DECISION2 = QWEN3.variant(
     "vllm-decision2",
     new=True,
-    keys=(*QWEN3.keys, k.EPSILON),
+    keys=(*QWEN3.keys, k.LAYER_NORM_EPSILON),
     tensors=p.group(
         p.TIED_ENDS,
         p.RANKING_HEAD,
         p.idle(p.bias("dense_2", 1)),  # llama.cpp also loads the matrix, and aborts on it
-        *(p.layer_norm(f"decision.{of}_norm", k.WIDTH) for of in ("option", "query")),
-        *(p.matrix(f"decision.{of}", k.WIDTH, _KEY_WIDTH) for of in ("key", "query", "query_mlp")),
-        p.affine("decision.option_mlp", k.WIDTH, _KEY_WIDTH),
+        *(p.layer_norm(f"decision.{of}_norm", k.EMBEDDING_LENGTH) for of in ("option", "query")),
+        *(
+            p.matrix(f"decision.{of}", k.EMBEDDING_LENGTH, _KEY_WIDTH)
+            for of in ("key", "query", "query_mlp")
+        ),
+        p.affine("decision.option_mlp", k.EMBEDDING_LENGTH, _KEY_WIDTH),
         p.matrix("decision.scorer_out", _KEY_WIDTH, 1),
     ),
-    constraints=(*QWEN3.constraints, *c.epsilon(k.EPSILON)),
+    constraints=(*QWEN3.constraints, *c.epsilon(k.LAYER_NORM_EPSILON)),
 )
 
 SPECS = CLEF, VLLM_DECISION2

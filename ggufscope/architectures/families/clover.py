@@ -9,7 +9,7 @@ from ggufscope.architectures import positions
 from ggufscope.architectures.components import delta_net, experts
 from ggufscope.architectures.spec import Spec
 
-_SHARES = k.SHARED_EXPERTS > 0
+_SHARES = k.EXPERT_SHARED_COUNT > 0
 (_BLOCKS,) = p.blocks(
     p.norm("attn_norm"),
     p.norm("post_attention_norm"),
@@ -18,8 +18,8 @@ _SHARES = k.SHARED_EXPERTS > 0
     experts.fusable(),
     p.when(
         _SHARES,
-        p.matrix("ffn_gate_inp_shexp", k.WIDTH),
-        p.gated(k.SHARED_EXPERT_WIDTH, "_shexp"),
+        p.matrix("ffn_gate_inp_shexp", k.EMBEDDING_LENGTH),
+        p.gated(k.EXPERT_SHARED_FEED_FORWARD_LENGTH, "_shexp"),
     ),
 )
 
@@ -28,16 +28,16 @@ CLOVER_MOE = Spec(
     new=True,
     keys=(
         *k.COMMON_KEYS,
-        k.RMS_EPSILON,
+        k.LAYER_NORM_RMS_EPSILON,
         *delta_net.KEYS,
         delta_net.INTERVAL.needed(),
-        k.EXPERT_WIDTH.needed(),
-        k.SHARED_EXPERTS.needed(),
-        k.SHARED_EXPERT_WIDTH.needed().only_when(_SHARES),
+        k.EXPERT_FEED_FORWARD_LENGTH.needed(),
+        k.EXPERT_SHARED_COUNT.needed(),
+        k.EXPERT_SHARED_FEED_FORWARD_LENGTH.needed().only_when(_SHARES),
     ),
     tensors=p.TIED_ENDS,
     stacks=(replace(_BLOCKS, loads=~p.PREDICTS),),
-    by_block=(k.EXPERT_WIDTH,),
+    by_block=(k.EXPERT_FEED_FORWARD_LENGTH,),
     constraints=(
         c.HAS_EXPERTS,
         *c.DECODER,

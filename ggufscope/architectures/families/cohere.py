@@ -14,7 +14,11 @@ from ggufscope.architectures.formula import ALWAYS, LAYER
 from ggufscope.architectures.spec import Spec
 
 _BLOCK = p.group(p.norm("attn_norm"), p.SQUARE_ATTENTION, p.GATED_FFN)
-_WINDOW_KEYS = k.WINDOW.needed(), k.WINDOW_PERIOD.defaulting_to(4), k.ROPE_BASE_SWA
+_WINDOW_KEYS = (
+    k.SLIDING_WINDOW.needed(),
+    k.SLIDING_WINDOW_PATTERN.defaulting_to(4),
+    k.ROPE_FREQ_BASE_SWA,
+)
 
 COMMAND_R = Spec(
     name="command-r",
@@ -23,7 +27,9 @@ COMMAND_R = Spec(
     # llama.cpp knows Command R+ by its size.
     stacks=tuple(
         replace(stack, loads=~p.PREDICTS)
-        for stack in p.blocks(_BLOCK, p.when(k.BLOCKS - k.PREDICTION_BLOCKS >= 64, NORMS_BY_HEAD))
+        for stack in p.blocks(
+            _BLOCK, p.when(k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS >= 64, NORMS_BY_HEAD)
+        )
     ),
     constraints=(*gpt.LAYER_NORMED, *c.PARTIAL_ROTATION, c.scale(k.LOGIT_SCALE)),
     position=positions.NORMAL,
@@ -42,10 +48,10 @@ COHERE2 = COMMAND_R.variant(
 )
 
 # The norms are RMS norms if their epsilon is given, and layer norms otherwise.
-_RMS_EPSILON = k.real(k.RMS_EPSILON.name, -1.0)
+_RMS_EPSILON = k.real(k.LAYER_NORM_RMS_EPSILON.name, -1.0)
 _LAYER_NORMS = _RMS_EPSILON.equals(-1)
-_DENSE = (LAYER < k.DENSE_BLOCKS) & ~p.PREDICTS
-_EXPERT_WIDTH = k.EXPERT_WIDTH.otherwise(k.FEED_FORWARD)
+_DENSE = (LAYER < k.LEADING_DENSE_BLOCK_COUNT) & ~p.PREDICTS
+_EXPERT_WIDTH = k.EXPERT_FEED_FORWARD_LENGTH.otherwise(k.FEED_FORWARD_LENGTH)
 _SLIDES = caches.periodic(full_first=True)
 
 COHERE2MOE = Spec(
@@ -55,9 +61,9 @@ COHERE2MOE = Spec(
         *k.COMMON_KEYS,
         *_WINDOW_KEYS,
         k.LOGIT_SCALE.needed(),
-        k.EPSILON.needed(_LAYER_NORMS),
-        k.DENSE_BLOCKS.needed(),
-        k.EXPERT_WIDTH.needed(),
+        k.LAYER_NORM_EPSILON.needed(_LAYER_NORMS),
+        k.LEADING_DENSE_BLOCK_COUNT.needed(),
+        k.EXPERT_FEED_FORWARD_LENGTH.needed(),
         *experts.ROUTING_KEYS,
     ),
     tensors=p.TIED_ENDS,
@@ -68,9 +74,12 @@ COHERE2MOE = Spec(
             p.when(_DENSE, p.GATED_FFN),
             p.when(~_DENSE, experts.fusable(_EXPERT_WIDTH)),
             p.when(
-                ~_DENSE & (k.SHARED_EXPERTS > 0),
+                ~_DENSE & (k.EXPERT_SHARED_COUNT > 0),
                 p.gated(
-                    k.SHARED_EXPERT_WIDTH.otherwise(_EXPERT_WIDTH * k.SHARED_EXPERTS), "_shexp"
+                    k.EXPERT_SHARED_FEED_FORWARD_LENGTH.otherwise(
+                        _EXPERT_WIDTH * k.EXPERT_SHARED_COUNT
+                    ),
+                    "_shexp",
                 ),
             ),
             p.PREDICTION_HEAD,
@@ -86,7 +95,7 @@ COHERE2MOE = Spec(
         *experts.ROUTING,
         c.scale(k.LOGIT_SCALE),
         *c.only_if(~_LAYER_NORMS, *c.epsilon(_RMS_EPSILON)),
-        *c.only_if(_LAYER_NORMS, *c.epsilon(k.EPSILON)),
+        *c.only_if(_LAYER_NORMS, *c.epsilon(k.LAYER_NORM_EPSILON)),
     ),
     position=replace(positions.NORMAL, rotates=_SLIDES | _DENSE),
     cache=caches.Caching(sliding=_SLIDES),

@@ -12,7 +12,7 @@ from ggufscope.architectures.formula import CURRENT, VOCABULARY
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON)
 _OPTIONAL_BIAS = p.optional(experts.SELECTION_BIAS)
 FEED_FORWARD = experts.after_dense(experts.fusable(), _OPTIONAL_BIAS, experts.SHARED)
 POSITION = replace(positions.LATENT, log_multiplier_unit=0.1)
@@ -37,7 +37,7 @@ DEEPSEEK = Spec(
 )
 
 # llama.cpp knows the "lite" models, which have a plain Q matrix, by their size alone.
-_TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
+_TRUNK = k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
 _LITE = _TRUNK.equals(26) | _TRUNK.equals(27) | (_TRUNK.equals(48) & VOCABULARY.equals(128256))
 _TEMPERATURE = k.real("attention.temperature_scale")
 _TEMPERATURE_LENGTH = Key("attention.temperature_length", default=0)
@@ -48,9 +48,9 @@ DEEPSEEK2 = Spec(
         *_KEYS,
         *experts.KEYS,
         k.VOCAB_SIZE,
-        k.QUERY_RANK.needed().only_when(~_LITE),
-        k.KV_RANK.needed(),
-        k.ROPE_LOG_MULTIPLIER,
+        k.Q_LORA_RANK.needed().only_when(~_LITE),
+        k.KV_LORA_RANK.needed(),
+        k.ROPE_SCALING_YARN_LOG_MULTIPLIER,
     ),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
@@ -79,9 +79,12 @@ DEEPSEEK2_OCR = Spec(
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
         p.NORMS,
-        p.when(CURRENT, p.projections(k.WIDTH, k.WIDTH, k.WIDTH)),
-        p.when(~CURRENT, *(p.linear(f"attn_{part}", k.WIDTH, k.WIDTH) for part in "qkv")),
-        p.linear("attn_output", k.WIDTH, k.WIDTH),
+        p.when(CURRENT, p.projections(k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH)),
+        p.when(
+            ~CURRENT,
+            *(p.linear(f"attn_{part}", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH) for part in "qkv"),
+        ),
+        p.linear("attn_output", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
         FEED_FORWARD,
     ),
     constraints=(
@@ -90,7 +93,7 @@ DEEPSEEK2_OCR = Spec(
         c.EQUAL_HEAD_SIZES,
         c.HEADS_FILL_WIDTH,
         c.UNGROUPED,
-        Constraint(Topic.ROTARY, k.ROPE_BASE.equals(10000), "the base must be 10000"),
+        Constraint(Topic.ROTARY, k.ROPE_FREQ_BASE.equals(10000), "the base must be 10000"),
     ),
     position=replace(positions.NEOX, fixed=True, dims=k.KEY_LENGTH),
     cache=caches.FULL,
@@ -100,9 +103,9 @@ SPARSE_KEYS = (
     *_KEYS,
     *experts.KEYS,
     *latent.INDEXER_KEYS,
-    k.QUERY_RANK.needed(),
-    k.KV_RANK.needed(),
-    k.ROPE_SECTIONS,
+    k.Q_LORA_RANK.needed(),
+    k.KV_LORA_RANK.needed(),
+    k.ROPE_DIMENSION_SECTIONS,
 )
 SPARSE_BLOCK = p.group(
     p.NORMS,
@@ -114,7 +117,7 @@ SPARSE_BLOCK = p.group(
 
 DEEPSEEK32 = Spec(
     name="deepseek32",
-    keys=(*SPARSE_KEYS, experts.GATING.needed(), k.ROPE_LOG_MULTIPLIER),
+    keys=(*SPARSE_KEYS, experts.GATING.needed(), k.ROPE_SCALING_YARN_LOG_MULTIPLIER),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(p.with_prediction(SPARSE_BLOCK, latent.INDEXER)),
     constraints=(

@@ -36,11 +36,11 @@ _COMPRESSED_BASE = k.real("attention.compress_rope_freq_base").needed()
 
 KEYS = (
     *k.COMMON_KEYS,
-    k.RMS_EPSILON,
-    k.QUERY_RANK.needed(),
-    k.WINDOW.needed(),
-    k.EXPERT_WIDTH.needed(),
-    k.SHARED_EXPERTS.needed(),
+    k.LAYER_NORM_RMS_EPSILON,
+    k.Q_LORA_RANK.needed(),
+    k.SLIDING_WINDOW.needed(),
+    k.EXPERT_FEED_FORWARD_LENGTH.needed(),
+    k.EXPERT_SHARED_COUNT.needed(),
     *(key.needed() for key in experts.ROUTING_KEYS),
     *experts.CLAMPS,
     experts.CLAMP.needed(),
@@ -52,41 +52,41 @@ KEYS = (
 BLOCK = p.group(
     p.NORMS,
     streams.MIXERS,
-    p.norm("attn_sinks", k.HEADS),
-    p.matrix("attn_q_a", k.WIDTH, k.QUERY_RANK),
-    p.norm("attn_q_a_norm", k.QUERY_RANK),
-    p.matrix("attn_q_b", k.QUERY_RANK, p.QUERY_WIDTH),
-    p.matrix("attn_kv", k.WIDTH, HEAD),
+    p.norm("attn_sinks", k.HEAD_COUNT),
+    p.matrix("attn_q_a", k.EMBEDDING_LENGTH, k.Q_LORA_RANK),
+    p.norm("attn_q_a_norm", k.Q_LORA_RANK),
+    p.matrix("attn_q_b", k.Q_LORA_RANK, p.QUERY_WIDTH),
+    p.matrix("attn_kv", k.EMBEDDING_LENGTH, HEAD),
     p.norm("attn_kv_a_norm", HEAD),
     p.reshaped(p.matrix("attn_output_a", p.QUERY_WIDTH // GROUPS, OUTPUT_RANK * GROUPS)),
-    p.matrix("attn_output_b", OUTPUT_RANK * GROUPS, k.WIDTH),
+    p.matrix("attn_output_b", OUTPUT_RANK * GROUPS, k.EMBEDDING_LENGTH),
     experts.ROUTED,
     experts.SHARED,
-    p.idle(p.bias("exp_probs_b_vl", k.EXPERTS)),
+    p.idle(p.bias("exp_probs_b_vl", k.EXPERT_COUNT)),
 )
 WHOLE_GROUPS = Constraint(
     Topic.HEADS,
-    (GROUPS > 0) & GROUPS.divides(k.HEADS),
+    (GROUPS > 0) & GROUPS.divides(k.HEAD_COUNT),
     "the heads must divide evenly into output groups",
 )
 CONSTRAINTS = (
     c.HAS_EXPERTS,
     *c.COMMON_CONSTRAINTS,
     *c.HEADS,
-    *c.epsilon(k.RMS_EPSILON),
+    *c.epsilon(k.LAYER_NORM_RMS_EPSILON),
     *c.OPTIONAL_ROTATION,
     c.SAME_SLIDING_HEADS[0],
     *streams.CONSTRAINTS,
     c.scale(experts.WEIGHTS_SCALE),
     c.PREDICTION_FITS,
     *c.only_if(RATIO > 0, c.positive(_COMPRESSED_BASE)),
-    c.positive(k.WINDOW, advisory=True),
-    Constraint(Topic.HEADS, k.KV_HEADS.equals(1), "there must be one key/value head"),
+    c.positive(k.SLIDING_WINDOW, advisory=True),
+    Constraint(Topic.HEADS, k.HEAD_COUNT_KV.equals(1), "there must be one key/value head"),
     WHOLE_GROUPS,
     Constraint(Topic.EXPERTS, experts.GATING.equals(4), "the gating function must be 4"),
     Constraint(
         Topic.VALUES,
-        RATIO.length >= k.BLOCKS,
+        RATIO.length >= k.BLOCK_COUNT,
         "attention.compress_ratios must have an entry for each block",
     ),
 )
@@ -97,7 +97,7 @@ POSITION = replace(
     base=_COMPRESSED_BASE,
     apart=RATIO.equals(0),
     sliding_scaling=positions.Scaling.BARE,
-    sliding_base=k.ROPE_BASE,
+    sliding_base=k.ROPE_FREQ_BASE,
 )
 CACHE = Caching(sliding=ALWAYS, latent=ALWAYS, value_length=HEAD)
 
@@ -106,14 +106,14 @@ _FINE = RATIO.equals(4)
 _OVERLAP = choose(_FINE, 2, 1)
 # llama.cpp takes prediction blocks that lack this tensor for ordinary ones.
 _PROJECTS = Has("nextn.eh_proj.weight")
-_PREDICTION_BLOCKS = k.PREDICTION_BLOCKS.only_when(_PROJECTS.at(k.BLOCKS - 1))
+_PREDICTION_BLOCKS = k.NEXTN_PREDICT_LAYERS.only_when(_PROJECTS.at(k.BLOCK_COUNT - 1))
 _HASHED = "ffn_gate_tid2eid.weight"
 
 
 def _compressor(role: str, size: Formula) -> p.Tensors:
     return p.group(
-        p.matrix(f"{role}_kv", k.WIDTH, _OVERLAP * size),
-        p.matrix(f"{role}_gate", k.WIDTH, _OVERLAP * size),
+        p.matrix(f"{role}_kv", k.EMBEDDING_LENGTH, _OVERLAP * size),
+        p.matrix(f"{role}_gate", k.EMBEDDING_LENGTH, _OVERLAP * size),
         p.table(f"{role}_ape", _OVERLAP * size, RATIO),
         p.norm(f"{role}_norm", size),
     )
@@ -140,7 +140,7 @@ DEEPSEEK4 = Spec(
             # The first blocks choose experts by the token alone.
             p.when(
                 LAYER < _HASH_BLOCKS,
-                p.tensor(_HASHED, Use.OTHER, k.EXPERTS_USED, VOCABULARY),
+                p.tensor(_HASHED, Use.OTHER, k.EXPERT_USED_COUNT, VOCABULARY),
             ),
             p.when(LAYER >= _HASH_BLOCKS, experts.SELECTION_BIAS),
             p.PREDICTION_HEAD,
@@ -152,7 +152,7 @@ DEEPSEEK4 = Spec(
         c.SAME_SLIDING_HEADS[1],
         Constraint(
             Topic.VALUES,
-            k.PREDICTION_BLOCKS.equals(0) | _PROJECTS.at(k.BLOCKS - k.PREDICTION_BLOCKS),
+            k.NEXTN_PREDICT_LAYERS.equals(0) | _PROJECTS.at(k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS),
             "nextn.eh_proj.weight must be in each prediction block",
         ),
         Constraint(

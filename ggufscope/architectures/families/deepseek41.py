@@ -53,7 +53,9 @@ class _Latest(Formula):
 def _lists_blocks(blocks: Key) -> Constraint:
     return Constraint(
         Topic.VALUES,
-        (blocks < k.BLOCKS - k.PREDICTION_BLOCKS).summed(blocks.length).equals(blocks.length),
+        (blocks < k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS)
+        .summed(blocks.length)
+        .equals(blocks.length),
         f"{blocks.name} must name blocks that the model has",
     )
 
@@ -98,17 +100,17 @@ DEEPSEEK41 = DEEPSEEK4.variant(
         experts.SELECTION_BIAS,
         p.when(
             _COMPRESSES,
-            p.matrix("attn_compressor_kv", k.WIDTH, HEAD),
+            p.matrix("attn_compressor_kv", k.EMBEDDING_LENGTH, HEAD),
             p.norm("attn_compressor_norm", HEAD),
-            p.when(RATIO > 1, p.matrix("attn_compressor_gate", k.WIDTH, HEAD)),
+            p.when(RATIO > 1, p.matrix("attn_compressor_gate", k.EMBEDDING_LENGTH, HEAD)),
             p.matrix("indexer.attn_k", HEAD, latent.INDEXER_LENGTH),
             p.norm("indexer.k_norm", latent.INDEXER_LENGTH),
         ),
         p.when(_INDEXES, latent.INDEXER_QUERY, latent.INDEXER_PROJECTION),
         p.when(
             _Latest(_ENGRAM_BLOCKS).equals(LAYER),
-            p.matrix("engram_kv", _HASHES * _ROW, k.WIDTH * (streams.COUNT + 1)),
-            p.values("engram_gate.weight", k.WIDTH, streams.COUNT),
+            p.matrix("engram_kv", _HASHES * _ROW, k.EMBEDDING_LENGTH * (streams.COUNT + 1)),
+            p.values("engram_gate.weight", k.EMBEDDING_LENGTH, streams.COUNT),
         ),
     ),
     constraints=(

@@ -12,7 +12,7 @@ from ggufscope.architectures.formula import choose
 from ggufscope.architectures.keys import Form, Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, *experts.KEYS)
+_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON, *experts.KEYS)
 
 DOTS1 = Spec(
     name="dots1",
@@ -21,7 +21,7 @@ DOTS1 = Spec(
     stacks=p.blocks(
         p.NORMS,
         p.projections(p.QUERY_WIDTH, p.QUERY_WIDTH, p.QUERY_WIDTH),
-        p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
+        p.linear("attn_output", p.QUERY_WIDTH, k.EMBEDDING_LENGTH),
         p.HEAD_NORMS,
         experts.after_dense(experts.ROUTED, p.optional(experts.SELECTION_BIAS), experts.SHARED),
     ),
@@ -39,24 +39,24 @@ DOTS1 = Spec(
 )
 
 # The sliding blocks of dots.3 have MLA of other sizes, and the rest have an indexer.
-_SLIDES = k.WINDOW_FLAGS > 0
+_SLIDES = k.SLIDING_WINDOW_PATTERN_ARRAY > 0
 _INDEXER_TYPES = Key(latent.INDEXER_TYPES.name, default=0, required=True, form=Form.LIST)
 _INDEXES = ~p.PREDICTS & (_INDEXER_TYPES > 0)
 _RANK, _HEAD_KEY, _HEAD_VALUE = (
     choose(_SLIDES | p.PREDICTS, Key(f"{key.name}_swa", required=True), key)
-    for key in (k.KV_RANK, k.KEY_LENGTH_MLA, k.VALUE_LENGTH_MLA)
+    for key in (k.KV_LORA_RANK, k.KEY_LENGTH_MLA, k.VALUE_LENGTH_MLA)
 )
 _ATTENTION = p.group(
-    p.matrix("attn_q_a", k.WIDTH, k.QUERY_RANK),
-    p.norm("attn_q_a_norm", k.QUERY_RANK),
-    p.matrix("attn_q_b", k.QUERY_RANK, k.HEADS * _HEAD_KEY),
-    p.matrix("attn_kv_a_mqa", k.WIDTH, _RANK + k.ROPE_DIMS),
+    p.matrix("attn_q_a", k.EMBEDDING_LENGTH, k.Q_LORA_RANK),
+    p.norm("attn_q_a_norm", k.Q_LORA_RANK),
+    p.matrix("attn_q_b", k.Q_LORA_RANK, k.HEAD_COUNT * _HEAD_KEY),
+    p.matrix("attn_kv_a_mqa", k.EMBEDDING_LENGTH, _RANK + k.ROPE_DIMENSION_COUNT),
     p.norm("attn_kv_a_norm", _RANK),
-    p.norm("attn_k_norm", k.ROPE_DIMS),
-    p.matrix("attn_k_b", _HEAD_KEY - k.ROPE_DIMS, _RANK, k.HEADS),
-    p.matrix("attn_v_b", _RANK, _HEAD_VALUE, k.HEADS),
-    p.linear("attn_gate", k.WIDTH, k.HEADS),
-    p.linear("attn_output", k.HEADS * _HEAD_VALUE, k.WIDTH),
+    p.norm("attn_k_norm", k.ROPE_DIMENSION_COUNT),
+    p.matrix("attn_k_b", _HEAD_KEY - k.ROPE_DIMENSION_COUNT, _RANK, k.HEAD_COUNT),
+    p.matrix("attn_v_b", _RANK, _HEAD_VALUE, k.HEAD_COUNT),
+    p.linear("attn_gate", k.EMBEDDING_LENGTH, k.HEAD_COUNT),
+    p.linear("attn_output", k.HEAD_COUNT * _HEAD_VALUE, k.EMBEDDING_LENGTH),
 )
 
 DOTS3NOTE = Spec(
@@ -66,12 +66,12 @@ DOTS3NOTE = Spec(
         *latent.KEYS,
         *latent.INDEXER_KEYS,
         _INDEXER_TYPES,
-        k.QUERY_RANK.needed(),
-        k.DENSE_BLOCKS.needed(),
+        k.Q_LORA_RANK.needed(),
+        k.LEADING_DENSE_BLOCK_COUNT.needed(),
         experts.GATING.needed(),
-        k.WINDOW.needed(),
-        k.WINDOW_FLAGS.needed(),
-        k.ROPE_BASE_SWA.needed(),
+        k.SLIDING_WINDOW.needed(),
+        k.SLIDING_WINDOW_PATTERN_ARRAY.needed(),
+        k.ROPE_FREQ_BASE_SWA.needed(),
     ),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
@@ -93,7 +93,7 @@ DOTS3NOTE = Spec(
             ),
         )
     ),
-    by_block=(k.HEADS,),
+    by_block=(k.HEAD_COUNT,),
     constraints=(
         *experts.CONSTRAINTS,
         experts.STATED_GATING,
@@ -108,7 +108,7 @@ DOTS3NOTE = Spec(
             ),
             Constraint(
                 Topic.HEADS,
-                ~_SLIDES | k.KEY_LENGTH_SWA.equals(_RANK + k.ROPE_DIMS),
+                ~_SLIDES | k.KEY_LENGTH_SWA.equals(_RANK + k.ROPE_DIMENSION_COUNT),
                 "attention.key_length_swa must be attention.kv_lora_rank_swa plus "
                 "rope.dimension_count",
             ),

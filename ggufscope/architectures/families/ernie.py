@@ -13,7 +13,7 @@ _ATTENTION = p.group(p.NORMS, p.ATTENTION, p.idle(p.OUTPUT_BIAS))
 
 ERNIE = Spec(
     name="ernie4_5",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.ROPE_SECTIONS),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON, k.ROPE_DIMENSION_SECTIONS),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(_ATTENTION, p.GATED_FFN),
     constraints=(*c.DECODER, *c.FULL_ROTATION),
@@ -24,22 +24,25 @@ ERNIE = Spec(
 
 ERNIE_MOE = ERNIE.variant(
     "ernie4_5-moe",
-    keys=(*ERNIE.keys, k.EXPERT_WIDTH.needed(), k.EXPERT_STEP.needed()),
+    keys=(*ERNIE.keys, k.EXPERT_FEED_FORWARD_LENGTH.needed(), k.INTERLEAVE_MOE_LAYER_STEP.needed()),
     stacks=p.blocks(
         _ATTENTION,
         experts.after_dense(
-            p.experts_with_optional_gate(k.EXPERT_WIDTH),
+            p.experts_with_optional_gate(k.EXPERT_FEED_FORWARD_LENGTH),
             p.optional(experts.SELECTION_BIAS),
-            p.when(k.SHARED_EXPERT_WIDTH > 0, p.gated(k.SHARED_EXPERT_WIDTH, "_shexp")),
+            p.when(
+                k.EXPERT_SHARED_FEED_FORWARD_LENGTH > 0,
+                p.gated(k.EXPERT_SHARED_FEED_FORWARD_LENGTH, "_shexp"),
+            ),
         ),
     ),
     constraints=(
         experts.NEEDED_AFTER_DENSE,
         *ERNIE.constraints,
-        c.positive(k.EXPERT_STEP, Topic.EXPERTS),
+        c.positive(k.INTERLEAVE_MOE_LAYER_STEP, Topic.EXPERTS),
         Constraint(
             Topic.EXPERTS,
-            experts.DENSE | k.EXPERT_STEP.divides(LAYER + 1),
+            experts.DENSE | k.INTERLEAVE_MOE_LAYER_STEP.divides(LAYER + 1),
             "every block after the leading dense ones has experts, so the step can skip none",
             advisory=True,
         ),

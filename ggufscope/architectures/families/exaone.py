@@ -11,7 +11,7 @@ from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import ALWAYS, LAYER, VOCABULARY
 from ggufscope.architectures.spec import Spec
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON)
 _FIRST_SLIDING = c.only_if(caches.periodic().at(0), c.FULL_SLIDING_ROTATION)
 
 EXAONE = Spec(
@@ -25,15 +25,15 @@ EXAONE = Spec(
 )
 
 # llama.cpp knows the one EXAONE 4 that slides by its size.
-_32B = (k.BLOCKS - k.PREDICTION_BLOCKS).equals(64)
+_32B = (k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS).equals(64)
 
 EXAONE4 = EXAONE.variant(
     "exaone4",
     keys=(
         *_KEYS,
-        k.WINDOW.defaulting_to(4096),
-        k.WINDOW_PERIOD.defaulting_to(4).only_when(_32B),
-        k.ROPE_BASE_SWA.only_when(_32B),
+        k.SLIDING_WINDOW.defaulting_to(4096),
+        k.SLIDING_WINDOW_PATTERN.defaulting_to(4).only_when(_32B),
+        k.ROPE_FREQ_BASE_SWA.only_when(_32B),
     ),
     stacks=p.blocks(
         p.skipped_when(
@@ -58,23 +58,23 @@ EXAONE4 = EXAONE.variant(
     conversion=lambda: cv.conversion(cv.WINDOWED),
 )
 
-_DENSE = (LAYER < k.DENSE_BLOCKS) | p.PREDICTS
+_DENSE = (LAYER < k.LEADING_DENSE_BLOCK_COUNT) | p.PREDICTS
 
 EXAONE_MOE = EXAONE.variant(
     "exaone-moe",
     keys=(
         *_KEYS,
-        k.WINDOW.needed(),
-        k.WINDOW_PERIOD.defaulting_to(4),
-        k.ROPE_BASE_SWA,
-        k.PREDICTION_BLOCKS,
-        k.EXPERT_WIDTH.needed(),
-        k.SHARED_EXPERTS,
+        k.SLIDING_WINDOW.needed(),
+        k.SLIDING_WINDOW_PATTERN.defaulting_to(4),
+        k.ROPE_FREQ_BASE_SWA,
+        k.NEXTN_PREDICT_LAYERS,
+        k.EXPERT_FEED_FORWARD_LENGTH.needed(),
+        k.EXPERT_SHARED_COUNT,
         *experts.ROUTING_KEYS,
         experts.GATING.needed(),
     ),
     # llama.cpp counts the factors again for a prediction block, and then refuses the file.
-    tensors=p.group(p.UNTIED_ENDS, p.when(k.PREDICTION_BLOCKS.equals(0), p.SINGLE_ROPE_FACTORS)),
+    tensors=p.group(p.UNTIED_ENDS, p.when(k.NEXTN_PREDICT_LAYERS.equals(0), p.SINGLE_ROPE_FACTORS)),
     stacks=p.blocks(
         p.skipped_when(
             p.PREDICTS,
@@ -84,9 +84,12 @@ EXAONE_MOE = EXAONE.variant(
             p.when(_DENSE, p.GATED_FFN),
             p.when(
                 ~_DENSE,
-                p.experts(k.EXPERT_WIDTH),
-                p.optional(p.bias("exp_probs_b", k.EXPERTS)),
-                p.gated(k.SHARED_EXPERT_WIDTH.otherwise(k.EXPERT_WIDTH), "_shexp"),
+                p.experts(k.EXPERT_FEED_FORWARD_LENGTH),
+                p.optional(p.bias("exp_probs_b", k.EXPERT_COUNT)),
+                p.gated(
+                    k.EXPERT_SHARED_FEED_FORWARD_LENGTH.otherwise(k.EXPERT_FEED_FORWARD_LENGTH),
+                    "_shexp",
+                ),
             ),
             p.PREDICTION_HEAD,
         )

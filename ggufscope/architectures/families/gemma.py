@@ -14,11 +14,11 @@ from ggufscope.architectures.spec import Constraint, Spec, Topic
 _BLOCK = p.group(p.norm("attn_norm"), p.ATTENTION, p.norm("ffn_norm"), p.GATED_FFN)
 POST_NORMS = p.norm("post_attention_norm"), p.norm("post_ffw_norm")
 _ATTENTION_CAP = k.real("attn_logit_softcapping", 50.0)
-_FINAL_CAP = k.FINAL_CAP.defaulting_to(30.0)
+_FINAL_CAP = k.FINAL_LOGIT_SOFTCAPPING.defaulting_to(30.0)
 
 GEMMA = Spec(
     name="gemma",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON),
     tensors=p.group(p.EMBEDDING, p.norm("output_norm")),  # always tied: output.weight is refused
     stacks=p.blocks(_BLOCK),
     constraints=(*c.DECODER, *c.PARTIAL_ROTATION),
@@ -33,9 +33,9 @@ GEMMA2 = GEMMA.variant(
     "gemma2",
     keys=(
         *GEMMA.keys,
-        k.WINDOW.defaulting_to(4096),
-        k.WINDOW_PERIOD.defaulting_to(2),
-        k.ROPE_BASE_SWA,
+        k.SLIDING_WINDOW.defaulting_to(4096),
+        k.SLIDING_WINDOW_PATTERN.defaulting_to(2),
+        k.ROPE_FREQ_BASE_SWA,
         _ATTENTION_CAP,
         _FINAL_CAP,
     ),
@@ -57,25 +57,29 @@ GEMMA3 = GEMMA2.variant(
     "gemma3",
     keys=(
         *GEMMA.keys,
-        k.WINDOW,
-        k.WINDOW_PERIOD.defaulting_to(6).only_when(k.WINDOW > 0),
-        k.ROPE_BASE_SWA.defaulting_to(10000.0).only_when(k.WINDOW > 0),
+        k.SLIDING_WINDOW,
+        k.SLIDING_WINDOW_PATTERN.defaulting_to(6).only_when(k.SLIDING_WINDOW > 0),
+        k.ROPE_FREQ_BASE_SWA.defaulting_to(10000.0).only_when(k.SLIDING_WINDOW > 0),
         _FINAL_CAP.defaulting_to(0.0),
     ),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(_BLOCK, POST_NORMS, p.HEAD_NORMS),
-    constraints=(*GEMMA.constraints, *c.slides(k.WINDOW > 0), c.scale(_FINAL_CAP)),
+    constraints=(*GEMMA.constraints, *c.slides(k.SLIDING_WINDOW > 0), c.scale(_FINAL_CAP)),
     position=positions.OWN_SLIDING_BASE,
     conversion=lambda: cv.conversion(cv.GEMMA3, cv.NORMS_PLUS_ONE, cv.NO_LEADING_SPACE),
 )
 
-_SLIDING_KEYS = (*GEMMA.keys, k.WINDOW.needed(), k.ROPE_BASE_SWA.defaulting_to(10000.0))
+_SLIDING_KEYS = (
+    *GEMMA.keys,
+    k.SLIDING_WINDOW.needed(),
+    k.ROPE_FREQ_BASE_SWA.defaulting_to(10000.0),
+)
 _ALWAYS_SLIDING = (*GEMMA.constraints, *c.slides(ALWAYS))
 
-_SLIDING_BLOCKS = caches.periodic().summed(k.BLOCKS)
+_SLIDING_BLOCKS = caches.periodic().summed(k.BLOCK_COUNT)
 BOTH_KINDS = Constraint(
     Topic.VALUES,
-    (_SLIDING_BLOCKS > 0) & (_SLIDING_BLOCKS < k.BLOCKS),
+    (_SLIDING_BLOCKS > 0) & (_SLIDING_BLOCKS < k.BLOCK_COUNT),
     "llama.cpp aborts unless an encoder has both sliding and full-attention blocks",
 )
 
@@ -88,13 +92,13 @@ _DENSE = {
 
 GEMMA_EMBEDDING = GEMMA3.variant(
     "gemma-embedding",
-    keys=(*_SLIDING_KEYS, k.WINDOW_PERIOD.defaulting_to(6)),
+    keys=(*_SLIDING_KEYS, k.SLIDING_WINDOW_PATTERN.defaulting_to(6)),
     tensors=p.group(
         GEMMA.tensors,
         p.idle(p.OUTPUT),
         p.optional(
-            p.matrix("dense_2", k.WIDTH, _DENSE[2, "out"]),
-            p.matrix("dense_3", _DENSE[3, "in"], k.WIDTH),
+            p.matrix("dense_2", k.EMBEDDING_LENGTH, _DENSE[2, "out"]),
+            p.matrix("dense_3", _DENSE[3, "in"], k.EMBEDDING_LENGTH),
         ),
     ),
     constraints=(
@@ -106,7 +110,7 @@ GEMMA_EMBEDDING = GEMMA3.variant(
         *(
             Constraint(
                 Topic.VALUES,
-                key.equals(0) | key.equals(k.WIDTH),
+                key.equals(0) | key.equals(k.EMBEDDING_LENGTH),
                 f"{key.name} must be embedding_length",
             )
             for key in (_DENSE[2, "in"], _DENSE[3, "out"])
@@ -120,7 +124,7 @@ GEMMA_EMBEDDING = GEMMA3.variant(
 def block_inputs(width: Operand) -> p.Tensors:
     """What makes an input of this width for each block, out of the token's embedding."""
     return p.group(
-        p.matrix("per_layer_model_proj", k.WIDTH, k.BLOCKS * width),
+        p.matrix("per_layer_model_proj", k.EMBEDDING_LENGTH, k.BLOCK_COUNT * width),
         p.values("per_layer_proj_norm.weight", width),
     )
 
@@ -128,8 +132,8 @@ def block_inputs(width: Operand) -> p.Tensors:
 def block_input(width: Operand) -> p.Tensors:
     """What takes that input into a block."""
     return (
-        p.matrix("inp_gate", k.WIDTH, width),
-        p.matrix("proj", width, k.WIDTH),
+        p.matrix("inp_gate", k.EMBEDDING_LENGTH, width),
+        p.matrix("proj", width, k.EMBEDDING_LENGTH),
         p.norm("post_norm"),
     )
 
@@ -140,12 +144,12 @@ _BORROWS = LAYER >= _CACHED_BLOCKS
 
 GEMMA3N = GEMMA3.variant(
     "gemma3n",
-    keys=(*_SLIDING_KEYS, k.WINDOW_PERIOD.defaulting_to(5)),
+    keys=(*_SLIDING_KEYS, k.SLIDING_WINDOW_PATTERN.defaulting_to(5)),
     tensors=p.group(
         p.TIED_ENDS,
-        p.matrix("altup_proj", k.WIDTH, k.WIDTH, _STREAMS - 1),
-        p.matrix("altup_unembd_proj", k.WIDTH, k.WIDTH, _STREAMS - 1),
-        p.table("per_layer_token_embd", _INPUT_WIDTH * k.BLOCKS, VOCABULARY),
+        p.matrix("altup_proj", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH, _STREAMS - 1),
+        p.matrix("altup_unembd_proj", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH, _STREAMS - 1),
+        p.table("per_layer_token_embd", _INPUT_WIDTH * k.BLOCK_COUNT, VOCABULARY),
         block_inputs(_INPUT_WIDTH),
     ),
     stacks=p.blocks(
@@ -156,10 +160,10 @@ GEMMA3N = GEMMA3.variant(
         p.matrix("altup_correct_coef", _STREAMS, _STREAMS),
         p.norm("altup_correct_scale"),
         p.matrix("altup_predict_coef", _STREAMS, _STREAMS * _STREAMS),
-        p.matrix("altup_router", k.WIDTH, _STREAMS),
+        p.matrix("altup_router", k.EMBEDDING_LENGTH, _STREAMS),
         p.norm("altup_router_norm"),
-        p.matrix("laurel_l", k.WIDTH, _LAUREL_RANK),
-        p.matrix("laurel_r", _LAUREL_RANK, k.WIDTH),
+        p.matrix("laurel_l", k.EMBEDDING_LENGTH, _LAUREL_RANK),
+        p.matrix("laurel_r", _LAUREL_RANK, k.EMBEDDING_LENGTH),
         p.norm("laurel_post_norm"),
     ),
     constraints=_ALWAYS_SLIDING,

@@ -14,7 +14,7 @@ from ggufscope.architectures.formula import CURRENT, LAYER, NEVER
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic, Use
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON)
 
 CHATGLM = Spec(
     name="chatglm",
@@ -23,7 +23,7 @@ CHATGLM = Spec(
     stacks=p.blocks(
         p.NORMS,
         p.projections(p.QUERY_WIDTH),
-        p.linear("attn_output", k.WIDTH, k.WIDTH),
+        p.linear("attn_output", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
         p.FUSED_FFN,
     ),
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROTATION),
@@ -34,7 +34,7 @@ CHATGLM = Spec(
 
 GLM4 = Spec(
     name="glm4",
-    keys=(*_KEYS, k.ROPE_SECTIONS, k.PREDICTION_BLOCKS),
+    keys=(*_KEYS, k.ROPE_DIMENSION_SECTIONS, k.NEXTN_PREDICT_LAYERS),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
         p.skipped_when(
@@ -68,8 +68,8 @@ GLM4MOE = GLM4.variant(
                     p.experts(p.EXPERT_WIDTH_OR_SHARE),
                     experts.SELECTION_BIAS,
                     p.when(
-                        k.SHARED_EXPERTS > 0,
-                        p.gated(p.EXPERT_WIDTH_OR_SHARE * k.SHARED_EXPERTS, "_shexp"),
+                        k.EXPERT_SHARED_COUNT > 0,
+                        p.gated(p.EXPERT_WIDTH_OR_SHARE * k.EXPERT_SHARED_COUNT, "_shexp"),
                     ),
                 ),
                 p.PREDICTION_HEAD,
@@ -83,14 +83,14 @@ GLM4MOE = GLM4.variant(
 
 # Without the key, llama.cpp takes a model with a long context for GLM 5.2, and knows its pattern.
 _PATTERN_OF_5_2 = (LAYER < 2) | ((LAYER < 78) & (LAYER % 4).equals(2))
-_INDEXES = latent.indexing((k.CONTEXT < 2**20) | _PATTERN_OF_5_2)
+_INDEXES = latent.indexing((k.CONTEXT_LENGTH < 2**20) | _PATTERN_OF_5_2)
 _LENIENT_INDEXER = p.group(
     *(p.expected(tensor) if tensor.use is Use.VALUES else tensor for tensor in latent.INDEXER)
 )
 
 GLM_DSA = Spec(
     name="glm-dsa",
-    keys=(*SPARSE_KEYS, k.PREDICTION_BLOCKS, latent.OPTIONAL_TYPES),
+    keys=(*SPARSE_KEYS, k.NEXTN_PREDICT_LAYERS, latent.OPTIONAL_TYPES),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
         p.with_prediction(
@@ -120,7 +120,7 @@ GLM_DSA = Spec(
 _POOL = Key("attention.indexer.kpool", required=True)
 _POOLING_INDEXER = p.group(
     latent.INDEXER,
-    p.matrix("indexer_compressor_gate", k.WIDTH, latent.INDEXER_LENGTH),
+    p.matrix("indexer_compressor_gate", k.EMBEDDING_LENGTH, latent.INDEXER_LENGTH),
     p.values("indexer_compressor_ape.weight", latent.INDEXER_LENGTH, _POOL),
 )
 _POOLS = caches.Store("indexer", 3 * latent.INDEXER_LENGTH, ~kda.RECURRENT & latent.OWN_INDEXER)
@@ -136,8 +136,8 @@ GLM5_NEXT = Spec(
         *kda.KEYS,
         *streams.KEYS,
         *latent.INDEXER_KEYS,
-        k.QUERY_RANK.needed(),
-        k.real(k.EPSILON.name),
+        k.Q_LORA_RANK.needed(),
+        k.real(k.LAYER_NORM_EPSILON.name),
         kda.LOWER_BOUND,
         k.flag("attention.indexer.kpool_select_tail"),
     ),
@@ -151,7 +151,7 @@ GLM5_NEXT = Spec(
                     kda.SPLIT_PROJECTIONS,
                     kda.low_rank("ssm_f"),
                     kda.low_rank("ssm_g"),
-                    p.values("ssm_a", k.HEADS),
+                    p.values("ssm_a", k.HEAD_COUNT),
                 ),
                 p.group(
                     latent.ABSORBED_ATTENTION,
@@ -175,8 +175,8 @@ GLM5_NEXT = Spec(
         ),
     ),
     position=positions.NONE,
-    cache=replace(kda.CACHE, value_length=k.KV_RANK, stores=(_POOLS,)),
-    by_block=(k.KV_HEADS, k.EXPERT_WIDTH),
+    cache=replace(kda.CACHE, value_length=k.KV_LORA_RANK, stores=(_POOLS,)),
+    by_block=(k.HEAD_COUNT_KV, k.EXPERT_FEED_FORWARD_LENGTH),
     new=True,
 )
 

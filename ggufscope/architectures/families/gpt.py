@@ -10,24 +10,28 @@ from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import ALWAYS, CURRENT, VOCABULARY, Has
 from ggufscope.architectures.spec import Spec, unrunnable
 
-KEYS = (*k.COMMON_KEYS, k.EPSILON)
+KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_EPSILON)
 CLAMP = k.real("attention.clamp_kqv")
-LAYER_NORMED = (*c.ATTENDS, c.HEADS_FILL_WIDTH, *c.epsilon(k.EPSILON))
+LAYER_NORMED = (*c.ATTENDS, c.HEADS_FILL_WIDTH, *c.epsilon(k.LAYER_NORM_EPSILON))
 
-TIED_ENDS = p.group(p.TIED_ENDS, p.bias("output_norm", k.WIDTH))
-UNTIED_ENDS = p.group(p.UNTIED_ENDS, p.bias("output_norm", k.WIDTH))
-POSITIONS = p.table("position_embd", k.WIDTH, k.CONTEXT)
+TIED_ENDS = p.group(p.TIED_ENDS, p.bias("output_norm", k.EMBEDDING_LENGTH))
+UNTIED_ENDS = p.group(p.UNTIED_ENDS, p.bias("output_norm", k.EMBEDDING_LENGTH))
+POSITIONS = p.table("position_embd", k.EMBEDDING_LENGTH, k.CONTEXT_LENGTH)
 
-_QKV = k.WIDTH + 2 * p.VALUE_WIDTH
+_QKV = k.EMBEDDING_LENGTH + 2 * p.VALUE_WIDTH
 FUSED_ATTENTION = p.group(
-    p.linear("attn_qkv", k.WIDTH, _QKV), p.linear("attn_output", k.WIDTH, k.WIDTH)
+    p.linear("attn_qkv", k.EMBEDDING_LENGTH, _QKV),
+    p.linear("attn_output", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
 )
 QKV_BIAS = p.bias("attn_qkv", _QKV)
 FFN = p.group(
-    p.linear("ffn_up", k.WIDTH, k.FEED_FORWARD), p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH)
+    p.linear("ffn_up", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH),
+    p.linear("ffn_down", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
 )
 BIASES = p.group(
-    p.bias("attn_output", k.WIDTH), p.bias("ffn_up", k.FEED_FORWARD), p.bias("ffn_down", k.WIDTH)
+    p.bias("attn_output", k.EMBEDDING_LENGTH),
+    p.bias("ffn_up", k.FEED_FORWARD_LENGTH),
+    p.bias("ffn_down", k.EMBEDDING_LENGTH),
 )
 LAYER_NORMS = p.group(p.layer_norm("attn_norm"), p.layer_norm("ffn_norm"))
 BLOCK = p.group(LAYER_NORMS, FUSED_ATTENTION, QKV_BIAS, FFN, BIASES)
@@ -93,44 +97,46 @@ JAIS2 = STARCODER2.variant(
         LAYER_NORMS,
         p.when(CURRENT, p.projections(p.QUERY_WIDTH)),
         *(
-            p.when(~CURRENT, p.linear(role, k.WIDTH, size), p.bias(role, k.WIDTH))
+            p.when(
+                ~CURRENT, p.linear(role, k.EMBEDDING_LENGTH, size), p.bias(role, k.EMBEDDING_LENGTH)
+            )
             for role, size in (
                 ("attn_q", p.QUERY_WIDTH),
                 ("attn_k", p.KEY_WIDTH),
                 ("attn_v", p.VALUE_WIDTH),
             )
         ),
-        p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
+        p.linear("attn_output", p.QUERY_WIDTH, k.EMBEDDING_LENGTH),
         FFN,
         BIASES,
     ),
-    constraints=(*c.ATTENDS, *c.epsilon(k.EPSILON), *c.FULL_ROTATION),
+    constraints=(*c.ATTENDS, *c.epsilon(k.LAYER_NORM_EPSILON), *c.FULL_ROTATION),
     conversion=lambda: cv.conversion(),
-    is_70b=k.BLOCKS.equals(68),
+    is_70b=k.BLOCK_COUNT.equals(68),
 )
 
 GPT_OSS = Spec(
     name="gpt-oss",
     keys=(
         *k.COMMON_KEYS,
-        k.RMS_EPSILON,
-        k.EXPERT_WIDTH.needed(),
-        k.WINDOW.needed(),
-        k.WINDOW_PERIOD.defaulting_to(2),
-        k.ROPE_BASE_SWA,
+        k.LAYER_NORM_RMS_EPSILON,
+        k.EXPERT_FEED_FORWARD_LENGTH.needed(),
+        k.SLIDING_WINDOW.needed(),
+        k.SLIDING_WINDOW_PATTERN.defaulting_to(2),
+        k.ROPE_FREQ_BASE_SWA,
     ),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
         p.norm("attn_norm"),
         p.ATTENTION,
-        p.bias("attn_output", k.WIDTH),
-        p.values("attn_sinks.weight", k.HEADS),
+        p.bias("attn_output", k.EMBEDDING_LENGTH),
+        p.values("attn_sinks.weight", k.HEAD_COUNT),
         p.norm("post_attention_norm"),
-        p.experts(k.EXPERT_WIDTH),
-        p.bias("ffn_gate_inp", k.EXPERTS),
-        p.bias("ffn_gate_exps", k.EXPERT_WIDTH, k.EXPERTS),
-        p.bias("ffn_up_exps", k.EXPERT_WIDTH, k.EXPERTS),
-        p.bias("ffn_down_exps", k.WIDTH, k.EXPERTS),
+        p.experts(k.EXPERT_FEED_FORWARD_LENGTH),
+        p.bias("ffn_gate_inp", k.EXPERT_COUNT),
+        p.bias("ffn_gate_exps", k.EXPERT_FEED_FORWARD_LENGTH, k.EXPERT_COUNT),
+        p.bias("ffn_up_exps", k.EXPERT_FEED_FORWARD_LENGTH, k.EXPERT_COUNT),
+        p.bias("ffn_down_exps", k.EMBEDDING_LENGTH, k.EXPERT_COUNT),
     ),
     constraints=(
         c.HAS_EXPERTS,

@@ -14,15 +14,23 @@ from ggufscope.architectures.keys import Form, Key
 from ggufscope.architectures.spec import Constraint, Topic, Use
 
 _SCALES = k.RESIDUAL_SCALE, k.EMBEDDING_SCALE, k.ATTENTION_SCALE
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.LOGIT_SCALE.needed(), *_SCALES, k.SHARED_EXPERT_WIDTH)
-_ROTATES = k.ROPE_FINETUNED.defaulting_to(True)  # Granite borrows this key as its switch for RoPE
-_SHARES = (k.EXPERTS > 0) & (k.SHARED_EXPERT_WIDTH > 0)
+_KEYS = (
+    *k.COMMON_KEYS,
+    k.LAYER_NORM_RMS_EPSILON,
+    k.LOGIT_SCALE.needed(),
+    *_SCALES,
+    k.EXPERT_SHARED_FEED_FORWARD_LENGTH,
+)
+_ROTATES = k.ROPE_SCALING_FINETUNED.defaulting_to(
+    True
+)  # Granite borrows this key as its switch for RoPE
+_SHARES = (k.EXPERT_COUNT > 0) & (k.EXPERT_SHARED_FEED_FORWARD_LENGTH > 0)
 _DEEPSTACK = Key("deepstack_mapping", form=Form.LIST, read_when=CURRENT)
 
 GRANITE = LLAMA.variant(
     "granite",
     keys=(*_KEYS, _ROTATES, _DEEPSTACK),
-    stacks=p.blocks(BLOCK, p.when(_SHARES, p.gated(k.SHARED_EXPERT_WIDTH, "_shexp"))),
+    stacks=p.blocks(BLOCK, p.when(_SHARES, p.gated(k.EXPERT_SHARED_FEED_FORWARD_LENGTH, "_shexp"))),
     constraints=(
         *LLAMA.constraints,
         Constraint(
@@ -43,23 +51,23 @@ GRANITEMOE = GRANITE.variant(
     conversion=lambda: cv.conversion(cv.GRANITE),
 )
 
-_SLIDES = k.WINDOW_FLAGS > 0
+_SLIDES = k.SLIDING_WINDOW_PATTERN_ARRAY > 0
 _ROPE_FLAGS = Key("attention.rope_pattern", default=1, form=Form.LIST)
 
 GRANITE_SWA = GRANITE.variant(
     "granite_swa",
-    keys=(*_KEYS, k.WINDOW.needed(), k.WINDOW_FLAGS.needed(), _DEEPSTACK),
+    keys=(*_KEYS, k.SLIDING_WINDOW.needed(), k.SLIDING_WINDOW_PATTERN_ARRAY.needed(), _DEEPSTACK),
     stacks=p.blocks(
         p.NORMS,
         p.ATTENTION,
         p.OUTPUT_BIAS,
-        p.values("attn_sinks.weight", k.HEADS),
-        p.when(k.EXPERTS.equals(0), p.GATED_FFN, p.FFN_BIASES),
-        p.when(k.EXPERTS > 0, experts.fusable(k.FEED_FORWARD)),
+        p.values("attn_sinks.weight", k.HEAD_COUNT),
+        p.when(k.EXPERT_COUNT.equals(0), p.GATED_FFN, p.FFN_BIASES),
+        p.when(k.EXPERT_COUNT > 0, experts.fusable(k.FEED_FORWARD_LENGTH)),
         p.when(
             _SHARES,
-            p.linear("ffn_up_shexp", k.WIDTH, 2 * k.SHARED_EXPERT_WIDTH),
-            p.linear("ffn_down_shexp", k.SHARED_EXPERT_WIDTH, k.WIDTH),
+            p.linear("ffn_up_shexp", k.EMBEDDING_LENGTH, 2 * k.EXPERT_SHARED_FEED_FORWARD_LENGTH),
+            p.linear("ffn_down_shexp", k.EXPERT_SHARED_FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
         ),
     ),
     constraints=(*GRANITE.constraints, *c.only_if(_SLIDES, *c.SAME_SLIDING_HEADS)),
@@ -90,14 +98,17 @@ GRANITESWITCH = GRANITE.variant(
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
         p.NORMS,
-        p.linear("attn_qkv", k.WIDTH, p.QUERY_WIDTH + 2 * p.KEY_WIDTH),
-        p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
+        p.linear("attn_qkv", k.EMBEDDING_LENGTH, p.QUERY_WIDTH + 2 * p.KEY_WIDTH),
+        p.linear("attn_output", p.QUERY_WIDTH, k.EMBEDDING_LENGTH),
         p.GATED_FFN,
-        _adapters("attn_q", k.WIDTH, p.QUERY_WIDTH),
-        *(_adapters(role, k.WIDTH, p.KEY_WIDTH) for role in ("attn_k", "attn_v")),
-        _adapters("attn_output", p.QUERY_WIDTH, k.WIDTH),
-        *(_adapters(role, k.WIDTH, k.FEED_FORWARD) for role in ("ffn_gate", "ffn_up")),
-        _adapters("ffn_down", k.FEED_FORWARD, k.WIDTH),
+        _adapters("attn_q", k.EMBEDDING_LENGTH, p.QUERY_WIDTH),
+        *(_adapters(role, k.EMBEDDING_LENGTH, p.KEY_WIDTH) for role in ("attn_k", "attn_v")),
+        _adapters("attn_output", p.QUERY_WIDTH, k.EMBEDDING_LENGTH),
+        *(
+            _adapters(role, k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH)
+            for role in ("ffn_gate", "ffn_up")
+        ),
+        _adapters("ffn_down", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
     ),
     constraints=(
         *GRANITE.constraints,
@@ -111,7 +122,9 @@ GRANITESWITCH = GRANITE.variant(
         ),
     ),
     cache=caches.Caching(
-        stores=(caches.Store("full", k.KEY_LENGTH, LAYER.equals(k.BLOCKS - 1), k.VALUE_LENGTH),),
+        stores=(
+            caches.Store("full", k.KEY_LENGTH, LAYER.equals(k.BLOCK_COUNT - 1), k.VALUE_LENGTH),
+        ),
         note="The router of the adapters keeps one head, which is listed with the last block.",
     ),
     new=True,

@@ -11,19 +11,21 @@ from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import Has, larger
 from ggufscope.architectures.spec import Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON)
 _CONSTRAINTS = (*c.DECODER, *c.FULL_ROTATION)
 _ATTENTION = p.group(p.NORMS, p.ATTENTION, p.HEAD_NORMS)
 
 DENSE = Spec(
     name="hunyuan-dense",
-    keys=(*_KEYS, k.ROPE_SECTIONS),
+    keys=(*_KEYS, k.ROPE_DIMENSION_SECTIONS),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(_ATTENTION, p.GATED_FFN),
     # The dense models' configs count one expert, which llama.cpp takes for none.
     constraints=(
         *(rule for rule in _CONSTRAINTS if rule.topic is not Topic.EXPERTS),
-        *c.only_if(k.EXPERTS > 1, *(rule for rule in _CONSTRAINTS if rule.topic is Topic.EXPERTS)),
+        *c.only_if(
+            k.EXPERT_COUNT > 1, *(rule for rule in _CONSTRAINTS if rule.topic is Topic.EXPERTS)
+        ),
     ),
     position=replace(positions.NEOX, extra_keys=(positions.ALPHA,)),
     cache=caches.FULL,
@@ -37,11 +39,11 @@ VL = DENSE.variant(
 # llama.cpp requires expert_feed_forward_length, and sizes the experts by feed_forward_length.
 MOE = DENSE.variant(
     "hunyuan-moe",
-    keys=(*_KEYS, k.EXPERT_WIDTH.needed()),
+    keys=(*_KEYS, k.EXPERT_FEED_FORWARD_LENGTH.needed()),
     stacks=p.blocks(
         _ATTENTION,
-        p.experts(k.FEED_FORWARD),
-        p.gated(k.SHARED_EXPERT_WIDTH.otherwise(k.FEED_FORWARD), "_shexp"),
+        p.experts(k.FEED_FORWARD_LENGTH),
+        p.gated(k.EXPERT_SHARED_FEED_FORWARD_LENGTH.otherwise(k.FEED_FORWARD_LENGTH), "_shexp"),
     ),
     constraints=(c.HAS_EXPERTS, *_CONSTRAINTS),
     position=positions.NEOX,
@@ -51,7 +53,9 @@ MOE = DENSE.variant(
 # No key says which blocks have experts: those with a router do. The loader takes both kinds of
 # network in any block.
 _ROUTED = Has("ffn_gate_inp.weight")
-_WIDTH = k.EXPERT_WIDTH.otherwise(k.FEED_FORWARD // larger(k.EXPERTS_USED, 1))
+_WIDTH = k.EXPERT_FEED_FORWARD_LENGTH.otherwise(
+    k.FEED_FORWARD_LENGTH // larger(k.EXPERT_USED_COUNT, 1)
+)
 
 
 def _gate_expected(tensors: p.Tensors, gate: str) -> p.Tensors:
@@ -61,8 +65,10 @@ def _gate_expected(tensors: p.Tensors, gate: str) -> p.Tensors:
 
 _EXPERTS = p.group(
     _gate_expected(experts.fusable(_WIDTH), "ffn_gate_exps"),
-    p.optional(p.values("exp_probs_b", k.EXPERTS)),
-    _gate_expected(p.gated(k.SHARED_EXPERT_WIDTH.otherwise(_WIDTH), "_shexp"), "ffn_gate_shexp"),
+    p.optional(p.values("exp_probs_b", k.EXPERT_COUNT)),
+    _gate_expected(
+        p.gated(k.EXPERT_SHARED_FEED_FORWARD_LENGTH.otherwise(_WIDTH), "_shexp"), "ffn_gate_shexp"
+    ),
 )
 # A block with neither kind runs too.
 _HAS_DENSE = Has("ffn_gate.weight") | Has("ffn_up.weight") | Has("ffn_down.weight")

@@ -23,15 +23,15 @@ JAMBA = Spec(
         p.when(
             HEADLESS,
             mamba.MAMBA_MIXER,
-            p.norm("ssm_dt_norm", k.SSM_RANK),
-            p.norm("ssm_b_norm", k.SSM_STATE),
-            p.norm("ssm_c_norm", k.SSM_STATE),
+            p.norm("ssm_dt_norm", k.SSM_TIME_STEP_RANK),
+            p.norm("ssm_b_norm", k.SSM_STATE_SIZE),
+            p.norm("ssm_c_norm", k.SSM_STATE_SIZE),
         ),
         p.when(~HEADLESS, p.SQUARE_ATTENTION),
-        p.when(_ROUTED, p.experts(k.FEED_FORWARD)),
+        p.when(_ROUTED, p.experts(k.FEED_FORWARD_LENGTH)),
         p.when(~_ROUTED, p.GATED_FFN),
     ),
-    by_block=(k.KV_HEADS,),
+    by_block=(k.HEAD_COUNT_KV,),
     constraints=(
         *mamba.STATEFUL,
         *mamba.ATTENDING,
@@ -47,8 +47,8 @@ JAMBA = Spec(
 )
 
 _SCALES = k.LOGIT_SCALE, k.RESIDUAL_SCALE, k.EMBEDDING_SCALE, k.ATTENTION_SCALE
-_ROTATES = k.ROPE_FINETUNED.defaulting_to(True)  # Granite's switch for RoPE
-_SPARSE = k.EXPERTS > 0
+_ROTATES = k.ROPE_SCALING_FINETUNED.defaulting_to(True)  # Granite's switch for RoPE
+_SPARSE = k.EXPERT_COUNT > 0
 
 GRANITE_HYBRID = Spec(
     name="granitehybrid",
@@ -61,11 +61,14 @@ GRANITE_HYBRID = Spec(
         p.when(~_SPARSE, p.GATED_FFN, p.FFN_BIASES),
         p.when(
             _SPARSE,
-            p.experts_with_optional_gate(k.FEED_FORWARD),
-            p.when(k.SHARED_EXPERT_WIDTH > 0, p.gated(k.SHARED_EXPERT_WIDTH, "_shexp")),
+            p.experts_with_optional_gate(k.FEED_FORWARD_LENGTH),
+            p.when(
+                k.EXPERT_SHARED_FEED_FORWARD_LENGTH > 0,
+                p.gated(k.EXPERT_SHARED_FEED_FORWARD_LENGTH, "_shexp"),
+            ),
         ),
     ),
-    by_block=(k.HEADS, k.KV_HEADS),
+    by_block=(k.HEAD_COUNT, k.HEAD_COUNT_KV),
     constraints=(
         *mamba.STATEFUL,
         *mamba.ATTENDING,
@@ -90,7 +93,7 @@ FALCON_H1 = Spec(
         p.optional(mamba.MAMBA2_NORM),
         p.ATTENTION,
         p.idle(p.OUTPUT_BIAS),
-        p.values("ffn_norm", k.WIDTH),
+        p.values("ffn_norm", k.EMBEDDING_LENGTH),
         p.GATED_FFN,
         p.FFN_BIASES,
     ),

@@ -27,10 +27,10 @@ _LIMITS = (
     k.real("activation.situ_linear_beta").needed(),
 )
 
-_TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
-_SLIDES = k.WINDOW_FLAGS > 0
+_TRUNK = k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
+_SLIDES = k.SLIDING_WINDOW_PATTERN_ARRAY > 0
 _HEAD = choose(_SLIDES, k.KEY_LENGTH_SWA, k.KEY_LENGTH)
-_QUERIES, _KEYS = k.HEADS * _HEAD, k.KV_HEADS * _HEAD
+_QUERIES, _KEYS = k.HEAD_COUNT * _HEAD, k.HEAD_COUNT_KV * _HEAD
 
 
 def _queries(role: str, *count: Operand) -> p.Tensors:
@@ -38,8 +38,8 @@ def _queries(role: str, *count: Operand) -> p.Tensors:
     name = f"{role}.weight"
     half = Has(name, "F16") | Has(name, "BF16")
     return p.group(
-        p.when(half, p.matrix(role, k.WIDTH, *count)),
-        p.when(~half, p.values(name, k.WIDTH, *count)),
+        p.when(half, p.matrix(role, k.EMBEDDING_LENGTH, *count)),
+        p.when(~half, p.values(name, k.EMBEDDING_LENGTH, *count)),
     )
 
 
@@ -48,58 +48,66 @@ _BLOCK = p.group(
     p.when(
         ~_SLIDES,
         *(p.norm(f"attn_{part}_inp_norm") for part in "qkv"),
-        *(p.matrix(f"attn_{part}_conv_proj", k.WIDTH, _KERNEL * k.KV_HEADS) for part in "kv"),
+        *(
+            p.matrix(f"attn_{part}_conv_proj", k.EMBEDDING_LENGTH, _KERNEL * k.HEAD_COUNT_KV)
+            for part in "kv"
+        ),
     ),
     p.when(LAYER > 0, _queries("attn_res_query", choose(_SLIDES, 1, 3))),
-    p.linear("attn_q", k.WIDTH, _QUERIES),
-    p.linear("attn_k", k.WIDTH, _KEYS),
-    p.linear("attn_v", k.WIDTH, _KEYS),
-    p.linear("attn_gate", k.WIDTH, _QUERIES),
-    p.linear("attn_output", _QUERIES, k.WIDTH),
-    p.values("attn_q_clip.weight", _HEAD, k.HEADS),
-    p.matrix("attn_sink_proj", k.WIDTH, k.HEADS),
-    p.matrix("attn_rel", k.WIDTH, _RELATIVE * k.HEADS),
-    p.values("attn_rel_clip.weight", _RELATIVE, k.HEADS),
-    p.values("attn_rel_bias.weight", _RELATIVE, choose(_SLIDES, k.WINDOW, _EXTENT)),
+    p.linear("attn_q", k.EMBEDDING_LENGTH, _QUERIES),
+    p.linear("attn_k", k.EMBEDDING_LENGTH, _KEYS),
+    p.linear("attn_v", k.EMBEDDING_LENGTH, _KEYS),
+    p.linear("attn_gate", k.EMBEDDING_LENGTH, _QUERIES),
+    p.linear("attn_output", _QUERIES, k.EMBEDDING_LENGTH),
+    p.values("attn_q_clip.weight", _HEAD, k.HEAD_COUNT),
+    p.matrix("attn_sink_proj", k.EMBEDDING_LENGTH, k.HEAD_COUNT),
+    p.matrix("attn_rel", k.EMBEDDING_LENGTH, _RELATIVE * k.HEAD_COUNT),
+    p.values("attn_rel_clip.weight", _RELATIVE, k.HEAD_COUNT),
+    p.values("attn_rel_bias.weight", _RELATIVE, choose(_SLIDES, k.SLIDING_WINDOW, _EXTENT)),
     *(p.values(f"attn_{part}_conv.weight", _KERNEL, _KEYS) for part in "kv"),
-    *(p.values(f"{half}_post_conv.weight", _KERNEL, k.WIDTH) for half in ("attn", "ffn")),
+    *(
+        p.values(f"{half}_post_conv.weight", _KERNEL, k.EMBEDDING_LENGTH)
+        for half in ("attn", "ffn")
+    ),
     _queries("ffn_res_query"),
     p.norm("ffn_norm"),
     p.ROUTER,
     p.optional(experts.SELECTION_BIAS),
-    p.matrix("ffn_gate_up_exps", k.WIDTH, 2 * k.EXPERT_WIDTH, k.EXPERTS),
-    p.optional(p.tensor("ffn_gate_up_exps.scale", Use.TABLE, k.EXPERTS)),
-    p.linear("ffn_down_exps", k.EXPERT_WIDTH, k.WIDTH, k.EXPERTS),
+    p.matrix(
+        "ffn_gate_up_exps", k.EMBEDDING_LENGTH, 2 * k.EXPERT_FEED_FORWARD_LENGTH, k.EXPERT_COUNT
+    ),
+    p.optional(p.tensor("ffn_gate_up_exps.scale", Use.TABLE, k.EXPERT_COUNT)),
+    p.linear("ffn_down_exps", k.EXPERT_FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH, k.EXPERT_COUNT),
 )
 
 INKLING2 = Spec(
     name="inkling2",
     keys=(
         *k.COMMON_KEYS,
-        k.RMS_EPSILON,
-        k.WINDOW.needed(),
-        k.WINDOW_FLAGS.needed(),
-        k.EXPERT_WIDTH.needed(),
+        k.LAYER_NORM_RMS_EPSILON,
+        k.SLIDING_WINDOW.needed(),
+        k.SLIDING_WINDOW_PATTERN_ARRAY.needed(),
+        k.EXPERT_FEED_FORWARD_LENGTH.needed(),
         _ROWS,
     ),
     # The embedding and the output matrix have more rows than there are tokens.
     tensors=p.group(
-        p.table("token_embd", k.WIDTH, _ROWS),
+        p.table("token_embd", k.EMBEDDING_LENGTH, _ROWS),
         p.norm("token_embd_norm"),
         _queries("output_res_query"),
         p.norm("output_norm"),
-        p.matrix("output", k.WIDTH, _ROWS),
+        p.matrix("output", k.EMBEDDING_LENGTH, _ROWS),
         *(scale for scale in p.OUTPUT if scale.is_scale),
     ),
     stacks=p.blocks(_BLOCK),
-    by_block=(k.HEADS, k.KV_HEADS, k.EXPERT_WIDTH),
+    by_block=(k.HEAD_COUNT, k.HEAD_COUNT_KV, k.EXPERT_FEED_FORWARD_LENGTH),
     constraints=(
         c.HAS_EXPERTS,
-        c.positive(k.EXPERT_WIDTH, Topic.EXPERTS),
+        c.positive(k.EXPERT_FEED_FORWARD_LENGTH, Topic.EXPERTS),
         *c.DECODER,
-        *map(c.positive, (_SPAN, _RELATIVE, _EXTENT, _LOG_FLOOR, k.WINDOW)),
-        *map(c.positive, (k.RMS_EPSILON, *_LIMITS)),
-        *map(c.scale, (*_LIMITS, _LOG_ALPHA, experts.WEIGHTS_SCALE, k.FINAL_CAP)),
+        *map(c.positive, (_SPAN, _RELATIVE, _EXTENT, _LOG_FLOOR, k.SLIDING_WINDOW)),
+        *map(c.positive, (k.LAYER_NORM_RMS_EPSILON, *_LIMITS)),
+        *map(c.scale, (*_LIMITS, _LOG_ALPHA, experts.WEIGHTS_SCALE, k.FINAL_LOGIT_SOFTCAPPING)),
         Constraint(Topic.VALUES, _LOG_ALPHA >= 0, f"{_LOG_ALPHA.name} cannot be negative"),
         Constraint(
             Topic.VALUES, (_KERNEL >= 2) & (_KERNEL <= 64), f"{_KERNEL.name} must be from 2 to 64"
@@ -121,8 +129,8 @@ INKLING2 = Spec(
     # Each block has room for the convolutions of the widest one.
     cache=caches.Caching(
         sliding=_SLIDES,
-        recurrent=~k.PREDICTS,
-        state=(_KERNEL - 1) * 2 * (_KEYS.largest(_TRUNK) + k.WIDTH),
+        recurrent=~k.IS_NEXTN_LAYER,
+        state=(_KERNEL - 1) * 2 * (_KEYS.largest(_TRUNK) + k.EMBEDDING_LENGTH),
     ),
     new=True,
 )
@@ -135,16 +143,16 @@ _CONTROLS = p.group(
     _queries("loop_msg_query", 4),
     *(
         p.group(
-            p.matrix(f"loop_{part}_ctrl_down", 2 * k.WIDTH, _RANK),
-            p.matrix(f"loop_{part}_ctrl_gain", _RANK, k.WIDTH),
-            p.matrix(f"loop_{part}_ctrl_forget", _RANK, k.WIDTH),
+            p.matrix(f"loop_{part}_ctrl_down", 2 * k.EMBEDDING_LENGTH, _RANK),
+            p.matrix(f"loop_{part}_ctrl_gain", _RANK, k.EMBEDDING_LENGTH),
+            p.matrix(f"loop_{part}_ctrl_forget", _RANK, k.EMBEDDING_LENGTH),
         )
         for part in ("q", "k", "v", "ffn")
     ),
 )
 (_STACK,) = p.blocks(_BLOCK, p.when(_LOOPED, p.computed_when(_PASSES > 1, _CONTROLS)))
 _REPEATED = (_PASSES - 1) * (_END - _START)
-_ORIGINAL = _START + (LAYER - k.BLOCKS) % (_END - _START)
+_ORIGINAL = _START + (LAYER - k.BLOCK_COUNT) % (_END - _START)
 
 INKLING2_LOOP = INKLING2.variant(
     "inkling2_loop",
@@ -159,7 +167,7 @@ INKLING2_LOOP = INKLING2.variant(
         ),
         Constraint(
             Topic.VALUES,
-            (_START < _END) & (_END <= k.BLOCKS),
+            (_START < _END) & (_END <= k.BLOCK_COUNT),
             "the loop must end after its start, and within the blocks",
         ),
         Constraint(
@@ -169,12 +177,12 @@ INKLING2_LOOP = INKLING2.variant(
         ),
         Constraint(
             Topic.VALUES,
-            k.BLOCKS + _REPEATED <= MAX_LAYERS,
+            k.BLOCK_COUNT + _REPEATED <= MAX_LAYERS,
             f"the passes together can run at most {MAX_LAYERS} blocks",
         ),
         Constraint(
             Topic.VALUES,
-            k.PREDICTION_BLOCKS.equals(0),
+            k.NEXTN_PREDICT_LAYERS.equals(0),
             "a model with a loop cannot have multi-token prediction blocks",
         ),
     ),

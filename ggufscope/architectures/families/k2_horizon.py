@@ -15,33 +15,33 @@ _NORM_GROUPS = Key("attention.group_norm_groups", default=1)
 _VALUE_EXPERTS = Key("attention.value_expert_count", default=0)
 _VALUE_EXPERTS_USED = Key("attention.value_expert_used_count", default=0)
 _EXPERT_KEYS = (
-    k.EXPERT_WIDTH.needed(),
-    k.DENSE_BLOCKS,
-    k.SHARED_EXPERTS,
-    k.SHARED_EXPERT_WIDTH,
+    k.EXPERT_FEED_FORWARD_LENGTH.needed(),
+    k.LEADING_DENSE_BLOCK_COUNT,
+    k.EXPERT_SHARED_COUNT,
+    k.EXPERT_SHARED_FEED_FORWARD_LENGTH,
     Key("moe_every_n_layers"),
     *experts.ROUTING_KEYS,
 )
-_ROUTED = (k.EXPERTS > 0) & ~experts.DENSE
+_ROUTED = (k.EXPERT_COUNT > 0) & ~experts.DENSE
 _ROUTED_VALUES = _ROUTED & (_VALUE_EXPERTS > 0)
 _BETAS = positions.BETA_FAST, positions.BETA_SLOW
 
 _ATTENTION = p.group(
-    p.linear("attn_q", k.WIDTH, p.QUERY_WIDTH),
-    p.linear("attn_k", k.WIDTH, p.KEY_WIDTH),
-    p.when(~_ROUTED_VALUES, p.linear("attn_v", k.WIDTH, p.VALUE_WIDTH)),
+    p.linear("attn_q", k.EMBEDDING_LENGTH, p.QUERY_WIDTH),
+    p.linear("attn_k", k.EMBEDDING_LENGTH, p.KEY_WIDTH),
+    p.when(~_ROUTED_VALUES, p.linear("attn_v", k.EMBEDDING_LENGTH, p.VALUE_WIDTH)),
     p.when(
         _ROUTED_VALUES,
-        p.matrix("attn_v_gate", k.WIDTH, _VALUE_EXPERTS),
+        p.matrix("attn_v_gate", k.EMBEDDING_LENGTH, _VALUE_EXPERTS),
         p.optional(p.bias("attn_v_gate", _VALUE_EXPERTS)),
-        p.matrix("attn_v_exps", k.WIDTH, p.VALUE_WIDTH, _VALUE_EXPERTS),
+        p.matrix("attn_v_exps", k.EMBEDDING_LENGTH, p.VALUE_WIDTH, _VALUE_EXPERTS),
     ),
-    p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
+    p.linear("attn_output", p.QUERY_WIDTH, k.EMBEDDING_LENGTH),
     p.optional(
-        p.linear("attn_gate", k.WIDTH, p.QUERY_WIDTH),
+        p.linear("attn_gate", k.EMBEDDING_LENGTH, p.QUERY_WIDTH),
         p.reshaped(
-            p.values("attn_q_norm.weight", k.KEY_LENGTH, k.HEADS),
-            p.values("attn_k_norm.weight", k.KEY_LENGTH, k.KV_HEADS),
+            p.values("attn_q_norm.weight", k.KEY_LENGTH, k.HEAD_COUNT),
+            p.values("attn_k_norm.weight", k.KEY_LENGTH, k.HEAD_COUNT_KV),
         ),
     ),
 )
@@ -50,9 +50,9 @@ K2_HORIZON = Spec(
     name="k2-horizon",
     keys=(
         *k.COMMON_KEYS,
-        k.RMS_EPSILON,
+        k.LAYER_NORM_RMS_EPSILON,
         *_BETAS,
-        *(key.only_when(k.EXPERTS > 0) for key in _EXPERT_KEYS),
+        *(key.only_when(k.EXPERT_COUNT > 0) for key in _EXPERT_KEYS),
     ),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(
@@ -64,19 +64,21 @@ K2_HORIZON = Spec(
             experts.ROUTED,
             p.optional(experts.SELECTION_BIAS),
             p.when(
-                k.SHARED_EXPERTS > 0,
-                p.gated(k.SHARED_EXPERT_WIDTH.otherwise(experts.SHARED_WIDTH), "_shexp"),
+                k.EXPERT_SHARED_COUNT > 0,
+                p.gated(
+                    k.EXPERT_SHARED_FEED_FORWARD_LENGTH.otherwise(experts.SHARED_WIDTH), "_shexp"
+                ),
             ),
         ),
     ),
-    by_block=(k.EXPERT_WIDTH,),
+    by_block=(k.EXPERT_FEED_FORWARD_LENGTH,),
     constraints=(
         *c.DECODER,
         *c.PARTIAL_ROTATION,
         *c.only_if(_ROUTED, *experts.ROUTING),
         Constraint(
             Topic.VALUES,
-            _NORM_GROUPS.otherwise(1).divides(k.WIDTH),
+            _NORM_GROUPS.otherwise(1).divides(k.EMBEDDING_LENGTH),
             "the embedding must divide evenly into norm groups",
         ),
         Constraint(

@@ -17,18 +17,20 @@ from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 TAPS = Key("shortconv.l_cache", required=True)
 SHORT_CONVOLUTION = p.group(
-    p.values("shortconv.conv.weight", TAPS, k.WIDTH),
-    p.matrix("shortconv.in_proj", k.WIDTH, 3 * k.WIDTH),
-    p.matrix("shortconv.out_proj", k.WIDTH, k.WIDTH),
+    p.values("shortconv.conv.weight", TAPS, k.EMBEDDING_LENGTH),
+    p.matrix("shortconv.in_proj", k.EMBEDDING_LENGTH, 3 * k.EMBEDDING_LENGTH),
+    p.matrix("shortconv.out_proj", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
 )
-SHORT_CONVOLUTION_STATE = k.WIDTH * (TAPS - 1)
+SHORT_CONVOLUTION_STATE = k.EMBEDDING_LENGTH * (TAPS - 1)
 ENOUGH_TAPS = Constraint(Topic.VALUES, TAPS > 1, "shortconv.l_cache must be at least 2")
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, TAPS)
-_OUTPUT_WIDTH = k.OUTPUT_WIDTH.otherwise(k.WIDTH)
+_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON, TAPS)
+_OUTPUT_WIDTH = k.EMBEDDING_LENGTH_OUT.otherwise(k.EMBEDDING_LENGTH)
 _ENDS = p.EMBEDDING, p.norm("token_embd_norm")  # the final norm, despite its name
 _OUTPUTS = p.optional(
-    p.OUTPUT, p.matrix("dense_2", k.WIDTH, _OUTPUT_WIDTH), p.bias("dense_2", _OUTPUT_WIDTH)
+    p.OUTPUT,
+    p.matrix("dense_2", k.EMBEDDING_LENGTH, _OUTPUT_WIDTH),
+    p.bias("dense_2", _OUTPUT_WIDTH),
 )
 _MIXER = p.group(
     p.NORMS,
@@ -40,7 +42,7 @@ _CACHE = caches.hybrid(HEADLESS, SHORT_CONVOLUTION_STATE)
 
 LFM2 = Spec(
     name="lfm2",
-    keys=(*_KEYS, k.EPSILON.only_when(head.PRESENT)),
+    keys=(*_KEYS, k.LAYER_NORM_EPSILON.only_when(head.PRESENT)),
     tensors=p.group(
         _ENDS,
         p.when(~head.PRESENT, _OUTPUTS),
@@ -48,10 +50,10 @@ LFM2 = Spec(
         p.when(head.PRESENT, p.optional(p.bias("dense_2", head.QUESTION_TYPES))),
     ),
     stacks=p.blocks(
-        p.when(~head.INSIDE, _MIXER, p.gated(k.FEED_FORWARD.at(0))),
+        p.when(~head.INSIDE, _MIXER, p.gated(k.FEED_FORWARD_LENGTH.at(0))),
         p.when(head.INSIDE, head.BLOCK),
     ),
-    by_block=(k.KV_HEADS, k.FEED_FORWARD),
+    by_block=(k.HEAD_COUNT_KV, k.FEED_FORWARD_LENGTH),
     constraints=(
         *_CONSTRAINTS,
         c.HEADS_FILL_WIDTH,
@@ -59,22 +61,22 @@ LFM2 = Spec(
         *c.only_if(~head.PRESENT, mamba.both_kinds()),
         *c.only_if(
             head.PRESENT,
-            *c.epsilon(k.EPSILON),
+            *c.epsilon(k.LAYER_NORM_EPSILON),
             Constraint(Topic.VALUES, ~k.CAUSAL, "a decision model cannot be causal"),
             Constraint(Topic.VALUES, TAPS.equals(3), "a decision model's convolution has 3 taps"),
         ),
     ),
     position=replace(positions.NEOX, rotates=~head.INSIDE),
-    cache=replace(_CACHE, sliding=(k.WINDOW > 0) & ~HEADLESS, uncached=head.PRESENT),
+    cache=replace(_CACHE, sliding=(k.SLIDING_WINDOW > 0) & ~HEADLESS, uncached=head.PRESENT),
     conversion=lambda: cv.conversion(cv.SHORT_CONVOLUTIONS, cv.ADJUSTED_WIDTH),
 )
 
 LFM2MOE = Spec(
     name="lfm2moe",
-    keys=(*_KEYS, k.EXPERT_WIDTH.needed(), experts.GATING.needed()),
+    keys=(*_KEYS, k.EXPERT_FEED_FORWARD_LENGTH.needed(), experts.GATING.needed()),
     tensors=p.group(_ENDS, _OUTPUTS),
     stacks=p.blocks(_MIXER, experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS)),
-    by_block=(k.KV_HEADS,),
+    by_block=(k.HEAD_COUNT_KV,),
     constraints=(
         experts.NEEDED_AFTER_DENSE,
         *_CONSTRAINTS,
@@ -90,12 +92,17 @@ LFM2MOE = Spec(
     ),
 )
 
-_SLIDES = k.WINDOW_FLAGS > 0
-_FULL_BLOCKS = (~_SLIDES & ~HEADLESS).summed(k.BLOCKS)
+_SLIDES = k.SLIDING_WINDOW_PATTERN_ARRAY > 0
+_FULL_BLOCKS = (~_SLIDES & ~HEADLESS).summed(k.BLOCK_COUNT)
 
 LFM3 = Spec(
     name="lfm3",
-    keys=(*_KEYS, k.WINDOW.needed(), k.WINDOW_FLAGS.needed(), k.ROPE_BASE_SWA.needed()),
+    keys=(
+        *_KEYS,
+        k.SLIDING_WINDOW.needed(),
+        k.SLIDING_WINDOW_PATTERN_ARRAY.needed(),
+        k.ROPE_FREQ_BASE_SWA.needed(),
+    ),
     tensors=p.group(
         p.TIED_ENDS, p.when(_FULL_BLOCKS > 0, p.values("rope_freqs.weight", k.KEY_LENGTH // 2))
     ),
@@ -104,10 +111,15 @@ LFM3 = Spec(
         p.optional_when(~Has("post_ffw_norm.weight"), p.norm("post_attention_norm")),
         p.optional_when(~Has("post_attention_norm.weight"), p.norm("post_ffw_norm")),
         p.when(HEADLESS, SHORT_CONVOLUTION),
-        p.when(~HEADLESS, p.ATTENTION, p.HEAD_NORMS, p.linear("attn_gate", k.WIDTH, k.HEADS)),
+        p.when(
+            ~HEADLESS,
+            p.ATTENTION,
+            p.HEAD_NORMS,
+            p.linear("attn_gate", k.EMBEDDING_LENGTH, k.HEAD_COUNT),
+        ),
         p.GATED_FFN,
     ),
-    by_block=(k.KV_HEADS,),
+    by_block=(k.HEAD_COUNT_KV,),
     constraints=(
         *_CONSTRAINTS,
         *c.only_if(k.CAUSAL, mamba.both_kinds()),

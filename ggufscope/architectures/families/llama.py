@@ -11,16 +11,17 @@ from ggufscope.architectures.formula import CURRENT, LAYER, Dim, Has, choose, fo
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON)
 BLOCK = p.group(
     p.NORMS,
     p.ATTENTION,
     p.OUTPUT_BIAS,
-    p.when(k.EXPERTS.equals(0), p.GATED_FFN, p.FFN_BIASES),
-    p.when(k.EXPERTS > 0, p.experts_with_optional_gate(k.FEED_FORWARD)),
+    p.when(k.EXPERT_COUNT.equals(0), p.GATED_FFN, p.FFN_BIASES),
+    p.when(k.EXPERT_COUNT > 0, p.experts_with_optional_gate(k.FEED_FORWARD_LENGTH)),
 )
 _PLAIN_FFN = p.group(
-    p.linear("ffn_up", k.WIDTH, k.FEED_FORWARD), p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH)
+    p.linear("ffn_up", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH),
+    p.linear("ffn_down", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
 )
 _NOT_FOURTH = (LAYER + 1) % 4 > 0
 
@@ -33,7 +34,7 @@ LLAMA = Spec(
     position=positions.NORMAL,
     cache=caches.FULL,
     conversion=lambda: cv.conversion(cv.LLAMA, cv.SILU),
-    is_70b=k.BLOCKS.equals(80) & ~k.HEADS.equals(k.KV_HEADS),
+    is_70b=k.BLOCK_COUNT.equals(80) & ~k.HEAD_COUNT.equals(k.HEAD_COUNT_KV),
 )
 
 LLAMA_EMBED = LLAMA.variant(
@@ -50,20 +51,26 @@ _DELAY = Key("realtime_delay_tokens", read_when=CURRENT)
 _ADAPTIVE = "ffn_norm_ada_down.weight"
 _ADAPTIVE_NORM = p.when(
     CURRENT & (Has(_ADAPTIVE) | Has(_ADAPTIVE).at(0)),
-    p.matrix("ffn_norm_ada_down", k.WIDTH, Dim(_ADAPTIVE, 1)),
-    p.matrix("ffn_norm_ada_up", Dim(_ADAPTIVE, 1), k.WIDTH),
+    p.matrix("ffn_norm_ada_down", k.EMBEDDING_LENGTH, Dim(_ADAPTIVE, 1)),
+    p.matrix("ffn_norm_ada_up", Dim(_ADAPTIVE, 1), k.EMBEDDING_LENGTH),
 )
 
 MISTRAL3 = LLAMA.variant(
     "mistral3",
-    keys=(*_KEYS, positions.BETA_FAST, positions.BETA_SLOW, k.ROPE_LOG_MULTIPLIER, _DELAY),
+    keys=(
+        *_KEYS,
+        positions.BETA_FAST,
+        positions.BETA_SLOW,
+        k.ROPE_SCALING_YARN_LOG_MULTIPLIER,
+        _DELAY,
+    ),
     stacks=p.blocks(BLOCK, _ADAPTIVE_NORM),
     constraints=(
         *LLAMA.constraints,
         c.scale(_TEMPERATURE),
         Constraint(
             Topic.VALUES,
-            _TEMPERATURE.equals(0) | (k.ROPE_ORIGINAL_CONTEXT > 0),
+            _TEMPERATURE.equals(0) | (k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH > 0),
             "the attention temperature rises with each original context, which cannot be 0",
         ),
     ),
@@ -76,25 +83,29 @@ MISTRAL3 = LLAMA.variant(
 )
 
 # The stored window is only a switch: Llama 4 attends in chunks of 8,192 unless it is 0.
-_WINDOW = k.WINDOW.defaulting_to(8192)
+_WINDOW = k.SLIDING_WINDOW.defaulting_to(8192)
 _CHUNKED = _WINDOW > 0
-_HAS_EXPERTS = (k.EXPERT_STEP > 0) & k.EXPERT_STEP.divides(LAYER + 1)
+_HAS_EXPERTS = (k.INTERLEAVE_MOE_LAYER_STEP > 0) & k.INTERLEAVE_MOE_LAYER_STEP.divides(LAYER + 1)
 
 LLAMA4 = LLAMA.variant(
     "llama4",
     keys=(
         *_KEYS,
-        k.EXPERT_WIDTH.needed(),
-        k.EXPERT_STEP.needed(),
+        k.EXPERT_FEED_FORWARD_LENGTH.needed(),
+        k.INTERLEAVE_MOE_LAYER_STEP.needed(),
         _WINDOW,
-        k.WINDOW_PERIOD.defaulting_to(4).only_when(_CHUNKED),
-        k.ROPE_BASE_SWA.only_when(_CHUNKED),
+        k.SLIDING_WINDOW_PATTERN.defaulting_to(4).only_when(_CHUNKED),
+        k.ROPE_FREQ_BASE_SWA.only_when(_CHUNKED),
     ),
     tensors=p.group(p.TIED_ENDS, p.SINGLE_ROPE_FACTORS),
     stacks=p.blocks(
         p.NORMS,
         p.ATTENTION,
-        p.when(_HAS_EXPERTS, p.experts(k.EXPERT_WIDTH), p.gated(k.EXPERT_WIDTH, "_shexp")),
+        p.when(
+            _HAS_EXPERTS,
+            p.experts(k.EXPERT_FEED_FORWARD_LENGTH),
+            p.gated(k.EXPERT_FEED_FORWARD_LENGTH, "_shexp"),
+        ),
         p.when(~_HAS_EXPERTS, p.GATED_FFN),
     ),
     constraints=(
@@ -104,12 +115,14 @@ LLAMA4 = LLAMA.variant(
         *c.only_if(
             _CHUNKED,
             c.FULL_SLIDING_ROTATION,
-            Constraint(Topic.VALUES, k.BLOCKS >= 4, "there must be a fourth block, without RoPE"),
+            Constraint(
+                Topic.VALUES, k.BLOCK_COUNT >= 4, "there must be a fourth block, without RoPE"
+            ),
         ),
     ),
     position=replace(
         positions.NORMAL,
-        rotates=choose(_CHUNKED, _NOT_FOURTH, LAYER + 1 < k.BLOCKS),
+        rotates=choose(_CHUNKED, _NOT_FOURTH, LAYER + 1 < k.BLOCK_COUNT),
         sliding_scaling=positions.Scaling.STORED,
     ),
     cache=replace(caches.SLIDING, window=formula(8192)),
@@ -118,28 +131,31 @@ LLAMA4 = LLAMA.variant(
 
 # Each block has sizes of its own. With no heads it lacks attention, with no key/value heads it has
 # one matrix in its place, and with no feed-forward length it lacks that network.
-_ATTENDS = k.KV_HEADS > 0
+_ATTENDS = k.HEAD_COUNT_KV > 0
 
 DECI = LLAMA.variant(
     "deci",
     keys=_KEYS,
     stacks=p.blocks(
-        p.when(_ATTENDS | (k.HEADS > 0), p.norm("attn_norm")),
+        p.when(_ATTENDS | (k.HEAD_COUNT > 0), p.norm("attn_norm")),
         p.when(_ATTENDS, p.ATTENTION),
-        p.when(~_ATTENDS & (k.HEADS > 0), p.linear("attn_output", k.WIDTH, k.WIDTH)),
+        p.when(
+            ~_ATTENDS & (k.HEAD_COUNT > 0),
+            p.linear("attn_output", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
+        ),
         p.computed_when(_ATTENDS, p.OUTPUT_BIAS),
-        p.when(k.FEED_FORWARD > 0, p.norm("ffn_norm"), p.GATED_FFN),
-        p.computed_when(k.FEED_FORWARD > 0, p.FFN_BIASES),
+        p.when(k.FEED_FORWARD_LENGTH > 0, p.norm("ffn_norm"), p.GATED_FFN),
+        p.computed_when(k.FEED_FORWARD_LENGTH > 0, p.FFN_BIASES),
     ),
     constraints=(
         *c.COMMON_CONSTRAINTS,
         *c.only_if(_ATTENDS, *c.HEADS),
         c.EQUAL_HEAD_SIZES,
-        *c.epsilon(k.RMS_EPSILON),
+        *c.epsilon(k.LAYER_NORM_RMS_EPSILON),
         *c.FULL_ROTATION,
     ),
-    by_block=(k.HEADS, k.KV_HEADS, k.FEED_FORWARD),
-    is_70b=k.BLOCKS.equals(80),
+    by_block=(k.HEAD_COUNT, k.HEAD_COUNT_KV, k.FEED_FORWARD_LENGTH),
+    is_70b=k.BLOCK_COUNT.equals(80),
 )
 
 SMOLLM3 = LLAMA.variant(

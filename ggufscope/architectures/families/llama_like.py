@@ -12,15 +12,15 @@ from ggufscope.architectures.formula import VOCABULARY, Has
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 NORMS_BY_HEAD = p.group(
-    p.values("attn_q_norm.weight", k.KEY_LENGTH, k.HEADS),
-    p.values("attn_k_norm.weight", k.KEY_LENGTH, k.KV_HEADS),
+    p.values("attn_q_norm.weight", k.KEY_LENGTH, k.HEAD_COUNT),
+    p.values("attn_k_norm.weight", k.KEY_LENGTH, k.HEAD_COUNT_KV),
 )
 """Each head has norm weights of its own."""
 _IMAGE_TOKENS_END = 8196
 
 INTERNLM2 = Spec(
     name="internlm2",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(p.NORMS, p.SQUARE_ATTENTION, p.GATED_FFN),
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.FULL_ROTATION),
@@ -55,13 +55,13 @@ BITNET = INTERNLM2.variant(
     tensors=p.group(p.EMBEDDING, p.norm("output_norm")),
     stacks=p.blocks(
         p.NORMS,
-        p.linear("attn_q", k.WIDTH, k.WIDTH),
-        p.linear("attn_k", k.WIDTH, p.VALUE_WIDTH),
-        p.linear("attn_v", k.WIDTH, p.VALUE_WIDTH),
+        p.linear("attn_q", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
+        p.linear("attn_k", k.EMBEDDING_LENGTH, p.VALUE_WIDTH),
+        p.linear("attn_v", k.EMBEDDING_LENGTH, p.VALUE_WIDTH),
         p.norm("attn_sub_norm"),
-        p.linear("attn_output", k.WIDTH, k.WIDTH),
+        p.linear("attn_output", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
         p.GATED_FFN,
-        p.norm("ffn_sub_norm", k.FEED_FORWARD),
+        p.norm("ffn_sub_norm", k.FEED_FORWARD_LENGTH),
     ),
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROTATION),
     position=positions.NEOX,
@@ -76,8 +76,8 @@ CHAMELEON = INTERNLM2.variant(
         p.SQUARE_ATTENTION,
         NORMS_BY_HEAD,
         p.optional(
-            p.bias("attn_q_norm", k.KEY_LENGTH, k.HEADS),
-            p.bias("attn_k_norm", k.KEY_LENGTH, k.KV_HEADS),
+            p.bias("attn_q_norm", k.KEY_LENGTH, k.HEAD_COUNT),
+            p.bias("attn_k_norm", k.KEY_LENGTH, k.HEAD_COUNT_KV),
         ),
         p.GATED_FFN,
     ),
@@ -103,7 +103,7 @@ MAINCODER = INTERNLM2.variant(
 PANGU_EMBEDDED = MAINCODER.variant(
     "pangu-embedded",
     tensors=p.group(p.TIED_ENDS, p.idle(p.ROPE_FACTORS)),
-    stacks=p.blocks(p.NORMS, p.ATTENTION, p.bias("attn_output", k.WIDTH), p.GATED_FFN),
+    stacks=p.blocks(p.NORMS, p.ATTENTION, p.bias("attn_output", k.EMBEDDING_LENGTH), p.GATED_FFN),
     position=positions.NEOX,
     conversion=lambda: cv.conversion(),
 )
@@ -112,15 +112,15 @@ COGVLM = PANGU_EMBEDDED.variant(
     "cogvlm",
     stacks=p.blocks(
         p.NORMS,
-        p.linear("attn_qkv", k.WIDTH, 3 * p.QUERY_WIDTH),
-        p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
+        p.linear("attn_qkv", k.EMBEDDING_LENGTH, 3 * p.QUERY_WIDTH),
+        p.linear("attn_output", p.QUERY_WIDTH, k.EMBEDDING_LENGTH),
         p.GATED_FFN,
         # Image tokens go through matrices of their own.
-        p.matrix("vis_attn_qkv", k.WIDTH, 3 * p.QUERY_WIDTH),
-        p.matrix("vis_attn_output", p.QUERY_WIDTH, k.WIDTH),
-        p.matrix("vis_gate", k.WIDTH, k.FEED_FORWARD),
-        p.matrix("vis_up", k.WIDTH, k.FEED_FORWARD),
-        p.matrix("vis_down", k.FEED_FORWARD, k.WIDTH),
+        p.matrix("vis_attn_qkv", k.EMBEDDING_LENGTH, 3 * p.QUERY_WIDTH),
+        p.matrix("vis_attn_output", p.QUERY_WIDTH, k.EMBEDDING_LENGTH),
+        p.matrix("vis_gate", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH),
+        p.matrix("vis_up", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH),
+        p.matrix("vis_down", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
     ),
     position=replace(positions.NEOX, fixed=True),
 )

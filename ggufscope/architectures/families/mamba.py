@@ -11,62 +11,69 @@ from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, Formula
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-MAMBA_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.SSM_KERNEL, k.SSM_INNER, k.SSM_STATE, k.SSM_RANK)
+MAMBA_KEYS = (
+    *k.COMMON_KEYS,
+    k.LAYER_NORM_RMS_EPSILON,
+    k.SSM_CONV_KERNEL,
+    k.SSM_INNER_SIZE,
+    k.SSM_STATE_SIZE,
+    k.SSM_TIME_STEP_RANK,
+)
 MAMBA_MIXER = p.group(
-    p.linear("ssm_in", k.WIDTH, 2 * k.SSM_INNER),
-    p.values("ssm_conv1d.weight", k.SSM_KERNEL, k.SSM_INNER),
-    p.bias("ssm_conv1d", k.SSM_INNER),
-    p.matrix("ssm_x", k.SSM_INNER, k.SSM_RANK + 2 * k.SSM_STATE),
-    p.matrix("ssm_dt", k.SSM_RANK, k.SSM_INNER),
-    p.bias("ssm_dt", k.SSM_INNER),
-    p.values("ssm_a", k.SSM_STATE, k.SSM_INNER),
-    p.values("ssm_d", k.SSM_INNER),
-    p.linear("ssm_out", k.SSM_INNER, k.WIDTH),
+    p.linear("ssm_in", k.EMBEDDING_LENGTH, 2 * k.SSM_INNER_SIZE),
+    p.values("ssm_conv1d.weight", k.SSM_CONV_KERNEL, k.SSM_INNER_SIZE),
+    p.bias("ssm_conv1d", k.SSM_INNER_SIZE),
+    p.matrix("ssm_x", k.SSM_INNER_SIZE, k.SSM_TIME_STEP_RANK + 2 * k.SSM_STATE_SIZE),
+    p.matrix("ssm_dt", k.SSM_TIME_STEP_RANK, k.SSM_INNER_SIZE),
+    p.bias("ssm_dt", k.SSM_INNER_SIZE),
+    p.values("ssm_a", k.SSM_STATE_SIZE, k.SSM_INNER_SIZE),
+    p.values("ssm_d", k.SSM_INNER_SIZE),
+    p.linear("ssm_out", k.SSM_INNER_SIZE, k.EMBEDDING_LENGTH),
 )
 DOUBLE_WIDTH = Constraint(
     Topic.VALUES,
-    k.SSM_INNER.equals(2 * k.WIDTH),
+    k.SSM_INNER_SIZE.equals(2 * k.EMBEDDING_LENGTH),
     "ssm.inner_size must be twice the embedding length",
 )
 
 # In Mamba-2, ssm.time_step_rank is the number of heads.
-_CHANNELS = k.SSM_INNER + 2 * k.SSM_GROUPS * k.SSM_STATE
-MAMBA2_KEYS = (*MAMBA_KEYS, k.SSM_GROUPS.needed())
+_CHANNELS = k.SSM_INNER_SIZE + 2 * k.SSM_GROUP_COUNT * k.SSM_STATE_SIZE
+MAMBA2_KEYS = (*MAMBA_KEYS, k.SSM_GROUP_COUNT.needed())
 MAMBA2_SCAN = p.group(
-    p.linear("ssm_in", k.WIDTH, k.SSM_INNER + _CHANNELS + k.SSM_RANK),
-    p.values("ssm_conv1d.weight", k.SSM_KERNEL, _CHANNELS),
+    p.linear("ssm_in", k.EMBEDDING_LENGTH, k.SSM_INNER_SIZE + _CHANNELS + k.SSM_TIME_STEP_RANK),
+    p.values("ssm_conv1d.weight", k.SSM_CONV_KERNEL, _CHANNELS),
     p.bias("ssm_conv1d", _CHANNELS),
-    p.bias("ssm_dt", k.SSM_RANK),
-    p.values("ssm_a", 1, k.SSM_RANK),
-    p.values("ssm_d", 1, k.SSM_RANK),
-    p.linear("ssm_out", k.SSM_INNER, k.WIDTH),
+    p.bias("ssm_dt", k.SSM_TIME_STEP_RANK),
+    p.values("ssm_a", 1, k.SSM_TIME_STEP_RANK),
+    p.values("ssm_d", 1, k.SSM_TIME_STEP_RANK),
+    p.linear("ssm_out", k.SSM_INNER_SIZE, k.EMBEDDING_LENGTH),
 )
-MAMBA2_NORM = p.values("ssm_norm.weight", k.SSM_INNER // k.SSM_GROUPS, k.SSM_GROUPS)
+MAMBA2_NORM = p.values("ssm_norm.weight", k.SSM_INNER_SIZE // k.SSM_GROUP_COUNT, k.SSM_GROUP_COUNT)
 MAMBA2_MIXER = p.group(MAMBA2_SCAN, MAMBA2_NORM)
 SCAN_HEADS = (
-    c.positive(k.SSM_RANK, Topic.HEADS),
+    c.positive(k.SSM_TIME_STEP_RANK, Topic.HEADS),
     Constraint(
         Topic.HEADS,
-        k.SSM_RANK.divides(k.SSM_INNER),
+        k.SSM_TIME_STEP_RANK.divides(k.SSM_INNER_SIZE),
         "ssm.inner_size must be a multiple of ssm.time_step_rank, the number of heads",
     ),
 )
 MAMBA2_CONSTRAINTS = (
     *SCAN_HEADS,
-    c.positive(k.SSM_GROUPS, Topic.HEADS),
+    c.positive(k.SSM_GROUP_COUNT, Topic.HEADS),
     Constraint(
         Topic.HEADS,
-        k.SSM_GROUPS.divides(k.SSM_RANK),
+        k.SSM_GROUP_COUNT.divides(k.SSM_TIME_STEP_RANK),
         "ssm.time_step_rank must be a multiple of ssm.group_count",
     ),
     Constraint(
         Topic.VALUES,
-        CURRENT | k.SSM_STATE.divides(k.SSM_INNER),
+        CURRENT | k.SSM_STATE_SIZE.divides(k.SSM_INNER_SIZE),
         "ssm.inner_size must be a multiple of ssm.state_size",
     ),
 )
 
-STATEFUL = (*c.COMMON_CONSTRAINTS, *c.epsilon(k.RMS_EPSILON))
+STATEFUL = (*c.COMMON_CONSTRAINTS, *c.epsilon(k.LAYER_NORM_RMS_EPSILON))
 """What holds for a model with RMS norms whose blocks need not attend."""
 ATTENDING = (*c.only_if(~caches.HEADLESS, *c.HEADS), c.EQUAL_HEAD_SIZES)
 """What holds for the heads of a hybrid that marks its other blocks with no key/value heads."""
@@ -75,7 +82,7 @@ ATTENDING = (*c.only_if(~caches.HEADLESS, *c.HEADS), c.EQUAL_HEAD_SIZES)
 def both_kinds(
     recurs: Formula = caches.HEADLESS, attends: Formula = ~caches.HEADLESS
 ) -> Constraint:
-    blocks = k.BLOCKS - k.PREDICTION_BLOCKS
+    blocks = k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
     return Constraint(
         Topic.HEADS,
         (recurs.summed(blocks) > 0) & (attends.summed(blocks) > 0),
@@ -108,7 +115,7 @@ MAMBA2 = MAMBA.variant(
             DOUBLE_WIDTH,
             Constraint(
                 Topic.HEADS,
-                k.HEADS.equals(k.SSM_RANK),
+                k.HEAD_COUNT.equals(k.SSM_TIME_STEP_RANK),
                 "attention.head_count must be ssm.time_step_rank",
             ),
         ),

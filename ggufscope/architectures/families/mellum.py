@@ -10,18 +10,18 @@ from ggufscope.architectures.components import experts
 from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.spec import Spec
 
-_WINDOWED = k.WINDOW > 0
+_WINDOWED = k.SLIDING_WINDOW > 0
 
 MELLUM = Spec(
     name="mellum",
     keys=(
         *k.COMMON_KEYS,
-        k.RMS_EPSILON,
-        k.EXPERT_WIDTH.needed(),
+        k.LAYER_NORM_RMS_EPSILON,
+        k.EXPERT_FEED_FORWARD_LENGTH.needed(),
         experts.WEIGHTS_NORM.defaulting_to(True),
         experts.GATING.defaulting_to(1),
-        k.WINDOW_PERIOD.defaulting_to(4).only_when(_WINDOWED),
-        k.ROPE_BASE_SWA.only_when(_WINDOWED),
+        k.SLIDING_WINDOW_PATTERN.defaulting_to(4).only_when(_WINDOWED),
+        k.ROPE_FREQ_BASE_SWA.only_when(_WINDOWED),
     ),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
@@ -32,7 +32,7 @@ MELLUM = Spec(
             p.experts(p.EXPERT_WIDTH_OR_SHARE),
             p.when(
                 p.PREDICTS,
-                p.matrix("nextn.eh_proj", 2 * k.WIDTH, k.WIDTH),
+                p.matrix("nextn.eh_proj", 2 * k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
                 *(p.norm(f"nextn.{role}") for role in ("enorm", "hnorm", "shared_head_norm")),
             ),
         )
@@ -48,7 +48,9 @@ MELLUM = Spec(
         *c.only_if(caches.SLIDING.sliding.at(0), c.FULL_SLIDING_ROTATION),
     ),
     position=replace(
-        positions.NEOX, sliding_scaling=positions.Scaling.PLAIN, sliding_dims=k.ROPE_DIMS_SWA
+        positions.NEOX,
+        sliding_scaling=positions.Scaling.PLAIN,
+        sliding_dims=k.ROPE_DIMENSION_COUNT_SWA,
     ),
     cache=caches.SLIDING,
     conversion=lambda: cv.conversion(cv.WINDOWED, names_as="qwen3moe"),

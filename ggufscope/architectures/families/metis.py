@@ -24,7 +24,7 @@ _ROUTE = Key("metis.route_length", required=True)
 _RANK = Key("attention.pass_lora_rank", required=True)
 _SCAN_EPSILON = k.real("ssm.norm_epsilon").needed()
 _LIMIT = k.real("metis.continuation_logit_limit").needed()
-_RUN = k.BLOCKS - k.PREDICTION_BLOCKS
+_RUN = k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
 _STORED = _RUN // _PASSES
 
 
@@ -35,7 +35,7 @@ def _repeats(key: Key) -> Formula:
 def _features(role: str, last: str) -> p.Tensors:
     """Sums projections of the state, of what memory gave, of their change, and of the route."""
     return p.group(
-        *(p.matrix(f"{role}_{of}", k.WIDTH, _ROUTE) for of in ("state", "retr", "diff")),
+        *(p.matrix(f"{role}_{of}", k.EMBEDDING_LENGTH, _ROUTE) for of in ("state", "retr", "diff")),
         p.matrix(f"{role}_{last}", _ROUTE, _ROUTE),
         p.bias(role, _ROUTE),
     )
@@ -44,15 +44,15 @@ def _features(role: str, last: str) -> p.Tensors:
 # A token writes to its own memory after each attention block, and after each pass.
 _ENTRIES = _PASSES * ((~HEADLESS).summed(_STORED) + 1)
 _DEPTH_MEMORY = p.group(
-    p.matrix("depth_mem_state_write", k.WIDTH, _MEMORY),
+    p.matrix("depth_mem_state_write", k.EMBEDDING_LENGTH, _MEMORY),
     p.matrix("depth_mem_meta_write", _ROUTE + 3, _MEMORY),
     p.values("depth_mem_entry_bias.weight", _MEMORY, _ENTRIES),
-    p.affine("depth_mem_query", k.WIDTH, _MEMORY),
+    p.affine("depth_mem_query", k.EMBEDDING_LENGTH, _MEMORY),
     p.affine("depth_mem_key", _MEMORY, _MEMORY),
     p.affine("depth_mem_value", _MEMORY, _MEMORY),
-    p.affine("depth_mem_out", _MEMORY, k.WIDTH),
+    p.affine("depth_mem_out", _MEMORY, k.EMBEDDING_LENGTH),
     _features("depth_mem_route", "hist"),
-    p.values("depth_mem_stream_gate.weight", k.WIDTH, STREAMS),
+    p.values("depth_mem_stream_gate.weight", k.EMBEDDING_LENGTH, STREAMS),
     p.bias("depth_mem_stream_gate", STREAMS),
 )
 _MIXERS = p.group(
@@ -65,22 +65,22 @@ _MIXERS = p.group(
 )
 _QKV_WIDTH = p.QUERY_WIDTH + 2 * p.KEY_WIDTH
 _ATTENTION = p.group(
-    p.linear("attn_qkv", k.WIDTH, _QKV_WIDTH),
-    p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
-    p.matrix("attn_pass_lora_down", k.WIDTH, _RANK),
+    p.linear("attn_qkv", k.EMBEDDING_LENGTH, _QKV_WIDTH),
+    p.linear("attn_output", p.QUERY_WIDTH, k.EMBEDDING_LENGTH),
+    p.matrix("attn_pass_lora_down", k.EMBEDDING_LENGTH, _RANK),
     p.matrix("attn_pass_lora_up", _RANK, _QKV_WIDTH),
     p.values("attn_pass_gate.weight", _PASSES),
 )
 _EXPERTS = p.group(
     experts.NARROWING,
-    p.affine("ffn_gate_inp", LATENT_SIZE + _ROUTE, k.EXPERTS),
+    p.affine("ffn_gate_inp", LATENT_SIZE + _ROUTE, k.EXPERT_COUNT),
     experts.SELECTION_BIAS,
-    p.table("ffn_exp_embd", _ROUTE, k.EXPERTS),
-    experts.gate_and_up(LATENT_SIZE, k.EXPERT_WIDTH),
-    p.linear("ffn_down_exps", k.EXPERT_WIDTH, LATENT_SIZE, k.EXPERTS),
-    p.linear("ffn_gate_shexp", LATENT_SIZE, k.SHARED_EXPERT_WIDTH),
-    p.linear("ffn_up_shexp", LATENT_SIZE, k.SHARED_EXPERT_WIDTH),
-    p.linear("ffn_down_shexp", k.SHARED_EXPERT_WIDTH, LATENT_SIZE),
+    p.table("ffn_exp_embd", _ROUTE, k.EXPERT_COUNT),
+    experts.gate_and_up(LATENT_SIZE, k.EXPERT_FEED_FORWARD_LENGTH),
+    p.linear("ffn_down_exps", k.EXPERT_FEED_FORWARD_LENGTH, LATENT_SIZE, k.EXPERT_COUNT),
+    p.linear("ffn_gate_shexp", LATENT_SIZE, k.EXPERT_SHARED_FEED_FORWARD_LENGTH),
+    p.linear("ffn_up_shexp", LATENT_SIZE, k.EXPERT_SHARED_FEED_FORWARD_LENGTH),
+    p.linear("ffn_down_shexp", k.EXPERT_SHARED_FEED_FORWARD_LENGTH, LATENT_SIZE),
 )
 _BLOCK = p.group(
     p.NORMS, _MIXERS, p.when(HEADLESS, mamba.MAMBA2_MIXER), p.when(~HEADLESS, _ATTENTION), _EXPERTS
@@ -89,10 +89,14 @@ _BLOCK = p.group(
 METIS16 = Spec(
     name="metis16",
     new=True,
-    keys=(*mamba.MAMBA2_KEYS, k.EXPERT_WIDTH.needed(), k.SHARED_EXPERT_WIDTH.needed()),
+    keys=(
+        *mamba.MAMBA2_KEYS,
+        k.EXPERT_FEED_FORWARD_LENGTH.needed(),
+        k.EXPERT_SHARED_FEED_FORWARD_LENGTH.needed(),
+    ),
     tensors=p.group(
         p.TIED_ENDS,
-        p.values("stream_embd.weight", STREAMS, k.WIDTH),
+        p.values("stream_embd.weight", STREAMS, k.EMBEDDING_LENGTH),
         _DEPTH_MEMORY,
         _features("cont_hidden", "route"),
         p.affine("cont_output", _ROUTE, 1),
@@ -102,7 +106,7 @@ METIS16 = Spec(
         # llama.cpp looks for scales under the number of each pass.
         *(replace(t, when=t.when.at(LAYER % _STORED)) for t in _BLOCK if t.is_scale),
     ),
-    by_block=(k.HEADS, k.KV_HEADS, k.EXPERT_WIDTH),
+    by_block=(k.HEAD_COUNT, k.HEAD_COUNT_KV, k.EXPERT_FEED_FORWARD_LENGTH),
     constraints=(
         c.HAS_EXPERTS,
         c.positive(_PASSES),
@@ -113,13 +117,13 @@ METIS16 = Spec(
         ),
         Constraint(
             Topic.HEADS,
-            _repeats(k.KV_HEADS) & (HEADLESS | _repeats(k.HEADS)),
+            _repeats(k.HEAD_COUNT_KV) & (HEADLESS | _repeats(k.HEAD_COUNT)),
             "each pass must have the same head counts",
             applies=~p.PREDICTS,
         ),
         Constraint(
             Topic.HEADS,
-            k.HEADS > 0,
+            k.HEAD_COUNT > 0,
             "llama.cpp sizes heads by the first block, so that needs a head count",
             applies=LAYER.equals(0) & HEADLESS,
         ),

@@ -12,7 +12,7 @@ from ggufscope.architectures.families.llama import LLAMA
 from ggufscope.architectures.formula import NEVER
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON)
 _LOGIT_SCALE = k.LOGIT_SCALE.defaulting_to(1.0)
 
 MINICPM = LLAMA.variant(
@@ -33,7 +33,7 @@ MINICPM = LLAMA.variant(
 
 _LATENT_KEYS = (
     *_KEYS,
-    k.KV_RANK.needed(),
+    k.KV_LORA_RANK.needed(),
     k.KEY_LENGTH_MLA.only_when(NEVER),
     k.VALUE_LENGTH_MLA.only_when(NEVER),
 )
@@ -41,12 +41,12 @@ _BLOCK = p.group(p.NORMS, latent.COMPRESSION, latent.JOINT_EXPANSION, latent.OUT
 
 MINICPM3 = Spec(
     name="minicpm3",
-    keys=(*_LATENT_KEYS, k.QUERY_RANK.needed()),
+    keys=(*_LATENT_KEYS, k.Q_LORA_RANK.needed()),
     tensors=p.group(p.TIED_ENDS, p.LONG_ROPE_FACTORS),
     stacks=p.blocks(_BLOCK, latent.LOW_RANK_QUERY, p.GATED_FFN),
     constraints=(
         *c.COMMON_CONSTRAINTS,
-        *c.epsilon(k.RMS_EPSILON),
+        *c.epsilon(k.LAYER_NORM_RMS_EPSILON),
         *c.HEADS,
         c.UNGROUPED,
         *latent.ROTATION,
@@ -63,8 +63,8 @@ PLM = MINICPM3.variant(
     stacks=p.blocks(
         _BLOCK,
         latent.PLAIN_QUERY,
-        p.linear("ffn_up", k.WIDTH, k.FEED_FORWARD),
-        p.linear("ffn_down", k.FEED_FORWARD, k.WIDTH),
+        p.linear("ffn_up", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH),
+        p.linear("ffn_down", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
     ),
     position=replace(positions.NORMAL, rotates_last=True),
     cache=caches.Caching(

@@ -10,11 +10,11 @@ from ggufscope.architectures.formula import LAYER, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON)
 _CONSTRAINTS = (*c.DECODER, *c.PARTIAL_ROTATION)
 
-_FLAGS = k.RECURRENT_BLOCKS.defaulting_to(-1)
-_INTERVAL = k.ATTENTION_INTERVAL.defaulting_to(8).only_when(_FLAGS < 0)
+_FLAGS = k.RECURRENT_LAYERS.defaulting_to(-1)
+_INTERVAL = k.FULL_ATTENTION_INTERVAL.defaulting_to(8).only_when(_FLAGS < 0)
 _LIGHTNING = choose(_FLAGS < 0, ~_INTERVAL.divides(LAYER + 1), _FLAGS > 0)
 
 MINIMAX_01 = Spec(
@@ -26,12 +26,12 @@ MINIMAX_01 = Spec(
         p.when(~_LIGHTNING, p.projections(p.QUERY_WIDTH)),
         p.when(
             _LIGHTNING,
-            p.linear("attn_qkv", k.WIDTH, 3 * p.QUERY_WIDTH),
-            p.linear("attn_gate", k.WIDTH, p.QUERY_WIDTH),
+            p.linear("attn_qkv", k.EMBEDDING_LENGTH, 3 * p.QUERY_WIDTH),
+            p.linear("attn_gate", k.EMBEDDING_LENGTH, p.QUERY_WIDTH),
             p.norm("attn_norm_2", p.QUERY_WIDTH),
         ),
-        p.linear("attn_output", p.QUERY_WIDTH, k.WIDTH),
-        p.experts_with_optional_gate(k.FEED_FORWARD),
+        p.linear("attn_output", p.QUERY_WIDTH, k.EMBEDDING_LENGTH),
+        p.experts_with_optional_gate(k.FEED_FORWARD_LENGTH),
     ),
     constraints=(
         c.HAS_EXPERTS,
@@ -47,14 +47,14 @@ MINIMAX_01 = Spec(
 
 MINIMAX_M2 = Spec(
     name="minimax-m2",
-    keys=(*_KEYS, k.EXPERT_WIDTH.needed(), experts.GATING),
+    keys=(*_KEYS, k.EXPERT_FEED_FORWARD_LENGTH.needed(), experts.GATING),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
         p.NORMS,
         p.newly_fusable(p.ATTENTION),
         p.norm("attn_q_norm", p.QUERY_WIDTH),
         p.norm("attn_k_norm", p.KEY_WIDTH),
-        p.experts(k.FEED_FORWARD),
+        p.experts(k.FEED_FORWARD_LENGTH),
         experts.SELECTION_BIAS,
     ),
     constraints=(c.HAS_EXPERTS, *_CONSTRAINTS, experts.KNOWN_GATING, experts.STATED_GATING),
@@ -66,8 +66,8 @@ MINIMAX_M2 = Spec(
 _BLOCK_SIZE = Key("attention.indexer.block_size", required=True)
 _INDEXES = latent.indexing(~experts.DENSE)
 _INDEXER = p.group(
-    p.matrix("indexer.q_proj", k.WIDTH, latent.INDEXER_HEADS * latent.INDEXER_LENGTH),
-    p.matrix("indexer.k_proj", k.WIDTH, latent.INDEXER_LENGTH),
+    p.matrix("indexer.q_proj", k.EMBEDDING_LENGTH, latent.INDEXER_HEADS * latent.INDEXER_LENGTH),
+    p.matrix("indexer.k_proj", k.EMBEDDING_LENGTH, latent.INDEXER_LENGTH),
     p.norm("indexer.q_norm", latent.INDEXER_LENGTH),
     p.norm("indexer.k_norm", latent.INDEXER_LENGTH),
 )
@@ -100,7 +100,7 @@ MINIMAX_M3 = Spec(
         c.positive(_BLOCK_SIZE),
         Constraint(
             Topic.HEADS,
-            latent.INDEXER_HEADS.equals(k.KV_HEADS),
+            latent.INDEXER_HEADS.equals(k.HEAD_COUNT_KV),
             "the indexer must have one head for each key/value head",
         ),
     ),

@@ -20,12 +20,12 @@ MISTRAL4 = deepseek.DEEPSEEK2.variant(
 )
 
 # A block of Mistral Large 4 may do without RoPE, and may read the cache of an earlier one.
-_TRUNK = k.BLOCKS - k.PREDICTION_BLOCKS
+_TRUNK = k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
 _ROTATES = Key("attention.rope_pattern", default=1).per_layer(_TRUNK) > 0
 _SOURCES = Key("attention.kv_source_map").per_layer(_TRUNK).defaulting_to(k.UNSET)
 _SOURCE = choose(_SOURCES.equals(k.UNSET), LAYER, _SOURCES)
 _OWN_CACHE = _SOURCE.equals(LAYER)
-_ROTATED = choose(_ROTATES, k.ROPE_DIMS, 0)
+_ROTATED = choose(_ROTATES, k.ROPE_DIMENSION_COUNT, 0)
 
 
 def _softmax_scale(role: str, heads: Key) -> p.Tensors:
@@ -36,33 +36,35 @@ MISTRAL_LARGE4 = Spec(
     name="mistral-large4",
     keys=(
         *k.COMMON_KEYS,
-        k.RMS_EPSILON,
-        k.EPSILON,
+        k.LAYER_NORM_RMS_EPSILON,
+        k.LAYER_NORM_EPSILON,
         *experts.KEYS,
         *latent.KEYS,
         *latent.INDEXER_KEYS,
         experts.GATING.needed(),
-        k.QUERY_RANK,
-        k.FINAL_CAP,
-        k.ROPE_LOG_MULTIPLIER,
+        k.Q_LORA_RANK,
+        k.FINAL_LOGIT_SOFTCAPPING,
+        k.ROPE_SCALING_YARN_LOG_MULTIPLIER,
     ),
-    tensors=p.group(p.UNTIED_ENDS, p.values(positions.FACTORS, k.ROPE_DIMS // 2)),
+    tensors=p.group(p.UNTIED_ENDS, p.values(positions.FACTORS, k.ROPE_DIMENSION_COUNT // 2)),
     stacks=p.blocks(
         p.NORMS,
         latent.PLAIN_QUERY,
         p.when(
             _OWN_CACHE,
-            p.matrix("attn_kv_a_mqa", k.WIDTH, k.KV_RANK + _ROTATED),
-            p.norm("attn_kv_a_norm", k.KV_RANK),
+            p.matrix("attn_kv_a_mqa", k.EMBEDDING_LENGTH, k.KV_LORA_RANK + _ROTATED),
+            p.norm("attn_kv_a_norm", k.KV_LORA_RANK),
         ),
-        p.matrix("attn_k_b", latent.HEAD_KEY - _ROTATED, k.KV_RANK, k.HEADS),
-        p.matrix("attn_v_b", k.KV_RANK, latent.HEAD_VALUE, k.HEADS),
+        p.matrix("attn_k_b", latent.HEAD_KEY - _ROTATED, k.KV_LORA_RANK, k.HEAD_COUNT),
+        p.matrix("attn_v_b", k.KV_LORA_RANK, latent.HEAD_VALUE, k.HEAD_COUNT),
         latent.OUTPUT,
-        _softmax_scale("attn_ssmax", k.HEADS),
+        _softmax_scale("attn_ssmax", k.HEAD_COUNT),
         p.when(
             latent.OWN_INDEXER,
             p.layer_norm("indexer.q_norm"),
-            p.matrix("indexer.attn_q_b", k.WIDTH, latent.INDEXER_HEADS * latent.INDEXER_LENGTH),
+            p.matrix(
+                "indexer.attn_q_b", k.EMBEDDING_LENGTH, latent.INDEXER_HEADS * latent.INDEXER_LENGTH
+            ),
             latent.INDEXER_KEY,
             latent.INDEXER_PROJECTION,
             _softmax_scale("indexer.ssmax", latent.INDEXER_HEADS),
@@ -72,7 +74,7 @@ MISTRAL_LARGE4 = Spec(
     constraints=(
         *experts.CONSTRAINTS,
         experts.STATED_GATING,
-        *c.epsilon(k.EPSILON),
+        *c.epsilon(k.LAYER_NORM_EPSILON),
         latent.ONLY_ABSORBED,
         *latent.CONSTRAINTS,
         *latent.INDEXER_FITS,

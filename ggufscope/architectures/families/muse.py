@@ -11,21 +11,26 @@ from ggufscope.architectures.families.partly_rotary import rotation
 from ggufscope.architectures.formula import ALWAYS
 from ggufscope.architectures.spec import Spec
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, k.WINDOW.needed(), k.LOGIT_SCALE.needed())
+_KEYS = (
+    *k.COMMON_KEYS,
+    k.LAYER_NORM_RMS_EPSILON,
+    k.SLIDING_WINDOW.needed(),
+    k.LOGIT_SCALE.needed(),
+)
 _SLIDES = caches.periodic()
 _BLOCK = p.group(
     p.NORMS,
     p.ATTENTION,
     p.HEAD_NORMS,
-    p.linear("attn_gate", k.WIDTH, p.QUERY_WIDTH),
+    p.linear("attn_gate", k.EMBEDDING_LENGTH, p.QUERY_WIDTH),
     p.norm("post_ffw_norm"),
 )
-_ROTATION = replace(positions.NORMAL, rotates=_SLIDES, sliding_dims=k.ROPE_DIMS_SWA)
+_ROTATION = replace(positions.NORMAL, rotates=_SLIDES, sliding_dims=k.ROPE_DIMENSION_COUNT_SWA)
 
 MUSE_GLIMMER = Spec(
     name="muse-glimmer",
     new=True,
-    keys=(*_KEYS, k.WINDOW_PERIOD.defaulting_to(4), k.ROPE_BASE_SWA),
+    keys=(*_KEYS, k.SLIDING_WINDOW_PATTERN.defaulting_to(4), k.ROPE_FREQ_BASE_SWA),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(_BLOCK, p.norm("post_attention_norm"), p.GATED_FFN),
     constraints=(
@@ -33,7 +38,7 @@ MUSE_GLIMMER = Spec(
         *rotation(_SLIDES, _SLIDES),
         *c.slides(ALWAYS),
         c.scale(k.LOGIT_SCALE),
-        c.scale(k.FINAL_CAP),
+        c.scale(k.FINAL_LOGIT_SOFTCAPPING),
     ),
     position=replace(_ROTATION, sliding_scaling=positions.Scaling.UNSCALED),
     cache=caches.Caching(sliding=_SLIDES),
@@ -46,7 +51,14 @@ MUSE_SPARK = MUSE_GLIMMER.variant(
     new=True,
     keys=(
         *_KEYS,
-        *(key.needed() for key in (k.WINDOW_FLAGS, k.ROPE_BASE_SWA, k.FINAL_CAP)),
+        *(
+            key.needed()
+            for key in (
+                k.SLIDING_WINDOW_PATTERN_ARRAY,
+                k.ROPE_FREQ_BASE_SWA,
+                k.FINAL_LOGIT_SOFTCAPPING,
+            )
+        ),
         *(key.needed() for key in experts.ROUTING_KEYS),
     ),
     stacks=p.blocks(

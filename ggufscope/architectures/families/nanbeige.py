@@ -16,16 +16,18 @@ _LOOPS = Key("num_loops", default=1)
 
 NANBEIGE = Spec(
     name="nanbeige",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.flag("skip_loop_final_norm")),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON, k.flag("skip_loop_final_norm")),
     tensors=p.group(p.TIED_ENDS, p.SINGLE_ROPE_FACTORS),
-    stacks=(replace(_STACK, repeated=(_LOOPS - 1) * k.BLOCKS, original=LAYER % k.BLOCKS),),
+    stacks=(
+        replace(_STACK, repeated=(_LOOPS - 1) * k.BLOCK_COUNT, original=LAYER % k.BLOCK_COUNT),
+    ),
     constraints=(
         *c.DECODER,
         *c.PARTIAL_ROTATION,
         c.positive(_LOOPS),
         Constraint(
             Topic.VALUES,
-            k.BLOCKS * _LOOPS <= MAX_LAYERS,
+            k.BLOCK_COUNT * _LOOPS <= MAX_LAYERS,
             f"the loops together can run at most {MAX_LAYERS} blocks",
         ),
     ),
@@ -39,14 +41,16 @@ NANBEIGE = Spec(
 _DEPTH, _HIGH_CYCLES, _LOW_CYCLES = (
     Key(f"hrm.{name}", required=True) for name in ("layers_per_stack", "h_cycles", "l_cycles")
 )
-_BLOCK = p.group(p.ATTENTION, p.linear("attn_gate", k.WIDTH, p.QUERY_WIDTH), p.GATED_FFN)
+_BLOCK = p.group(p.ATTENTION, p.linear("attn_gate", k.EMBEDDING_LENGTH, p.QUERY_WIDTH), p.GATED_FFN)
 # llama.cpp looks for scales under the number of each pass, beside the block that the pass runs.
 _STORED = choose((_LOW_CYCLES + 1).divides(LAYER // _DEPTH + 1), _DEPTH, 0) + LAYER % _DEPTH
 
 HRM_TEXT = Spec(
     name="hrm_text",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.flag("hrm.prefix_lm")),
-    tensors=p.group(p.EMBEDDING, p.optional(p.OUTPUT), p.values("hrm.z_l_init", k.WIDTH)),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON, k.flag("hrm.prefix_lm")),
+    tensors=p.group(
+        p.EMBEDDING, p.optional(p.OUTPUT), p.values("hrm.z_l_init", k.EMBEDDING_LENGTH)
+    ),
     stacks=p.blocks(
         p.when(LAYER < 2 * _DEPTH, *(t for t in _BLOCK if not t.is_scale)),
         *(replace(t, when=t.when.at(_STORED)) for t in _BLOCK if t.is_scale),
@@ -58,7 +62,9 @@ HRM_TEXT = Spec(
         *map(c.positive, (_DEPTH, _HIGH_CYCLES, _LOW_CYCLES)),
         Constraint(
             Topic.VALUES,
-            (k.BLOCKS - k.PREDICTION_BLOCKS).equals(_DEPTH * _HIGH_CYCLES * (_LOW_CYCLES + 1)),
+            (k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS).equals(
+                _DEPTH * _HIGH_CYCLES * (_LOW_CYCLES + 1)
+            ),
             "block_count must be layers_per_stack * h_cycles * (l_cycles + 1)",
         ),
     ),

@@ -14,18 +14,18 @@ from ggufscope.architectures.spec import Spec, Topic
 
 _FFN = p.group(
     gpt.FFN,
-    p.optional(p.bias("ffn_up", k.FEED_FORWARD), p.bias("ffn_down", k.WIDTH)),
+    p.optional(p.bias("ffn_up", k.FEED_FORWARD_LENGTH), p.bias("ffn_down", k.EMBEDDING_LENGTH)),
 )
 
 NEMOTRON = Spec(
     name="nemotron",
-    keys=(*k.COMMON_KEYS, k.EPSILON),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_EPSILON),
     tensors=gpt.UNTIED_ENDS,
     stacks=p.blocks(gpt.LAYER_NORMS, p.ATTENTION, p.OUTPUT_BIAS, _FFN),
     constraints=(
         *c.ATTENDS,
         *c.only_if(~CURRENT, c.HEADS_FILL_WIDTH),
-        *c.epsilon(k.EPSILON),
+        *c.epsilon(k.LAYER_NORM_EPSILON),
         *c.PARTIAL_ROTATION,
     ),
     position=positions.NEOX,
@@ -33,41 +33,43 @@ NEMOTRON = Spec(
     conversion=lambda: cv.conversion(cv.NORMS_PLUS_ONE, cv.HALF_ROTATED),
 )
 
-_FEEDS = k.FEED_FORWARD > 0
+_FEEDS = k.FEED_FORWARD_LENGTH > 0
 _RECURS, _ATTENDS = ~_FEEDS & HEADLESS, ~_FEEDS & ~HEADLESS
-_ROUTES = _FEEDS & (k.EXPERTS > 0)
-_LATENT = Key("moe_latent_size", default=0).otherwise(k.WIDTH)
+_ROUTES = _FEEDS & (k.EXPERT_COUNT > 0)
+_LATENT = Key("moe_latent_size", default=0).otherwise(k.EMBEDDING_LENGTH)
 # A pruned model has fewer experts in some blocks, and only the router tells.
-_KEPT = choose(CURRENT & ~p.PREDICTS, Dim("ffn_gate_inp.weight", 1).otherwise(k.EXPERTS), k.EXPERTS)
+_KEPT = choose(
+    CURRENT & ~p.PREDICTS, Dim("ffn_gate_inp.weight", 1).otherwise(k.EXPERT_COUNT), k.EXPERT_COUNT
+)
 _EXPERTS = p.group(
-    p.matrix("ffn_gate_inp", k.WIDTH, _KEPT),
+    p.matrix("ffn_gate_inp", k.EMBEDDING_LENGTH, _KEPT),
     p.bias("exp_probs_b", _KEPT),
     p.optional_when(
-        _LATENT.equals(k.WIDTH) | p.PREDICTS,
-        p.matrix("ffn_latent_down", k.WIDTH, _LATENT),
-        p.matrix("ffn_latent_up", _LATENT, k.WIDTH),
+        _LATENT.equals(k.EMBEDDING_LENGTH) | p.PREDICTS,
+        p.matrix("ffn_latent_down", k.EMBEDDING_LENGTH, _LATENT),
+        p.matrix("ffn_latent_up", _LATENT, k.EMBEDDING_LENGTH),
     ),
     p.linear("ffn_up_exps", _LATENT, p.EXPERT_WIDTH_OR_SHARE, _KEPT),
     p.linear("ffn_down_exps", p.EXPERT_WIDTH_OR_SHARE, _LATENT, _KEPT),
-    p.linear("ffn_up_shexp", k.WIDTH, k.SHARED_EXPERT_WIDTH),
-    p.linear("ffn_down_shexp", k.SHARED_EXPERT_WIDTH, k.WIDTH),
+    p.linear("ffn_up_shexp", k.EMBEDDING_LENGTH, k.EXPERT_SHARED_FEED_FORWARD_LENGTH),
+    p.linear("ffn_down_shexp", k.EXPERT_SHARED_FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
 )
 _PREDICTION_HEAD = p.group(
-    p.matrix("nextn.eh_proj", 2 * k.WIDTH, k.WIDTH),
+    p.matrix("nextn.eh_proj", 2 * k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
     *(p.norm(f"nextn.{role}") for role in ("enorm", "hnorm", "shared_head_norm")),
     p.norm("post_attention_norm"),
 )
 # Elsewhere a skipped block may have no scales.
 _PREDICTION_SCALES = p.when(CURRENT & p.PREDICTS, p.idle(*(t for t in _EXPERTS if t.is_scale)))
-_RMS_EPSILON = k.RMS_EPSILON.needed(~CURRENT).defaulting_to(k.EPSILON)
+_RMS_EPSILON = k.LAYER_NORM_RMS_EPSILON.needed(~CURRENT).defaulting_to(k.LAYER_NORM_EPSILON)
 
 NEMOTRON_H = Spec(
     name="nemotron_h",
     keys=(
         *mamba.MAMBA2_KEYS,
-        k.EPSILON.only_when(CURRENT),
+        k.LAYER_NORM_EPSILON.only_when(CURRENT),
         _RMS_EPSILON,
-        k.SHARED_EXPERTS,
+        k.EXPERT_SHARED_COUNT,
         experts.WEIGHTS_NORM,
         experts.WEIGHTS_SCALE,
     ),
@@ -84,7 +86,7 @@ NEMOTRON_H = Spec(
         ),
         _PREDICTION_SCALES,
     ),
-    by_block=(k.HEADS, k.KV_HEADS, k.FEED_FORWARD, k.EXPERT_WIDTH),
+    by_block=(k.HEAD_COUNT, k.HEAD_COUNT_KV, k.FEED_FORWARD_LENGTH, k.EXPERT_FEED_FORWARD_LENGTH),
     constraints=(
         # An array of experts in use may have 0 for the blocks that have none.
         *(rule for rule in mamba.STATEFUL if rule.topic is not Topic.EXPERTS),

@@ -23,17 +23,17 @@ OLMO = Spec(
     position=positions.NORMAL,
     cache=caches.FULL,
     conversion=lambda: cv.conversion(cv.PERMUTED, cv.CLAMPED),
-    is_70b=k.BLOCKS.equals(80),
+    is_70b=k.BLOCK_COUNT.equals(80),
 )
 
 OLMO2 = Spec(
     name="olmo2",
     keys=(
         *k.COMMON_KEYS,
-        k.RMS_EPSILON,
-        k.WINDOW,
-        k.WINDOW_PERIOD.defaulting_to(4).only_when(k.WINDOW > 0),
-        k.ROPE_BASE_SWA.only_when(k.WINDOW > 0),
+        k.LAYER_NORM_RMS_EPSILON,
+        k.SLIDING_WINDOW,
+        k.SLIDING_WINDOW_PATTERN.defaulting_to(4).only_when(k.SLIDING_WINDOW > 0),
+        k.ROPE_FREQ_BASE_SWA.only_when(k.SLIDING_WINDOW > 0),
     ),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
@@ -48,11 +48,11 @@ OLMO2 = Spec(
         *c.DECODER,
         c.HEADS_FILL_WIDTH,
         *c.FULL_ROTATION,
-        *c.slides(k.WINDOW > 0),
+        *c.slides(k.SLIDING_WINDOW > 0),
         *c.only_if(caches.SLIDING.sliding.at(0), c.FULL_SLIDING_ROTATION),
     ),
     position=replace(
-        positions.NEOX, sliding_scaling=positions.Scaling.PLAIN, sliding_base=k.ROPE_BASE
+        positions.NEOX, sliding_scaling=positions.Scaling.PLAIN, sliding_base=k.ROPE_FREQ_BASE
     ),
     cache=caches.SLIDING,
     conversion=lambda: cv.conversion(cv.WINDOWED),
@@ -60,14 +60,14 @@ OLMO2 = Spec(
 
 OLMOE = Spec(
     name="olmoe",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
         p.NORMS,
         _ATTENTION,
         p.norm("attn_q_norm"),
         p.norm("attn_k_norm"),
-        p.experts(k.FEED_FORWARD),
+        p.experts(k.FEED_FORWARD_LENGTH),
     ),
     constraints=(c.HAS_EXPERTS, *c.DECODER, c.HEADS_FILL_WIDTH, c.UNGROUPED, *c.FULL_ROTATION),
     position=positions.NEOX,

@@ -12,7 +12,7 @@ from ggufscope.architectures.formula import VOCABULARY
 from ggufscope.architectures.spec import Spec
 
 _BIASED_ENDS = p.group(gpt.UNTIED_ENDS, p.bias("output", VOCABULARY))
-_HALF_HEAD = k.WIDTH // k.HEADS // 2
+_HALF_HEAD = k.EMBEDDING_LENGTH // k.HEAD_COUNT // 2
 
 PHI2 = gpt.GPTNEOX.variant(
     "phi2",
@@ -24,7 +24,11 @@ PHI2 = gpt.GPTNEOX.variant(
 
 PHI3 = Spec(
     name="phi3",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.WINDOW),  # llama.cpp reads the window, then ignores it
+    keys=(
+        *k.COMMON_KEYS,
+        k.LAYER_NORM_RMS_EPSILON,
+        k.SLIDING_WINDOW,
+    ),  # llama.cpp reads the window, then ignores it
     tensors=p.group(p.TIED_ENDS, p.LONG_ROPE_FACTORS),
     stacks=p.blocks(p.norm("attn_norm"), p.SQUARE_ATTENTION, p.norm("ffn_norm"), p.FUSED_FFN),
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROTATION),
@@ -35,15 +39,15 @@ PHI3 = Spec(
 
 PHIMOE = PHI3.variant(
     "phimoe",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON),
     tensors=p.group(
         _BIASED_ENDS, *(replace(factors, dims=(_HALF_HEAD,)) for factors in p.LONG_ROPE_FACTORS)
     ),
     stacks=p.blocks(
         gpt.LAYER_NORMS,
         p.SQUARE_ATTENTION,
-        p.bias("attn_output", k.WIDTH),
-        p.experts(k.FEED_FORWARD),
+        p.bias("attn_output", k.EMBEDDING_LENGTH),
+        p.experts(k.FEED_FORWARD_LENGTH),
     ),
     constraints=(c.HAS_EXPERTS, *PHI3.constraints),
     conversion=lambda: cv.conversion(cv.LONG_ROPE),

@@ -11,7 +11,7 @@ from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 PLAMO = Spec(
     name="plamo",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(p.norm("attn_norm"), p.SQUARE_ATTENTION, p.GATED_FFN),
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.FULL_ROTATION),
@@ -21,25 +21,27 @@ PLAMO = Spec(
 
 # The norms after each layer, like those in the Mamba layer, have no suffix.
 _NORMS = p.group(
-    p.NORMS, p.values("post_attention_norm", k.WIDTH), p.values("post_ffw_norm", k.WIDTH)
+    p.NORMS,
+    p.values("post_attention_norm", k.EMBEDDING_LENGTH),
+    p.values("post_ffw_norm", k.EMBEDDING_LENGTH),
 )
 _ATTENTION = p.group(
-    p.linear("attn_qkv", k.WIDTH, p.QUERY_WIDTH + p.KEY_WIDTH + p.VALUE_WIDTH),
-    p.linear("attn_output", k.HEADS * k.VALUE_LENGTH, k.WIDTH),
+    p.linear("attn_qkv", k.EMBEDDING_LENGTH, p.QUERY_WIDTH + p.KEY_WIDTH + p.VALUE_WIDTH),
+    p.linear("attn_output", k.HEAD_COUNT * k.VALUE_LENGTH, k.EMBEDDING_LENGTH),
 )
-_STEP_RANK = larger(64, k.WIDTH // 16)
+_STEP_RANK = larger(64, k.EMBEDDING_LENGTH // 16)
 _MAMBA = p.group(
-    p.linear("ssm_in", k.WIDTH, 2 * k.SSM_INNER),
-    p.values("ssm_conv1d.weight", k.SSM_KERNEL, k.SSM_INNER),
-    p.matrix("ssm_x", k.SSM_INNER, _STEP_RANK + 2 * k.SSM_STATE),
-    p.matrix("ssm_dt", _STEP_RANK, k.SSM_RANK),
-    p.bias("ssm_dt", k.SSM_RANK),
-    p.values("ssm_a", k.SSM_RANK),
-    p.values("ssm_d", k.SSM_RANK),
+    p.linear("ssm_in", k.EMBEDDING_LENGTH, 2 * k.SSM_INNER_SIZE),
+    p.values("ssm_conv1d.weight", k.SSM_CONV_KERNEL, k.SSM_INNER_SIZE),
+    p.matrix("ssm_x", k.SSM_INNER_SIZE, _STEP_RANK + 2 * k.SSM_STATE_SIZE),
+    p.matrix("ssm_dt", _STEP_RANK, k.SSM_TIME_STEP_RANK),
+    p.bias("ssm_dt", k.SSM_TIME_STEP_RANK),
+    p.values("ssm_a", k.SSM_TIME_STEP_RANK),
+    p.values("ssm_d", k.SSM_TIME_STEP_RANK),
     p.values("ssm_dt_norm", _STEP_RANK),
-    p.values("ssm_b_norm", k.SSM_STATE),
-    p.values("ssm_c_norm", k.SSM_STATE),
-    p.linear("ssm_out", k.SSM_INNER, k.WIDTH),
+    p.values("ssm_b_norm", k.SSM_STATE_SIZE),
+    p.values("ssm_c_norm", k.SSM_STATE_SIZE),
+    p.linear("ssm_out", k.SSM_INNER_SIZE, k.EMBEDDING_LENGTH),
 )
 
 PLAMO2 = Spec(
@@ -52,41 +54,41 @@ PLAMO2 = Spec(
         p.when(
             ~HEADLESS,
             _ATTENTION,
-            p.values("attn_q_norm.weight", k.KEY_LENGTH, k.HEADS),
-            p.values("attn_k_norm.weight", k.KEY_LENGTH, k.KV_HEADS),
+            p.values("attn_q_norm.weight", k.KEY_LENGTH, k.HEAD_COUNT),
+            p.values("attn_k_norm.weight", k.KEY_LENGTH, k.HEAD_COUNT_KV),
         ),
         p.FUSED_FFN,
     ),
-    by_block=(k.HEADS, k.KV_HEADS),
+    by_block=(k.HEAD_COUNT, k.HEAD_COUNT_KV),
     constraints=(
         *mamba.STATEFUL,
         *c.only_if(~HEADLESS, *c.HEADS),
         mamba.both_kinds(),
         Constraint(
             Topic.HEADS,
-            k.HEADS.at(0) > 0,
+            k.HEAD_COUNT.at(0) > 0,
             "llama.cpp sizes RoPE by block 0, so attention.head_count cannot start with 0",
         ),
         *mamba.SCAN_HEADS,
-        Constraint(Topic.VALUES, k.SSM_GROUPS.equals(0), "ssm.group_count must be 0"),
+        Constraint(Topic.VALUES, k.SSM_GROUP_COUNT.equals(0), "ssm.group_count must be 0"),
         *c.PARTIAL_ROTATION,
     ),
     position=positions.NEOX,
     cache=caches.hybrid(HEADLESS, caches.MAMBA2_STATE),
 )
 
-_SLIDES = k.WINDOW > 0
+_SLIDES = k.SLIDING_WINDOW > 0
 
 PLAMO3 = PLAMO.variant(
     "plamo3",
     keys=(
         *PLAMO.keys,
-        k.WINDOW_PERIOD.defaulting_to(8).only_when(_SLIDES),
+        k.SLIDING_WINDOW_PATTERN.defaulting_to(8).only_when(_SLIDES),
         positions.OWN_SLIDING_BASE.sliding_base.only_when(_SLIDES),
     ),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(_NORMS, _ATTENTION, p.HEAD_NORMS, p.FUSED_FFN),
-    by_block=(k.HEADS, k.KV_HEADS, k.FEED_FORWARD),
+    by_block=(k.HEAD_COUNT, k.HEAD_COUNT_KV, k.FEED_FORWARD_LENGTH),
     constraints=(*mamba.STATEFUL, *c.HEADS, *c.PARTIAL_ROTATION, *c.slides(_SLIDES)),
     position=positions.OWN_SLIDING_BASE,
     cache=caches.SLIDING,

@@ -11,10 +11,10 @@ from ggufscope.architectures.formula import CURRENT, VOCABULARY, Dim, Formula, H
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
-_OUTPUT_WIDTH = k.OUTPUT_WIDTH.otherwise(k.WIDTH)
+_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON)
+_OUTPUT_WIDTH = k.EMBEDDING_LENGTH_OUT.otherwise(k.EMBEDDING_LENGTH)
 _PROJECTION = p.optional(
-    p.matrix("dense_2", k.WIDTH, _OUTPUT_WIDTH), p.bias("dense_2", _OUTPUT_WIDTH)
+    p.matrix("dense_2", k.EMBEDDING_LENGTH, _OUTPUT_WIDTH), p.bias("dense_2", _OUTPUT_WIDTH)
 )
 _DEEPSTACK = Key("n_deepstack_layers", default=0)
 
@@ -27,7 +27,7 @@ QWEN2 = Spec(
     position=positions.NEOX,
     cache=caches.FULL,
     conversion=lambda: cv.conversion(cv.QWEN),
-    is_70b=k.BLOCKS.equals(80),
+    is_70b=k.BLOCK_COUNT.equals(80),
 )
 
 QWEN = QWEN2.variant(
@@ -35,10 +35,10 @@ QWEN = QWEN2.variant(
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
         p.NORMS,
-        p.linear("attn_qkv", k.WIDTH, 3 * k.WIDTH),
-        p.bias("attn_qkv", 3 * k.WIDTH),
-        p.linear("attn_output", k.WIDTH, k.WIDTH),
-        p.gated(k.FEED_FORWARD // 2),  # the key counts the gate and up matrices together
+        p.linear("attn_qkv", k.EMBEDDING_LENGTH, 3 * k.EMBEDDING_LENGTH),
+        p.bias("attn_qkv", 3 * k.EMBEDDING_LENGTH),
+        p.linear("attn_output", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
+        p.gated(k.FEED_FORWARD_LENGTH // 2),  # the key counts the gate and up matrices together
     ),
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROTATION),
 )
@@ -46,7 +46,11 @@ QWEN = QWEN2.variant(
 QWEN2VL = QWEN2.variant(
     "qwen2vl",
     # The build that we follow forgets to read the epsilon here, and earlier builds need it.
-    keys=(*k.COMMON_KEYS, replace(k.RMS_EPSILON, enforced=False), k.ROPE_SECTIONS.needed()),
+    keys=(
+        *k.COMMON_KEYS,
+        replace(k.LAYER_NORM_RMS_EPSILON, enforced=False),
+        k.ROPE_DIMENSION_SECTIONS.needed(),
+    ),
     tensors=p.group(p.TIED_ENDS, p.idle(p.bias("output", VOCABULARY))),
     position=positions.MROPE,
     conversion=lambda: cv.conversion(),
@@ -54,7 +58,7 @@ QWEN2VL = QWEN2.variant(
 
 QWEN2MOE = QWEN2.variant(
     "qwen2moe",
-    keys=(*_KEYS, k.EXPERT_WIDTH, k.SHARED_EXPERT_WIDTH),
+    keys=(*_KEYS, k.EXPERT_FEED_FORWARD_LENGTH, k.EXPERT_SHARED_FEED_FORWARD_LENGTH),
     tensors=p.UNTIED_ENDS,
     stacks=p.blocks(
         p.NORMS,
@@ -87,20 +91,20 @@ def _speech_ends(short: Formula) -> p.Tensors:
         p.EMBEDDING,
         p.norm("output_norm"),
         p.when(~short, p.optional(p.OUTPUT)),
-        p.when(short, p.matrix("output", k.WIDTH, _OUTPUTS)),
+        p.when(short, p.matrix("output", k.EMBEDDING_LENGTH, _OUTPUTS)),
         p.RANKING_HEAD,
     )
 
 
 QWEN3VL = QWEN3.variant(
     "qwen3vl",
-    keys=(*_KEYS, k.ROPE_SECTIONS.needed(), _DEEPSTACK),
+    keys=(*_KEYS, k.ROPE_DIMENSION_SECTIONS.needed(), _DEEPSTACK),
     # An aligner predicts a few timestamps. A text model that lacks some rows gives nonsense.
     tensors=_speech_ends(8 * _OUTPUTS < VOCABULARY),
     constraints=(
         *QWEN3.constraints,
         Constraint(
-            Topic.VALUES, _DEEPSTACK < k.BLOCKS, "image features cannot enter the last block"
+            Topic.VALUES, _DEEPSTACK < k.BLOCK_COUNT, "image features cannot enter the last block"
         ),
     ),
     position=positions.IMROPE,
@@ -109,7 +113,7 @@ QWEN3VL = QWEN3.variant(
 
 QWEN3MOE = QWEN3.variant(
     "qwen3moe",
-    keys=(*_KEYS, k.EXPERT_WIDTH),
+    keys=(*_KEYS, k.EXPERT_FEED_FORWARD_LENGTH),
     tensors=p.TIED_ENDS,
     stacks=p.blocks(p.NORMS, p.ATTENTION, p.HEAD_NORMS, p.experts(p.EXPERT_WIDTH_OR_SHARE)),
     constraints=(c.HAS_EXPERTS, *QWEN3.constraints),
@@ -118,7 +122,7 @@ QWEN3MOE = QWEN3.variant(
 
 QWEN3VLMOE = QWEN3MOE.variant(
     "qwen3vlmoe",
-    keys=(*QWEN3VL.keys, k.EXPERT_WIDTH),
+    keys=(*QWEN3VL.keys, k.EXPERT_FEED_FORWARD_LENGTH),
     constraints=(c.HAS_EXPERTS, *QWEN3VL.constraints),
     position=positions.IMROPE,
     conversion=lambda: cv.conversion(cv.EXPERTS_BY_INPUT, cv.DEEPSTACK),

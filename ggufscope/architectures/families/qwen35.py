@@ -9,21 +9,22 @@ from ggufscope.architectures.converting import pieces as cv
 from ggufscope.architectures.formula import ALWAYS, CURRENT, Has
 from ggufscope.architectures.spec import Spec
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON, *delta_net.KEYS)
+_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON, *delta_net.KEYS)
 _NORMS = p.norm("attn_norm"), p.norm("post_attention_norm")
 EXPERTS = p.group(experts.fusable(p.EXPERT_WIDTH_OR_SHARE), p.GATED_SHARED_EXPERT)
 _CONSTRAINTS = (*c.DECODER, *delta_net.CONSTRAINTS, *c.PARTIAL_ROTATION, c.PREDICTION_FITS)
-_OUTPUT_WIDTH = k.OUTPUT_WIDTH.otherwise(k.WIDTH)
+_OUTPUT_WIDTH = k.EMBEDDING_LENGTH_OUT.otherwise(k.EMBEDDING_LENGTH)
 
 QWEN35 = Spec(
     name="qwen35",
-    keys=(*_KEYS, k.ROPE_SECTIONS.needed(), k.PREDICTION_BLOCKS),
+    keys=(*_KEYS, k.ROPE_DIMENSION_SECTIONS.needed(), k.NEXTN_PREDICT_LAYERS),
     tensors=p.group(
         p.TIED_ENDS,
         p.when(
             CURRENT,
             p.optional(
-                p.matrix("cls.output", k.WIDTH, _OUTPUT_WIDTH), p.bias("cls.output", _OUTPUT_WIDTH)
+                p.matrix("cls.output", k.EMBEDDING_LENGTH, _OUTPUT_WIDTH),
+                p.bias("cls.output", _OUTPUT_WIDTH),
             ),
         ),
     ),
@@ -48,15 +49,15 @@ QWEN35MOE = QWEN35.variant(
 
 # The first converter stored both inputs in ssm_in. llama.cpp prefers the two matrices.
 _APART = Has("attn_qkv.weight")
-_JOINT_INPUT = p.linear("ssm_in", k.WIDTH, delta_net.QKV_WIDTH + delta_net.VALUE_WIDTH)
+_JOINT_INPUT = p.linear("ssm_in", k.EMBEDDING_LENGTH, delta_net.QKV_WIDTH + delta_net.VALUE_WIDTH)
 _NEXT_DELTA_NET = p.group(
     p.needed_when(
         _APART | ~Has("ssm_in.weight"),
-        p.linear("attn_qkv", k.WIDTH, delta_net.QKV_WIDTH),
-        p.linear("attn_gate", k.WIDTH, delta_net.VALUE_WIDTH),
+        p.linear("attn_qkv", k.EMBEDDING_LENGTH, delta_net.QKV_WIDTH),
+        p.linear("attn_gate", k.EMBEDDING_LENGTH, delta_net.VALUE_WIDTH),
     ),
     p.computed_when(~_APART, p.optional(_JOINT_INPUT)),
-    p.matrix("ssm_ba", k.WIDTH, 2 * k.SSM_RANK),
+    p.matrix("ssm_ba", k.EMBEDDING_LENGTH, 2 * k.SSM_TIME_STEP_RANK),
     delta_net.CORE,
 )
 

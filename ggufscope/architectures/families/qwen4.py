@@ -16,11 +16,11 @@ from ggufscope.architectures.spec import Constraint, Topic, Use
 
 _PROBE = "hc_attn_norm.weight"
 _RANK = Key("hyper_connection.low_rank", required=True)
-_ALL_STREAMS = streams.COUNT * k.WIDTH
+_ALL_STREAMS = streams.COUNT * k.EMBEDDING_LENGTH
 
 
 def _stream_norm(role: str) -> p.Tensors:
-    return p.reshaped(p.values(f"{role}.weight", k.WIDTH, streams.COUNT))
+    return p.reshaped(p.values(f"{role}.weight", k.EMBEDDING_LENGTH, streams.COUNT))
 
 
 def _mixer(role: str) -> p.Tensors:
@@ -43,13 +43,13 @@ def _head(role: str) -> p.Tensors:
 
 
 _INDEXER = p.group(
-    p.matrix("indexer.q_proj", k.WIDTH, latent.INDEXER_HEADS * latent.INDEXER_LENGTH),
-    p.matrix("indexer.k_proj", k.WIDTH, latent.INDEXER_LENGTH),
+    p.matrix("indexer.q_proj", k.EMBEDDING_LENGTH, latent.INDEXER_HEADS * latent.INDEXER_LENGTH),
+    p.matrix("indexer.k_proj", k.EMBEDDING_LENGTH, latent.INDEXER_LENGTH),
     p.norm("indexer.q_norm", latent.INDEXER_LENGTH),
     p.norm("indexer.k_norm", latent.INDEXER_LENGTH),
 )
 _RATIO = Key("attention.compress_ratios", default=0).per_layer()
-_SPARSE_BLOCKS = (_RATIO > 0).summed(k.BLOCKS)
+_SPARSE_BLOCKS = (_RATIO > 0).summed(k.BLOCK_COUNT)
 
 # One block may add embeddings of the last few tokens, which several hashes look up in one table.
 _GRAM_BLOCKS = Key("ple.layers", default=0, form=Form.LIST)
@@ -84,13 +84,13 @@ _GRAM_CONSTRAINTS = (
     Constraint(
         Topic.VALUES,
         _GRAM_BLOCKS.length.equals(1)
-        & (_GRAM_BLOCKS.at(0) < k.BLOCKS)
+        & (_GRAM_BLOCKS.at(0) < k.BLOCK_COUNT)
         & delta_net.RECURRENT.at(_GRAM_BLOCKS.at(0)),
         "ple.layers must name one block, which must be recurrent",
     ),
     Constraint(
         Topic.VALUES,
-        (_HASHES * _ROW).equals(k.WIDTH),
+        (_HASHES * _ROW).equals(k.EMBEDDING_LENGTH),
         "the rows that the n-gram hashes look up must together be as wide as the embedding",
     ),
     Constraint(
@@ -130,14 +130,14 @@ QWEN4EXP = QWEN35MOE.variant(
             EXPERTS,
             p.when(
                 _HAS_GRAMS,
-                p.matrix("ple_key", k.WIDTH, _ALL_STREAMS),
-                p.matrix("ple_value", k.WIDTH, k.WIDTH),
+                p.matrix("ple_key", k.EMBEDDING_LENGTH, _ALL_STREAMS),
+                p.matrix("ple_value", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
                 *(_stream_norm(f"ple_norm_{role}") for role in ("key", "query", "conv")),
                 p.tensor("ple_conv1d.weight", Use.OTHER, _KERNEL, _ALL_STREAMS),
             ),
             p.when(
                 p.PREDICTS,
-                p.matrix("nextn.eh_proj", 2 * k.WIDTH, k.WIDTH),
+                p.matrix("nextn.eh_proj", 2 * k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
                 p.norm("nextn.enorm"),
                 _stream_norm("nextn.hnorm"),
                 _head("nextn.hc_head"),
@@ -154,7 +154,7 @@ QWEN4EXP = QWEN35MOE.variant(
             Topic.VALUES,
             (_RATIO > 1)
             & _RATIO.divides(latent.INDEXER_TOP)
-            & _RATIO.summed(k.BLOCKS).equals(_RATIO * _SPARSE_BLOCKS),
+            & _RATIO.summed(k.BLOCK_COUNT).equals(_RATIO * _SPARSE_BLOCKS),
             "the sparse blocks must share one ratio above 1, which divides attention.indexer.top_k",
             applies=_RATIO > 0,
         ),

@@ -12,7 +12,7 @@ from ggufscope.architectures.formula import Has
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.RMS_EPSILON)
+_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON)
 
 ARCTIC = Spec(
     name="arctic",
@@ -21,9 +21,9 @@ ARCTIC = Spec(
     stacks=p.blocks(
         p.NORMS,
         p.SQUARE_ATTENTION,
-        p.gated(k.WIDTH),
+        p.gated(k.EMBEDDING_LENGTH),
         p.norm("ffn_norm_exps"),
-        p.experts(k.FEED_FORWARD),
+        p.experts(k.FEED_FORWARD_LENGTH),
     ),
     constraints=(c.HAS_EXPERTS, *c.DECODER, c.HEADS_FILL_WIDTH, *c.FULL_ROTATION),
     position=positions.NORMAL,
@@ -38,16 +38,21 @@ DBRX = ARCTIC.variant(
         p.norm("attn_norm"),
         gpt.FUSED_ATTENTION,
         p.norm("attn_output_norm"),
-        p.experts(k.FEED_FORWARD),
+        p.experts(k.FEED_FORWARD_LENGTH),
     ),
     constraints=(c.HAS_EXPERTS, *gpt.LAYER_NORMED, *c.FULL_ROTATION),
     position=positions.NEOX,
     conversion=lambda: cv.conversion(cv.DBRX, cv.CLAMPED),
 )
 
-_GROK_WIDTH = k.EXPERT_WIDTH.otherwise(k.FEED_FORWARD)
+_GROK_WIDTH = k.EXPERT_FEED_FORWARD_LENGTH.otherwise(k.FEED_FORWARD_LENGTH)
 _GROK_CAP = k.real("attn_logit_softcapping", 30.0)
-_GROK_SCALES = k.LOGIT_SCALE, k.EMBEDDING_SCALE, k.real("attention.output_scale"), k.FINAL_CAP
+_GROK_SCALES = (
+    k.LOGIT_SCALE,
+    k.EMBEDDING_SCALE,
+    k.real("attention.output_scale"),
+    k.FINAL_LOGIT_SOFTCAPPING,
+)
 _GROK_YARN = (
     positions.BETA_FAST.defaulting_to(8.0),
     positions.BETA_SLOW,
@@ -71,7 +76,9 @@ GROK = ARCTIC.variant(
         p.experts_with_optional_gate(_GROK_WIDTH),
         # Grok 2 has a dense network beside the experts.
         p.needed_when(
-            Has("ffn_up.weight"), p.expected(p.linear("ffn_gate", k.WIDTH, k.FEED_FORWARD)), gpt.FFN
+            Has("ffn_up.weight"),
+            p.expected(p.linear("ffn_gate", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH)),
+            gpt.FFN,
         ),
         p.when(_OLDER_NORM, p.norm("layer_output_norm")),
         p.when(~_OLDER_NORM, p.norm("post_ffw_norm")),
@@ -85,19 +92,19 @@ GROK = ARCTIC.variant(
 _GROUP_SIZE = Key("experts_per_group", required=True)
 _GROUP_SCALE = k.real("expert_group_scale").needed()
 _CHUNK_WIDTH = Key("expert_chunk_feed_forward_length", default=0).otherwise(k.KEY_LENGTH)
-_CHUNKS = k.EXPERTS // _GROUP_SIZE
+_CHUNKS = k.EXPERT_COUNT // _GROUP_SIZE
 
 GROVEMOE = ARCTIC.variant(
     "grovemoe",
-    keys=(*_KEYS, k.EXPERT_WIDTH.needed()),
+    keys=(*_KEYS, k.EXPERT_FEED_FORWARD_LENGTH.needed()),
     stacks=p.blocks(
         p.NORMS,
         p.ATTENTION,
         p.HEAD_NORMS,
         p.experts(p.EXPERT_WIDTH_OR_SHARE),
-        p.matrix("ffn_gate_chexps", k.WIDTH, _CHUNK_WIDTH, _CHUNKS),
-        p.matrix("ffn_up_chexps", k.WIDTH, _CHUNK_WIDTH, _CHUNKS),
-        p.matrix("ffn_down_chexps", _CHUNK_WIDTH, k.WIDTH, _CHUNKS),
+        p.matrix("ffn_gate_chexps", k.EMBEDDING_LENGTH, _CHUNK_WIDTH, _CHUNKS),
+        p.matrix("ffn_up_chexps", k.EMBEDDING_LENGTH, _CHUNK_WIDTH, _CHUNKS),
+        p.matrix("ffn_down_chexps", _CHUNK_WIDTH, k.EMBEDDING_LENGTH, _CHUNKS),
     ),
     constraints=(
         c.HAS_EXPERTS,
@@ -106,7 +113,7 @@ GROVEMOE = ARCTIC.variant(
         c.positive(_GROUP_SIZE, Topic.EXPERTS),
         Constraint(
             Topic.EXPERTS,
-            k.EXPERTS_USED <= _CHUNKS,
+            k.EXPERT_USED_COUNT <= _CHUNKS,
             "a token cannot use more experts than there are groups",
         ),
         c.scale(_GROUP_SCALE),

@@ -10,7 +10,7 @@ from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _HEAD = Key("wkv.head_size", required=True)
 _SHIFTS = Key("token_shift_count", default=2)
-_EPSILON, _RMS_EPSILON = k.real(k.EPSILON.name), k.real(k.RMS_EPSILON.name)
+_EPSILON, _RMS_EPSILON = k.real(k.LAYER_NORM_EPSILON.name), k.real(k.LAYER_NORM_RMS_EPSILON.name)
 _KEYS = (*k.COMMON_KEYS, _EPSILON, _RMS_EPSILON, _HEAD, _SHIFTS)
 
 
@@ -21,7 +21,7 @@ def _constraints(epsilon: Key, shifts: int) -> tuple[Constraint, ...]:
         c.positive(_HEAD, Topic.HEADS),
         Constraint(
             Topic.HEADS,
-            _HEAD.divides(k.WIDTH),
+            _HEAD.divides(k.EMBEDDING_LENGTH),
             "the embedding length must be a multiple of wkv.head_size",
         ),
         Constraint(Topic.VALUES, _SHIFTS.equals(shifts), f"token_shift_count must be {shifts}"),
@@ -29,43 +29,47 @@ def _constraints(epsilon: Key, shifts: int) -> tuple[Constraint, ...]:
 
 
 def _vectors(*roles: str) -> p.Tensors:
-    return p.group(*(p.values(f"{role}.weight", k.WIDTH) for role in roles))
+    return p.group(*(p.values(f"{role}.weight", k.EMBEDDING_LENGTH) for role in roles))
 
 
 def _square(*roles: str) -> p.Tensors:
-    return p.group(*(p.matrix(f"time_mix_{role}", k.WIDTH, k.WIDTH) for role in roles))
+    return p.group(
+        *(p.matrix(f"time_mix_{role}", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH) for role in roles)
+    )
 
 
 def _low_rank(stem: str, rank: Formula) -> p.Tensors:
-    return p.matrix(f"{stem}1", k.WIDTH, rank), p.matrix(f"{stem}2", rank, k.WIDTH)
+    return p.matrix(f"{stem}1", k.EMBEDDING_LENGTH, rank), p.matrix(
+        f"{stem}2", rank, k.EMBEDDING_LENGTH
+    )
 
 
 def _fused_mix(count: Formula | int) -> p.Part:
-    return p.values("time_mix_lerp_fused.weight", k.WIDTH, 1, 1, count)
+    return p.values("time_mix_lerp_fused.weight", k.EMBEDDING_LENGTH, 1, 1, count)
 
 
 _ENDS = p.group(p.EMBEDDING, p.layer_norm("token_embd_norm"), p.layer_norm("output_norm"), p.OUTPUT)
 _NORMS = p.group(p.layer_norm("attn_norm"), p.layer_norm("attn_norm_2"))
 _CHANNEL_MIX = p.group(
     _vectors("channel_mix_lerp_k"),
-    p.matrix("channel_mix_key", k.WIDTH, k.FEED_FORWARD),
-    p.matrix("channel_mix_value", k.FEED_FORWARD, k.WIDTH),
+    p.matrix("channel_mix_key", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH),
+    p.matrix("channel_mix_value", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
 )
 
 _MIX_RANK = Key("time_mix_extra_dim", required=True)
 _TIME_MIX_6 = p.group(
-    p.matrix("time_mix_w1", k.WIDTH, 5 * _MIX_RANK),
-    p.matrix("time_mix_w2", _MIX_RANK, k.WIDTH, 5),
+    p.matrix("time_mix_w1", k.EMBEDDING_LENGTH, 5 * _MIX_RANK),
+    p.matrix("time_mix_w2", _MIX_RANK, k.EMBEDDING_LENGTH, 5),
     _vectors("time_mix_lerp_x", "time_mix_decay"),
     _low_rank("time_mix_decay_w", Key("time_decay_extra_dim", required=True)),
     _square("receptance", "gate", "output"),
 )
 _FUSED = Has("time_mix_lerp_fused.weight")
 _SEPARATE_MIXES = _vectors(*(f"time_mix_lerp_{letter}" for letter in "wkvrg"))
-_KV_WIDTH = k.KV_HEADS.otherwise(k.WIDTH // _HEAD) * _HEAD
+_KV_WIDTH = k.HEAD_COUNT_KV.otherwise(k.EMBEDDING_LENGTH // _HEAD) * _HEAD
 _GROUPED = Constraint(
     Topic.HEADS,
-    _KV_WIDTH.divides(k.WIDTH),
+    _KV_WIDTH.divides(k.EMBEDDING_LENGTH),
     "the number of heads must be a multiple of the key/value head count",
 )
 
@@ -81,34 +85,38 @@ RWKV6 = Spec(
         p.computed_when(
             ~_FUSED, p.optional_when(_FUSED | ~Has("time_mix_lerp_w.weight"), _SEPARATE_MIXES)
         ),
-        p.values("time_mix_first.weight", _HEAD, k.WIDTH // _HEAD),
+        p.values("time_mix_first.weight", _HEAD, k.EMBEDDING_LENGTH // _HEAD),
         _square("key", "value"),
         p.layer_norm("time_mix_ln"),
         _CHANNEL_MIX,
         _vectors("channel_mix_lerp_r"),
-        p.matrix("channel_mix_receptance", k.WIDTH, k.WIDTH),
+        p.matrix("channel_mix_receptance", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
     ),
     constraints=(
         *_constraints(_EPSILON, shifts=2),
-        Constraint(Topic.HEADS, _KV_WIDTH.equals(k.WIDTH), "each head needs its own key and value"),
+        Constraint(
+            Topic.HEADS,
+            _KV_WIDTH.equals(k.EMBEDDING_LENGTH),
+            "each head needs its own key and value",
+        ),
     ),
     position=positions.NONE,
-    cache=caches.hybrid(ALWAYS, k.WIDTH * (_SHIFTS + _HEAD)),
+    cache=caches.hybrid(ALWAYS, k.EMBEDDING_LENGTH * (_SHIFTS + _HEAD)),
 )
 
 RWKV6QWEN2 = RWKV6.variant(
     "rwkv6qwen2",
-    tensors=p.group(p.UNTIED_ENDS, p.optional(p.bias("output_norm", k.WIDTH))),
+    tensors=p.group(p.UNTIED_ENDS, p.optional(p.bias("output_norm", k.EMBEDDING_LENGTH))),
     stacks=p.blocks(
         p.NORMS,
         _TIME_MIX_6,
         _fused_mix(5),
-        p.matrix("time_mix_key", k.WIDTH, _KV_WIDTH),
-        p.matrix("time_mix_value", k.WIDTH, _KV_WIDTH),
+        p.matrix("time_mix_key", k.EMBEDDING_LENGTH, _KV_WIDTH),
+        p.matrix("time_mix_value", k.EMBEDDING_LENGTH, _KV_WIDTH),
         p.optional(
             p.bias("time_mix_key", _KV_WIDTH),
             p.bias("time_mix_value", _KV_WIDTH),
-            p.bias("time_mix_receptance", k.WIDTH),
+            p.bias("time_mix_receptance", k.EMBEDDING_LENGTH),
         ),
         p.GATED_FFN,
     ),

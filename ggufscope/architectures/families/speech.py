@@ -8,7 +8,7 @@ from ggufscope.architectures.families import bert, gpt
 from ggufscope.architectures.formula import LAYER, VOCABULARY, Dim
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.EPSILON)
+_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_EPSILON)
 _HEADLESS_ENDS = p.group(p.EMBEDDING, p.layer_norm("output_norm"))
 
 POCKET_TTS = Spec(
@@ -16,7 +16,12 @@ POCKET_TTS = Spec(
     keys=_KEYS,
     tensors=_HEADLESS_ENDS,
     stacks=p.blocks(gpt.LAYER_NORMS, p.SQUARE_ATTENTION, gpt.FFN),
-    constraints=(*c.ATTENDS, c.HEADS_FILL_WIDTH, *c.epsilon(k.EPSILON), *c.FULL_ROTATION),
+    constraints=(
+        *c.ATTENDS,
+        c.HEADS_FILL_WIDTH,
+        *c.epsilon(k.LAYER_NORM_EPSILON),
+        *c.FULL_ROTATION,
+    ),
     position=positions.NORMAL,
     cache=caches.FULL,
     new=True,
@@ -29,29 +34,29 @@ TINY_VOCA = Spec(
     stacks=p.blocks(
         gpt.LAYER_NORMS,
         p.SQUARE_ATTENTION,
-        p.values("ssm_conv1d.weight", 7, k.WIDTH),
-        p.bias("ssm_conv1d", k.WIDTH),
+        p.values("ssm_conv1d.weight", 7, k.EMBEDDING_LENGTH),
+        p.bias("ssm_conv1d", k.EMBEDDING_LENGTH),
         gpt.FFN,
         gpt.BIASES,
     ),
-    constraints=(*bert.ENCODER, *c.epsilon(k.EPSILON), *c.PARTIAL_ROTATION),
+    constraints=(*bert.ENCODER, *c.epsilon(k.LAYER_NORM_EPSILON), *c.PARTIAL_ROTATION),
     position=positions.NORMAL,
     cache=caches.NONE,
     new=True,
 )
 
-_NARROW = Dim("position_embd.weight", 0).otherwise(k.WIDTH)
+_NARROW = Dim("position_embd.weight", 0).otherwise(k.EMBEDDING_LENGTH)
 
 KOKORO = Spec(
     name="kokoro",
     keys=_KEYS,
     tensors=p.group(
         p.EMBEDDING,
-        p.table("position_embd", _NARROW, k.CONTEXT),
+        p.table("position_embd", _NARROW, k.CONTEXT_LENGTH),
         p.norm("token_embd_norm", _NARROW),
         p.bias("token_embd_norm", _NARROW),
-        p.matrix("token_embd_proj", _NARROW, k.WIDTH),
-        p.bias("token_embd_proj", k.WIDTH),
+        p.matrix("token_embd_proj", _NARROW, k.EMBEDDING_LENGTH),
+        p.bias("token_embd_proj", k.EMBEDDING_LENGTH),
     ),
     # As in ALBERT, the one stored block runs block_count times.
     stacks=p.blocks(
@@ -59,9 +64,11 @@ KOKORO = Spec(
     ),
     constraints=(
         *bert.ENCODER,
-        *c.epsilon(k.EPSILON),
+        *c.epsilon(k.LAYER_NORM_EPSILON),
         Constraint(
-            Topic.VALUES, _NARROW <= k.WIDTH, "position_embd cannot be wider than the embedding"
+            Topic.VALUES,
+            _NARROW <= k.EMBEDDING_LENGTH,
+            "position_embd cannot be wider than the embedding",
         ),
     ),
     position=positions.LEARNED,
@@ -74,8 +81,10 @@ _PREDICTED = Dim("output.weight", 1)
 
 MOSHI = Spec(
     name="moshi",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.WINDOW.needed()),
-    tensors=p.group(p.EMBEDDING, p.norm("output_norm"), p.matrix("output", k.WIDTH, _PREDICTED)),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON, k.SLIDING_WINDOW.needed()),
+    tensors=p.group(
+        p.EMBEDDING, p.norm("output_norm"), p.matrix("output", k.EMBEDDING_LENGTH, _PREDICTED)
+    ),
     stacks=p.blocks(p.NORMS, p.SQUARE_ATTENTION, p.GATED_FFN),
     constraints=(
         *c.DECODER,

@@ -15,30 +15,32 @@ from ggufscope.architectures.spec import Constraint, Spec, Stack, Topic
 def _attention(prefix: str) -> p.Tensors:
     return p.group(
         p.norm(f"{prefix}_norm"),
-        p.matrix(f"{prefix}_q", k.WIDTH, p.KEY_WIDTH),
-        p.matrix(f"{prefix}_k", k.WIDTH, p.KEY_WIDTH),
-        p.matrix(f"{prefix}_v", k.WIDTH, p.VALUE_WIDTH),
-        p.matrix(f"{prefix}_o", p.VALUE_WIDTH, k.WIDTH),
+        p.matrix(f"{prefix}_q", k.EMBEDDING_LENGTH, p.KEY_WIDTH),
+        p.matrix(f"{prefix}_k", k.EMBEDDING_LENGTH, p.KEY_WIDTH),
+        p.matrix(f"{prefix}_v", k.EMBEDDING_LENGTH, p.VALUE_WIDTH),
+        p.matrix(f"{prefix}_o", p.VALUE_WIDTH, k.EMBEDDING_LENGTH),
     )
 
 
-_BUCKETS = p.table("attn_rel_b", k.HEADS, k.BUCKETS)
+_BUCKETS = p.table("attn_rel_b", k.HEAD_COUNT, k.RELATIVE_BUCKETS_COUNT)
 _BLOCK = p.group(
     _attention("attn"),
     # A block without its own position bias uses that of block 0.
     p.when(LAYER.equals(0), _BUCKETS),
     p.when(LAYER > 0, p.optional(_BUCKETS)),
     p.norm("ffn_norm"),
-    p.optional(p.matrix("ffn_gate", k.WIDTH, k.FEED_FORWARD)),
-    p.matrix("ffn_up", k.WIDTH, k.FEED_FORWARD),
-    p.matrix("ffn_down", k.FEED_FORWARD, k.WIDTH),
+    p.optional(p.matrix("ffn_gate", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH)),
+    p.matrix("ffn_up", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH),
+    p.matrix("ffn_down", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
 )
 # Old checkpoints carry this tensor in one block, and nothing uses it.
-_LEFTOVER = p.skipped_when(ALWAYS, p.optional(p.table("cross_attn_rel_b", k.HEADS, k.BUCKETS)))
-_ENCODER = Stack("enc.blk", k.BLOCKS, _BLOCK, loads=~p.PREDICTS)
+_LEFTOVER = p.skipped_when(
+    ALWAYS, p.optional(p.table("cross_attn_rel_b", k.HEAD_COUNT, k.RELATIVE_BUCKETS_COUNT))
+)
+_ENCODER = Stack("enc.blk", k.BLOCK_COUNT, _BLOCK, loads=~p.PREDICTS)
 # llama.cpp looks for the decoder's scales under blk.N, as for any other model.
 _SCALES = p.when(
-    LAYER < k.DECODER_BLOCKS,
+    LAYER < k.DECODER_BLOCK_COUNT,
     *(
         p.idle(p.values(f"{role}.scale", 1), p.values(f"{role}.input_scale", 1))
         for role in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
@@ -52,7 +54,7 @@ _CONSTRAINTS = (
 
 T5ENCODER = Spec(
     name="t5encoder",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.BUCKETS),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON, k.RELATIVE_BUCKETS_COUNT),
     tensors=p.group(p.EMBEDDING, p.norm("enc.output_norm"), p.idle(p.OUTPUT)),
     stacks=(_ENCODER, *p.blocks()),
     constraints=(*_CONSTRAINTS, c.KNOWN_POOLING),
@@ -63,20 +65,22 @@ T5ENCODER = Spec(
 
 T5 = T5ENCODER.variant(
     "t5",
-    keys=(*T5ENCODER.keys, k.DECODER_BLOCKS, k.DECODER_START),
+    keys=(*T5ENCODER.keys, k.DECODER_BLOCK_COUNT, k.DECODER_START_TOKEN_ID),
     tensors=p.group(
         p.EMBEDDING, p.norm("enc.output_norm"), p.norm("dec.output_norm"), p.optional(p.OUTPUT)
     ),
     stacks=(
         _ENCODER,
-        Stack("dec.blk", k.DECODER_BLOCKS, p.group(_BLOCK, _attention("cross_attn"), _LEFTOVER)),
+        Stack(
+            "dec.blk", k.DECODER_BLOCK_COUNT, p.group(_BLOCK, _attention("cross_attn"), _LEFTOVER)
+        ),
         *p.blocks(_SCALES),
     ),
     constraints=(
         *_CONSTRAINTS,
         Constraint(
             Topic.VALUES,
-            k.DECODER_BLOCKS <= k.BLOCKS,
+            k.DECODER_BLOCK_COUNT <= k.BLOCK_COUNT,
             "llama.cpp cannot load a decoder that is deeper than the encoder",
         ),
     ),

@@ -9,11 +9,11 @@ from ggufscope.architectures.spec import Spec
 TALKIE = Spec(
     name="talkie",
     new=True,
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.LOGIT_SCALE.needed()),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON, k.LOGIT_SCALE.needed()),
     tensors=p.group(p.EMBEDDING, p.OUTPUT),
     stacks=p.blocks(
         p.ATTENTION,
-        p.values("attn_q_norm.weight", 1, k.HEADS),  # one gain for each head
+        p.values("attn_q_norm.weight", 1, k.HEAD_COUNT),  # one gain for each head
         p.GATED_FFN,
         p.values("layer_output_scale.weight", 1),
     ),

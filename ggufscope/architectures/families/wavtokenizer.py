@@ -47,20 +47,20 @@ _POSNET_BLOCK = p.group(
 _CONVNEXT_BLOCK = p.group(
     _convolution("dw", 7, 1, _CONVNEXT),
     _norm("norm", _CONVNEXT),
-    _dense("pw1", _CONVNEXT, k.FEED_FORWARD),
-    _dense("pw2", k.FEED_FORWARD, _CONVNEXT),
+    _dense("pw1", _CONVNEXT, k.FEED_FORWARD_LENGTH),
+    _dense("pw2", k.FEED_FORWARD_LENGTH, _CONVNEXT),
     p.norm("gamma", _CONVNEXT),
 )
 
 WAVTOKENIZER = Spec(
     name="wavtokenizer-dec",
-    keys=(*k.COMMON_KEYS, k.EPSILON),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_EPSILON),
     tensors=p.group(
         p.table("token_embd", _FEATURES, VOCABULARY),
         _convolution("conv1d", 7, _FEATURES, _POSNET),
         _norm("token_embd_norm", _POSNET),
         _norm("output_norm", _CONVNEXT),
-        _dense("output", _CONVNEXT, k.WIDTH),
+        _dense("output", _CONVNEXT, k.EMBEDDING_LENGTH),
     ),
     stacks=(
         Stack("posnet", _POSNET_BLOCKS, _POSNET_BLOCK),
@@ -69,13 +69,15 @@ WAVTOKENIZER = Spec(
     ),
     constraints=(
         *c.COMMON_CONSTRAINTS,
-        *c.epsilon(k.EPSILON),
+        *c.epsilon(k.LAYER_NORM_EPSILON),
         *c.epsilon(_GROUP_EPSILON),
         c.positive(_GROUPS),
         Constraint(Topic.VALUES, _POSNET.equals(_CONVNEXT), "both stacks must have one width"),
         Constraint(Topic.VALUES, _POSNET_BLOCKS <= 6, "llama.cpp knows only 6 posnet blocks"),
         *(
-            Constraint(Topic.VALUES, count <= k.BLOCKS, f"{count.name} cannot exceed block_count")
+            Constraint(
+                Topic.VALUES, count <= k.BLOCK_COUNT, f"{count.name} cannot exceed block_count"
+            )
             for count in (_POSNET_BLOCKS, _CONVNEXT_BLOCKS)
         ),
     ),

@@ -10,16 +10,22 @@ from ggufscope.architectures.spec import Constraint, Spec, Topic, Use
 
 _CHANNELS = p.QUERY_WIDTH + p.KEY_WIDTH
 _CONVOLUTIONS = p.group(
-    p.values("ssm_conv1d.weight", k.SSM_KERNEL, _CHANNELS),
+    p.values("ssm_conv1d.weight", k.SSM_CONV_KERNEL, _CHANNELS),
     p.bias("ssm_conv1d", _CHANNELS),
-    p.matrix("cca_conv_grp", k.KEY_LENGTH, k.KEY_LENGTH, k.HEADS + k.KV_HEADS, k.SSM_KERNEL),
+    p.matrix(
+        "cca_conv_grp",
+        k.KEY_LENGTH,
+        k.KEY_LENGTH,
+        k.HEAD_COUNT + k.HEAD_COUNT_KV,
+        k.SSM_CONV_KERNEL,
+    ),
     p.bias("cca_conv_grp", _CHANNELS),
-    p.values("cca_temp.weight", k.KV_HEADS),
+    p.values("cca_temp.weight", k.HEAD_COUNT_KV),
 )
 _HIDDEN = Key("router_hidden_size", required=True)
-_CHOICES = k.EXPERTS + 1  # the last is to use no expert
+_CHOICES = k.EXPERT_COUNT + 1  # the last is to use no expert
 _ROUTER = p.group(
-    p.matrix("ffn_gate_inp", k.WIDTH, _HIDDEN),
+    p.matrix("ffn_gate_inp", k.EMBEDDING_LENGTH, _HIDDEN),
     p.bias("ffn_gate_inp", _HIDDEN),
     p.computed_when(LAYER > 0, p.optional_when(LAYER.equals(0), p.norm("ffn_router_eda", _HIDDEN))),
     p.norm("ffn_router_norm", _HIDDEN),
@@ -31,16 +37,18 @@ _ROUTER = p.group(
 
 ZAYA1 = Spec(
     name="zaya1",
-    keys=(*k.COMMON_KEYS, k.RMS_EPSILON, k.EXPERT_WIDTH.needed()),
+    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON, k.EXPERT_FEED_FORWARD_LENGTH.needed()),
     tensors=p.group(p.TIED_ENDS, p.layer_norm("res_scale_in")),
     stacks=p.blocks(
         p.NORMS,
         p.ATTENTION,
         _CONVOLUTIONS,
         _ROUTER,
-        p.matrix("ffn_gate_up_exps", k.WIDTH, 2 * k.EXPERT_WIDTH, k.EXPERTS),
-        p.optional(p.tensor("ffn_gate_up_exps.scale", Use.TABLE, k.EXPERTS)),
-        p.linear("ffn_down_exps", k.EXPERT_WIDTH, k.WIDTH, k.EXPERTS),
+        p.matrix(
+            "ffn_gate_up_exps", k.EMBEDDING_LENGTH, 2 * k.EXPERT_FEED_FORWARD_LENGTH, k.EXPERT_COUNT
+        ),
+        p.optional(p.tensor("ffn_gate_up_exps.scale", Use.TABLE, k.EXPERT_COUNT)),
+        p.linear("ffn_down_exps", k.EXPERT_FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH, k.EXPERT_COUNT),
         *(
             p.group(p.norm(f"{layer}_res_scale_hs"), p.layer_norm(f"{layer}_resid_scale"))
             for layer in ("attn", "ffn")
@@ -50,9 +58,9 @@ ZAYA1 = Spec(
         c.HAS_EXPERTS,
         *c.DECODER,
         *c.PARTIAL_ROTATION,
-        Constraint(Topic.VALUES, k.SSM_KERNEL.equals(2), "ssm.conv_kernel must be 2"),
-        Constraint(Topic.HEADS, k.KV_HEADS.equals(2), "there must be 2 key/value heads"),
-        Constraint(Topic.EXPERTS, k.EXPERTS_USED.equals(1), "a token must use 1 expert"),
+        Constraint(Topic.VALUES, k.SSM_CONV_KERNEL.equals(2), "ssm.conv_kernel must be 2"),
+        Constraint(Topic.HEADS, k.HEAD_COUNT_KV.equals(2), "there must be 2 key/value heads"),
+        Constraint(Topic.EXPERTS, k.EXPERT_USED_COUNT.equals(1), "a token must use 1 expert"),
     ),
     position=positions.NEOX,
     # Beside keys and values: the inputs of both convolutions, and the last token's second value.

@@ -9,17 +9,17 @@ from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _LATENT = Key("moe_latent_size", required=True)
-_INTERVAL = next(key for key in delta_net.KEYS if key.name == k.ATTENTION_INTERVAL.name)
+_INTERVAL = next(key for key in delta_net.KEYS if key.name == k.FULL_ATTENTION_INTERVAL.name)
 
 ZONOS3 = Spec(
     name="zonos3",
     keys=(
         *k.COMMON_KEYS,
-        k.RMS_EPSILON,
+        k.LAYER_NORM_RMS_EPSILON,
         *delta_net.KEYS,
         _INTERVAL.needed(),
-        k.DENSE_BLOCKS.needed(),
-        k.EXPERT_WIDTH.needed(),
+        k.LEADING_DENSE_BLOCK_COUNT.needed(),
+        k.EXPERT_FEED_FORWARD_LENGTH.needed(),
     ),
     tensors=p.group(p.EMBEDDING, p.norm("output_norm"), p.norm("output_res_score")),
     stacks=p.blocks(
@@ -30,17 +30,17 @@ ZONOS3 = Spec(
         p.when(
             ~delta_net.RECURRENT,
             p.ATTENTION,
-            p.values("attn_q_norm.weight", k.KEY_LENGTH, k.HEADS),
-            p.linear("attn_gate", k.WIDTH, k.HEADS),
+            p.values("attn_q_norm.weight", k.KEY_LENGTH, k.HEAD_COUNT),
+            p.linear("attn_gate", k.EMBEDDING_LENGTH, k.HEAD_COUNT),
         ),
         experts.after_dense(
             p.ROUTER,
             experts.SELECTION_BIAS,
-            p.matrix("ffn_latent_down", k.WIDTH, _LATENT),
-            p.linear("ffn_gate_exps", _LATENT, k.EXPERT_WIDTH, k.EXPERTS),
-            p.linear("ffn_up_exps", _LATENT, k.EXPERT_WIDTH, k.EXPERTS),
-            p.linear("ffn_down_exps", k.EXPERT_WIDTH, _LATENT, k.EXPERTS),
-            p.matrix("ffn_latent_up", _LATENT, k.WIDTH),
+            p.matrix("ffn_latent_down", k.EMBEDDING_LENGTH, _LATENT),
+            p.linear("ffn_gate_exps", _LATENT, k.EXPERT_FEED_FORWARD_LENGTH, k.EXPERT_COUNT),
+            p.linear("ffn_up_exps", _LATENT, k.EXPERT_FEED_FORWARD_LENGTH, k.EXPERT_COUNT),
+            p.linear("ffn_down_exps", k.EXPERT_FEED_FORWARD_LENGTH, _LATENT, k.EXPERT_COUNT),
+            p.matrix("ffn_latent_up", _LATENT, k.EMBEDDING_LENGTH),
         ),
     ),
     constraints=(
@@ -50,7 +50,7 @@ ZONOS3 = Spec(
         *delta_net.CONSTRAINTS,
         Constraint(
             Topic.HEADS,
-            k.SSM_GROUPS.equals(k.SSM_RANK),
+            k.SSM_GROUP_COUNT.equals(k.SSM_TIME_STEP_RANK),
             "ssm.group_count must be ssm.time_step_rank",
         ),
     ),

@@ -72,12 +72,15 @@ def _product_dims(a: Tensor, b: Tensor) -> tuple[int, ...]:
 
 
 def _projector(model: Model, base: Model, name: str) -> Iterator[Outcome]:
-    sizes = Hyperparameters(base)
-    if not (width := sizes.integer(keys.WIDTH)):
+    hparams = Hyperparameters(base)
+    if not (width := hparams.integer(keys.EMBEDDING_LENGTH)):
         yield Skipped("the width of the base model is not known")
         return
-    if sizes.spec and (stacked := sizes.spec.keys_by_name.get("n_deepstack_layers")) is not None:
-        width *= 1 + (sizes.integer(stacked) or 0)
+    if (
+        hparams.spec
+        and (stacked := hparams.spec.keys_by_name.get("n_deepstack_layers")) is not None
+    ):
+        width *= 1 + (hparams.integer(stacked) or 0)
     if not encoders(model):
         yield Skipped("the projector declares no vision or audio encoder")
     for sense in encoders(model):
@@ -106,8 +109,8 @@ def _output_width(model: Model, output: Output, sense: str) -> int | None:
 
 
 def _control_vector(model: Model, base: Model, name: str) -> Iterator[Outcome]:
-    sizes = Hyperparameters(base)
-    width, blocks = sizes.integer(keys.WIDTH), sizes.integer(keys.BLOCKS)
+    hparams = Hyperparameters(base)
+    width, blocks = hparams.integer(keys.EMBEDDING_LENGTH), hparams.integer(keys.BLOCK_COUNT)
     if not (width and blocks):
         yield Skipped("the width or depth of the base model is not known")
         return
@@ -182,5 +185,5 @@ def _never_multiplied(base: Model) -> set[str]:
         slot.name
         for slot in (*review.layout.filled, *review.layout.misshapen)
         if slot.entry.use is Use.MATRIX
-        and slot.evaluate(slot.entry.computed & ~spec.cache.predicts, review.sizes) is not False
+        and slot.evaluate(slot.entry.computed & ~spec.cache.predicts, review.hparams) is not False
     }

@@ -103,8 +103,8 @@ def _is_copied(tensor: Tensor) -> bool:
 def _key_marks(model: Model) -> Marks:
     """Converters differ in which defaults they write out, so a default counts as its value."""
     own = f"{model.architecture}."
-    sizes = Hyperparameters(model)
-    defaults = (sizes[key] for key in sizes.spec.keys_by_name.values()) if sizes.spec else ()
+    hparams = Hyperparameters(model)
+    defaults = (hparams[key] for key in hparams.spec.keys_by_name.values()) if hparams.spec else ()
     marks = {d.key: _mark(d.value) for d in defaults if d.value is not None}
     for key, found in model.fields.items():
         if key.startswith((own, "tokenizer.")):

@@ -8,8 +8,8 @@ from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped
 from ggufscope.checks.subject import Subject
 from ggufscope.compare.checkpoint.comparison import compare_with_checkpoint
 from ggufscope.compare.checkpoint.files import Checkpoint
-from ggufscope.compare.tensors.comparison import Rules, TensorDiff, compare_tensors
-from ggufscope.compare.tensors.sides import Heads, Side, sides_of
+from ggufscope.compare.tensors.comparison import Options, TensorDiff, compare_tensors
+from ggufscope.compare.tensors.sides import Heads, TensorRef, tensor_refs
 from ggufscope.compare.tensors.tolerances import Tolerance, is_quantized, tolerance_for
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded
@@ -27,10 +27,10 @@ _FAULTS = {
 }
 
 
-class _BetweenFiles(Rules):
+class _BetweenFiles(Options):
     """A GGUF that serves as the reference has rounding of its own."""
 
-    def explained(self, a: Side, b: Side) -> Tolerance:
+    def explained(self, a: TensorRef, b: TensorRef) -> Tolerance:
         return tolerance_for(a.type, b.type)
 
 
@@ -41,7 +41,7 @@ def held_to(reference: Model | Checkpoint, subject: Subject) -> Iterator[Outcome
             yield NOT_APPLICABLE
             return
         rules = _BetweenFiles(True, True, None, Heads.of(reference))
-        tensors = compare_tensors(sides_of(model), sides_of(reference), bool, rules, progress)
+        tensors = compare_tensors(tensor_refs(model), tensor_refs(reference), bool, rules, progress)
         name, doubts = reference.source.filename, []
     else:
         made = compare_with_checkpoint(

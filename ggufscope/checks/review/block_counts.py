@@ -23,49 +23,51 @@ class Miscount:
     """The blocks that are absent are exactly the multi-token prediction blocks."""
 
 
-def stacks_of(sizes: Hyperparameters) -> list[tuple[str, Key]]:
-    if sizes.spec is None:
-        return [("blk", keys.BLOCKS)]
-    return [(stack.prefix, stack.count) for stack in sizes.spec.stacks]
+def stacks_of(hparams: Hyperparameters) -> list[tuple[str, Key]]:
+    if hparams.spec is None:
+        return [("blk", keys.BLOCK_COUNT)]
+    return [(stack.prefix, stack.count) for stack in hparams.spec.stacks]
 
 
-def count_blocks(sizes: Hyperparameters) -> tuple[list[Miscount], Hyperparameters]:
+def count_blocks(hparams: Hyperparameters) -> tuple[list[Miscount], Hyperparameters]:
     """The stacks that are miscounted, and the sizes with the counts put right."""
-    model, miscounts = sizes.model, []
-    for prefix, key in stacks_of(sizes):
-        present = _whole_run(sizes, prefix)
+    model, miscounts = hparams.model, []
+    for prefix, key in stacks_of(hparams):
+        present = _whole_run(hparams, prefix)
         name = key.full_name(model.architecture or "")
-        declared = model.integer(name) if sizes[key].fault == "range" else sizes.integer(key)
+        declared = model.integer(name) if hparams[key].fault == "range" else hparams.integer(key)
         if not present or present == declared or model.partial:
             continue
         corrections: dict[str, Scalar] = {key.name: present}
         if declared is not None:
-            hollow = (_is_hollow(sizes, n, prefix) for n in range(present, declared))
+            hollow = (_is_hollow(hparams, n, prefix) for n in range(present, declared))
             if present < declared <= MAX_LAYERS and all(hollow):
                 continue
             predicts = any(".nextn." in name for name in model.tensors_by_name)
-            absent = not predicts and declared - present == sizes.integer(keys.PREDICTION_BLOCKS)
-            corrections |= {keys.PREDICTION_BLOCKS.name: 0} if absent else {}
+            absent = not predicts and declared - present == hparams.integer(
+                keys.NEXTN_PREDICT_LAYERS
+            )
+            corrections |= {keys.NEXTN_PREDICT_LAYERS.name: 0} if absent else {}
             miscounts.append(Miscount(name, prefix, declared, present, absent))
-        sizes = sizes.assuming(corrections)
-    return miscounts, sizes
+        hparams = hparams.assuming(corrections)
+    return miscounts, hparams
 
 
-def _is_hollow(sizes: Hyperparameters, layer: int, prefix: str) -> bool:
+def _is_hollow(hparams: Hyperparameters, layer: int, prefix: str) -> bool:
     """Whether a block needs no tensors."""
-    for stack in sizes.spec.stacks if sizes.spec else ():
+    for stack in hparams.spec.stacks if hparams.spec else ():
         if stack.prefix == prefix:
             needed = (stack.loads & entry.when for entry in stack.tensors if entry.required)
-            return all(sizes.evaluate(when, layer, prefix) is False for when in needed)
-    arrays = sizes[keys.HEADS].items, sizes[keys.FEED_FORWARD].items
+            return all(hparams.evaluate(when, layer, prefix) is False for when in needed)
+    arrays = hparams[keys.HEAD_COUNT].items, hparams[keys.FEED_FORWARD_LENGTH].items
     return all(layer < len(items) and items[layer] == 0 for items in arrays)
 
 
-def _whole_run(sizes: Hyperparameters, prefix: str) -> int:
+def _whole_run(hparams: Hyperparameters, prefix: str) -> int:
     """How many blocks there are, if they run from 0 without a gap; otherwise 0."""
     counts = {
         layer: len(block)
-        for layer, block in blocks_present(sizes.model, prefix).items()
+        for layer, block in blocks_present(hparams.model, prefix).items()
         if not all(part.endswith(SCALE_ENDINGS) for part in block)  # scales alone make no block
     }
     if list(counts) != list(range(len(counts))) or len(counts) > MAX_LAYERS:

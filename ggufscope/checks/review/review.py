@@ -29,7 +29,7 @@ _CONVERSIONS = {GGUFValueType.UINT32: int, GGUFValueType.FLOAT32: float, GGUFVal
 
 @dataclass(frozen=True, slots=True)
 class Review:
-    sizes: Hyperparameters
+    hparams: Hyperparameters
     """With every correction applied."""
     invalid: list[tuple[Key, Hyperparameter]]
     miscounts: list[Miscount]
@@ -40,11 +40,11 @@ class Review:
     @property
     def known(self) -> bool:
         """Whether llama.cpp has the architecture. If not, a fault is only a suspicion."""
-        return self.sizes.spec is not None
+        return self.hparams.spec is not None
 
     @property
     def spec(self) -> Spec | None:
-        return self.sizes.spec
+        return self.hparams.spec
 
 
 def reviewed(subject: Subject) -> Review | None:
@@ -69,10 +69,13 @@ def not_reviewed(subject: Subject) -> Iterator[Outcome]:
 
 def other_prefix(model: Model) -> str | None:
     """The architecture that the hyperparameters are filed under, if not the declared one."""
-    own = (f"{model.architecture}.{key.name}" for key in (keys.BLOCKS, keys.WIDTH, keys.CONTEXT))
+    own = (
+        f"{model.architecture}.{key.name}"
+        for key in (keys.BLOCK_COUNT, keys.EMBEDDING_LENGTH, keys.CONTEXT_LENGTH)
+    )
     if any(name in model.fields for name in own):
         return None
-    suffix = f".{keys.BLOCKS.name}"
+    suffix = f".{keys.BLOCK_COUNT.name}"
     prefixes = (key.removesuffix(suffix) for key in model.fields if key.endswith(suffix))
     return next((prefix for prefix in prefixes if spec_for(prefix)), None)
 
@@ -85,7 +88,12 @@ def without_spec(subject: Subject, consequence: str = "") -> Skipped:
 def uniform_keys(spec: Spec) -> list[Key]:
     """The keys that may be arrays, and whose first entry sizes every block all the same."""
     own = {key.name for key in spec.by_block}
-    sizing = (keys.HEADS, keys.KV_HEADS, keys.FEED_FORWARD, keys.EXPERT_WIDTH)
+    sizing = (
+        keys.HEAD_COUNT,
+        keys.HEAD_COUNT_KV,
+        keys.FEED_FORWARD_LENGTH,
+        keys.EXPERT_FEED_FORWARD_LENGTH,
+    )
     return [key for key in sizing if key.name not in own]
 
 
@@ -101,33 +109,33 @@ def _review(subject: Subject) -> Review | None:
         stored = stored.by_first_entry(uniform_keys(spec))
     declared = [*spec.keys_by_name.values()] if spec else keys.COMMON_KEYS
     meant = {key.name: value for key in declared if (value := _meant(stored, key)) is not None}
-    miscounts, sizes = count_blocks(stored.assuming(meant))
+    miscounts, hparams = count_blocks(stored.assuming(meant))
     miscounted = {miscount.key for miscount in miscounts}
     invalid = [
         (key, stored[key])
         for key in declared
         if stored[key].fault == "type"
-        or (stored[key].fault and stored[key].key not in miscounted and _remains(key, sizes))
+        or (stored[key].fault and stored[key].key not in miscounted and _remains(key, hparams))
     ]
-    relations = _constraints(sizes)
-    layout = lay_out(sizes)
+    relations = _constraints(hparams)
+    layout = lay_out(hparams)
     culprits: list[Culprit] = []
     while not model.partial and len(culprits) < _MOST_CULPRITS:
-        if (culprit := find_culprit(sizes, layout, relations)) is None:
+        if (culprit := find_culprit(hparams, layout, relations)) is None:
             break
         culprits.append(culprit)
-        sizes = sizes.assuming({culprit.key.name: culprit.value})
-        layout = lay_out(sizes)
-    unmet = _independent(broken(relations, sizes), sizes)
-    return Review(sizes, invalid, miscounts, culprits, unmet, layout)
+        hparams = hparams.assuming({culprit.key.name: culprit.value})
+        layout = lay_out(hparams)
+    unmet = _independent(broken(relations, hparams), hparams)
+    return Review(hparams, invalid, miscounts, culprits, unmet, layout)
 
 
-def _meant(sizes: Hyperparameters, key: Key) -> Scalar | None:
+def _meant(hparams: Hyperparameters, key: Key) -> Scalar | None:
     """The value of a key that has only the wrong type."""
-    found, convert = sizes[key], _CONVERSIONS.get(key.type)
+    found, convert = hparams[key], _CONVERSIONS.get(key.type)
     if found.fault != "type" or convert is None:
         return None
-    value = sizes.model.fields[found.key].value
+    value = hparams.model.fields[found.key].value
     if not isinstance(value, int | float) or not 0 <= value <= (key.maximum or 2**32):
         return None
     converted: Scalar = convert(value)
@@ -137,25 +145,25 @@ def _meant(sizes: Hyperparameters, key: Key) -> Scalar | None:
 def _remains(key: Key, corrected: Hyperparameters) -> bool:
     """Whether a key's fault is more than a consequence of a wrong block count."""
     counts_blocks = any(key is count for _, count in stacks_of(corrected))
-    return key is keys.BLOCKS or counts_blocks or corrected[key].fault is not None
+    return key is keys.BLOCK_COUNT or counts_blocks or corrected[key].fault is not None
 
 
-def _constraints(sizes: Hyperparameters) -> list[Constraint]:
+def _constraints(hparams: Hyperparameters) -> list[Constraint]:
     common = (*constraints.COMMON_CONSTRAINTS, replace(constraints.ROTATION_FITS, advisory=True))
-    relations = sizes.spec.constraints if sizes.spec else common
+    relations = hparams.spec.constraints if hparams.spec else common
     return [
         relation
-        if all(sizes.declared(key).enforced for key in keys_in(relation.holds))
+        if all(hparams.declared(key).enforced for key in keys_in(relation.holds))
         else replace(relation, advisory=True)
         for relation in relations
     ]
 
 
-def _independent(unmet: list[Constraint], sizes: Hyperparameters) -> list[Constraint]:
+def _independent(unmet: list[Constraint], hparams: Hyperparameters) -> list[Constraint]:
     """Leave out each constraint that fails because of one before it."""
     kept: list[Constraint] = []
     for constraint in sorted(unmet, key=lambda constraint: constraint.advisory):
-        behind = set(keys_behind(sizes, constraint.holds))
+        behind = set(keys_behind(hparams, constraint.holds))
         if not any(
             behind >= (named := set(keys_in(earlier.holds)))
             or (earlier.topic is constraint.topic and behind & named)

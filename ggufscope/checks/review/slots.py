@@ -39,18 +39,18 @@ class Slot:
         """What the same slot in another block of the stack shares with this one."""
         return self.stack, id(self.entry)
 
-    def evaluate(self, formula: Formula, sizes: Hyperparameters) -> bool | None:
-        holds: bool | None = sizes.evaluate(formula, self.layer, self.stack)
+    def evaluate(self, formula: Formula, hparams: Hyperparameters) -> bool | None:
+        holds: bool | None = hparams.evaluate(formula, self.layer, self.stack)
         return holds
 
-    def dims(self, sizes: Hyperparameters) -> Dims:
+    def dims(self, hparams: Hyperparameters) -> Dims:
         """The dims that belong here, with None for a size that an invalid key hides."""
-        return tuple(sizes.evaluate(size, self.layer, self.stack) for size in self.entry.dims)
+        return tuple(hparams.evaluate(size, self.layer, self.stack) for size in self.entry.dims)
 
-    def fits(self, sizes: Hyperparameters) -> bool:
+    def fits(self, hparams: Hyperparameters) -> bool:
         """Whether the tensor has those dims. The vocabulary's axis has a rule of its own."""
         assert self.found
-        dims = self.dims(sizes)
+        dims = self.dims(hparams)
         if self.entry.reshaped:
             return None in dims or math.prod(size or 0 for size in dims) == self.found.elements
         if self.entry.dims[-1] is VOCABULARY:
@@ -97,11 +97,11 @@ def blocks_present(model: Model, prefix: str) -> dict[int, dict[str, Tensor]]:
     return dict(sorted(blocks.items()))
 
 
-def lay_out(sizes: Hyperparameters) -> Placement:
+def lay_out(hparams: Hyperparameters) -> Placement:
     """Find the slot of every tensor. Empty if the architecture has no spec."""
     layout = Placement()
-    for slot in _slots(sizes):
-        wanted = slot.evaluate(slot.entry.when, sizes)
+    for slot in _slots(hparams):
+        wanted = slot.evaluate(slot.entry.when, hparams)
         if slot.found is None:
             if wanted:
                 (layout.missing if slot.entry.required else layout.vacant).append(slot)
@@ -109,8 +109,8 @@ def lay_out(sizes: Hyperparameters) -> Placement:
             layout.unwanted.append(slot)
         else:
             layout.accounted.add(slot.name)
-            if wanted and slot.evaluate(slot.entry.inspected, sizes):
-                (layout.filled if slot.fits(sizes) else layout.misshapen).append(slot)
+            if wanted and slot.evaluate(slot.entry.inspected, hparams):
+                (layout.filled if slot.fits(hparams) else layout.misshapen).append(slot)
     layout.unwanted = [slot for slot in layout.unwanted if slot.name not in layout.accounted]
     return layout
 
@@ -119,20 +119,20 @@ def _unloaded(stack: Stack) -> Iterable[TensorSpec]:
     return {entry.name: replace(entry, when=stack.loads) for entry in stack.tensors}.values()
 
 
-def _slots(sizes: Hyperparameters) -> Iterator[Slot]:
-    if sizes.spec is None:
+def _slots(hparams: Hyperparameters) -> Iterator[Slot]:
+    if hparams.spec is None:
         return
-    tensors = sizes.model.tensors_by_name
-    for entry in sizes.spec.tensors:
+    tensors = hparams.model.tensors_by_name
+    for entry in hparams.spec.tensors:
         yield Slot(entry, "", 0, tensors.get(entry.name))
-    for stack in sizes.spec.stacks:
-        count = sizes.integer(stack.count) or 0
+    for stack in hparams.spec.stacks:
+        count = hparams.integer(stack.count) or 0
         for layer in range(count):
             prefix = f"{stack.prefix}.{layer}."
-            loaded = sizes.evaluate(stack.loads, layer) is not False
+            loaded = hparams.evaluate(stack.loads, layer) is not False
             for entry in stack.tensors if loaded else _unloaded(stack):
                 yield Slot(entry, stack.prefix, layer, tensors.get(prefix + entry.name))
-        for layer in range(count, min(count + (sizes.evaluate(stack.repeated) or 0), MAX_LAYERS)):
+        for layer in range(count, min(count + (hparams.evaluate(stack.repeated) or 0), MAX_LAYERS)):
             for entry in stack.tensors:
                 if entry.is_scale and (
                     found := tensors.get(f"{stack.prefix}.{layer}.{entry.name}")

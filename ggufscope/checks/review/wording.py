@@ -20,23 +20,23 @@ def keys_in(*formulas: Formula) -> list[Key]:
     return list({key.name: key for key in found}.values())
 
 
-def keys_behind(sizes: Hyperparameters, *formulas: Formula) -> list[Key]:
+def keys_behind(hparams: Hyperparameters, *formulas: Formula) -> list[Key]:
     """The keys that the formulas name, and those that their defaults come from."""
     found = {}
     for key in keys_in(*formulas):
         found[key.name] = key
-        default = sizes.declared(key).default
-        if sizes[key].origin == "defaulted" and default is not None:
-            found |= {other.name: other for other in keys_behind(sizes, formula(default))}
+        default = hparams.declared(key).default
+        if hparams[key].origin == "defaulted" and default is not None:
+            found |= {other.name: other for other in keys_behind(hparams, formula(default))}
     return list(found.values())
 
 
-def full_names(sizes: Hyperparameters, keys: Iterable[Key]) -> tuple[str, ...]:
-    return tuple(sizes[key].key for key in keys)
+def full_names(hparams: Hyperparameters, keys: Iterable[Key]) -> tuple[str, ...]:
+    return tuple(hparams[key].key for key in keys)
 
 
-def value_text(sizes: Hyperparameters, key: Key) -> str:
-    found = sizes[key]
+def value_text(hparams: Hyperparameters, key: Key) -> str:
+    found = hparams[key]
     if len(set(found.items)) > 1:
         return f"[{listing(found.items, 8)}]"
     if isinstance(found.value, float):
@@ -44,12 +44,12 @@ def value_text(sizes: Hyperparameters, key: Key) -> str:
     return quoted(found.value) if isinstance(found.value, str) else str(found.value)
 
 
-def settings_text(sizes: Hyperparameters, keys: Iterable[Key]) -> str:
+def settings_text(hparams: Hyperparameters, keys: Iterable[Key]) -> str:
     """`llama.embedding_length = 64, llama.attention.key_length = 16 (by default)`"""
     return ", ".join(
-        f"{sizes[key].key} = {value_text(sizes, key)}"
-        + (" (by default)" if sizes[key].origin == "defaulted" else "")
+        f"{hparams[key].key} = {value_text(hparams, key)}"
+        + (" (by default)" if hparams[key].origin == "defaulted" else "")
         for key in keys
-        if sizes[key].value is not None
-        and (sizes[key].origin, sizes[key].value) != ("defaulted", UNSET)
+        if hparams[key].value is not None
+        and (hparams[key].origin, hparams[key].value) != ("defaulted", UNSET)
     )

@@ -68,23 +68,23 @@ def _tells_builds_apart(spec: Spec) -> bool:
 
 def _older_review(review: Review, spec: Spec) -> Iterator[Hit]:
     """The first thing that is right for the current build, and wrong for the older one."""
-    sizes = review.sizes
-    older = sizes.assuming({CURRENT.name: False})
+    hparams = review.hparams
+    older = hparams.assuming({CURRENT.name: False})
     for key in spec.keys_by_name.values():
-        if older[key].fault and older.declared(key).enforced and not sizes[key].fault:
+        if older[key].fault and older.declared(key).enforced and not hparams[key].fault:
             yield _newer(f"refuses it because {older[key].problem}", keys=(older[key].key,))
             return
     binding = [constraint for constraint in spec.constraints if not constraint.advisory]
-    unmet = broken(binding, sizes)
+    unmet = broken(binding, hparams)
     for constraint in broken(binding, older):
         if constraint not in unmet:
-            named = full_names(sizes, keys_in(constraint.holds))
+            named = full_names(hparams, keys_in(constraint.holds))
             yield _newer(f"has a limit: {constraint.demand}", keys=named)
             return
-    if names := tuple(sorted(_faults(lay_out(older), older) - _faults(review.layout, sizes))):
+    if names := tuple(sorted(_faults(lay_out(older), older) - _faults(review.layout, hparams))):
         yield _newer(f"expects other tensors: {folded(names, 6)}", tensors=names)
 
 
-def _faults(layout: Placement, sizes: Hyperparameters) -> set[str]:
-    surplus = sizes.model.tensors_by_name.keys() - layout.accounted
+def _faults(layout: Placement, hparams: Hyperparameters) -> set[str]:
+    surplus = hparams.model.tensors_by_name.keys() - layout.accounted
     return surplus | {slot.name for slot in layout.faults}

@@ -7,7 +7,7 @@ from gguf import Keys
 from ggufscope.architectures import all_specs, keys, spec_for
 from ggufscope.architectures.builds import LLAMA_CPP_BUILD
 from ggufscope.architectures.keys import Form
-from ggufscope.architectures.outsiders import OUTSIDERS, Outsider
+from ggufscope.architectures.outsiders import OTHER_ARCHITECTURES, OtherArchitecture
 from ggufscope.checks.review import key_types
 from ggufscope.checks.review.review import (
     Review,
@@ -32,7 +32,7 @@ _KEYS_BY_KIND = {
     Kind.PROJECTOR: key_types.projector_keys,
 }
 _ARCHITECTURE = (Keys.General.ARCHITECTURE,)
-_NAMELESS = Outsider("without an architecture")
+_NAMELESS = OtherArchitecture("without an architecture")
 _SEVERITIES: dict[bool, Severity] = {True: "error", False: "warning"}
 
 
@@ -45,8 +45,8 @@ def architecture(subject: Subject) -> Iterator[Outcome]:
     model, name = subject.model, subject.model.architecture
     if subject.model.kind is Kind.HEADLESS:
         yield from not_reviewed(subject)
-    elif model.kind is Kind.FOREIGN and (name is None or name in OUTSIDERS):
-        outsider = OUTSIDERS.get(name or "", _NAMELESS)
+    elif model.kind is Kind.FOREIGN and (name is None or name in OTHER_ARCHITECTURES):
+        outsider = OTHER_ARCHITECTURES.get(name or "", _NAMELESS)
         message = f"the file is {outsider.description}, so it is not for llama.cpp"
         yield Hit(message, outsider.remedy, "note", keys=_ARCHITECTURE)
     elif name is None or model.kind in (Kind.IMATRIX, Kind.CONTROL_VECTOR):
@@ -54,7 +54,7 @@ def architecture(subject: Subject) -> Iterator[Outcome]:
     elif model.kind is Kind.MODEL and (prefix := other_prefix(model)):
         message = f"general.architecture is {quoted(name)}, but the keys start with {prefix}."
         yield Hit(message, keys=_ARCHITECTURE, about="prefix")
-    elif (spec := spec_for(name)) is None and name not in OUTSIDERS:
+    elif (spec := spec_for(name)) is None and name not in OTHER_ARCHITECTURES:
         message = f"llama.cpp {LLAMA_CPP_BUILD} has no architecture {quoted(name)}"
         hint = nearest(shorten(name), all_specs()) or "It needs a newer build, or another runtime."
         yield Hit(message, hint, "warning", keys=_ARCHITECTURE, unknown=True)
@@ -132,24 +132,24 @@ def per_layer_array(subject: Subject) -> Iterator[Outcome]:
 
 
 def _varying_arrays(review: Review) -> Iterator[Hit]:
-    sizes, spec = review.sizes, review.spec
+    hparams, spec = review.hparams, review.spec
     if spec is None:
         return
     reported = keys_in(*(constraint.holds for constraint in review.unmet))
-    cache, each = spec.cache, sizes.by_first_entry(())
+    cache, each = spec.cache, hparams.by_first_entry(())
     cached = [
         layer
-        for layer in sizes.layers or ()
+        for layer in hparams.layers or ()
         if cache.cached and cache.used and each.evaluate(cache.attends & ~cache.predicts, layer)
     ]
     for key in uniform_keys(spec):
-        found = sizes[key]
+        found = hparams[key]
         if found.origin == "stored" and len(set(found.items)) > 1 and key not in reported:
             # The cache is sized block by block, and then does not fit the tensors.
-            sizes_cache = sizes[keys.KV_HEADS].items is found.items
+            sizes_cache = hparams[keys.HEAD_COUNT_KV].items is found.items
             fatal = sizes_cache and any(found.at(layer) != found.value for layer in cached)
             yield Hit(
-                f"{found.key} is {value_text(sizes, key)}, but llama.cpp sizes every {spec.name} "
+                f"{found.key} is {value_text(hparams, key)}, but llama.cpp sizes every {spec.name} "
                 "block by the first entry",
                 "Store one value; this architecture has no per-layer sizes.",
                 _SEVERITIES[fatal],

@@ -28,7 +28,7 @@ def _keys(subject: Subject) -> RopeKeys | None:
     """With the faults that other rules report already corrected."""
     if (review := reviewed(subject)) is None:
         return None
-    return RopeKeys(review.sizes.by_first_entry(()))
+    return RopeKeys(review.hparams.by_first_entry(()))
 
 
 def _each(subject: Subject, *tests: Callable[[RopeKeys], Iterator[Outcome]]) -> Iterator[Outcome]:
@@ -36,7 +36,7 @@ def _each(subject: Subject, *tests: Callable[[RopeKeys], Iterator[Outcome]]) -> 
     if (keys := subject.shared(_keys)) is None:
         yield from not_reviewed(subject)
         return
-    spec = keys.sizes.spec
+    spec = keys.hparams.spec
     for test in tests:
         try:
             if spec is None:  # another runtime may give these keys another meaning
@@ -64,15 +64,15 @@ def _hit(
 
 
 def _name(keys: RopeKeys, key: Key) -> str:
-    return keys.sizes[key].key
+    return keys.hparams[key].key
 
 
 def _declares(keys: RopeKeys, key: Key) -> bool:
-    return keys.sizes.spec is not None and key.name in keys.sizes.spec.keys_by_name
+    return keys.hparams.spec is not None and key.name in keys.hparams.spec.keys_by_name
 
 
 def _has(keys: RopeKeys, *tensors: str) -> bool:
-    return any(name in keys.sizes.model.tensors_by_name for name in tensors)
+    return any(name in keys.hparams.model.tensors_by_name for name in tensors)
 
 
 @rule("rope-base", "error", hint="Set it to rope_theta of the source model's config.json.")
@@ -84,14 +84,14 @@ def rope_base(subject: Subject) -> Iterator[Outcome]:
 
 
 def _bases(keys: RopeKeys) -> Iterator[Outcome]:
-    spec, position = keys.sizes.spec, keys.position
+    spec, position = keys.hparams.spec, keys.position
     if position.fixed:
         yield NOT_APPLICABLE
         return
-    slides = spec and keys.sizes.where(spec.cache.sliding)
+    slides = spec and keys.hparams.where(spec.cache.sliding)
     apart = slides and position.sliding_scaling is not p.Scaling.SAME
     bases = [position.base, position.sliding_base] if apart else [position.base]
-    if spec and apart and not keys.sizes.where(position.rotates & ~spec.cache.sliding):
+    if spec and apart and not keys.hparams.where(position.rotates & ~spec.cache.sliding):
         # Only the sliding blocks rotate, so a base of their own is the only one in use.
         own = keys.key(position.sliding_base).origin == "stored"
         bases = bases[1:] if own else bases
@@ -101,11 +101,11 @@ def _bases(keys: RopeKeys) -> Iterator[Outcome]:
             yield _hit(keys, key, f"is {base.value:g}, not a positive number")
         elif base.origin == "stored" and not validity.positive_finite(base.value - 1):
             yield _hit(keys, key, f"is {base.value:g}; expected 100 or more, and finite", "warning")
-    if spec and (base := keys.key(k.ROPE_BASE)).origin == "defaulted":
+    if spec and (base := keys.key(k.ROPE_FREQ_BASE)).origin == "defaulted":
         scaled = keys.factor().value not in (0, 1) or _has(keys, p.FACTORS)
         fault = f"is absent, so llama.cpp uses {base.value:g}"
         hint = "That is right only if the source model's rope_theta is the same."
-        yield _hit(keys, k.ROPE_BASE, fault, "warning" if scaled else "note", hint)
+        yield _hit(keys, k.ROPE_FREQ_BASE, fault, "warning" if scaled else "note", hint)
 
 
 @rule("rope-scaling", "error", hint=f"{_COMPARE} {_SEE_REPORT}")
@@ -115,10 +115,10 @@ def rope_scaling(subject: Subject) -> Iterator[Outcome]:
     applies: YaRN without its factor or original context, for one. A YaRN key that llama.cpp does
     not read for this architecture is a note."""
     keys = subject.shared(_keys)
-    kind = keys.sizes[k.ROPE_SCALING] if keys else None
+    kind = keys.hparams[k.ROPE_SCALING_TYPE] if keys else None
     # llama.cpp looks the type up for every architecture, even one without RoPE.
     if kind and isinstance(kind.value, str) and kind.value not in p.SCALING_TYPES:
-        known = keys and keys.sizes.spec
+        known = keys and keys.hparams.spec
         yield Hit(
             f"{kind.key} is {quoted(kind.value)}, not one of {', '.join(p.SCALING_TYPES)}",
             "Convert again. Llama 3's scaling needs no type: it is stored as rope_freqs.weight.",
@@ -131,57 +131,71 @@ def rope_scaling(subject: Subject) -> Iterator[Outcome]:
 
 def _factor(keys: RopeKeys) -> Iterator[Hit]:
     kind, factor, older = keys.scaling_type(), keys.factor(), keys.key(k.ROPE_SCALE_LINEAR)
-    used = k.ROPE_FACTOR if keys.key(k.ROPE_FACTOR).origin == "stored" else k.ROPE_SCALE_LINEAR
+    used = (
+        k.ROPE_SCALING_FACTOR
+        if keys.key(k.ROPE_SCALING_FACTOR).origin == "stored"
+        else k.ROPE_SCALE_LINEAR
+    )
     setting = f"{_name(keys, used)} = {factor.value:g}"
     if factor.value in (0, 1):
         if kind.value == "yarn":
             found = f"{factor.value:g}" if factor.origin == "stored" else "absent"
-            fault = f"is yarn, but {_name(keys, k.ROPE_FACTOR)} is {found}, so nothing is scaled"
-            yield _hit(keys, k.ROPE_SCALING, fault, "warning")
+            fault = f"is yarn, but {_name(keys, k.ROPE_SCALING_FACTOR)} is {found}, so nothing is scaled"
+            yield _hit(keys, k.ROPE_SCALING_TYPE, fault, "warning")
     elif kind.value == "none":
-        yield _hit(keys, k.ROPE_SCALING, f"is none, so llama.cpp ignores {setting}", "warning")
+        yield _hit(keys, k.ROPE_SCALING_TYPE, f"is none, so llama.cpp ignores {setting}", "warning")
     elif not validity.positive_finite(factor.value):
         yield _hit(keys, used, f"is {factor.value:g}, not a positive finite number")
     elif factor.value < 1:
         fault = f"is {factor.value:g}, which shortens the context: it may be inverted"
         yield _hit(keys, used, fault, "warning")
-    elif kind.origin == "defaulted" and keys.key(k.ROPE_ORIGINAL_CONTEXT).origin == "stored":
-        absent = _name(keys, k.ROPE_SCALING)
+    elif (
+        kind.origin == "defaulted"
+        and keys.key(k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH).origin == "stored"
+    ):
+        absent = _name(keys, k.ROPE_SCALING_TYPE)
         fault = f"and an original context suggest YaRN, but {absent} is absent, so llama.cpp "
         hit = _hit(keys, used, fault + "scales linearly", "warning")
         yield replace(hit, keys=(*hit.keys, absent))
-    if older.origin == "stored" and used is k.ROPE_FACTOR and older.value != factor.value:
+    if older.origin == "stored" and used is k.ROPE_SCALING_FACTOR and older.value != factor.value:
         fault = f"is {older.value:g}, but llama.cpp uses {setting}"
         yield _hit(keys, k.ROPE_SCALE_LINEAR, fault, "warning")
 
 
 def _attn_factor(keys: RopeKeys) -> Iterator[Hit]:
-    if not validity.positive_finite(value := keys.key(k.ROPE_ATTN_FACTOR).value):
+    if not validity.positive_finite(value := keys.key(k.ROPE_SCALING_ATTN_FACTOR).value):
         severity: Severity | None = "warning" if math.isfinite(value) else None
         yield _hit(
-            keys, k.ROPE_ATTN_FACTOR, f"is {value:g}, not a positive finite number", severity
+            keys,
+            k.ROPE_SCALING_ATTN_FACTOR,
+            f"is {value:g}, not a positive finite number",
+            severity,
         )
     if not math.isfinite(multiplier := keys.log_multiplier()):
-        yield _hit(keys, k.ROPE_LOG_MULTIPLIER, f"is {multiplier:g}, not a finite number")
+        yield _hit(
+            keys, k.ROPE_SCALING_YARN_LOG_MULTIPLIER, f"is {multiplier:g}, not a finite number"
+        )
 
 
 def _original_context(keys: RopeKeys) -> Iterator[Hit]:
-    kind, original = keys.scaling_type().value, keys.key(k.ROPE_ORIGINAL_CONTEXT)
-    trained = keys.sizes.value(k.CONTEXT)
-    context = f"{_name(keys, k.CONTEXT)} = {trained:,}"
-    longrope = _has(keys, p.LONG_FACTORS) and keys.sizes.value(keys.paired_factors)
+    kind, original = keys.scaling_type().value, keys.key(k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH)
+    trained = keys.hparams.value(k.CONTEXT_LENGTH)
+    context = f"{_name(keys, k.CONTEXT_LENGTH)} = {trained:,}"
+    longrope = _has(keys, p.LONG_FACTORS) and keys.hparams.value(keys.paired_factors)
     if kind != "yarn" and not longrope:
         return
     if original.origin != "stored" or (kind == "yarn" and not original.value):
         found = "0" if original.origin == "stored" else "absent"
         effect = "YaRN's ramp is placed by" if kind == "yarn" else "the long factors start beyond"
         # MiniCPM has LongRoPE's tensors and no longer context, which the magnitude would show.
-        extended = kind == "yarn" or keys.key(k.ROPE_ATTN_FACTOR).value != 1
+        extended = kind == "yarn" or keys.key(k.ROPE_SCALING_ATTN_FACTOR).value != 1
         fault = f"is {found}, so {effect} {context}"
-        yield _hit(keys, k.ROPE_ORIGINAL_CONTEXT, fault, "warning" if extended else "note")
+        yield _hit(
+            keys, k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH, fault, "warning" if extended else "note"
+        )
     elif original.value > trained:
         fault = f"is {original.value:,}, more than {context}"
-        yield _hit(keys, k.ROPE_ORIGINAL_CONTEXT, fault, "note")
+        yield _hit(keys, k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH, fault, "note")
 
 
 def _yarn_keys(keys: RopeKeys) -> Iterator[Hit]:
@@ -194,15 +208,15 @@ def _yarn_keys(keys: RopeKeys) -> Iterator[Hit]:
     in_use = {p.EXT_FACTOR: ext_factor, p.BETA_FAST: fast, p.BETA_SLOW: slow}
     in_use[p.YARN_ATTN_FACTOR] = yarn_gain(keys.freq_scale().value) if ext_factor else 1.0
     for key, used in in_use.items():
-        field = keys.sizes.model.fields.get(_name(keys, key))
+        field = keys.hparams.model.fields.get(_name(keys, key))
         if field is None or not isinstance(field.value, float):
             continue
-        ignored = keys.sizes[keys.position.key(key)].origin == "defaulted"
+        ignored = keys.hparams[keys.position.key(key)].origin == "defaulted"
         instead = f"llama.cpp ignores it for this architecture and uses {used:g}"
         if key is p.EXT_FACTOR and field.value > 1:
             fault = f"is {field.value:g}, but it is a share from 0 to 1, not the scaling factor"
             yield _hit(keys, key, fault + f"; {instead}" * ignored, "warning")
-        elif ignored and keys.sizes.spec and _differs(field.value, used):
+        elif ignored and keys.hparams.spec and _differs(field.value, used):
             yield _hit(keys, key, f"is {field.value:g}, but {instead}", "note")
 
 
@@ -220,11 +234,11 @@ def rope_sections(subject: Subject) -> Iterator[Outcome]:
 
 
 def _sections(keys: RopeKeys) -> Iterator[Outcome]:
-    position, model = keys.position, keys.sizes.model
+    position, model = keys.position, keys.hparams.model
     if position.scheme not in SECTIONED and not position.with_sections:
         yield NOT_APPLICABLE
         return
-    found = keys.sizes[keys.sections_key]
+    found = keys.hparams[keys.sections_key]
     if found.fault == "length":
         if (items := model.fields[found.key].items) is not None and len(items) == 3:
             hint = "For llama.cpp, add a fourth entry of 0, or use a file converted for it."
@@ -239,18 +253,18 @@ def _sections(keys: RopeKeys) -> Iterator[Outcome]:
         if not validity.usable_sections(sections):
             yield _hit(keys, keys.sections_key, f"is {list(sections)}: {validity.SECTIONS_DEMAND}")
         elif uneven and not _dims_reported(keys):
-            aborts = sum(sections) > keys.sizes.value(k.KEY_LENGTH)
+            aborts = sum(sections) > keys.hparams.value(k.KEY_LENGTH)
             fault = f"is {list(sections)}, which {uneven}"
             yield _hit(keys, keys.sections_key, fault, None if aborts else "warning")
 
 
 def _dims_reported(keys: RopeKeys) -> bool:
     """Whether another rule blames the rotary dims, so that nothing can be measured by them."""
-    sizes, dims = keys.sizes, keys.n_dims().value
-    if not validity.usable_dims(dims, sizes.value(k.KEY_LENGTH)):
+    hparams, dims = keys.hparams, keys.n_dims().value
+    if not validity.usable_dims(dims, hparams.value(k.KEY_LENGTH)):
         return True
-    relations = sizes.spec.constraints if sizes.spec else ()
-    return any(c.topic is Topic.ROTARY and sizes.evaluate(c.met) is False for c in relations)
+    relations = hparams.spec.constraints if hparams.spec else ()
+    return any(c.topic is Topic.ROTARY and hparams.evaluate(c.met) is False for c in relations)
 
 
 @rule("rope-factors", "error", hint="Convert the model again with a current converter.")
@@ -288,7 +302,7 @@ def _factor_values(tensor: Tensor, values: tuple[float, ...]) -> Iterator[Hit]:
 
 
 def _factor_pair(keys: RopeKeys) -> Iterator[Hit]:
-    if keys.sizes.model.partial:
+    if keys.hparams.model.partial:
         raise Unknowable("some shards were not read")
     pair = (p.LONG_FACTORS, p.SHORT_FACTORS)
     absent = tuple(name for name in pair if not _has(keys, name))
@@ -296,17 +310,19 @@ def _factor_pair(keys: RopeKeys) -> Iterator[Hit]:
         [present] = set(pair) - set(absent)
         message = f"{present} is present without {absent[0]}; LongRoPE needs both"
         yield Hit(message, severity="warning", tensors=absent)
-    elif absent and keys.sizes[k.ROPE_SCALING].value == "longrope":
-        message = f"{_name(keys, k.ROPE_SCALING)} is longrope, but {' and '.join(pair)} are absent"
+    elif absent and keys.hparams[k.ROPE_SCALING_TYPE].value == "longrope":
+        message = (
+            f"{_name(keys, k.ROPE_SCALING_TYPE)} is longrope, but {' and '.join(pair)} are absent"
+        )
         yield Hit(message, severity="warning", tensors=absent)
 
 
 def _factor_lengths(keys: RopeKeys) -> Iterator[Hit]:
-    if keys.sizes.spec:  # the rules on shapes and types cover its tensors
+    if keys.hparams.spec:  # the rules on shapes and types cover its tensors
         return
     for name in p.FACTOR_TENSORS:
-        if tensor := keys.sizes.model.tensors_by_name.get(name):
-            dims = keys.sizes.value(k.ROPE_DIMS)
+        if tensor := keys.hparams.model.tensors_by_name.get(name):
+            dims = keys.hparams.value(k.ROPE_DIMENSION_COUNT)
             if tensor.dims[:1] != (dims // 2,) or tensor.elements != dims // 2:
                 expected = f"[{dims // 2}] (half of the {dims:,} rotary dims)"
                 yield Hit(f"{name} is {dims_text(tensor.dims)}, not {expected}", tensors=(name,))

@@ -33,18 +33,18 @@ def tensor_shape(subject: Subject) -> Iterator[Outcome]:
     if (review := reviewed(subject)) is None:
         yield from not_reviewed(subject)
         return
-    sizes, misshapen = review.sizes, review.layout.misshapen
+    hparams, misshapen = review.hparams, review.layout.misshapen
     if review.spec is None:
         yield without_spec(subject)
-    elif hidden := [key for key, found in review.invalid if sizes[key].value is None]:
+    elif hidden := [key for key, found in review.invalid if hparams[key].value is None]:
         sized = (size for slot in review.layout.filled for size in slot.entry.dims)
-        needed = {key.name for key in keys_behind(sizes, *{id(s): s for s in sized}.values())}
-        if names := [sizes[key].key for key in hidden if key.name in needed]:
+        needed = {key.name for key in keys_behind(hparams, *{id(s): s for s in sized}.values())}
+        if names := [hparams[key].key for key in hidden if key.name in needed]:
             yield Skipped(f"some sizes are not known without a valid {listing(names)}")
     alike: dict[object, list[Slot]] = defaultdict(list)
     for slot in misshapen:
         assert slot.found
-        alike[parse_name(slot.name).pattern, slot.found.dims, slot.dims(sizes)].append(slot)
+        alike[parse_name(slot.name).pattern, slot.found.dims, slot.dims(hparams)].append(slot)
     groups = list(alike.values())
     yield from (_misshapen(slots, review) for slots in groups[:MOST_LISTED])
     if rest := tuple(slot.name for slots in groups[MOST_LISTED:] for slot in slots):
@@ -52,10 +52,10 @@ def tensor_shape(subject: Subject) -> Iterator[Outcome]:
 
 
 def _misshapen(slots: list[Slot], review: Review) -> Hit:
-    slot, sizes = slots[0], review.sizes
+    slot, hparams = slots[0], review.hparams
     assert slot.found
-    expected, names = slot.dims(sizes), tuple(slot.name for slot in slots)
-    sources = [settings_text(sizes, keys_behind(sizes, *slot.entry.dims))]
+    expected, names = slot.dims(hparams), tuple(slot.name for slot in slots)
+    sources = [settings_text(hparams, keys_behind(hparams, *slot.entry.dims))]
     if any(size is VOCABULARY for size in slot.entry.dims):
         sources.append("the number of tokens")
     message = f"{folded(names)} is {dims_text(slot.found.dims)}, not {_dims_text(expected)}"
@@ -64,7 +64,7 @@ def _misshapen(slots: list[Slot], review: Review) -> Hit:
         message += ": it is transposed"
     if given := ", ".join(filter(None, sources)):
         message += f" (from {given})"
-    behind = full_names(sizes, keys_behind(sizes, *slot.entry.dims))
+    behind = full_names(hparams, keys_behind(hparams, *slot.entry.dims))
     return Hit(message, _TRANSPOSE_HINT if transposed else "", tensors=names, keys=behind)
 
 
@@ -94,11 +94,11 @@ def vocabulary_size(subject: Subject) -> Iterator[Outcome]:
     if (review := reviewed(subject)) is None:
         yield from not_reviewed(subject)
         return
-    count, rows = review.sizes.evaluate(VOCABULARY), vocabulary_rows(review)
+    count, rows = review.hparams.evaluate(VOCABULARY), vocabulary_rows(review)
     if count is None or not rows:
         yield Skipped("there is no token list and embedding to compare", unknown=not review.spec)
         return
-    stated = review.sizes[keys.VOCAB_SIZE]
+    stated = review.hparams[keys.VOCAB_SIZE]
     facts = [f"{name} has {size} rows" for name, size in rows.items()]
     facts += [f"{stated.key} is {stated.value}"] if stated.origin == "stored" else []
     message = f"there are {count} tokens, but {listing(facts)}"
@@ -141,5 +141,5 @@ def tensor_type(subject: Subject) -> Iterator[Outcome]:
 
 def _uses(review: Review) -> Iterator[tuple[Tensor, Use]]:
     for slot in review.layout.filled + review.layout.misshapen:
-        if slot.found and slot.evaluate(slot.entry.computed, review.sizes):
+        if slot.found and slot.evaluate(slot.entry.computed, review.hparams):
             yield slot.found, slot.entry.use

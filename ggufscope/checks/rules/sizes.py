@@ -44,19 +44,19 @@ def _miscount(count: Miscount, review: Review) -> Hit:
     hint = ""
     if count.prediction_absent:
         absent = plural(count.declared - count.present, "multi-token prediction (MTP) block")
-        message += f"; it lacks the {absent} that {keys.PREDICTION_BLOCKS.name} declares"
+        message += f"; it lacks the {absent} that {keys.NEXTN_PREDICT_LAYERS.name} declares"
         hint = (
-            f"Set {count.key} to {count.present} and {keys.PREDICTION_BLOCKS.name} to 0, "
+            f"Set {count.key} to {count.present} and {keys.NEXTN_PREDICT_LAYERS.name} to 0, "
             "or convert from a checkpoint that has the MTP weights."
         )
     return Hit(message, hint, "error" if review.known else "warning", keys=(count.key,))
 
 
-def _unmet(constraint: Constraint, sizes: Hyperparameters) -> str:
-    settings = settings_text(sizes, keys_behind(sizes, constraint.holds))
+def _unmet(constraint: Constraint, hparams: Hyperparameters) -> str:
+    settings = settings_text(hparams, keys_behind(hparams, constraint.holds))
     text = f"{constraint.demand}: {settings}" if settings else constraint.demand
-    layers = breaking(constraint, sizes)
-    partly = sizes.varies(constraint.holds) and len(layers) < len(sizes.layers or ())
+    layers = breaking(constraint, hparams)
+    partly = hparams.varies(constraint.holds) and len(layers) < len(hparams.layers or ())
     return f"{text} (blocks {ranges(layers)})" if partly else text
 
 
@@ -66,7 +66,7 @@ def _blamed(culprit: Culprit) -> Constraint | None:
 
 
 def _correction(culprit: Culprit) -> str:
-    return f"If the tensors are right, set {culprit.sizes[culprit.key].key} to {culprit.value}."
+    return f"If the tensors are right, set {culprit.hparams[culprit.key].key} to {culprit.value}."
 
 
 def _relations(subject: Subject, topic: Topic) -> Iterator[Outcome]:
@@ -77,16 +77,16 @@ def _relations(subject: Subject, topic: Topic) -> Iterator[Outcome]:
         if (constraint := _blamed(culprit)) and constraint.topic is topic:
             fit = f"the tensors fit {culprit.key.name} = {culprit.value}"
             names = tuple(slot.name for slot in culprit.slots)
-            message = f"{_unmet(constraint, culprit.sizes)}; {fit}"
-            named = full_names(culprit.sizes, (culprit.key,))
+            message = f"{_unmet(constraint, culprit.hparams)}; {fit}"
+            named = full_names(culprit.hparams, (culprit.key,))
             yield Hit(message, _correction(culprit), tensors=names, keys=named)
     for constraint in review.unmet:
         if constraint.topic is topic:
             fatal = review.known and not constraint.advisory
             yield Hit(
-                _unmet(constraint, review.sizes),
+                _unmet(constraint, review.hparams),
                 severity="error" if fatal else "warning",
-                keys=full_names(review.sizes, keys_in(constraint.holds)),
+                keys=full_names(review.hparams, keys_in(constraint.holds)),
             )
 
 
@@ -96,18 +96,18 @@ def head_count(subject: Subject) -> Iterator[Outcome]:
     multiple of the number of key/value heads."""
     yield from _relations(subject, Topic.HEADS)
     if (review := reviewed(subject)) and review.spec is None:
-        sizes = review.sizes
+        hparams = review.hparams
         heads = (
-            (n, sizes.integer(keys.HEADS, n), sizes.integer(keys.KV_HEADS, n))
-            for n in sizes.layers or ()
+            (n, hparams.integer(keys.HEAD_COUNT, n), hparams.integer(keys.HEAD_COUNT_KV, n))
+            for n in hparams.layers or ()
         )
         # No key/value heads is how hybrid models mark a recurrent block.
         if uneven := [n for n, query, shared in heads if query and shared and query % shared]:
             yield Hit(
                 "the head count must be a multiple of the key/value head count: "
-                f"{settings_text(sizes, (keys.HEADS, keys.KV_HEADS))} (blocks {ranges(uneven)})",
+                f"{settings_text(hparams, (keys.HEAD_COUNT, keys.HEAD_COUNT_KV))} (blocks {ranges(uneven)})",
                 severity="warning",
-                keys=full_names(sizes, (keys.HEADS, keys.KV_HEADS)),
+                keys=full_names(hparams, (keys.HEAD_COUNT, keys.HEAD_COUNT_KV)),
             )
 
 
@@ -149,18 +149,18 @@ def size_mismatch(subject: Subject) -> Iterator[Outcome]:
     for culprit in review.culprits:
         if _blamed(culprit) is None:
             names = tuple(slot.name for slot in culprit.slots)
-            named = full_names(culprit.sizes, (culprit.key,))
+            named = full_names(culprit.hparams, (culprit.key,))
             yield Hit(_mismatch(culprit), _correction(culprit), tensors=names, keys=named)
 
 
 def _mismatch(culprit: Culprit) -> str:
-    found, value = culprit.sizes[culprit.key], value_text(culprit.sizes, culprit.key)
+    found, value = culprit.hparams[culprit.key], value_text(culprit.hparams, culprit.key)
     stated = f"is {value}" if found.origin == "stored" else f"is missing and defaults to {value}"
     if len(set(found.items)) > 1:
         stated += ", of which llama.cpp takes the first for every block"
     message = f"{found.key} {stated}, but the tensors fit {culprit.value}"
     first = culprit.slots[0]
-    expected = first.dims(culprit.sizes)
-    if first.found and first.evaluate(first.entry.when, culprit.sizes) and None not in expected:
+    expected = first.dims(culprit.hparams)
+    if first.found and first.evaluate(first.entry.when, culprit.hparams) and None not in expected:
         message += f": {first.name} is {dims_text(first.found.dims)}, not {list(expected)}"
     return f"{message} (this concerns {folded((slot.name for slot in culprit.slots), 4)})"

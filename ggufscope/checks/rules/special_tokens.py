@@ -88,7 +88,7 @@ def _needed_by_name(vocabulary: Vocabulary) -> Iterator[Hit]:
 
 def _decoder_start(vocabulary: Vocabulary) -> Iterator[Hit]:
     model, spec = vocabulary.model, spec_for(vocabulary.model.architecture)
-    if spec is None or keys.DECODER_START.name not in spec.keys_by_name:
+    if spec is None or keys.DECODER_START_TOKEN_ID.name not in spec.keys_by_name:
         return
     key = Keys.LLM.DECODER_START_TOKEN_ID.format(arch=spec.name)
     start, count = model.integer(key), len(vocabulary.tokens)

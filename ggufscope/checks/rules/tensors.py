@@ -33,7 +33,7 @@ def missing_tensor(subject: Subject) -> Iterator[Outcome]:
     elif review.spec is None:
         yield without_spec(subject)
     else:
-        if any(review.sizes.integer(count) is None for _, count in stacks_of(review.sizes)):
+        if any(review.hparams.integer(count) is None for _, count in stacks_of(review.hparams)):
             yield Skipped("the number of blocks is not known")
         missing = review.layout.missing
         if _holds_only_prediction(review):
@@ -53,7 +53,7 @@ def _as_in_other_blocks(missing: list[Slot], review: Review) -> tuple[str, ...]:
         when = slot.entry.when
         mentioned = (v for v in when.variables() if v in fused)
         instead = (
-            v for v in mentioned if not slot.evaluate(when.supposing((v,), True), review.sizes)
+            v for v in mentioned if not slot.evaluate(when.supposing((v,), True), review.hparams)
         )
         return slot.prefix + next(instead, slot.entry).name
 
@@ -62,14 +62,14 @@ def _as_in_other_blocks(missing: list[Slot], review: Review) -> tuple[str, ...]:
 
 def _in_trunk(slot: Slot, review: Review) -> bool:
     assert review.spec
-    return bool(slot.prefix) and not slot.evaluate(review.spec.cache.predicts, review.sizes)
+    return bool(slot.prefix) and not slot.evaluate(review.spec.cache.predicts, review.hparams)
 
 
 def _holds_only_prediction(review: Review) -> bool:
     assert review.spec
-    names = (parse_name(tensor.name) for tensor in review.sizes.model.tensors)
+    names = (parse_name(tensor.name) for tensor in review.hparams.model.tensors)
     layers = (name.layer for name in names if name.stack == "blk" and name.layer is not None)
-    predicting = (review.sizes.evaluate(review.spec.cache.predicts, layer) for layer in layers)
+    predicting = (review.hparams.evaluate(review.spec.cache.predicts, layer) for layer in layers)
     return bool(next(predicting, False)) and all(predicting)
 
 
@@ -81,7 +81,7 @@ def tied_output(subject: Subject) -> Iterator[Outcome]:
     if review is None or review.spec is None or subject.model.partial:
         yield NOT_APPLICABLE
     elif any(
-        slot.name == OUTPUT and slot.evaluate(slot.entry.computed, review.sizes)
+        slot.name == OUTPUT and slot.evaluate(slot.entry.computed, review.hparams)
         for slot in review.layout.vacant
     ):
         yield Hit(f"there is no {OUTPUT}, so {EMBEDDING} serves as the output matrix")
@@ -116,9 +116,9 @@ def surplus_tensor(subject: Subject) -> Iterator[Outcome]:
 
 
 def _surplus(review: Review) -> Iterator[str]:
-    sizes = review.sizes
-    counts = {prefix: sizes.integer(key) for prefix, key in stacks_of(sizes)}
-    for name in sizes.model.tensors_by_name:
+    hparams = review.hparams
+    counts = {prefix: hparams.integer(key) for prefix, key in stacks_of(hparams)}
+    for name in hparams.model.tensors_by_name:
         counted = counts.get(parse_name(name).stack, 0) is not None
         if counted and name not in review.layout.accounted:
             yield name
@@ -128,9 +128,9 @@ def _excluded(slot: Slot, review: Review) -> Stray:
     """Why a tensor that the architecture can have is not loaded from this file."""
     condition = slot.entry.when
     others = {v.name: v.whole for v in condition.variables() if isinstance(v, Has)}
-    reasons = [settings_text(review.sizes, keys_in(condition))]
+    reasons = [settings_text(review.hparams, keys_in(condition))]
     for other, whole in sorted(others.items()):
-        found = review.sizes.model.tensors_by_name.get(other if whole else slot.prefix + other)
+        found = review.hparams.model.tensors_by_name.get(other if whole else slot.prefix + other)
         reasons.append(f"{other} {f'stored as {found.type}' if found else 'absent'}")
     given = ", ".join(filter(None, reasons))
     return Stray(f"not loaded with {given}", "Correct the keys, or drop the tensors.")
@@ -148,7 +148,7 @@ def uneven_blocks(subject: Subject) -> Iterator[Outcome]:
         yield Skipped("some shards were not read")
     elif review.spec:
         yield from _uneven_options(review)
-    elif _has_per_layer_keys(subject.model, len(review.sizes.layers or ())):
+    elif _has_per_layer_keys(subject.model, len(review.hparams.layers or ())):
         yield Skipped("the blocks differ by design, and there is no spec to say how", unknown=True)
     else:
         yield from _odd_blocks(subject.model)
@@ -159,12 +159,12 @@ def _uneven_options(review: Review) -> Iterator[Hit]:
     used = {
         slot.kind
         for slot in review.layout.filled + review.layout.misshapen
-        if slot.evaluate(slot.entry.computed, review.sizes) and not slot.entry.is_scale
+        if slot.evaluate(slot.entry.computed, review.hparams) and not slot.entry.is_scale
     }
     gaps = tuple(
         slot.name
         for slot in review.layout.vacant
-        if slot.kind in used and slot.evaluate(slot.entry.computed, review.sizes)
+        if slot.kind in used and slot.evaluate(slot.entry.computed, review.hparams)
     )
     if gaps:
         yield Hit(f"absent, though other blocks have it: {folded(gaps)}", tensors=gaps)
@@ -175,7 +175,7 @@ def _uneven_options(review: Review) -> Iterator[Hit]:
         if slot.entry.expected
         and not (drafts and _in_trunk(slot, review))
         and slot.kind not in used
-        and slot.evaluate(slot.entry.computed, review.sizes)
+        and slot.evaluate(slot.entry.computed, review.hparams)
     ):
         message = f"absent, so llama.cpp computes something else: {folded(lost)}"
         yield Hit(message, tensors=lost, about="everywhere")

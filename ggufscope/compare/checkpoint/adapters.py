@@ -16,7 +16,7 @@ from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
 from ggufscope.compare.checkpoint.pairing import Pairer, Pairing
 from ggufscope.compare.checkpoint.steps import PERMUTED, after_step
 from ggufscope.compare.tensors.distance import measure_pair
-from ggufscope.compare.tensors.sides import Side, sides_of
+from ggufscope.compare.tensors.sides import TensorRef, tensor_refs
 from ggufscope.compare.tensors.transforms import RopePermuted
 from ggufscope.compare.verdicts import Aspect
 
@@ -29,18 +29,18 @@ _TRIED_ON = 4
 
 
 def pair_adapter(
-    conversion: Conversion, scope: ConfigScope, sources: Mapping[str, Side], values: bool
+    conversion: Conversion, scope: ConfigScope, sources: Mapping[str, TensorRef], values: bool
 ) -> tuple[Pairing, int]:
     """Also gives the head size, if that had to be found by trial. Otherwise 0."""
     pairing = _pair(conversion, scope, sources, _UNMOVED)
     if not values or scope.count(options.HEADS):
         return pairing, 0
-    size = _head_size(pairing, sides_of(scope.parameters.model))
+    size = _head_size(pairing, tensor_refs(scope.parameters.model))
     return (_pair(conversion, scope, sources, size) if size else pairing), size
 
 
 def _pair(
-    conversion: Conversion, scope: ConfigScope, sources: Mapping[str, Side], head_size: int
+    conversion: Conversion, scope: ConfigScope, sources: Mapping[str, TensorRef], head_size: int
 ) -> Pairing:
     """B has the rows of the matrix that it adapts, so it is converted as that matrix is."""
     as_matrices, partners, dropped = {}, {}, {}
@@ -79,7 +79,7 @@ def _pair(
     return pairing
 
 
-def _head_size(unmoved: Pairing, held: Mapping[str, Side]) -> int:
+def _head_size(unmoved: Pairing, held: Mapping[str, TensorRef]) -> int:
     """Neither file gives the base model's heads. This is the size that explains the GGUF best."""
     pairs = [
         (ours, side.values)

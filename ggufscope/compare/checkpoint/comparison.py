@@ -17,8 +17,8 @@ from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.checkpoint.hyperparameters import SettingDiff, SettingsComparison
 from ggufscope.compare.checkpoint.pairing import Pairer, Pairing
 from ggufscope.compare.checkpoint.towers import image_settings, token_row
-from ggufscope.compare.tensors.comparison import Rules, TensorDiff, compare_tensors
-from ggufscope.compare.tensors.sides import Heads, sides_of
+from ggufscope.compare.tensors.comparison import Options, TensorDiff, compare_tensors
+from ggufscope.compare.tensors.sides import Heads, tensor_refs
 from ggufscope.compare.verdicts import Aspect
 from ggufscope.errors import UsageError
 from ggufscope.model.hyperparameters import Hyperparameters
@@ -61,8 +61,10 @@ def compare_with_checkpoint(
     """Without `values`, no weights are read on either side."""
     work = _Comparison(model, checkpoint, values)
     scope, pairing = work.scope, work.run()
-    rules = Rules(values, True, tolerance, Heads(scope.count(QUERY_HEADS), scope.count(KEY_HEADS)))
-    found = compare_tensors(sides_of(model), pairing.expected, chosen.search, rules, progress)
+    rules = Options(
+        values, True, tolerance, Heads(scope.count(QUERY_HEADS), scope.count(KEY_HEADS))
+    )
+    found = compare_tensors(tensor_refs(model), pairing.expected, chosen.search, rules, progress)
     tensors = {name: work.judged(_whatever_its_type(each)) for name, each in found.items()}
     doubted = {s.key: "perhaps by design" for s in work.settings if not (s.ok or work.certain)}
     problems = [
@@ -150,10 +152,10 @@ class _Comparison:
     def _uncompared(self) -> list[str]:
         compared = {*(s.key for s in self.settings), *(a.name for a in self.aspects)}
         own = (key for key in self.model.fields if key.startswith(f"{self.model.architecture}."))
-        sizes = self.scope.parameters
+        hparams = self.scope.parameters
         for key in (keys.KEY_LENGTH, keys.VALUE_LENGTH):
-            if sizes[key].value == self.scope.value(HEAD_SIZE):  # as the compared sizes imply
-                compared.add(sizes[key].key)
+            if hparams[key].value == self.scope.value(HEAD_SIZE):  # as the compared sizes imply
+                compared.add(hparams[key].key)
         return [shorten(key) for key in own if key not in compared]
 
     def _adapter(self) -> Pairing:

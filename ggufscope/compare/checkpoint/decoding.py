@@ -9,7 +9,7 @@ import numpy as np
 
 from ggufscope.compare.checkpoint.config_json import Config, mapping
 from ggufscope.compare.checkpoint.files import Checkpoint
-from ggufscope.compare.tensors.sides import Side
+from ggufscope.compare.tensors.sides import TensorRef
 from ggufscope.formats.safetensors import Entry
 from ggufscope.sources.base import Source
 from ggufscope.values.data import Stored, Values
@@ -25,7 +25,7 @@ _PACKED = re.compile(r"\.(qweight|weight_packed|weight_scale_2|weight_zero_point
 
 @dataclass(slots=True)
 class SourceTensors:
-    sides: dict[str, Side] = field(default_factory=dict)
+    sides: dict[str, TensorRef] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)
     packed: bool = False
     """Some weights are quantized in a way that is not decoded here."""
@@ -59,8 +59,8 @@ def source_tensors(checkpoint: Checkpoint, config: Config) -> SourceTensors:
     return found
 
 
-def side_of(source: Source, entry: Entry, name: str) -> Side:
-    side = Side(entry.dtype, entry.shape, None, sources=(name,))
+def side_of(source: Source, entry: Entry, name: str) -> TensorRef:
+    side = TensorRef(entry.dtype, entry.shape, None, sources=(name,))
     if entry.kind:
         return replace(side, values=Stored(source, entry.offset, entry.shape, entry.kind))
     if entry.dtype in _tables() and entry.nbytes == math.prod(entry.shape):
@@ -77,7 +77,7 @@ def _block_of(quantization: dict[str, object]) -> tuple[int, int] | None:
     return None
 
 
-def _with_scales(side: Side, scales: Side, block: tuple[int, int] | None) -> Side:
+def _with_scales(side: TensorRef, scales: TensorRef, block: tuple[int, int] | None) -> TensorRef:
     """One scale for the whole, for each matrix, for each row or for each block."""
     side = replace(side, sources=side.sources + scales.sources)
     if not side.values or not scales.values or not side.values.size or not scales.values.size:
@@ -92,7 +92,7 @@ def _with_scales(side: Side, scales: Side, block: tuple[int, int] | None) -> Sid
     return side.unreadable("its scales do not fit it, by the block size in config.json")
 
 
-def _mxfp4(checkpoint: Checkpoint, blocks_name: str, scales_name: str) -> Side | None:
+def _mxfp4(checkpoint: Checkpoint, blocks_name: str, scales_name: str) -> TensorRef | None:
     if scales_name not in checkpoint.tensors:
         return None
     (source, blocks), (place, scales) = (checkpoint.tensors[n] for n in (blocks_name, scales_name))
@@ -102,7 +102,7 @@ def _mxfp4(checkpoint: Checkpoint, blocks_name: str, scales_name: str) -> Side |
     shape = (*scales.shape[:-1], scales.shape[-1] * _MXFP4_BLOCK)
     codes = _Coded(source, blocks.offset, shape, MXFP4)
     values = _Scaled(codes, _Coded(place, scales.offset, scales.shape, "F8_E8M0"), 1, _MXFP4_BLOCK)
-    return Side(MXFP4, shape, values, sources=(blocks_name, scales_name), steps=("scaled",))
+    return TensorRef(MXFP4, shape, values, sources=(blocks_name, scales_name), steps=("scaled",))
 
 
 def _minifloats(exponent_bits: int, mantissa_bits: int) -> Numbers:

@@ -11,7 +11,7 @@ from ggufscope.architectures.formula import LABELS
 from ggufscope.compare.checkpoint.config_json import ConfigScope, mapping
 from ggufscope.compare.checkpoint.decoding import side_of
 from ggufscope.compare.checkpoint.files import Checkpoint
-from ggufscope.compare.tensors.sides import Side
+from ggufscope.compare.tensors.sides import TensorRef
 from ggufscope.compare.verdicts import Aspect
 from ggufscope.formats.safetensors import read_any_json, read_entries
 from ggufscope.model.model import Model
@@ -37,14 +37,14 @@ _WILL_DIFFER = "so embeddings will differ"
 class Modules:
     """What a sentence-transformers folder adds to its model."""
 
-    expected: dict[str, Side] = field(default_factory=dict)
+    expected: dict[str, TensorRef] = field(default_factory=dict)
     aspects: list[Aspect] = field(default_factory=list)
     unread: set[str] = field(default_factory=set)
     """The GGUF's tensors whose source cannot be read."""
 
 
 def compare_modules(checkpoint: Checkpoint, scope: ConfigScope) -> Modules:
-    found, pooling = Modules(), scope.parameters[keys.POOLING]
+    found, pooling = Modules(), scope.parameters[keys.POOLING_TYPE]
     source = checkpoint.open("modules.json") if checkpoint.filenames else None
     if source is None or pooling.value == PoolingType.RANK:
         return found
@@ -107,7 +107,7 @@ def _dense(
         found.unread |= {f"{to}.weight", f"{to}.bias"}
 
 
-def compare_classifier(expected: dict[str, Side], scope: ConfigScope) -> Iterator[Aspect]:
+def compare_classifier(expected: dict[str, TensorRef], scope: ConfigScope) -> Iterator[Aspect]:
     model = scope.parameters.model
     head = {name: side for name, side in expected.items() if name.startswith("cls.")}
     if lacking := [side.sources[0] for n, side in head.items() if n not in model.tensors_by_name]:

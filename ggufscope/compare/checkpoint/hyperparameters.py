@@ -17,7 +17,7 @@ from ggufscope.architectures.converting.rope import KNOWN_ROPE
 from ggufscope.architectures.formula import NEVER
 from ggufscope.architectures.keys import Form, Key
 from ggufscope.compare.checkpoint.config_json import ConfigScope
-from ggufscope.compare.tensors.sides import Side
+from ggufscope.compare.tensors.sides import TensorRef
 from ggufscope.compare.verdicts import Aspect
 from ggufscope.model.hyperparameters import SECTION_COUNT, Hyperparameter
 from ggufscope.text import ranges, shorten
@@ -52,18 +52,18 @@ class SettingsComparison:
     def settings(self) -> Iterator[SettingDiff]:
         """One result for each setting that config.json gives and that has a GGUF key."""
         expected = {each.key.name: each for each in self.conversion.all(record.Expect)}
-        base = expected.get(keys.ROPE_BASE.name)
+        base = expected.get(keys.ROPE_FREQ_BASE.name)
         rotates = base is not None and self.scope.value(base.value) is not None
         wanted = self.windows and [self.scope.at(n).value(self.windows.blocks) for n in self.layers]
         if wanted and set(wanted) == {False}:
-            del expected[keys.WINDOW.name]
+            del expected[keys.SLIDING_WINDOW.name]
         for name, each in expected.items():
             if (rotates or not name.startswith("rope.")) and self._matters(each):
                 yield from self._compare(each)
         if self.windows and wanted and None not in wanted:
             yield from self._sliding_blocks(self.windows, wanted)
 
-    def arrays(self, arrays: Mapping[str, Mapping[int, Side]]) -> Iterator[SettingDiff]:
+    def arrays(self, arrays: Mapping[str, Mapping[int, TensorRef]]) -> Iterator[SettingDiff]:
         """Keys that are made from tensors. Their values are read."""
         for name, sides in arrays.items():
             found = self.parameters[replace(keys.real(name).per_layer(), prefixed=False)]
@@ -114,7 +114,7 @@ class SettingsComparison:
         window, context = scope.count(options.WINDOW), scope.count(options.CONTEXT)
         local = (scope.at(n).value(options.LAYER_TYPE) for n in self.layers)
         slides = any(kind in (None, "sliding_attention") for kind in local)
-        unapplied = self.known and not self.windows and not self._stored(keys.WINDOW)
+        unapplied = self.known and not self.windows and not self._stored(keys.SLIDING_WINDOW)
         if 0 < window < context and slides and unapplied:
             yield (
                 f"config.json has a sliding window of {window:,} tokens, and llama.cpp has none "
@@ -157,7 +157,7 @@ class SettingsComparison:
 
     def _sliding_blocks(self, windows: record.Windows, wanted: list[bool]) -> Iterator[SettingDiff]:
         """The file may list them. Otherwise its architecture's record says which they are."""
-        name = keys.WINDOW_PERIOD.full_name(self.model.architecture or "")
+        name = keys.SLIDING_WINDOW_PATTERN.full_name(self.model.architecture or "")
         field, spec = self.model.fields.get(name), self.parameters.spec
         if field is not None and field.items is not None:
             actual: Sequence[Any] = [bool(item) for item in islice(field.items, len(wanted))]
@@ -165,7 +165,9 @@ class SettingsComparison:
             actual = [self.parameters.evaluate(spec.cache.sliding, n) for n in self.layers]
         else:
             return
-        if self.parameters[keys.WINDOW].value or not any(wanted):  # else that key is the fault
+        if self.parameters[keys.SLIDING_WINDOW].value or not any(
+            wanted
+        ):  # else that key is the fault
             value, expected = (_blocks(each) for each in (actual, wanted))
             origin = self.scope.origin(windows.blocks)
             yield SettingDiff(name, origin, value == expected, value, expected)

@@ -16,7 +16,7 @@ from ggufscope.compare.checkpoint.decoding import MXFP4
 from ggufscope.compare.checkpoint.steps import after_step
 from ggufscope.compare.tensors import transforms
 from ggufscope.compare.tensors.distance import measure_pair
-from ggufscope.compare.tensors.sides import Side
+from ggufscope.compare.tensors.sides import TensorRef
 from ggufscope.model.names import parse_name
 from ggufscope.values.data import InMemory, Values
 
@@ -27,16 +27,16 @@ _TOWER_UP = re.compile(r"v\.blk\.\d+\.ffn_up\.weight")
 _GENERATED_ERROR = 1e-4
 _LONG_NUMBER = re.compile(r"\d{10}")
 
-_Named = tuple[str, Side]
+_Named = tuple[str, TensorRef]
 
 
 @dataclass(slots=True)
 class Pairing:
-    expected: dict[str, Side] = field(default_factory=dict)
+    expected: dict[str, TensorRef] = field(default_factory=dict)
     """By GGUF name. A tensor that has none keeps its own, and pairs with nothing."""
     dropped: dict[str, str] = field(default_factory=dict)
     """Source tensors that a GGUF does not need, with the reason."""
-    arrays: dict[str, dict[int, Side]] = field(default_factory=dict)
+    arrays: dict[str, dict[int, TensorRef]] = field(default_factory=dict)
     """Source tensors that become the entries of a key, by key and block."""
 
 
@@ -49,7 +49,7 @@ class Pairer:
         self.values, self.head_size = values, head_size
         self.pairing = Pairing()
 
-    def whole_model(self, sources: Mapping[str, Side]) -> Pairing:
+    def whole_model(self, sources: Mapping[str, TensorRef]) -> Pairing:
         self.each_tensor(sources)
         self._fuse_as_the_model_does()
         self._swap_as_the_model_does()
@@ -58,7 +58,7 @@ class Pairer:
         self._generate()
         return self.pairing
 
-    def each_tensor(self, sources: Mapping[str, Side]) -> Pairing:
+    def each_tensor(self, sources: Mapping[str, TensorRef]) -> Pairing:
         named = self._stacked(list(self._renamed(sources)))
         for rewrite in self.conversion.all(record.Rewrite):
             named = [made for each in named for made in self._rewritten(rewrite, *each)]
@@ -75,7 +75,7 @@ class Pairer:
             self._place(next(filter(None, tries), name), side)
         return self.pairing
 
-    def _renamed(self, sources: Mapping[str, Side]) -> Iterator[_Named]:
+    def _renamed(self, sources: Mapping[str, TensorRef]) -> Iterator[_Named]:
         """Under the names that the gguf package knows, and without those that are dropped."""
         rules = [
             rule
@@ -101,7 +101,7 @@ class Pairer:
 
     def _stacked(self, named: list[_Named]) -> list[_Named]:
         for pile in self.conversion.all(record.Pile):
-            single, piles = [], defaultdict[str, dict[int, Side]](dict)
+            single, piles = [], defaultdict[str, dict[int, TensorRef]](dict)
             for name, side in named:
                 if number := re.search(rf"{pile.pattern}(?=\.)", name):
                     rest = name[: number.start()] + name[number.end() :]
@@ -111,7 +111,7 @@ class Pairer:
             named = single + [(name, _stack(parts)) for name, parts in piles.items()]
         return named
 
-    def _rewritten(self, rewrite: record.Rewrite, name: str, side: Side) -> Iterator[_Named]:
+    def _rewritten(self, rewrite: record.Rewrite, name: str, side: TensorRef) -> Iterator[_Named]:
         if not re.search(rewrite.pattern, name) or not self._holds(rewrite, side):
             yield name, side
             return
@@ -121,13 +121,13 @@ class Pairer:
                 made = after_step(made, step, self.scope, self.head_size)
             yield re.sub(rewrite.pattern, replacement, name, count=1), made
 
-    def _holds(self, rewrite: record.Rewrite, side: Side) -> bool:
+    def _holds(self, rewrite: record.Rewrite, side: TensorRef) -> bool:
         *_, rows, columns = (0, 0, *side.shape)
         given = {options.SOURCE_ROWS.name: rows, options.SOURCE_COLUMNS.name: columns}
         given[options.SOURCE_PACKED.name] = side.type == MXFP4
         return bool(replace(self.scope, given=given).value(rewrite.when))
 
-    def _place(self, target: str, side: Side) -> None:
+    def _place(self, target: str, side: TensorRef) -> None:
         first = self.pairing.expected.setdefault(target, side)
         if first is side:
             return
@@ -151,7 +151,7 @@ class Pairer:
                 if gate and up and gate.shape == up.shape:
                     first, last = map(expected.pop, halves)
                     side = replace(first, sources=first.sources + last.sources)
-                    expected[name] = side.after("fused", transforms.side_by_side(gate, up))
+                    expected[name] = side.after("fused", transforms.concatenate(gate, up))
 
     def _swap_as_the_model_does(self) -> None:
         """Older projectors have `ffn_up` and `ffn_down` the other way round. llama.cpp sees that
@@ -184,7 +184,7 @@ class Pairer:
             found = self.scope.value(tensor.values)
             if found and isinstance(found, list) and all(map(_is_real, found)):
                 values = InMemory(np.array(found, np.float64), (len(found),))
-                side = Side("F32", values.shape, values, sources=("config.json",))
+                side = TensorRef("F32", values.shape, values, sources=("config.json",))
                 self.pairing.expected[tensor.name] = replace(side, rounding=_GENERATED_ERROR)
 
     def _tie_output(self) -> None:
@@ -205,7 +205,7 @@ def _name_map(architectures: tuple[str, ...], blocks: int) -> gguf.TensorNameMap
     return gguf.get_tensor_name_map(found, blocks)
 
 
-def _spared(drop: record.Drop, sources: Mapping[str, Side]) -> bool:
+def _spared(drop: record.Drop, sources: Mapping[str, TensorRef]) -> bool:
     return bool(drop.unless_beside) and any(re.search(drop.unless_beside, n) for n in sources)
 
 
@@ -213,7 +213,7 @@ def _is_real(value: object) -> bool:
     return isinstance(value, float) or (type(value) is int and abs(value) < 2**63)
 
 
-def _stack(experts: dict[int, Side]) -> Side:
+def _stack(experts: dict[int, TensorRef]) -> TensorRef:
     parts = [experts[number] for number in sorted(experts)]
     sources = tuple(name for part in parts for name in part.sources)
     side = replace(parts[0], shape=(len(parts), *parts[0].shape), sources=sources)
@@ -223,13 +223,13 @@ def _stack(experts: dict[int, Side]) -> Side:
     return side.after("stacked", transforms.stacked(values))
 
 
-def _experts(side: Side | None) -> Values | None:
+def _experts(side: TensorRef | None) -> Values | None:
     if side and len(side.shape) == 3 and side.shape[0] <= transforms.MAX_MATRICES:
         return side.values
     return None
 
 
-def _same(a: Side, b: Side, values: bool) -> bool:
+def _same(a: TensorRef, b: TensorRef, values: bool) -> bool:
     if not a.values or not b.values or a.shape != b.shape:
         return False
     return not values or not measure_pair(a.values, b.values).max_error

@@ -8,7 +8,7 @@ import numpy as np
 from ggufscope.architectures.converting import record
 from ggufscope.compare.checkpoint.config_json import ConfigScope
 from ggufscope.compare.tensors import transforms
-from ggufscope.compare.tensors.sides import Side
+from ggufscope.compare.tensors.sides import TensorRef
 from ggufscope.values.data import Values
 
 PERMUTED = "rope-permuted"
@@ -23,7 +23,9 @@ class _Unfit(Exception):
     """The text says what the step needed, and did not get."""
 
 
-def after_step(side: Side, step: record.Step, scope: ConfigScope, head_size: int = 0) -> Side:
+def after_step(
+    side: TensorRef, step: record.Step, scope: ConfigScope, head_size: int = 0
+) -> TensorRef:
     """`head_size` serves where nothing gives the number of heads."""
     if side.values is None or not side.values.size or not side.values.shape:
         return side
@@ -34,8 +36,8 @@ def after_step(side: Side, step: record.Step, scope: ConfigScope, head_size: int
 
 
 def _after(
-    side: Side, values: Values, step: record.Step, scope: ConfigScope, head_size: int
-) -> Side:
+    side: TensorRef, values: Values, step: record.Step, scope: ConfigScope, head_size: int
+) -> TensorRef:
     rows = values.shape[0]
     match step:
         case record.Transpose() if transforms.can_transpose(values):
@@ -74,13 +76,15 @@ def _after(
     return side
 
 
-def _computed(side: Side, error: float = 0.0) -> Side:
+def _computed(side: TensorRef, error: float = 0.0) -> TensorRef:
     return replace(
         side, rounding=side.rounding + (_F16_ARITHMETIC if side.type == "F16" else error)
     )
 
 
-def _multiplied(side: Side, values: Values, step: record.Multiply, scope: ConfigScope) -> Side:
+def _multiplied(
+    side: TensorRef, values: Values, step: record.Multiply, scope: ConfigScope
+) -> TensorRef:
     factor, start, rows = scope.value(step.factor), scope.count(step.first_row), values.shape[0]
     stop = rows if step.rows is None else start + scope.count(step.rows)
     if factor is None or not start < stop <= rows:

@@ -7,7 +7,7 @@ from typing import Any
 from ggufscope.architectures.converting.record import TokenRow
 from ggufscope.compare.checkpoint.config_json import mapping
 from ggufscope.compare.checkpoint.files import Checkpoint
-from ggufscope.compare.tensors.sides import Side
+from ggufscope.compare.tensors.sides import TensorRef
 from ggufscope.compare.tensors.transforms import rows_of
 
 
@@ -17,7 +17,9 @@ def image_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     return mapping(checkpoint.json("preprocessor_config.json")) | mapping(newer)
 
 
-def token_row(row: TokenRow, checkpoint: Checkpoint, sides: Mapping[str, Side]) -> dict[str, Side]:
+def token_row(
+    row: TokenRow, checkpoint: Checkpoint, sides: Mapping[str, TensorRef]
+) -> dict[str, TensorRef]:
     matrix = next((side for name, side in sides.items() if re.search(row.pattern, name)), None)
     if not matrix or len(matrix.shape) != 2:
         return {}
@@ -28,4 +30,4 @@ def token_row(row: TokenRow, checkpoint: Checkpoint, sides: Mapping[str, Side]) 
         values = rows_of(matrix.values, number, number + 1)
         return {row.name: matrix.after(f"the row for {row.token}", values)}
     reason = matrix.reason or f"tokenizer.json does not say which row is {row.token}'s"
-    return {row.name: Side(matrix.type, matrix.shape[1:], None, reason, matrix.sources)}
+    return {row.name: TensorRef(matrix.type, matrix.shape[1:], None, reason, matrix.sources)}

@@ -9,7 +9,7 @@ from ggufscope.compare.tensors.diagnosis import Diagnoser, Diagnosis, diagnose_b
 from ggufscope.compare.tensors.distance import Difference
 from ggufscope.compare.tensors.measuring import measure_pairs
 from ggufscope.compare.tensors.proof import OrderProof, order_proof, quantized_side, why_no_proof
-from ggufscope.compare.tensors.sides import Heads, Side
+from ggufscope.compare.tensors.sides import Heads, TensorRef
 from ggufscope.compare.tensors.tolerances import Tolerance, is_quantized, tolerance_for
 from ggufscope.progress import Progress
 from ggufscope.values import fast
@@ -31,8 +31,8 @@ class TensorDiff:
     name: str
     status: Status
     """`close` is within tolerance. `unread` has the same dims and type, and values not read."""
-    a: Side | None
-    b: Side | None
+    a: TensorRef | None
+    b: TensorRef | None
     difference: Difference | None = None
     tolerance: float | None = None
     diagnosis: Diagnosis | None = None
@@ -50,7 +50,7 @@ class TensorDiff:
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
+class Options:
     values: bool
     """Whether to read the data."""
     conversion: bool
@@ -58,7 +58,7 @@ class Rules:
     tolerance: float | None
     heads: Heads
 
-    def explained(self, a: Side, b: Side) -> Tolerance:
+    def explained(self, a: TensorRef, b: TensorRef) -> Tolerance:
         if self.tolerance is not None:
             return Tolerance(self.tolerance)
         if self.conversion and a.type == b.type and is_quantized(a.type):
@@ -68,10 +68,10 @@ class Rules:
 
 
 def compare_tensors(
-    a: Mapping[str, Side],
-    b: Mapping[str, Side],
+    a: Mapping[str, TensorRef],
+    b: Mapping[str, TensorRef],
     chosen: Callable[[str], object],
-    rules: Rules,
+    rules: Options,
     progress: Progress,
 ) -> dict[str, TensorDiff]:
     """Worst first. Tensors that are not chosen may still be named in a diagnosis."""
@@ -97,7 +97,7 @@ def compare_tensors(
     return found
 
 
-def _by_header(name: str, a: Side | None, b: Side | None, rules: Rules) -> TensorDiff:
+def _by_header(name: str, a: TensorRef | None, b: TensorRef | None, rules: Options) -> TensorDiff:
     if a is None or b is None:
         return TensorDiff(name, "only-a" if a else "only-b", a, b)
     if _significant(a.shape, rules) != _significant(b.shape, rules):
@@ -107,12 +107,14 @@ def _by_header(name: str, a: Side | None, b: Side | None, rules: Rules) -> Tenso
     return TensorDiff(name, "unread" if a.type == b.type else "retyped", a, b)
 
 
-def _significant(shape: tuple[int, ...], rules: Rules) -> tuple[int, ...]:
+def _significant(shape: tuple[int, ...], rules: Options) -> tuple[int, ...]:
     """The converter and llama-quantize drop axes of length 1, which moves no value."""
     return tuple(size for size in shape if size != 1) if rules.conversion else shape
 
 
-def _by_values(name: str, a: Side, b: Side, found: Difference, rules: Rules) -> TensorDiff:
+def _by_values(
+    name: str, a: TensorRef, b: TensorRef, found: Difference, rules: Options
+) -> TensorDiff:
     tolerance = rules.explained(a, b)
     lenient = rules.conversion or rules.tolerance is not None
     proof = order_proof(a, b, found, tolerance)
@@ -151,7 +153,7 @@ def _severity(diff: TensorDiff) -> tuple[int, float]:
 
 
 def _diagnose(
-    found: dict[str, TensorDiff], diagnoser: Diagnoser, rules: Rules, progress: Progress
+    found: dict[str, TensorDiff], diagnoser: Diagnoser, rules: Options, progress: Progress
 ) -> None:
     failed = [d for d in found.values() if d.status in ("different", "reshaped")][:MAX_DIAGNOSES]
     for done, diff in enumerate(failed):

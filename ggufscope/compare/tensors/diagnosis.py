@@ -12,7 +12,7 @@ import numpy as np
 
 from ggufscope.compare.tensors.distance import Difference, difference, measure_pair, span_of
 from ggufscope.compare.tensors.proof import OrderProof
-from ggufscope.compare.tensors.sides import Heads, Side
+from ggufscope.compare.tensors.sides import Heads, TensorRef
 from ggufscope.compare.tensors.tolerances import BOUNDS, Tolerance
 from ggufscope.compare.tensors.transforms import (
     Mapped,
@@ -23,7 +23,7 @@ from ggufscope.compare.tensors.transforms import (
     transposed,
 )
 from ggufscope.text import plural
-from ggufscope.values.batches import SMALL, Stretch, jobs_of, read_together
+from ggufscope.values.batches import SMALL, Range, jobs_of, read_together
 from ggufscope.values.data import Values, spans
 from ggufscope.values.decode import Numbers
 from ggufscope.values.workers import ordered_map
@@ -82,7 +82,7 @@ class _Guess:
 
 
 class Diagnoser:
-    def __init__(self, expected: Mapping[str, Side], heads: Heads) -> None:
+    def __init__(self, expected: Mapping[str, TensorRef], heads: Heads) -> None:
         self._expected = expected
         self._heads = heads
         self._by_shape: dict[tuple[int, ...], list[str]] = defaultdict(list)
@@ -242,12 +242,12 @@ def _samples(tensors: list[Values], step: int) -> Numbers:
     size = tensors[0].size
     start, stop = _sampled(size)
 
-    def together(job: list[Stretch]) -> Numbers:
+    def together(job: list[Range]) -> Numbers:
         whole = read_together([tensors[stretch.number] for stretch in job])
         return _finite(np.stack([values[start:stop:step] for values in whole]))
 
     if size <= SMALL and len(tensors) > _MANY:
-        parts = ordered_map(together, jobs_of(Stretch(n, 0, size) for n in range(len(tensors))))
+        parts = ordered_map(together, jobs_of(Range(n, 0, size) for n in range(len(tensors))))
     else:
         parts = ordered_map(lambda values: _finite(_sample(values)[None, ::step]), tensors)
     return np.ascontiguousarray(np.concatenate([*parts]).T)

@@ -15,7 +15,7 @@ from ggufscope.compare.tensors.order import (
     tally_of,
 )
 from ggufscope.values import fast
-from ggufscope.values.data import Feed, Values, feed_of, spans
+from ggufscope.values.data import KernelInput, Values, kernel_input, spans
 from ggufscope.values.decode import Numbers
 from ggufscope.values.statistics import dot
 from ggufscope.values.workers import ordered_map
@@ -112,7 +112,9 @@ def measure_span(
     if not kernel or not count or count % fast.LANES:
         return _by_numpy(a, b, start, stop, quantized)
     held = [side.feed(start, stop) or side.read(start, stop) for side in (a, b)]
-    feed_a, feed_b = (side if isinstance(side, Feed) else feed_of(side) for side in held)
+    feed_a, feed_b = (
+        side if isinstance(side, KernelInput) else kernel_input(side) for side in held
+    )
     if feed_a and feed_b:
         row = row_of(a, b, quantized) if quantized else 0
         sums = np.zeros((6, row and count // measured_length(row)))
@@ -120,7 +122,7 @@ def measure_span(
         squares = kernel(*feed_a.arguments, *feed_b.arguments, count, *order_test)
         if found := from_squares(count, *squares):
             return replace(found, order=tally_of(sums, start, row)) if row else found
-    read_a, read_b = (side.decoded() if isinstance(side, Feed) else side for side in held)
+    read_a, read_b = (side.decoded() if isinstance(side, KernelInput) else side for side in held)
     return _of_arrays(a, b, read_a, read_b, start, quantized)
 
 

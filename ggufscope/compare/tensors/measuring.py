@@ -15,7 +15,7 @@ from ggufscope.compare.tensors.distance import (
 from ggufscope.compare.tensors.order import OrderTally, measured_length, tallies
 from ggufscope.progress import Progress, no_progress
 from ggufscope.values import fast
-from ggufscope.values.batches import SMALL, Stretch, jobs_of, raw_together, read_together
+from ggufscope.values.batches import SMALL, Range, jobs_of, raw_together, read_together
 from ggufscope.values.data import Stored, Values, spans
 from ggufscope.values.decode import Numbers
 from ggufscope.values.workers import ordered_map
@@ -41,11 +41,11 @@ def measure_pairs(
     unequal = {index for index, pair in enumerate(pairs) if not (shortcut and _stored_alike(*pair))}
     large = [index for index, pair in enumerate(pairs) if not _small(*pair)]
 
-    def together(job: list[Stretch]) -> Iterable[tuple[int, Difference]]:
+    def together(job: list[Range]) -> Iterable[tuple[int, Difference]]:
         numbers = [stretch.number for stretch in job]
         return _measure_small(pairs, numbers, unequal, ordered).items()
 
-    small = (Stretch(n, 0, a.size) for n, (a, b) in enumerate(pairs) if _small(a, b))
+    small = (Range(n, 0, a.size) for n, (a, b) in enumerate(pairs) if _small(a, b))
     for measured in ordered_map(together, jobs_of(small)):
         for index, whole in measured:
             done, found[index] = done + whole.count, whole

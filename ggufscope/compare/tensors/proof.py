@@ -6,7 +6,7 @@ from typing import Literal
 
 from ggufscope.compare.tensors.distance import Difference, Quantized
 from ggufscope.compare.tensors.order import GROUP
-from ggufscope.compare.tensors.sides import Side
+from ggufscope.compare.tensors.sides import TensorRef
 from ggufscope.compare.tensors.tolerances import BOUNDS, Tolerance, is_quantized
 
 # Types that round each value to the nearest level, with how far from 1 the slope may be.
@@ -53,14 +53,14 @@ class OrderProof:
         return "row" if self.worst_row_error > self.row_limit else None
 
 
-def quantized_side(a: Side, b: Side) -> Quantized | None:
+def quantized_side(a: TensorRef, b: TensorRef) -> Quantized | None:
     """The side with the coarser levels, if the order test applies to this pair."""
     if not (is_quantized(a.type) or is_quantized(b.type)) or why_no_proof(a, b):
         return None
     return "a" if BOUNDS.get(a.type, 0) >= BOUNDS.get(b.type, 0) else "b"
 
 
-def why_no_proof(a: Side, b: Side, found: Difference | None = None) -> str:
+def why_no_proof(a: TensorRef, b: TensorRef, found: Difference | None = None) -> str:
     """Why only the bound can judge a quantized pair. Empty for any other pair."""
     quantized = [side for side in (a, b) if is_quantized(side.type)]
     if not quantized:
@@ -77,7 +77,9 @@ def why_no_proof(a: Side, b: Side, found: Difference | None = None) -> str:
     return ""
 
 
-def order_proof(a: Side, b: Side, found: Difference, tolerance: Tolerance) -> OrderProof | None:
+def order_proof(
+    a: TensorRef, b: TensorRef, found: Difference, tolerance: Tolerance
+) -> OrderProof | None:
     """None if the order test was not made."""
     if not (counted := found.order) or why_no_proof(a, b, found):
         return None

@@ -18,7 +18,7 @@ _NAMING_KEYS = ("general.quantized_by", "general.name")
 
 
 @dataclass(frozen=True, slots=True)
-class Side:
+class TensorRef:
     type: str
     shape: tuple[int, ...]
     values: Values | None
@@ -44,17 +44,17 @@ class Side:
         return replace(self, values=None, reason=reason)
 
 
-def sides_of(model: Model) -> dict[str, Side]:
+def tensor_refs(model: Model) -> dict[str, TensorRef]:
     reasons, quantizer = unreadable_tensors(model), _tuning_quantizer(model)
     shapes: dict[tuple[int, ...], tuple[int, ...]] = {}  # thousands of tensors share a few
 
-    def side(tensor: Tensor) -> Side:
+    def side(tensor: Tensor) -> TensorRef:
         shape = shapes.setdefault(tensor.dims, tensor.shape)
         if tensor.name in reasons:
-            return Side(tensor.type, shape, None, reasons[tensor.name])
+            return TensorRef(tensor.type, shape, None, reasons[tensor.name])
         shard, kind = model.shard_of(tensor), tensor_type(tensor.type_id)
         values = Stored(shard.source, tensor.data_offset, shape, kind, shard.header.byte_order)
-        return Side(tensor.type, shape, values, quantizer=quantizer)
+        return TensorRef(tensor.type, shape, values, quantizer=quantizer)
 
     return {name: side(tensor) for name, tensor in model.tensors_by_name.items()}
 
@@ -75,7 +75,9 @@ class Heads:
     @classmethod
     def of(cls, model: Model) -> "Heads":
         parameters = Hyperparameters(model)
-        return cls(parameters.integer(keys.HEADS) or 0, parameters.integer(keys.KV_HEADS) or 0)
+        return cls(
+            parameters.integer(keys.HEAD_COUNT) or 0, parameters.integer(keys.HEAD_COUNT_KV) or 0
+        )
 
     def count_for(self, name: str) -> int:
         """0 for a tensor whose rows RoPE does not pair."""

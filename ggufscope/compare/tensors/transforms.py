@@ -145,7 +145,7 @@ def half_of_each(values: Values, second: bool) -> Values:
     return Joined((experts, rows // 2, length), [(values, at, at + half) for at in starts])
 
 
-def side_by_side(first: Values, second: Values) -> Values:
+def concatenate(first: Values, second: Values) -> Values:
     """For each expert, the rows of one and then those of the other. The two have one shape."""
     experts, rows, length = first.shape
     size = rows * length

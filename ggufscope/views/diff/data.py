@@ -10,7 +10,7 @@ from ggufscope.compare.items import items_of
 from ggufscope.compare.keys import KeyDiff
 from ggufscope.compare.results import DiffItem
 from ggufscope.compare.tensors.comparison import TensorDiff
-from ggufscope.compare.tensors.sides import Side
+from ggufscope.compare.tensors.sides import TensorRef
 from ggufscope.formats.header import Field
 from ggufscope.model.model import Model
 from ggufscope.render.csv import Field as CsvField
@@ -100,5 +100,5 @@ def _tensor(found: TensorDiff) -> dict[str, Any]:
     }
 
 
-def _side(side: Side | None) -> dict[str, Any] | None:
+def _side(side: TensorRef | None) -> dict[str, Any] | None:
     return {"type": side.type, "dims": side.dims} if side else None

@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from ggufscope.compare.diff import Diff
 from ggufscope.compare.tensors.comparison import TensorDiff
-from ggufscope.compare.tensors.sides import Side
+from ggufscope.compare.tensors.sides import TensorRef
 from ggufscope.render.document import (
     Block,
     Column,
@@ -90,7 +90,7 @@ def _tensors(result: Diff, listed: list[TensorDiff]) -> Table:
     words, (a, b) = parts.status_words(result), parts.side_labels(result)
     layouts: dict[tuple[str, tuple[int, ...]] | None, Text] = {}
 
-    def layout(side: Side | None) -> Text:
+    def layout(side: TensorRef | None) -> Text:
         key = (side.type, side.shape) if side else None
         return layouts.get(key) or layouts.setdefault(key, parts.layout_text(side))
 

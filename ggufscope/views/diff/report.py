@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from ggufscope.compare.diff import Diff, ErrorSummary, tensor_verdict
 from ggufscope.compare.tensors.comparison import TensorDiff
 from ggufscope.compare.tensors.proof import OrderProof, ProofFault
-from ggufscope.compare.tensors.sides import Side
+from ggufscope.compare.tensors.sides import TensorRef
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded, parse_name
 from ggufscope.render.document import (
@@ -133,11 +133,11 @@ def _layouts(result: Diff) -> Iterator[Block]:
     yield Table([*map(Column, ("Tensor", *titles))], rows, [t.name for t in unpaired])
 
 
-def layout_text(side: Side | None) -> Text:
+def layout_text(side: TensorRef | None) -> Text:
     return f"{side.type} {dims_text(side.dims)}" if side else Span("absent", "warn")
 
 
-def _origin(side: Side | None) -> Text:
+def _origin(side: TensorRef | None) -> Text:
     if side is None:
         return "-"
     return (code(listing(side.sources, 1)), "".join(f", {step}" for step in side.steps))

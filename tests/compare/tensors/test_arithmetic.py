@@ -54,7 +54,7 @@ def test_any_range_of_a_transform(monkeypatch, start, length, span):
         (transforms.RopePermuted(held(flat), 4), permute(flat, 4)),
         (transforms.RopePermuted(held(permute(flat, 4)), 4, undo=True), flat),
         (transforms.stacked([held(part) for part in cube]), cube),
-        (transforms.side_by_side(*halves), cube),
+        (transforms.concatenate(*halves), cube),
     ):
         assert values.shape == expected.shape
         assert values.read(start, stop).tolist() == expected.ravel()[start:stop].tolist()
