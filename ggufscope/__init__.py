@@ -34,13 +34,15 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from ggufscope.analysis.description.grouping import Group
-    from ggufscope.analysis.description.summary import Summary
-    from ggufscope.analysis.results import MemoryResult, RopeResult
-    from ggufscope.analysis.rope.rotation import rotate
-    from ggufscope.api import ModelFile, check, diff, find, memory, open
+    from ggufscope.api import ModelFile, find, memory, open
     from ggufscope.checks.results import CheckResult, Finding, Skip
+    from ggufscope.checks.run import check
     from ggufscope.compare.results import DiffItem, DiffResult
+    from ggufscope.compare.sources import diff
+    from ggufscope.describe.grouping import Group
+    from ggufscope.describe.results import MemoryResult, RopeResult
+    from ggufscope.describe.rope.rotation import rotate
+    from ggufscope.describe.summary import Summary
     from ggufscope.formats.header import Tensor
     from ggufscope.model.problems import Problem
     from ggufscope.values.statistics import Statistics

@@ -2,37 +2,34 @@
 
 import operator
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self, TypeVar, cast, get_args
 
 from numpy.typing import NDArray
 
-from ggufscope.analysis.context import MAX_CONTEXT
-from ggufscope.analysis.description.grouping import Group, group_tensors
-from ggufscope.analysis.description.summary import Summary, summarize
-from ggufscope.analysis.results import MemoryResult, RopeResult, memory_result, rope_result
-from ggufscope.analysis.rope.rotation import rotate as rotate
+from ggufscope.architectures.builds import MAX_CONTEXT
 from ggufscope.checks.results import CheckResult, Finding, Skip
-from ggufscope.checks.run import check_source
-from ggufscope.checks.settings import Settings, split_names
-from ggufscope.checks.settings_file import expectations
+from ggufscope.checks.run import check as check
 from ggufscope.compare.results import DiffItem, DiffResult
+from ggufscope.compare.sources import diff as diff
+from ggufscope.describe.grouping import Group, group_tensors
+from ggufscope.describe.results import MemoryResult, RopeResult, memory_result, rope_result
+from ggufscope.describe.rope.rotation import rotate as rotate
+from ggufscope.describe.summary import Summary, summarize
 from ggufscope.errors import UsageError
 from ggufscope.formats.header import Field, Tensor, plain
 from ggufscope.model.discovery import find_models
 from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
-from ggufscope.sizes import parse_share, parse_size
-from ggufscope.values.selection import read_values
+from ggufscope.values.data import read_values
 from ggufscope.values.statistics import Statistics, tensor_statistics
 
 _Record = TypeVar("_Record")
 
 
 def _record_html(record: object) -> str:
-    from ggufscope.views.notebook import record_html
+    from ggufscope.notebook import record_html
 
     return record_html(record)
 
@@ -51,7 +48,7 @@ class _Records(tuple[_Record, ...]):
     __slots__ = ()
 
     def _repr_html_(self) -> str:
-        from ggufscope.views.notebook import records_html
+        from ggufscope.notebook import records_html
 
         return records_html(self)
 
@@ -76,7 +73,7 @@ class _Metadata(Mapping[str, Any]):
         return f"<metadata with the keys {', '.join(self)}>"
 
     def _repr_html_(self) -> str:
-        from ggufscope.views.notebook import metadata_html
+        from ggufscope.notebook import metadata_html
 
         return metadata_html(self._fields)
 
@@ -123,7 +120,7 @@ class ModelFile:
 
     def rope(self, *, context: int | None = None) -> RopeResult:
         """How llama.cpp will encode position. `context` picks between LongRoPE's factors."""
-        from ggufscope.analysis.rope.explanation import explain_model
+        from ggufscope.describe.rope.explanation import explain_model
 
         return rope_result(explain_model(self._model, _context(context), {}))
 
@@ -141,73 +138,9 @@ class ModelFile:
         return f"<ModelFile {self._model.source.name!r}, {len(self.tensors)} tensors>"
 
     def _repr_html_(self) -> str:
-        from ggufscope.views.notebook import model_html
+        from ggufscope.notebook import model_html
 
         return model_html(self._model)
-
-
-def check(
-    source: str | os.PathLike[str],
-    *,
-    strict: bool = False,
-    data: bool | None = None,
-    select: Iterable[str] = (),
-    ignore: Iterable[str] = (),
-    expect: Mapping[str, object] | None = None,
-    max_size: int | str | None = None,
-    require_complete: bool = False,
-    render: bool = False,
-    base: str | os.PathLike[str] | None = None,
-    reference: str | os.PathLike[str] | None = None,
-) -> CheckResult:
-    """Check one model, as `ggufscope check --no-config` does with the flags of the same names.
-
-    A damaged file is a finding. Raises GGUFScopeError if the file cannot be had at all.
-    """
-    settings = Settings(
-        strict=strict,
-        data=data,
-        select=split_names(select),
-        ignore=split_names(ignore),
-        expect=expectations(expect or {}),
-        max_size=None if max_size is None else parse_size(str(max_size), "max_size"),
-        require_complete=require_complete,
-        base=None if base is None else os.fspath(base),
-        reference=None if reference is None else os.fspath(reference),
-        render=render,
-    )
-    return check_source(source, settings).result
-
-
-def diff(
-    a: str | os.PathLike[str],
-    b: str | os.PathLike[str] | None = None,
-    *,
-    upstream: bool = False,
-    values: bool | None = None,
-    tolerance: float | str | None = None,
-    ignore: Iterable[str] = (),
-    match: str | None = None,
-    render: bool = False,
-) -> DiffResult:
-    """Compare a GGUF with another or with its checkpoint, as `ggufscope diff` does.
-
-    The result is true only if the two match. Raises GGUFScopeError if either cannot be opened.
-    """
-    from ggufscope.compare.items import result_of
-    from ggufscope.compare.sources import diff_sources
-
-    found = diff_sources(
-        os.fspath(a),
-        None if b is None else os.fspath(b),
-        upstream=upstream,
-        values=values,
-        tolerance=None if tolerance is None else _fraction(tolerance),
-        ignore=[ignore] if isinstance(ignore, str) else list(ignore),
-        match=match,
-        render=render,
-    )
-    return result_of(found)
 
 
 def find(source: str | os.PathLike[str]) -> list[str]:
@@ -226,8 +159,8 @@ def memory(
     sequences: int = 1,
 ) -> MemoryResult:
     """What `ggufscope memory` gives. `context` is for each sequence, by default the trained one."""
-    from ggufscope.analysis.memory.cache import MAX_SEQUENCES, CacheType
-    from ggufscope.analysis.memory.needs import estimate_memory
+    from ggufscope.describe.memory.cache import MAX_SEQUENCES, CacheType
+    from ggufscope.describe.memory.estimate import estimate_memory
 
     kinds: dict[str, CacheType] = {name: name for name in get_args(CacheType)}
     if (kind := kinds.get(cache_type.lower())) is None:
@@ -245,13 +178,6 @@ def open(source: str | os.PathLike[str], *, groups: Mapping[str, str] | None = N
     `groups` maps titles to regular expressions, for tensor groups of your own.
     """
     return ModelFile(Model.open(source), groups or {})
-
-
-def _fraction(tolerance: float | str) -> float:
-    value, warning = parse_share(str(tolerance), "tolerance")
-    if warning:
-        warnings.warn(warning, stacklevel=3)
-    return value
 
 
 def _context(context: int | None) -> int | None:

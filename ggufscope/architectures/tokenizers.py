@@ -1,7 +1,9 @@
-"""The tokenizers that llama.cpp has, and what it does with their keys (llama-vocab.cpp)."""
+"""The tokenizers that llama.cpp has (llama-vocab.cpp), and what its converter adds to them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+
+from gguf import Keys
 
 
 @dataclass(frozen=True)
@@ -88,3 +90,10 @@ PRE_TOKENIZERS_WITHOUT_MERGES = frozenset({"kimi-k2"})
 
 TOKENS_NEEDED_BY_NAME = dict.fromkeys(("phi-3", "phi3"), ("<unk>", "<s>", "</s>", "<|endoftext|>"))
 """The loader looks these tokens up, and fails without them, when `general.name` has the word."""
+
+
+OWN_TEMPLATES = (f"{Keys.Tokenizer.CHAT_TEMPLATE}.rerank",)
+"""The keys of templates that the converter writes itself."""
+
+RESPELLED = {"\0": "🐉", "\t": "<0x09>"}
+"""InternLM2's NUL, which llama.cpp cannot hold, and the tab as Gemma's tokenizer.model has it."""

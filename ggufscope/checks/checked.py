@@ -14,8 +14,7 @@ from ggufscope.checks.subject import Context
 from ggufscope.errors import FormatError, GGUFScopeError
 from ggufscope.formats.header import Tensor
 from ggufscope.formats.identify import OldImatrixError
-from ggufscope.model.kind import Kind
-from ggufscope.model.model import Model
+from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress
 
 UNREADABLE = "unreadable"

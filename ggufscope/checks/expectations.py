@@ -8,8 +8,7 @@ from gguf import GGUFValueType, Keys
 
 from ggufscope.errors import UsageError
 from ggufscope.formats.ggml_types import file_type_label
-from ggufscope.formats.header import Field, plain
-from ggufscope.formats.preview import value_text
+from ggufscope.formats.header import Field, plain, value_text
 from ggufscope.sizes import read_count
 from ggufscope.text import shorten
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ggufscope.checks.subject import Subject
 from ggufscope.errors import UsageError
-from ggufscope.model.kind import Kind
+from ggufscope.model.model import Kind
 from ggufscope.text import decode, shorten
 
 PROGRAM = "llama-fit-params"

@@ -1,7 +1,7 @@
 """One run of `check`, over any number of names. A file that cannot be read is a finding."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,12 +12,13 @@ from ggufscope.checks.release.context import open_context
 from ggufscope.checks.release.round import Round
 from ggufscope.checks.results import CheckResult
 from ggufscope.checks.runner import chosen_rules
-from ggufscope.checks.settings import Settings, matches
+from ggufscope.checks.settings import Settings, matches, split_names
+from ggufscope.checks.settings_file import expectations
 from ggufscope.errors import GGUFScopeError, MissingSourceError, UsageError
 from ggufscope.model.discovery import distinct_models, find_models
-from ggufscope.model.kind import Kind
-from ggufscope.model.model import Model
+from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress, no_progress
+from ggufscope.sizes import parse_size
 from ggufscope.sources.names import display_name
 
 _COMPANION_KEYS = ("adapter.", "clip.", "controlvector.", "imatrix.")
@@ -130,3 +131,36 @@ def _beside_models(one: Checked) -> Checked:
     idle = result.not_applicable
     passed, idle = ((*passed, "expect"), idle) if own else (passed, (*idle, "expect"))
     return with_result(one, replace(result, findings=kept, passed=passed, not_applicable=idle))
+
+
+def check(
+    source: str | os.PathLike[str],
+    *,
+    strict: bool = False,
+    data: bool | None = None,
+    select: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    expect: Mapping[str, object] | None = None,
+    max_size: int | str | None = None,
+    require_complete: bool = False,
+    render: bool = False,
+    base: str | os.PathLike[str] | None = None,
+    reference: str | os.PathLike[str] | None = None,
+) -> CheckResult:
+    """Check one model, as `ggufscope check --no-config` does with the flags of the same names.
+
+    A damaged file is a finding. Raises GGUFScopeError if the file cannot be had at all.
+    """
+    settings = Settings(
+        strict=strict,
+        data=data,
+        select=split_names(select),
+        ignore=split_names(ignore),
+        expect=expectations(expect or {}),
+        max_size=None if max_size is None else parse_size(str(max_size), "max_size"),
+        require_complete=require_complete,
+        base=None if base is None else os.fspath(base),
+        reference=None if reference is None else os.fspath(reference),
+        render=render,
+    )
+    return check_source(source, settings).result

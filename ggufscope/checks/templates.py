@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator
 
-from ggufscope.analysis.chat import engine
-from ggufscope.analysis.chat.gaps import Gap
-from ggufscope.analysis.chat.prompts import DEFAULT, TOOL_USE
-from ggufscope.analysis.chat.syntax import (
+from ggufscope.architectures import keys, spec_for
+from ggufscope.chat import engine
+from ggufscope.chat.gaps import Gap
+from ggufscope.chat.prompts import DEFAULT, TOOL_USE
+from ggufscope.chat.syntax import (
     MAX_TEMPLATE_CHARACTERS,
     MAX_TEMPLATES,
     Template,
     parse_template,
 )
-from ggufscope.analysis.chat.tokens import AddedTokens
-from ggufscope.architectures import keys, spec_for
+from ggufscope.chat.tokens import AddedTokens
 from ggufscope.checks.review.review import not_reviewed, reviewed
 from ggufscope.checks.rule import NOT_APPLICABLE, Outcome, Skipped
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.vocabulary import no_vocabulary, vocabulary_of
-from ggufscope.model.kind import Kind
+from ggufscope.model.model import Kind
 from ggufscope.model.tokenizer import chat_templates
 
 TOO_LARGE = Skipped(

@@ -7,7 +7,7 @@ from gguf import Keys
 from ggufscope.checks.review.review import not_reviewed
 from ggufscope.checks.rule import Outcome, Skipped
 from ggufscope.checks.subject import Subject
-from ggufscope.model.vocabulary import MAX_TOKENS, Vocabulary, read_vocabulary
+from ggufscope.model.tokenizer import MAX_TOKENS, Vocabulary, read_vocabulary
 
 
 def vocabulary_of(subject: Subject) -> Vocabulary | None:

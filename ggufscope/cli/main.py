@@ -13,10 +13,14 @@ from typing import Annotated, cast
 import typer
 from typer.core import TyperGroup, TyperOption
 
-from ggufscope.cli.commands import COMMANDS
 from ggufscope.errors import GGUFScopeError
 from ggufscope.version import __version__
 
+COMMANDS = (
+    *("dump", "get", "ls", "card", "recipe", "check", "rules", "template"),
+    *("tensor", "stats", "diff", "rope", "memory"),
+)
+"""Each is a module of this package, with a function named `command`."""
 COULD_NOT = 2
 INTERRUPTED = 130
 _OBJECTS_PER_COLLECTION = 50_000
@@ -58,7 +62,7 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_root)
     for name in names:
-        app.command(name)(import_module(f"ggufscope.cli.commands.{name}").command)
+        app.command(name)(import_module(f"ggufscope.cli.{name}").command)
     return app
 
 

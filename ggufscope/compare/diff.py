@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from ggufscope.analysis.description.grouping import compile_pattern
 from ggufscope.compare.checkpoint.comparison import compare_with_checkpoint
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
 from ggufscope.compare.keys import KeyDiff, compare_keys
-from ggufscope.compare.tensors.comparison import MAX_DIAGNOSES, Options, TensorDiff, compare_tensors
 from ggufscope.compare.tensors.distance import Difference
-from ggufscope.compare.tensors.sides import Heads, tensor_refs
+from ggufscope.compare.tensors.pairs import MAX_DIAGNOSES, Options, TensorDiff, compare_tensors
+from ggufscope.compare.tensors.refs import Heads, tensor_refs
 from ggufscope.compare.tokenizer.comparison import compare_tokenizer
 from ggufscope.compare.tokenizer.templates import judge_template_keys
 from ggufscope.compare.upstream import Upstream
 from ggufscope.compare.verdicts import Aspect, Verdict, overall
+from ggufscope.describe.grouping import compile_pattern
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name

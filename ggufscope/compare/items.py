@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ggufscope.compare.diff import Diff, tensor_verdict
 from ggufscope.compare.results import DiffItem, DiffResult
-from ggufscope.compare.tensors.comparison import TensorDiff
+from ggufscope.compare.tensors.pairs import TensorDiff
 from ggufscope.text import dims_text
 
 _KEY_CHANGES = {

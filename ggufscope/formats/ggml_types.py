@@ -1,9 +1,13 @@
-"""Tensor storage types: the gguf package's table, with additions and one correction."""
+"""Tensor storage types, the layouts of other programs' types, and file types such as Q4_K_M."""
 
+import re
+from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, LlamaFileType
+
+from ggufscope.formats.header import Tensor, row_length
 
 
 class Standing(Enum):
@@ -121,3 +125,136 @@ def file_type_label(file_type: int) -> str:
     except ValueError:
         return _NEW_FILE_TYPES.get(number, f"file type {file_type}")
     return name.removeprefix("MOSTLY_").removeprefix("ALL_")
+
+
+class BlockLayout(NamedTuple):
+    block_size: int
+    block_bytes: int
+    title: str = ""
+    standing: Standing = Standing.FORK
+    tensor_bytes: int = 0
+    """Stored once, after the blocks."""
+
+    def size(self, tensor: Tensor) -> int:
+        return tensor.elements // self.block_size * self.block_bytes + self.tensor_bytes
+
+    def fits(self, tensor: Tensor, alignment: int) -> bool:
+        """`nbytes` is the gap to whatever follows the tensor, and so includes any padding."""
+        whole = row_length(tensor) % self.block_size == 0
+        return whole and 0 <= tensor.nbytes - self.size(tensor) < alignment
+
+
+# Ids that two programs use for different things.
+RIVALS = {
+    36: (
+        BlockLayout(32, 18, "IQ4_NL_4_4", Standing.RETIRED),
+        BlockLayout(4, 1, "BitNet's I2_S", tensor_bytes=32),
+    ),
+    42: (
+        BlockLayout(64, 18, "ggml's Q2_0 (64 values in 18 bytes)", Standing.CURRENT),
+        BlockLayout(128, 34, "the Q2_0 of a fork (128 values in 34 bytes)"),
+    ),
+}
+
+# Types of ik_llama.cpp that start each row with a scale, from its gguf-py/gguf/constants.py.
+# That package long left the scales out of a tensor's size, and so cut what it rewrote.
+_SCALED_BY_ROW = {
+    134: BlockLayout(64, 13),
+    135: BlockLayout(64, 16),
+    144: BlockLayout(256, 136),
+    145: BlockLayout(256, 70),
+    146: BlockLayout(256, 128),
+    152: BlockLayout(256, 168),
+    153: BlockLayout(256, 68),
+    154: BlockLayout(256, 100),
+    155: BlockLayout(256, 128),
+    156: BlockLayout(256, 102),
+    157: BlockLayout(256, 86),
+    158: BlockLayout(256, 56),
+}
+_LEAST_SCALE_BYTES = 2
+
+
+def fitting_rivals(tensors: Sequence[Tensor], alignment: int) -> list[BlockLayout]:
+    """Of the layouts that the id of these tensors has, those that all their offsets fit."""
+    # The last tensor's gap runs to the end of the file, which may be unknown or cut.
+    sure = sorted(tensors, key=lambda tensor: tensor.data_offset)[:-1] or tensors
+    rivals = RIVALS.get(tensors[0].type_id, ())
+    return [layout for layout in rivals if all(layout.fits(tensor, alignment) for tensor in sure)]
+
+
+def in_a_rival_layout(tensors: Sequence[Tensor], alignment: int) -> bool:
+    """Whether their offsets fit another program's use of the id, and not llama.cpp's."""
+    fitting = fitting_rivals(tensors, alignment)
+    return bool(fitting) and all(layout.standing is not Standing.CURRENT for layout in fitting)
+
+
+def lacks_row_scales(tensor: Tensor, alignment: int) -> bool:
+    """Whether it has room for its blocks, and none for the scales of its rows."""
+    layout = _SCALED_BY_ROW.get(tensor.type_id)
+    if not (layout and tensor.elements and layout.fits(tensor, alignment)):
+        return False
+    rows = tensor.elements // row_length(tensor)
+    return tensor.nbytes < layout.size(tensor) + rows * _LEAST_SCALE_BYTES
+
+
+_NAMED_AFTER_A_TYPE = (
+    "F32 F16 BF16 Q8_0 Q6_K Q5_1 Q5_0 Q4_1 Q4_0 IQ4_NL IQ4_XS IQ3_S IQ3_XXS Q2_K IQ2_XS IQ2_XXS "
+    "IQ1_M IQ1_S TQ2_0 TQ1_0 Q1_0"
+)
+BASE_TYPES = {name: name for name in _NAMED_AFTER_A_TYPE.split()} | {
+    "Q5_K_M": "Q5_K",
+    "Q5_K_S": "Q5_K",
+    "Q4_K_M": "Q4_K",
+    "Q4_K_S": "Q4_K",
+    "Q3_K_L": "Q3_K",
+    "Q3_K_M": "Q3_K",
+    "Q3_K_S": "Q3_K",
+    "Q2_K_S": "Q2_K",
+    "IQ3_M": "IQ3_S",
+    "IQ3_XS": "IQ3_S",
+    "IQ2_M": "IQ2_S",
+    "IQ2_S": "IQ2_XS",
+    "MXFP4_MOE": "MXFP4",
+}
+"""Every label that llama-quantize takes, with the type that most matrices get."""
+FLOAT_TYPES = ("F32", "F16", "BF16")
+BLOCK_SIZES = {member.name: values for member, (values, _) in GGML_QUANT_SIZES.items()}
+
+_FALLBACKS = {
+    **{name: "IQ4_NL" for name in BLOCK_SIZES if name.startswith("IQ") and name != "IQ4_NL"},
+    **dict.fromkeys(("Q2_K", "Q3_K", "TQ1_0", "TQ2_0"), "Q4_0"),
+    "Q4_K": "Q5_0",
+    "Q5_K": "Q5_1",
+    "Q6_K": "Q8_0",
+}
+# Left for `re` to compile when first needed.
+_LEFT_ALONE = (
+    r"^(?:position_embd|token_types)\.weight\Z"
+    r"|(?:_norm|ffn_gate_inp|shortconv\.conv|attn_rel_b)\.weight"
+    r"|time_mix_(?:first|[wva][012]|g[12]|decay_w[12]|lerp_fused)\.weight"
+    r"|altup|laurel|per_layer_model_proj|ssm_conv1d"
+    r"|\.(?:position_embd|rel_pos|patch_embd|patch_merger)|sam\.(?:pos_embd|neck\.|net_)"
+)
+
+
+def is_quantizable(tensor: Tensor) -> bool:
+    """Whether llama-quantize chooses its type. Any other tensor is copied."""
+    matrix = any(size > 1 for size in tensor.dims[1:])
+    return matrix and tensor.name.endswith("weight") and not re.search(_LEFT_ALONE, tensor.name)
+
+
+def stored_type(wanted: str, tensor: Tensor) -> str | None:
+    """`wanted`, or its fallback if the rows are not whole blocks. None if llama-quantize stops."""
+    row = row_length(tensor)
+    if row % BLOCK_SIZES[wanted] == 0:
+        return wanted
+    fallback = _FALLBACKS.get(wanted)
+    return "F16" if fallback and row % BLOCK_SIZES[fallback] else fallback
+
+
+def is_stored_as(wanted: str, tensor: Tensor) -> bool:
+    """Whether the tensor has that type, or the fallback that some build or converter gives it."""
+    stored = stored_type(wanted, tensor) or "F16"
+    # Older builds sent Q2_K and Q3_K to IQ4_NL.
+    return tensor.type == stored or (wanted != stored == "Q4_0" and tensor.type == "IQ4_NL")

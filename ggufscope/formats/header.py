@@ -1,4 +1,4 @@
-"""The records that a GGUF header becomes."""
+"""The records that a GGUF header becomes, the limits on it, and its values on one line."""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +9,26 @@ from gguf import GGUFValueType
 from numpy.typing import NDArray
 
 from ggufscope.formats.strings import ByteOrder, StringArray
+from ggufscope.text import shorten
+
+# The largest real headers, which embed a whole tokenizer.json, stay under 50 MiB.
+MAX_HEADER_BYTES = 256 * 2**20
+# Real files have well under a thousand keys.
+MAX_KEYS = 100_000
+# A model with every expert as its own tensor has about 70,000.
+MAX_TENSORS = 500_000
+# The format's own limit on a key; tensor names are far shorter.
+MAX_NAME_BYTES = 65_535
+# ggml allows 4 dimensions, and some video models use 5.
+MAX_DIMS = 8
+# The largest vocabularies have 262,144 tokens and about twice as many merges.
+MAX_STRINGS = 2**24
+# llama.cpp reads no nested array at all.
+MAX_ARRAY_DEPTH = 8
+MAX_NESTED_ARRAYS = 100_000
+# Sets with one tensor per shard have about 1,100.
+MAX_SHARDS = 4096
+
 
 Array = NDArray[Any] | StringArray | list["Array"]
 Value = bool | int | float | str | Array
@@ -124,3 +144,36 @@ class Header(NamedTuple):
             Field("GGUF.tensor_count", (GGUFValueType.UINT64,), len(self.tensors), 8),
             Field("GGUF.kv_count", (GGUFValueType.UINT64,), len(self.fields), 16),
         )
+
+
+SHORT_ARRAY = 512
+"""Arrays up to this long are shown whole: it covers one value per layer of any model."""
+_SHORT_STRING_ARRAY = 16
+_PREVIEW_ITEMS = 7
+
+
+def number_text(number: float, value_type: GGUFValueType) -> str:
+    """The shortest text that reads back as the same number of that type."""
+    if value_type is GGUFValueType.BOOL:
+        return "true" if number else "false"
+    return str(float(str(np.float32(number))) if value_type is GGUFValueType.FLOAT32 else number)
+
+
+def value_text(field: Field, longest: int = 60) -> str:
+    """Long strings shortened, and short arrays whole."""
+    if isinstance(field.value, str):
+        return shorten(field.value, longest)
+    # Nested arrays need not share a type, so their numbers are shown as they are.
+    return _item_text(field.value, field.types[:2][-1])
+
+
+def _item_text(value: Value, value_type: GGUFValueType) -> str:
+    if isinstance(value, str):
+        return f'"{shorten(value, 40)}"'
+    if isinstance(value, int | float):
+        return number_text(value, value_type)
+    most = _SHORT_STRING_ARRAY if isinstance(value, StringArray | list) else SHORT_ARRAY
+    shown = value[: most if len(value) <= most else _PREVIEW_ITEMS]
+    items = shown.tolist() if isinstance(shown, np.ndarray) else shown
+    rest = ", …" if len(shown) < len(value) else ""
+    return f"[{', '.join(_item_text(item, value_type) for item in items)}{rest}]"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ggufscope.errors import FormatError
-from ggufscope.formats.limits import MAX_HEADER_BYTES
+from ggufscope.formats.header import MAX_HEADER_BYTES
 from ggufscope.formats.text_damage import COPY_AS_BINARY, SAMPLE_BYTES, text_damage
 from ggufscope.sources.base import Source
 from ggufscope.text import byte_size

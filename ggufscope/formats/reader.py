@@ -22,10 +22,21 @@ import numpy as np
 from gguf import GGUFEndian, GGUFReader, GGUFValueType, ReaderField
 from numpy.typing import NDArray
 
-from ggufscope.formats import limits
-from ggufscope.formats.foreign_layouts import RIVALS, in_a_rival_layout
-from ggufscope.formats.ggml_types import tensor_type
-from ggufscope.formats.header import Array, Field, Header, Tensor, Value
+from ggufscope.formats.ggml_types import RIVALS, in_a_rival_layout, tensor_type
+from ggufscope.formats.header import (
+    MAX_ARRAY_DEPTH,
+    MAX_DIMS,
+    MAX_KEYS,
+    MAX_NAME_BYTES,
+    MAX_NESTED_ARRAYS,
+    MAX_STRINGS,
+    MAX_TENSORS,
+    Array,
+    Field,
+    Header,
+    Tensor,
+    Value,
+)
 from ggufscope.formats.identify import require_gguf
 from ggufscope.formats.prefix import Prefix
 from ggufscope.formats.strings import (
@@ -134,17 +145,17 @@ class _Reader(GGUFReader):
     def _get_str(self, offset: int) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
         """A key's or tensor's name. Upstream gets zeros, since it raises on invalid UTF-8."""
         size = int.from_bytes(self._prefix.take(offset, LENGTH_BYTES), self._order)
-        self._within(size, limits.MAX_NAME_BYTES, "bytes of name", offset)
+        self._within(size, MAX_NAME_BYTES, "bytes of name", offset)
         self._name = decode(bytes(self._prefix.take(offset + LENGTH_BYTES, size)))
         if self._in_tensor_table:  # upstream goes on to read as many dims as this says
             rank = int.from_bytes(self._prefix.take(offset + LENGTH_BYTES + size, 4), self._order)
-            self._within(rank, limits.MAX_DIMS, "dimensions", offset)
+            self._within(rank, MAX_DIMS, "dimensions", offset)
         return _blank_name(size)
 
     def _build_fields(self, offs: int, count: int) -> int:
         count = int(count)
         self._prefix.reading = "the list of keys"
-        self._within(count, limits.MAX_KEYS, "keys", 16)
+        self._within(count, MAX_KEYS, "keys", 16)
         self._prefix.require(offs, count * _SMALLEST_KEY)
         for index in range(count):
             self._prefix.reading = f"key {index + 1} of {count}"
@@ -180,7 +191,7 @@ class _Reader(GGUFReader):
     def _build_tensor_info(self, offs: int, count: int) -> tuple[int, list[ReaderField]]:
         count = int(count)
         self._prefix.reading = "the tensor table"
-        self._within(count, limits.MAX_TENSORS, "tensors", 8)
+        self._within(count, MAX_TENSORS, "tensors", 8)
         self._prefix.require(offs, count * _SMALLEST_TENSOR)
         self._in_tensor_table = True
         while len(self._entries) < count:
@@ -197,10 +208,10 @@ class _Reader(GGUFReader):
         """Stops at an entry that is not yet in memory or is past a limit, which upstream reads."""
         data, mark = self._prefix.data, "<" if self._order == "little" else ">"
         length_at, rank_at = LENGTH[self._order].unpack_from, struct.Struct(f"{mark}I").unpack_from
-        tails = [struct.Struct(f"{mark}{rank}QIQ") for rank in range(limits.MAX_DIMS + 1)]
+        tails = [struct.Struct(f"{mark}{rank}QIQ") for rank in range(MAX_DIMS + 1)]
         with suppress(struct.error, IndexError):
             for _ in range(count):
-                if (size := length_at(data, offset)[0]) > limits.MAX_NAME_BYTES:
+                if (size := length_at(data, offset)[0]) > MAX_NAME_BYTES:
                     break
                 after = offset + LENGTH_BYTES + size
                 tail = tails[rank_at(data, after)[0]]
@@ -260,8 +271,8 @@ class _Reader(GGUFReader):
 
     def _nested(self, offset: int, count: int, depth: int) -> tuple[Array, _Types, int]:
         self._nested_arrays += count
-        self._within(depth, limits.MAX_ARRAY_DEPTH, "levels of nesting", offset)
-        self._within(self._nested_arrays, limits.MAX_NESTED_ARRAYS, "nested arrays", offset)
+        self._within(depth, MAX_ARRAY_DEPTH, "levels of nesting", offset)
+        self._within(self._nested_arrays, MAX_NESTED_ARRAYS, "nested arrays", offset)
         arrays: list[Array] = []
         first_types: _Types = (GGUFValueType.ARRAY,)
         for index in range(count):
@@ -273,7 +284,7 @@ class _Reader(GGUFReader):
 
     def _strings(self, start: int, count: int) -> tuple[StringArray, int]:
         prefix = self._prefix
-        self._within(count, limits.MAX_STRINGS, "strings", start - LENGTH_BYTES)
+        self._within(count, MAX_STRINGS, "strings", start - LENGTH_BYTES)
         prefix.require(start, count * LENGTH_BYTES)
         finder = RunFinder() if count >= _FINDER_PAYS_FROM and self._order == "little" else None
         runs: list[int] = []

@@ -13,7 +13,7 @@ from gguf import GGMLQuantizationType
 
 from ggufscope.errors import FormatError
 from ggufscope.formats.ggml_types import TensorType, tensor_type
-from ggufscope.formats.limits import MAX_DIMS, MAX_NAME_BYTES
+from ggufscope.formats.header import MAX_DIMS, MAX_NAME_BYTES
 from ggufscope.sources.base import Source
 from ggufscope.text import byte_size, shorten
 

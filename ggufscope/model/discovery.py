@@ -8,15 +8,14 @@ from contextlib import closing
 from pathlib import Path
 
 from ggufscope.errors import GGUFScopeError
+from ggufscope.formats.header import MAX_SHARDS
 from ggufscope.formats.identify import MAGIC
-from ggufscope.formats.limits import MAX_SHARDS
 from ggufscope.formats.reader import read_header
 from ggufscope.model.shards import claimed_count, shard_name
 from ggufscope.sources.folder import is_local_folder, open_hub_repo
-from ggufscope.sources.local import LocalSource
+from ggufscope.sources.local import LocalSource, identity, walk
 from ggufscope.sources.names import OLLAMA, SHARD_NAME, display_name, has_gguf_suffix
 from ggufscope.sources.ollama import ollama_models
-from ggufscope.sources.walk import identity, walk
 
 
 def find_models(name: str | os.PathLike[str]) -> Iterator[str]:

@@ -25,8 +25,7 @@ from ggufscope.architectures.keys import Form, Key, Length
 from ggufscope.architectures.spec import Spec
 from ggufscope.formats.header import Field, type_name
 from ggufscope.formats.strings import StringArray
-from ggufscope.model.kind import Kind
-from ggufscope.model.model import Model
+from ggufscope.model.model import Kind, Model
 from ggufscope.text import shorten
 
 KeyOrigin = Literal["stored", "defaulted", "invalid"]

@@ -6,11 +6,15 @@ from dataclasses import dataclass, replace
 
 from gguf import GGUFValueType
 
-from ggufscope.formats.foreign_layouts import RIVALS, fitting_rivals, lacks_row_scales
-from ggufscope.formats.ggml_types import Standing, tensor_type
-from ggufscope.formats.header import Field, Header, Tensor, row_length
+from ggufscope.formats.ggml_types import (
+    RIVALS,
+    Standing,
+    fitting_rivals,
+    lacks_row_scales,
+    tensor_type,
+)
+from ggufscope.formats.header import Field, Header, Tensor, row_length, value_text
 from ggufscope.formats.prefix import join_remedy
-from ggufscope.formats.preview import value_text
 from ggufscope.formats.reader import ALIGNMENT_KEY, valid_alignment
 from ggufscope.formats.text_damage import COPY_AS_BINARY, text_damage
 from ggufscope.sources.base import Source

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from gguf import Keys
 
 from ggufscope.errors import FormatError, MissingSourceError, SourceError
-from ggufscope.formats.header import Header
+from ggufscope.formats.header import MAX_SHARDS, Header
 from ggufscope.formats.identify import MAGIC
-from ggufscope.formats.limits import MAX_SHARDS
 from ggufscope.formats.reader import read_header
 from ggufscope.model.problems import Problem
 from ggufscope.sources.base import Source

@@ -1,25 +1,128 @@
-"""A tensor's values, read a part at a time."""
+"""A tensor's values: whether they can be read, and reading them whole, in parts or by row."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
-from ggufscope.errors import FormatError
+from ggufscope.errors import FormatError, UsageError
 from ggufscope.formats.ggml_types import TensorType, tensor_type
 from ggufscope.formats.header import Tensor
 from ggufscope.formats.strings import ByteOrder
 from ggufscope.model.model import Model
+from ggufscope.model.problems import has_partial_blocks
 from ggufscope.sources.base import Source
 from ggufscope.values import fast
-from ggufscope.values.decode import Numbers, decode, decoded_dtype
+from ggufscope.values.decode import Numbers, decode, decoded_dtype, has_decoder, swappable
 from ggufscope.values.fast import LANES, TILE
-from ggufscope.values.obstacles import unreadable_reason, unreadable_reasons
+from ggufscope.values.scales import SCALES
+from ggufscope.values.workers import ordered_map
+
+
+class Cause(Enum):
+    """Each with its words for one tensor, and for several of one type."""
+
+    UNKNOWN_TYPE = (
+        "type {kind.name} cannot be decoded: it is {kind.note}",
+        "the layout of {kind.name} is not known",
+    )
+    NO_DECODER = (
+        "type {kind.name} cannot be decoded: the gguf package has no decoder for it",
+        "the gguf package has no decoder for {kind.name}",
+    )
+    BYTE_ORDER = (
+        "type {kind.name} cannot be decoded in a big-endian file",
+        "{kind.name} cannot be decoded in a big-endian file",
+    )
+    PARTIAL_BLOCKS = (
+        "its rows are not whole {kind.name} blocks of {kind.block_size} values",
+        "rows are not whole blocks",
+    )
+    CUT_SHORT = ("the file ends before its data does", "the file ends too early")
+    OVERLAP = ("its data overlaps that of {other}", "the data overlaps another tensor's")
+
+
+@dataclass(frozen=True, slots=True)
+class UnreadableReason:
+    """`str()` gives a clause about the one tensor."""
+
+    cause: Cause
+    kind: TensorType
+    other: str = ""
+    """The tensor whose bytes it shares."""
+
+    def __str__(self) -> str:
+        words: str = self.cause.value[0]
+        return words.format(kind=self.kind, other=self.other)
+
+    @property
+    def in_general(self) -> str:
+        """A clause that is true of every tensor with this cause and type."""
+        words: str = self.cause.value[1]
+        return words.format(kind=self.kind)
+
+
+def unreadable_type_reason(
+    kind: TensorType, order: ByteOrder, decoding: bool = True
+) -> UnreadableReason | None:
+    """Without `decoding`, it is enough to know where the type keeps its floats."""
+    if not kind.known:
+        return UnreadableReason(Cause.UNKNOWN_TYPE, kind)
+    if not (has_decoder(kind) if decoding else kind.name in SCALES):
+        return UnreadableReason(Cause.NO_DECODER, kind)
+    if decoding and order == "big" and not swappable(kind):
+        return UnreadableReason(Cause.BYTE_ORDER, kind)
+    return None
+
+
+def unreadable_reason(
+    model: Model, tensor: Tensor, decoding: bool = True
+) -> UnreadableReason | None:
+    """What keeps this one tensor from being read, if anything does."""
+    kind = tensor_type(tensor.type_id, tensor.size_estimated)
+    if found := unreadable_type_reason(kind, model.shard_of(tensor).header.byte_order, decoding):
+        return found
+    if has_partial_blocks(tensor):
+        return UnreadableReason(Cause.PARTIAL_BLOCKS, kind)
+    return None if model.has_data(tensor) else UnreadableReason(Cause.CUT_SHORT, kind)
+
+
+def in_file_order(
+    model: Model, tensors: Iterable[Tensor], decoding: bool = True
+) -> Iterator[tuple[Tensor, UnreadableReason | None]]:
+    """For a pass over many tensors: each, with what keeps it from being read.
+
+    Here shared bytes are an obstacle too: a small file could otherwise ask for endless work.
+    """
+    reached, owner = (0, 0), ""
+    # Tensors of one shard, type and dims differ only in whether the file reaches their end.
+    readable: set[tuple[int, int, bool, tuple[int, ...]]] = set()
+    for tensor in sorted(tensors, key=attrgetter("shard", "data_offset")):
+        found, form = None, (tensor.shard, tensor.type_id, tensor.size_estimated, tensor.dims)
+        if form not in readable or not model.has_data(tensor):
+            found = unreadable_reason(model, tensor, decoding)
+            if not found:
+                readable.add(form)
+        if tensor.nbytes and not found:
+            if (tensor.shard, tensor.data_offset) < reached:
+                found = UnreadableReason(Cause.OVERLAP, tensor_type(tensor.type_id), owner)
+            else:
+                reached, owner = (tensor.shard, tensor.data_offset + tensor.nbytes), tensor.name
+        yield tensor, found
+
+
+def unreadable_reasons(model: Model) -> dict[str, UnreadableReason]:
+    """By name, for each tensor that a pass which decodes the whole model must skip."""
+    checked = in_file_order(model, model.tensors_by_name.values())
+    return {tensor.name: found for tensor, found in checked if found}
+
 
 PIECE = 2**19
 """Values decoded at once: few enough for a core's cache, enough to hide Python's overhead."""
@@ -182,3 +285,64 @@ def stored(model: Model, tensor: Tensor) -> Stored:
 def threads_for(model: Model) -> int | None:
     """A pipe must be read in order."""
     return 1 if model.source.sequential else None
+
+
+def read_values(
+    model: Model, tensor: Tensor, rows: Sequence[int] | None = None, expert: int | None = None
+) -> Numbers:
+    """Decoded values in numpy order; with `rows`, one row for each id, in the order given."""
+    data = select(model, tensor, expert)
+    if rows is not None:
+        return read_rows(data, rows)
+    return np.require(data.read(0, data.size), requirements="W").reshape(data.shape)
+
+
+def select(model: Model, tensor: Tensor, expert: int | None = None) -> Stored:
+    data = stored(model, tensor)
+    if expert is None:
+        return data
+    if len(data.shape) < 3:
+        raise UsageError(
+            f"{tensor.name} has no experts",
+            remedy="Experts are the slowest axis of a tensor with three dimensions.",
+        )
+    _require_index("expert", expert, data.shape[0])
+    return data.part(expert)
+
+
+def row_layout(shape: tuple[int, ...]) -> tuple[int, int]:
+    """How many rows, counted through all the slower axes, and how long each is."""
+    return math.prod(shape[:-1]), math.prod(shape[-1:])
+
+
+def read_rows(data: Stored, rows: Sequence[int]) -> Numbers:
+    """Reads no other row, reads neighbours together, and only goes forwards."""
+    count, length = row_layout(data.shape)
+    for row in rows:
+        _require_index("row", row, count)
+    distinct = sorted(set(map(int, rows)))
+    runs = _runs(distinct, max(1, data.span // max(1, length)))
+    parts = list(
+        ordered_map(
+            lambda run: data.read(run.start * length, run.stop * length),
+            runs,
+            threads=None if data.source.remote else 1,
+        )
+    )
+    found = np.concatenate(parts or [np.empty(0, decoded_dtype(data.kind))])
+    place = {row: index for index, row in enumerate(distinct)}
+    return found.reshape(len(distinct), length)[[place[row] for row in rows]]
+
+
+def _runs(rows: list[int], longest: int) -> Iterator[range]:
+    first = 0
+    for index, row in enumerate(rows, 1):
+        if index == len(rows) or rows[index] != row + 1 or index - first == longest:
+            yield range(rows[first], row + 1)
+            first = index
+
+
+def _require_index(what: str, index: int, count: int) -> None:
+    if not 0 <= index < count:
+        remedy = f"Choose from 0 to {count - 1}." if count else "There is nothing to choose."
+        raise UsageError(f"{what} {index} is out of range", remedy=remedy)

@@ -18,10 +18,8 @@ from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress
 from ggufscope.values import fast
-from ggufscope.values.data import LONGEST_GAP, threads_for
-from ggufscope.values.obstacles import UnreadableReason, in_file_order
-from ggufscope.values.peaks import SEGMENTS, Peaks, peaks_of
-from ggufscope.values.scales import SCALES, Scales
+from ggufscope.values.data import LONGEST_GAP, UnreadableReason, in_file_order, threads_for
+from ggufscope.values.scales import SCALES, SEGMENTS, Peaks, Scales, peaks_of
 from ggufscope.values.workers import ordered_map
 
 WORD = 8

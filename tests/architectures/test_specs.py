@@ -9,7 +9,7 @@ from importlib import import_module
 import gguf
 
 from ggufscope.architectures import all_specs, families, spec_for
-from ggufscope.architectures.outsiders import OTHER_ARCHITECTURES
+from ggufscope.architectures.other_runtimes import OTHER_ARCHITECTURES
 
 
 def test_only_known_names_have_a_record():

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from ggufscope.analysis.weights.inspection import MAX_CHOSEN_VALUES
+from ggufscope.describe.tensor import MAX_CHOSEN_VALUES
 from ggufscope.values.workers import MOST_THREADS, usable_cores
 from tests.benchmarks.measure import THREADS, Job, Row, compare, warm
 from tests.support.running import command_line

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from ggufscope.analysis.card.links import Linker
+from ggufscope.describe.card import Linker
 from ggufscope.sources.local import LocalSource
 from tests.support.builder import File, Quant, blob, f32, hole, llama, u32
 from tests.support.places import hub, server, store  # noqa: F401

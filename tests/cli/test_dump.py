@@ -127,7 +127,7 @@ def test_a_fallback_is_explained_only_where_it_happened(path):
 
 def test_a_format_loads_only_its_own_view(path):
     run = process("dump", llama().write(path), "--json", env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert re.findall(r"ggufscope\.views\.dump\.\w+", run.err) == ["ggufscope.views.dump.data"]
+    assert re.findall(r"ggufscope\.views\.dump\.\w+", run.err) == ["ggufscope.describe.dump"]
 
 
 @pytest.mark.models

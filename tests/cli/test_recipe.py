@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from gguf import GGUFReader, LlamaFileType
 
-from ggufscope.formats.file_types import BASE_TYPES
+from ggufscope.formats.ggml_types import BASE_TYPES
 from tests.support.builder import Blob, File, Quant, hole, llama, u32
 from tests.support.findings import faults
 from tests.support.quantizing import planned_types, quantize, write_imatrix, write_wide

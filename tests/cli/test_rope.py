@@ -6,7 +6,7 @@ from gguf import GGUFValueType as Type
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ggufscope.analysis.rope.rotation import rotate
+from ggufscope.describe.rope.rotation import rotate
 from tests.loader.recording import write_keys
 from tests.support import builder
 from tests.support.running import cli, process

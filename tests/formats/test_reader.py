@@ -7,7 +7,7 @@ from hypothesis import given
 
 import ggufscope
 from ggufscope.errors import FormatError
-from ggufscope.formats import limits
+from ggufscope.formats.header import MAX_ARRAY_DEPTH
 from ggufscope.model.model import Model
 from tests.support import strategies
 from tests.support.builder import Blob, File, Quant, Type, array, llama, minimal, strings, u32
@@ -61,7 +61,7 @@ def opening(tensors, keys):
 
 
 KEY = struct.pack("<Q", 1) + b"k"
-DEEP = struct.pack("<IQ", Type.ARRAY, 1) * (limits.MAX_ARRAY_DEPTH + 1)
+DEEP = struct.pack("<IQ", Type.ARRAY, 1) * (MAX_ARRAY_DEPTH + 1)
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from gguf import LlamaFileType
 
-from ggufscope.analysis.memory.cache import MAX_SEQUENCES
 from ggufscope.architectures import all_specs
 from ggufscope.architectures.builds import MAX_EXPERTS, MAX_LAYERS
 from ggufscope.architectures.projectors import PROJECTOR_TYPES, RETIRED_PROJECTOR_TYPES
 from ggufscope.architectures.tokenizers import PRE_TOKENIZERS, TOKENIZERS
 from ggufscope.checks.rules.container import GGML_MAX_DIMS, GGML_MAX_NAME
+from ggufscope.describe.memory.cache import MAX_SEQUENCES
 from ggufscope.formats.ggml_types import file_type_label, tensor_type
 from tests.loader import facts, names, recording
 from tests.loader.layout import suited, verdict

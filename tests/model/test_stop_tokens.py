@@ -5,8 +5,7 @@ import subprocess
 import pytest
 
 from ggufscope.model.model import Model
-from ggufscope.model.stop_tokens import STOP_TEXTS, stop_tokens
-from ggufscope.model.vocabulary import read_vocabulary
+from ggufscope.model.tokenizer import STOP_TEXTS, read_vocabulary, stop_tokens
 from tests.support import builder
 from tests.support.vocabularies import byte_pairs
 

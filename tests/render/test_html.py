@@ -1,6 +1,7 @@
 import re
 
 from fixtures.build import broken_llama, tiny_llama
+from ggufscope.describe.model_map import map_blocks
 from ggufscope.render.document import (
     CodeBlock,
     Column,
@@ -13,7 +14,6 @@ from ggufscope.render.document import (
 )
 from ggufscope.render.html import fragment, html, html_bytes
 from ggufscope.render.pictures import MapCell, Mark
-from ggufscope.views.shared.model_map import map_blocks
 from tests.support.running import cli
 
 NAMES = ["blk.1.up.weight", "blk.10.up.weight", "output.weight", "is"]
@@ -65,7 +65,7 @@ def test_a_fragment_touches_nothing_outside_itself():
 
 
 def test_a_diff_of_very_many_tensors_lists_the_worst_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr("ggufscope.views.diff.page.MOST_TENSORS", 3)
+    monkeypatch.setattr("ggufscope.compare.report.MOST_TENSORS", 3)
     pair = broken_llama().write(tmp_path / "a.gguf"), tiny_llama().write(tmp_path / "b.gguf")
     short, full = (cli("diff", *pair, "--values", "--html", *more).out for more in ([], ["--full"]))
     assert "Only the worst 3 of 39 tensors" in short and "Only the worst" not in full

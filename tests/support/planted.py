@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ggufscope.compare.tensors.comparison import Options, compare_tensors
-from ggufscope.compare.tensors.sides import Heads, TensorRef
+from ggufscope.compare.tensors.pairs import Options, compare_tensors
+from ggufscope.compare.tensors.refs import Heads, TensorRef
 from ggufscope.progress import no_progress
 from ggufscope.values.data import InMemory
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.model.model import Model
 from ggufscope.values import data
+from ggufscope.values.data import read_values
 from ggufscope.values.decode import decode
-from ggufscope.values.selection import read_values
 from tests.support.builder import Blob, File, Quant, blob, weights
 from tests.support.quantizers import Ggml
 

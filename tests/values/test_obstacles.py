@@ -2,7 +2,7 @@ import pytest
 
 from ggufscope.model.model import Model
 from ggufscope.progress import no_progress
-from ggufscope.values.obstacles import Cause, unreadable_reason, unreadable_reasons
+from ggufscope.values.data import Cause, unreadable_reason, unreadable_reasons
 from ggufscope.values.scan import scan_model
 from tests.support.builder import Blob, File, Quant
 

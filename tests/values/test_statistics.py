@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ggufscope.values.histogram import MOST_BINS, Histogram, histogram
-from ggufscope.values.statistics import Statistics, measure, merge
+from ggufscope.values.statistics import MOST_BINS, Histogram, Statistics, histogram, measure, merge
 
 pieces = st.lists(st.lists(st.floats(width=32), max_size=20), min_size=1, max_size=4)
 

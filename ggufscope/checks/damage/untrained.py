@@ -8,8 +8,7 @@ from gguf import TokenType
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.formats.header import Tensor
 from ggufscope.formats.strings import ByteOrder
-from ggufscope.model.tokenizer import chat_templates
-from ggufscope.model.vocabulary import Vocabulary
+from ggufscope.model.tokenizer import Vocabulary, chat_templates
 from ggufscope.text import encode
 from ggufscope.values.scales import SCALES
 

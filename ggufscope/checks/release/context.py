@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from ggufscope.checks.settings import Settings
 from ggufscope.checks.subject import Context
 from ggufscope.errors import UsageError
-from ggufscope.model.kind import Kind
-from ggufscope.model.model import Model
+from ggufscope.model.model import Kind, Model
 from ggufscope.sources.folder import is_local_folder
 
 if TYPE_CHECKING:

@@ -12,8 +12,7 @@ from ggufscope.checks.release.siblings import Example
 from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit
 from ggufscope.compare.keys import compare_keys
-from ggufscope.formats.header import Field, Tensor
-from ggufscope.formats.preview import value_text
+from ggufscope.formats.header import Field, Tensor, value_text
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded
 from ggufscope.text import dims_text, listing, plural, shorten

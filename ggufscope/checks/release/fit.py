@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gguf import Keys
 
 from ggufscope.architectures import keys, spec_for
-from ggufscope.architectures.projector_outputs import DEEPSTACK, Output, output_of
+from ggufscope.architectures.projectors import DEEPSTACK, Output, output_of
 from ggufscope.architectures.spec import Use
 from ggufscope.checks.release.parts import direction_layer, fault, pairs_of
 from ggufscope.checks.review.key_types import encoders, projector_type_key
@@ -16,11 +16,10 @@ from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit, Outcome, Skipped
 from ggufscope.checks.settings import Settings
 from ggufscope.checks.subject import Subject
-from ggufscope.formats.file_types import is_quantizable
+from ggufscope.formats.ggml_types import is_quantizable
 from ggufscope.formats.header import Tensor
 from ggufscope.model.hyperparameters import Hyperparameters
-from ggufscope.model.kind import Kind
-from ggufscope.model.model import Model
+from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import folded, parse_name
 from ggufscope.text import dims_text, plural, shorten
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ggufscope.analysis.quantizing.labels import labels_in_name, without_labels
+from ggufscope.describe.quant_mix import labels_in_name, without_labels
 from ggufscope.sources.names import SHARD_NAME, display_name, scheme
 
 _SEPARATORS = re.compile(r"[-_.: ]+")

@@ -9,14 +9,13 @@ import numpy as np
 from gguf import Keys
 
 from ggufscope.checks.settings import Settings
-from ggufscope.formats.file_types import BLOCK_SIZES, is_quantizable
+from ggufscope.formats.ggml_types import BLOCK_SIZES, is_quantizable
 from ggufscope.formats.header import Tensor, Value
 from ggufscope.formats.strings import StringArray
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Model
 from ggufscope.text import encode
-from ggufscope.values.data import spans, stored
-from ggufscope.values.obstacles import in_file_order
+from ggufscope.values.data import in_file_order, spans, stored
 
 IDENTITY_KEYS = (
     Keys.General.ARCHITECTURE,

@@ -8,12 +8,12 @@ from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped
 from ggufscope.checks.subject import Subject
 from ggufscope.compare.checkpoint.comparison import compare_with_checkpoint
 from ggufscope.compare.checkpoint.files import Checkpoint
-from ggufscope.compare.tensors.comparison import Options, TensorDiff, compare_tensors
-from ggufscope.compare.tensors.sides import Heads, TensorRef, tensor_refs
+from ggufscope.compare.tensors.pairs import Options, TensorDiff, compare_tensors
+from ggufscope.compare.tensors.refs import Heads, TensorRef, tensor_refs
 from ggufscope.compare.tensors.tolerances import Tolerance, is_quantized, tolerance_for
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded
-from ggufscope.sources.walk import identity
+from ggufscope.sources.local import identity
 from ggufscope.text import listing, plural, shorten
 
 _EVERY_TENSOR = re.compile("")

@@ -16,8 +16,7 @@ from ggufscope.checks.runner import chosen_rules, fails
 from ggufscope.checks.settings import Settings
 from ggufscope.checks.subject import Context
 from ggufscope.errors import GGUFScopeError
-from ggufscope.model.kind import Kind
-from ggufscope.model.model import Model
+from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress
 
 

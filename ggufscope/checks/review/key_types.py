@@ -12,7 +12,7 @@ from ggufscope.architectures.tokenizers import (
 )
 from ggufscope.formats.header import Field, type_name
 from ggufscope.model.model import Model
-from ggufscope.model.vocabulary import tokenizer_kind
+from ggufscope.model.tokenizer import tokenizer_kind
 
 _NUMBERS = tuple(kind for kind in Type if kind not in (Type.STRING, Type.ARRAY))
 

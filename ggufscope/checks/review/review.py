@@ -20,8 +20,7 @@ from ggufscope.checks.review.wording import keys_behind, keys_in, quoted
 from ggufscope.checks.rule import NOT_APPLICABLE, Outcome, Skipped
 from ggufscope.checks.subject import Subject
 from ggufscope.model.hyperparameters import Hyperparameter, Hyperparameters
-from ggufscope.model.kind import Kind
-from ggufscope.model.model import Model
+from ggufscope.model.model import Kind, Model
 
 _MOST_CULPRITS = 4
 _CONVERSIONS = {GGUFValueType.UINT32: int, GGUFValueType.FLOAT32: float, GGUFValueType.BOOL: bool}

@@ -21,7 +21,7 @@ from ggufscope.formats.ggml_types import NEW_TYPES
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded
-from ggufscope.model.vocabulary import tokenizer_kind
+from ggufscope.model.tokenizer import tokenizer_kind
 
 
 @rule("needs-newer-build", "note", hint="Say on the model card that it needs a recent llama.cpp.")

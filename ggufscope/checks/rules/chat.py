@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from gguf import Keys, TokenType
 
-from ggufscope.analysis.chat import engine
-from ggufscope.analysis.chat.gaps import Gap, find_gaps
-from ggufscope.analysis.chat.markers import MARKER, Stray, endless_turn, stray_markers
-from ggufscope.analysis.chat.syntax import Template
 from ggufscope.architectures.builds import OLDER_BUILD
+from ggufscope.chat import engine
+from ggufscope.chat.gaps import Gap, find_gaps
+from ggufscope.chat.markers import MARKER, Stray, endless_turn, stray_markers
+from ggufscope.chat.syntax import Template
 from ggufscope.checks.review.review import not_reviewed, reviewed
 from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
@@ -23,8 +23,8 @@ from ggufscope.checks.templates import (
     unexamined,
 )
 from ggufscope.checks.vocabulary import vocabulary_of
-from ggufscope.model.kind import Kind
-from ggufscope.model.vocabulary import Vocabulary
+from ggufscope.model.model import Kind
+from ggufscope.model.tokenizer import Vocabulary
 from ggufscope.text import decode, listing, nearest, shorten
 
 _CHAT_WORD = re.compile(r"(?<![a-z])(?:instruct|chat|it)(?![a-z])", re.IGNORECASE)

@@ -18,12 +18,10 @@ from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.formats.header import Tensor
-from ggufscope.model.kind import Kind
-from ggufscope.model.model import Model
+from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import folded, parse_name
 from ggufscope.text import dims_text, listing, nearest, plural, ranges, shorten
-from ggufscope.values.data import stored
-from ggufscope.values.obstacles import in_file_order
+from ggufscope.values.data import in_file_order, stored
 
 _IN_EVERY_ENCODER_BLOCK = ("attn_out.weight", "ffn_up.weight", "ffn_down.weight")
 _HEADS = ("cls.weight", "cls.output.weight")

@@ -11,7 +11,7 @@ from ggufscope.checks.subject import Subject
 from ggufscope.formats.header import Field, Header
 from ggufscope.formats.reader import ALIGNMENT_KEY
 from ggufscope.formats.text_damage import COPY_AS_BINARY, text_damage
-from ggufscope.model.kind import Kind
+from ggufscope.model.model import Kind
 from ggufscope.model.problems import RECONVERT
 from ggufscope.model.shards import Shard, next_gguf
 from ggufscope.text import encode, listing, plural, shorten

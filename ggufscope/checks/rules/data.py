@@ -12,7 +12,7 @@ from ggufscope.checks.subject import Subject
 from ggufscope.checks.vocabulary import vocabulary_of
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.formats.header import Tensor, row_length
-from ggufscope.model.kind import Kind
+from ggufscope.model.model import Kind
 from ggufscope.model.tokenizer import chat_templates
 from ggufscope.text import byte_size, listing, plural
 from ggufscope.values.scan import ModelScan, Scan, scan_model

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from gguf import Keys
 
-from ggufscope.analysis.quantizing.labels import BlockTypes, labels_in_name, name_allows
-from ggufscope.analysis.quantizing.stock import stored_label
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.formats.file_types import BASE_TYPES
-from ggufscope.model.kind import Kind
+from ggufscope.describe.quant_mix import BlockTypes, labels_in_name, name_allows, stored_label
+from ggufscope.formats.ggml_types import BASE_TYPES
+from ggufscope.model.model import Kind
 from ggufscope.text import listing
 
 

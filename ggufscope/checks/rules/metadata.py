@@ -7,7 +7,7 @@ from gguf import Keys
 from ggufscope.architectures import all_specs, keys, spec_for
 from ggufscope.architectures.builds import LLAMA_CPP_BUILD
 from ggufscope.architectures.keys import Form
-from ggufscope.architectures.outsiders import OTHER_ARCHITECTURES, OtherArchitecture
+from ggufscope.architectures.other_runtimes import OTHER_ARCHITECTURES, OtherArchitecture
 from ggufscope.checks.review import key_types
 from ggufscope.checks.review.review import (
     Review,
@@ -20,7 +20,7 @@ from ggufscope.checks.review.review import (
 from ggufscope.checks.review.wording import keys_in, quoted, value_text
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.model.kind import Kind
+from ggufscope.model.model import Kind
 from ggufscope.model.names import MOST_LISTED
 from ggufscope.text import listing, nearest, plural, shorten
 

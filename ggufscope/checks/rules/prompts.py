@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from ggufscope.analysis.chat import engine
-from ggufscope.analysis.chat.conversations import PLAIN, WITH_TOOLS
-from ggufscope.analysis.chat.gaps import find_gaps
-from ggufscope.analysis.chat.prompts import DEFAULT, Ends, Prompter, chosen_key
-from ggufscope.analysis.chat.syntax import Template
-from ggufscope.analysis.chat.trial import FlawKind, Trial
+from ggufscope.chat import engine
+from ggufscope.chat.conversations import PLAIN, WITH_TOOLS
+from ggufscope.chat.gaps import find_gaps
+from ggufscope.chat.prompts import DEFAULT, Ends, Prompter, chosen_key
+from ggufscope.chat.syntax import Template
+from ggufscope.chat.trial import FlawKind, Trial
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.rules.chat import turn_ends
 from ggufscope.checks.subject import Subject

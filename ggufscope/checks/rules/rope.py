@@ -4,10 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ggufscope.analysis.rope import validity
-from ggufscope.analysis.rope.arguments import RopeKeys, yarn_gain
-from ggufscope.analysis.rope.factors import read_factors
-from ggufscope.analysis.rope.rotation import SECTIONED
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import positions as p
 from ggufscope.architectures.keys import Key
@@ -16,6 +12,17 @@ from ggufscope.checks.review.review import not_reviewed, reviewed
 from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
+from ggufscope.describe.rope.arguments import RopeKeys, yarn_gain
+from ggufscope.describe.rope.explanation import read_factors
+from ggufscope.describe.rope.rotation import (
+    SECTIONED,
+    SECTIONS_DEMAND,
+    positive_finite,
+    unevenness,
+    unusable_factors,
+    usable_dims,
+    usable_sections,
+)
 from ggufscope.formats.header import Tensor
 from ggufscope.model.hyperparameters import Unknowable
 from ggufscope.text import dims_text, plural
@@ -99,7 +106,7 @@ def _bases(keys: RopeKeys) -> Iterator[Outcome]:
         base = keys.key(key)
         if base.origin == "stored" and not base.value > 0:
             yield _hit(keys, key, f"is {base.value:g}, not a positive number")
-        elif base.origin == "stored" and not validity.positive_finite(base.value - 1):
+        elif base.origin == "stored" and not positive_finite(base.value - 1):
             yield _hit(keys, key, f"is {base.value:g}; expected 100 or more, and finite", "warning")
     if spec and (base := keys.key(k.ROPE_FREQ_BASE)).origin == "defaulted":
         scaled = keys.factor().value not in (0, 1) or _has(keys, p.FACTORS)
@@ -140,11 +147,12 @@ def _factor(keys: RopeKeys) -> Iterator[Hit]:
     if factor.value in (0, 1):
         if kind.value == "yarn":
             found = f"{factor.value:g}" if factor.origin == "stored" else "absent"
-            fault = f"is yarn, but {_name(keys, k.ROPE_SCALING_FACTOR)} is {found}, so nothing is scaled"
+            name = _name(keys, k.ROPE_SCALING_FACTOR)
+            fault = f"is yarn, but {name} is {found}, so nothing is scaled"
             yield _hit(keys, k.ROPE_SCALING_TYPE, fault, "warning")
     elif kind.value == "none":
         yield _hit(keys, k.ROPE_SCALING_TYPE, f"is none, so llama.cpp ignores {setting}", "warning")
-    elif not validity.positive_finite(factor.value):
+    elif not positive_finite(factor.value):
         yield _hit(keys, used, f"is {factor.value:g}, not a positive finite number")
     elif factor.value < 1:
         fault = f"is {factor.value:g}, which shortens the context: it may be inverted"
@@ -163,7 +171,7 @@ def _factor(keys: RopeKeys) -> Iterator[Hit]:
 
 
 def _attn_factor(keys: RopeKeys) -> Iterator[Hit]:
-    if not validity.positive_finite(value := keys.key(k.ROPE_SCALING_ATTN_FACTOR).value):
+    if not positive_finite(value := keys.key(k.ROPE_SCALING_ATTN_FACTOR).value):
         severity: Severity | None = "warning" if math.isfinite(value) else None
         yield _hit(
             keys,
@@ -249,9 +257,9 @@ def _sections(keys: RopeKeys) -> Iterator[Outcome]:
     elif found.fault and not _declares(keys, keys.sections_key):  # or the rules on keys say so
         yield Hit(found.problem, keys=(found.key,))
     elif (sections := keys.sections().value) is not None:
-        uneven = validity.unevenness(sections, keys.n_dims().value)
-        if not validity.usable_sections(sections):
-            yield _hit(keys, keys.sections_key, f"is {list(sections)}: {validity.SECTIONS_DEMAND}")
+        uneven = unevenness(sections, keys.n_dims().value)
+        if not usable_sections(sections):
+            yield _hit(keys, keys.sections_key, f"is {list(sections)}: {SECTIONS_DEMAND}")
         elif uneven and not _dims_reported(keys):
             aborts = sum(sections) > keys.hparams.value(k.KEY_LENGTH)
             fault = f"is {list(sections)}, which {uneven}"
@@ -261,7 +269,7 @@ def _sections(keys: RopeKeys) -> Iterator[Outcome]:
 def _dims_reported(keys: RopeKeys) -> bool:
     """Whether another rule blames the rotary dims, so that nothing can be measured by them."""
     hparams, dims = keys.hparams, keys.n_dims().value
-    if not validity.usable_dims(dims, hparams.value(k.KEY_LENGTH)):
+    if not usable_dims(dims, hparams.value(k.KEY_LENGTH)):
         return True
     relations = hparams.spec.constraints if hparams.spec else ()
     return any(c.topic is Topic.ROTARY and hparams.evaluate(c.met) is False for c in relations)
@@ -292,7 +300,7 @@ def rope_factors(subject: Subject) -> Iterator[Outcome]:
 
 def _factor_values(tensor: Tensor, values: tuple[float, ...]) -> Iterator[Hit]:
     # NaN and infinity are left to the rule that looks for them in every tensor.
-    if bad := [pair for pair in validity.unusable_factors(values) if math.isfinite(values[pair])]:
+    if bad := [pair for pair in unusable_factors(values) if math.isfinite(values[pair])]:
         yield Hit(
             f"{tensor.name} has {plural(len(bad), 'value')} of 0 or less, first "
             f"{values[bad[0]]:g} for pair {bad[0]}; frequencies are divided by them",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ggufscope.checks.release.portrait import Trait
 from ggufscope.checks.rule import NOT_APPLICABLE, Outcome, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.model.kind import Kind
+from ggufscope.model.model import Kind
 
 # The run judges the three rules on siblings, once it has seen them all.
 

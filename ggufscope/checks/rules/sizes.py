@@ -105,7 +105,8 @@ def head_count(subject: Subject) -> Iterator[Outcome]:
         if uneven := [n for n, query, shared in heads if query and shared and query % shared]:
             yield Hit(
                 "the head count must be a multiple of the key/value head count: "
-                f"{settings_text(hparams, (keys.HEAD_COUNT, keys.HEAD_COUNT_KV))} (blocks {ranges(uneven)})",
+                f"{settings_text(hparams, (keys.HEAD_COUNT, keys.HEAD_COUNT_KV))} "
+                f"(blocks {ranges(uneven)})",
                 severity="warning",
                 keys=full_names(hparams, (keys.HEAD_COUNT, keys.HEAD_COUNT_KV)),
             )

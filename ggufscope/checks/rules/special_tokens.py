@@ -10,7 +10,7 @@ from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit, Outcome, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.vocabulary import no_vocabulary, vocabulary_of
-from ggufscope.model.vocabulary import Vocabulary
+from ggufscope.model.tokenizer import Vocabulary
 from ggufscope.text import listing
 
 

@@ -12,8 +12,7 @@ from ggufscope.checks.review.strays import Stray, likely_stray
 from ggufscope.checks.review.wording import keys_in, settings_text
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.model.kind import Kind
-from ggufscope.model.model import Model
+from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import folded, parse_name
 from ggufscope.text import listing, plural
 

@@ -15,7 +15,7 @@ from ggufscope.checks.rules.shapes import vocabulary_rows
 from ggufscope.checks.subject import Subject
 from ggufscope.checks.vocabulary import no_vocabulary, vocabulary_of
 from ggufscope.formats.strings import StringArray
-from ggufscope.model.vocabulary import MAX_TOKENS, Vocabulary, tokenizer_kind
+from ggufscope.model.tokenizer import MAX_TOKENS, Vocabulary, tokenizer_kind
 from ggufscope.text import decode, listing, nearest, plural, shorten
 
 NAMES = Keys.Tokenizer

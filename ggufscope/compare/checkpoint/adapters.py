@@ -16,7 +16,7 @@ from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
 from ggufscope.compare.checkpoint.pairing import Pairer, Pairing
 from ggufscope.compare.checkpoint.steps import PERMUTED, after_step
 from ggufscope.compare.tensors.distance import measure_pair
-from ggufscope.compare.tensors.sides import TensorRef, tensor_refs
+from ggufscope.compare.tensors.refs import TensorRef, tensor_refs
 from ggufscope.compare.tensors.transforms import RopePermuted
 from ggufscope.compare.verdicts import Aspect
 

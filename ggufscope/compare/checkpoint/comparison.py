@@ -17,13 +17,12 @@ from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.checkpoint.hyperparameters import SettingDiff, SettingsComparison
 from ggufscope.compare.checkpoint.pairing import Pairer, Pairing
 from ggufscope.compare.checkpoint.towers import image_settings, token_row
-from ggufscope.compare.tensors.comparison import Options, TensorDiff, compare_tensors
-from ggufscope.compare.tensors.sides import Heads, tensor_refs
+from ggufscope.compare.tensors.pairs import Options, TensorDiff, compare_tensors
+from ggufscope.compare.tensors.refs import Heads, tensor_refs
 from ggufscope.compare.verdicts import Aspect
 from ggufscope.errors import UsageError
 from ggufscope.model.hyperparameters import Hyperparameters
-from ggufscope.model.kind import Kind
-from ggufscope.model.model import Model
+from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress
 from ggufscope.text import listing, shorten
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ggufscope.compare.checkpoint.config_json import Config, mapping
 from ggufscope.compare.checkpoint.files import Checkpoint
-from ggufscope.compare.tensors.sides import TensorRef
+from ggufscope.compare.tensors.refs import TensorRef
 from ggufscope.formats.safetensors import Entry
 from ggufscope.sources.base import Source
 from ggufscope.values.data import Stored, Values

@@ -11,7 +11,7 @@ from ggufscope.architectures.formula import LABELS
 from ggufscope.compare.checkpoint.config_json import ConfigScope, mapping
 from ggufscope.compare.checkpoint.decoding import side_of
 from ggufscope.compare.checkpoint.files import Checkpoint
-from ggufscope.compare.tensors.sides import TensorRef
+from ggufscope.compare.tensors.refs import TensorRef
 from ggufscope.compare.verdicts import Aspect
 from ggufscope.formats.safetensors import read_any_json, read_entries
 from ggufscope.model.model import Model

@@ -17,7 +17,7 @@ from ggufscope.architectures.converting.rope import KNOWN_ROPE
 from ggufscope.architectures.formula import NEVER
 from ggufscope.architectures.keys import Form, Key
 from ggufscope.compare.checkpoint.config_json import ConfigScope
-from ggufscope.compare.tensors.sides import TensorRef
+from ggufscope.compare.tensors.refs import TensorRef
 from ggufscope.compare.verdicts import Aspect
 from ggufscope.model.hyperparameters import SECTION_COUNT, Hyperparameter
 from ggufscope.text import ranges, shorten

@@ -16,7 +16,7 @@ from ggufscope.compare.checkpoint.decoding import MXFP4
 from ggufscope.compare.checkpoint.steps import after_step
 from ggufscope.compare.tensors import transforms
 from ggufscope.compare.tensors.distance import measure_pair
-from ggufscope.compare.tensors.sides import TensorRef
+from ggufscope.compare.tensors.refs import TensorRef
 from ggufscope.model.names import parse_name
 from ggufscope.values.data import InMemory, Values
 

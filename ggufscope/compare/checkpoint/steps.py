@@ -8,7 +8,7 @@ import numpy as np
 from ggufscope.architectures.converting import record
 from ggufscope.compare.checkpoint.config_json import ConfigScope
 from ggufscope.compare.tensors import transforms
-from ggufscope.compare.tensors.sides import TensorRef
+from ggufscope.compare.tensors.refs import TensorRef
 from ggufscope.values.data import Values
 
 PERMUTED = "rope-permuted"

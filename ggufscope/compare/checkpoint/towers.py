@@ -7,7 +7,7 @@ from typing import Any
 from ggufscope.architectures.converting.record import TokenRow
 from ggufscope.compare.checkpoint.config_json import mapping
 from ggufscope.compare.checkpoint.files import Checkpoint
-from ggufscope.compare.tensors.sides import TensorRef
+from ggufscope.compare.tensors.refs import TensorRef
 from ggufscope.compare.tensors.transforms import rows_of
 
 

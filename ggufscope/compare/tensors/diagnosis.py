@@ -12,7 +12,7 @@ import numpy as np
 
 from ggufscope.compare.tensors.distance import Difference, difference, measure_pair, span_of
 from ggufscope.compare.tensors.proof import OrderProof
-from ggufscope.compare.tensors.sides import Heads, TensorRef
+from ggufscope.compare.tensors.refs import Heads, TensorRef
 from ggufscope.compare.tensors.tolerances import BOUNDS, Tolerance
 from ggufscope.compare.tensors.transforms import (
     Mapped,

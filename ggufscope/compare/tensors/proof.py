@@ -6,7 +6,7 @@ from typing import Literal
 
 from ggufscope.compare.tensors.distance import Difference, Quantized
 from ggufscope.compare.tensors.order import GROUP
-from ggufscope.compare.tensors.sides import TensorRef
+from ggufscope.compare.tensors.refs import TensorRef
 from ggufscope.compare.tensors.tolerances import BOUNDS, Tolerance, is_quantized
 
 # Types that round each value to the nearest level, with how far from 1 the slope may be.

@@ -16,7 +16,7 @@ from ggufscope.compare.tokenizer.tokens import TokenComparison
 from ggufscope.compare.tokenizer.vocabulary import SourceVocabulary, quoted, source_vocabulary
 from ggufscope.compare.verdicts import Aspect
 from ggufscope.model.model import Model
-from ggufscope.model.vocabulary import MAX_TOKENS, Vocabulary, read_vocabulary
+from ggufscope.model.tokenizer import MAX_TOKENS, Vocabulary, read_vocabulary
 
 _KNOWN_KINDS = ("llama", "gpt2", "bert", "t5", "gemma4")
 

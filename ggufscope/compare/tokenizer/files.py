@@ -10,7 +10,7 @@ from ggufscope.compare.checkpoint.config_json import Config
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.errors import GGUFScopeError, MissingSourceError
 from ggufscope.formats.sentencepiece import PieceModel, parse_piece_model
-from ggufscope.model.vocabulary import MAX_TOKENS
+from ggufscope.model.tokenizer import MAX_TOKENS
 from ggufscope.sources.folder import open_folder
 from ggufscope.text import byte_size, shorten
 

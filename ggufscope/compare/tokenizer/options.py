@@ -6,7 +6,7 @@ What sound conversions of well-known models also lose is a note, and the rest a 
 from collections.abc import Iterator
 from typing import Any
 
-from ggufscope.architectures.splitting import WHOLE_WORDS_FIRST
+from ggufscope.architectures.pre_tokenizers import WHOLE_WORDS_FIRST
 from ggufscope.compare.tokenizer.files import TOKENIZER, TokenizerFiles, mapping, sequence
 from ggufscope.compare.tokenizer.vocabulary import SourceVocabulary, quoted
 from ggufscope.compare.verdicts import Aspect

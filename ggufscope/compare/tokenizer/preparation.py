@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gguf import Keys
 
-from ggufscope.architectures import splitting
+from ggufscope.architectures import pre_tokenizers
 from ggufscope.compare.tokenizer.files import (
     SETTINGS,
     TOKENIZER,
@@ -50,19 +50,19 @@ def _splitting(model: Model, files: TokenizerFiles, source: SourceVocabulary) ->
         return None
     name, rule = stored or "default", tuple(_patterns(files.steps(PRE_TOKENIZER)))
     ours = quoted(stored) if stored else 'no name, and so "default",'
-    right = splitting.SPLIT_RULES.get(rule, ())
-    if name in splitting.ALWAYS_MERGING and mapping(whole.get("model")).get("ignore_merges"):
-        right = tuple(other for other in right if other not in splitting.ALWAYS_MERGING)
+    right = pre_tokenizers.SPLIT_RULES.get(rule, ())
+    if name in pre_tokenizers.ALWAYS_MERGING and mapping(whole.get("model")).get("ignore_merges"):
+        right = tuple(other for other in right if other not in pre_tokenizers.ALWAYS_MERGING)
     if name in right:
         return Aspect(key, "matches", f"{ours} splits text as {TOKENIZER} does")
-    with_digits = splitting.SPLIT_RULES.get((splitting.EACH_DIGIT, *rule), ())
+    with_digits = pre_tokenizers.SPLIT_RULES.get((pre_tokenizers.EACH_DIGIT, *rule), ())
     if name in with_digits and not source.number_token():
         files.notes.append(
             f"{ours} splits off each digit first, a step that transformers 5 leaves out when it "
             f"saves {TOKENIZER}. With these tokens, that matters only to spaces before a digit."
         )
         return Aspect(key, "matches", f"{ours} splits text as {TOKENIZER} does, and digits too")
-    known = any(name in names for names in splitting.SPLIT_RULES.values())
+    known = any(name in names for names in pre_tokenizers.SPLIT_RULES.values())
     if right and known:
         message = f'the GGUF has {ours} where {TOKENIZER} splits text as "{right[0]}" does'
         return Aspect(key, "differs", message)
@@ -85,11 +85,12 @@ def _patterns(steps: list[dict[str, Any]]) -> Iterator[str]:
         # Keeping only the matches is the same, for patterns that leave nothing out.
         isolating = behavior == ("Removed" if step.get("invert") else "Isolated")
         if kind == "ByteLevel":
-            yield from [splitting.BYTE_LEVEL] if step.get("use_regex", True) else []
+            yield from [pre_tokenizers.BYTE_LEVEL] if step.get("use_regex", True) else []
         elif kind == "Digits":
-            yield splitting.EACH_DIGIT if step.get("individual_digits") else splitting.DIGITS
+            each = step.get("individual_digits")
+            yield pre_tokenizers.EACH_DIGIT if each else pre_tokenizers.DIGITS
         elif kind == "Punctuation" and behavior == "Contiguous":
-            yield splitting.PUNCTUATION
+            yield pre_tokenizers.PUNCTUATION
         elif kind == "Split" and isinstance(pattern, str) and isolating:
             yield pattern.replace("\r", r"\r").replace("\n", r"\n")
         else:

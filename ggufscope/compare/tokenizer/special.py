@@ -16,9 +16,13 @@ from ggufscope.compare.tokenizer.files import (
 from ggufscope.compare.tokenizer.flags import compare_flag, generates
 from ggufscope.compare.tokenizer.vocabulary import SourceVocabulary, quoted
 from ggufscope.compare.verdicts import Aspect
-from ggufscope.model.stop_tokens import STOP_TEXTS, stop_tokens
-from ggufscope.model.tokenizer import chat_templates, token_text
-from ggufscope.model.vocabulary import Vocabulary
+from ggufscope.model.tokenizer import (
+    STOP_TEXTS,
+    Vocabulary,
+    chat_templates,
+    stop_tokens,
+    token_text,
+)
 from ggufscope.text import listing
 
 STOP_TOKENS = "stop-tokens"

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 
 from gguf import Keys
 
-from ggufscope.architectures.converting.tokenizer import OWN_TEMPLATES
+from ggufscope.architectures.tokenizers import OWN_TEMPLATES
 from ggufscope.compare.keys import text_diff
 from ggufscope.compare.tokenizer.files import SETTINGS, TokenizerFiles, UnusableFileError, mapping
 from ggufscope.compare.verdicts import Aspect, Verdict
 from ggufscope.model.model import Model
-from ggufscope.model.tokenizer import chat_templates
-from ggufscope.model.vocabulary import read_vocabulary
+from ggufscope.model.tokenizer import chat_templates, read_vocabulary
 from ggufscope.text import listing
 
 MAX_TEMPLATES = 64
@@ -72,8 +71,8 @@ def _compare(
 
 
 def _by_prompts(key: str, texts: tuple[str, str], names: tuple[str, str], model: Model) -> Aspect:
-    from ggufscope.analysis.chat.likeness import compare_prompts
-    from ggufscope.analysis.chat.prompts import Ends
+    from ggufscope.chat.equivalence import compare_prompts
+    from ggufscope.chat.prompts import Ends
 
     found = compare_prompts(texts, names, Ends.of(read_vocabulary(model)))
     titles = f"prompt of {names[0]}", f"prompt of {names[1]}"

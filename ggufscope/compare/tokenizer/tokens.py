@@ -10,7 +10,7 @@ import numpy as np
 from gguf import Keys, TokenType
 from numpy.typing import NDArray
 
-from ggufscope.architectures.converting.tokenizer import RESPELLED
+from ggufscope.architectures.tokenizers import RESPELLED
 from ggufscope.compare.tokenizer.files import SETTINGS, TOKENIZER, TokenizerFiles
 from ggufscope.compare.tokenizer.special import named_tokens
 from ggufscope.compare.tokenizer.vocabulary import (
@@ -21,7 +21,7 @@ from ggufscope.compare.tokenizer.vocabulary import (
 )
 from ggufscope.compare.verdicts import Aspect
 from ggufscope.formats.strings import StringArray
-from ggufscope.model.vocabulary import Vocabulary
+from ggufscope.model.tokenizer import Vocabulary
 from ggufscope.text import plural, ranges
 
 _SHOWN = 4

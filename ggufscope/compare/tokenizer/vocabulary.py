@@ -18,7 +18,7 @@ from ggufscope.compare.tokenizer.files import (
     sequence,
 )
 from ggufscope.formats.sentencepiece import PieceModel
-from ggufscope.model.vocabulary import MAX_TOKENS
+from ggufscope.model.tokenizer import MAX_TOKENS
 from ggufscope.text import plural, shorten
 
 _PIECE_FILES = ("tokenizer.model", "spiece.model")

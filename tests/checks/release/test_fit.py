@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ggufscope
-from ggufscope.architectures.projector_outputs import OUTPUTS
-from ggufscope.architectures.projectors import NEW_PROJECTOR_TYPES
+from ggufscope.architectures.projectors import NEW_PROJECTOR_TYPES, OUTPUTS
 from ggufscope.model.model import Model
 from tests.checks.rules.test_companions import ADAPTER, CONTROL, Q, changed, ones
 from tests.support.findings import faults, only_fault

@@ -1,1 +1,0 @@
-"""Chat templates: what their text shows and, on request, the prompts that they give."""

@@ -1,1 +1,0 @@
-"""How a quant was made: its label, its importance matrix, and the command that repeats it."""

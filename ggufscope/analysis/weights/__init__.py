@@ -1,1 +1,0 @@
-"""What `stats` and `tensor` tell of the values."""

@@ -1,0 +1,1 @@
+"""Chat templates: parsing, static analysis, rendering and comparing."""

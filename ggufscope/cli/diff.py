@@ -1,0 +1,126 @@
+"""The `diff` command."""
+
+from pathlib import PurePath
+from typing import Annotated
+
+import typer
+
+from ggufscope.cli.arguments import MatchOption
+from ggufscope.cli.output import (
+    HtmlFlag,
+    JsonFlag,
+    MapFlag,
+    MarkdownFlag,
+    Output,
+    OutputOption,
+    PageCsvFormatOption,
+    files_of,
+)
+from ggufscope.cli.progress import progress_bar
+from ggufscope.cli.speed import ThreadsOption
+from ggufscope.cli.streams import tell
+from ggufscope.compare.export import diff_json, diff_sheet
+from ggufscope.compare.report import diff_page, diff_report, error_map
+from ggufscope.compare.sources import diff_sources
+from ggufscope.model.model import Model
+from ggufscope.sizes import parse_share
+from ggufscope.sources.names import display_name
+
+
+def command(
+    a: Annotated[str, typer.Argument(metavar="A", help="A GGUF model, from any source.")],
+    b: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[B]",
+            help="The reference: another GGUF, or a checkpoint as a folder, an hf:// repo "
+            "or a safetensors file.",
+        ),
+    ] = None,
+    upstream: Annotated[
+        bool,
+        typer.Option(
+            "--upstream", help="In place of B, the Hub repo that A names as its source or base."
+        ),
+    ] = False,
+    values: Annotated[
+        bool | None,
+        typer.Option(
+            "--values/--no-values",
+            help="Compare the tensor data, or read none. By default it is compared with a "
+            "checkpoint's, and not with another GGUF's.",
+            show_default=False,
+        ),
+    ] = None,
+    tolerance: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ERROR",
+            help="Pass a tensor up to this relative error, such as 5% or 0.05. Implies --values.",
+        ),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="REGEX", help="Leave out the keys that match. Repeatable."),
+    ] = None,
+    match: MatchOption = None,
+    render: Annotated[
+        bool,
+        typer.Option(
+            "--render", help="Run chat templates whose texts differ, and compare their prompts."
+        ),
+    ] = False,
+    full: Annotated[bool, typer.Option("--full", help="List what passes too.")] = False,
+    map: MapFlag = False,
+    threads: ThreadsOption = None,
+    format: PageCsvFormatOption = None,
+    markdown: MarkdownFlag = False,
+    json: JsonFlag = False,
+    html: HtmlFlag = False,
+    output: OutputOption = None,
+) -> None:
+    """Compare a model with another, or with its source checkpoint.
+
+    Between two GGUFs, only keys, tensor names, dims and types are compared unless --values is
+    given. Against a checkpoint, so are the weights, settings, tokenizer and chat templates.
+    Exit 1 means that the two differ, or that something could not be verified.
+
+    \b
+    Examples:
+      ggufscope diff new.gguf old.gguf --ignore '^general\\.'
+      ggufscope diff model-Q4_K_M.gguf model-F16.gguf --values
+      ggufscope diff model.gguf path/to/checkpoint
+      ggufscope diff t5.gguf hf://google-t5/t5-small
+      ggufscope diff model.gguf --upstream --no-values
+    """
+    out = Output.choose(format, output, markdown=markdown, json=json, html=html)
+    allowed = None if tolerance is None else _share(tolerance)
+    with progress_bar(PurePath(display_name(a)).name) as progress:
+        result = diff_sources(
+            a,
+            b,
+            upstream=upstream,
+            values=values,
+            tolerance=allowed,
+            ignore=ignore or (),
+            match=match,
+            render=render,
+            progress=progress,
+        )
+    other = result.b
+    others = files_of(other) if isinstance(other, Model) else [s.path for s in other.sources]
+    out.report(
+        document=lambda: diff_report(result, full, error_map(result) if map else ()),
+        page=lambda: diff_page(result, full),
+        data=lambda: diff_json(result),
+        sheet=lambda: diff_sheet(result),
+        inputs=[*files_of(result.a), *others],
+    )
+    raise typer.Exit(0 if result.ok else 1)
+
+
+def _share(text: str) -> float:
+    value, warning = parse_share(text, "--tolerance")
+    if warning:
+        tell("warning", warning)
+    return value

@@ -1,0 +1,69 @@
+"""The `ls` command."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from ggufscope.cli.output import CsvFormatOption, JsonFlag, MarkdownFlag, Output, OutputOption
+from ggufscope.cli.progress import progress_bar
+from ggufscope.cli.streams import tell
+from ggufscope.describe.ls import list_models, ls_document, ls_sheet
+from ggufscope.errors import GGUFScopeError
+from ggufscope.text import listing, plural
+
+
+def command(
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="SOURCE...",
+            help="Folders, hf://owner/repo, ollama://, or single models.  [default: .]",
+            show_default=False,
+        ),
+    ] = None,
+    format: CsvFormatOption = None,
+    markdown: MarkdownFlag = False,
+    json: JsonFlag = False,
+    output: OutputOption = None,
+) -> None:
+    """List the models in folders, a Hugging Face repo or Ollama's store.
+
+    \b
+    Examples:
+      ggufscope ls ~/.cache/huggingface/hub
+      ggufscope ls hf://owner/repo
+      ggufscope ls ollama://
+      ggufscope ls quants/ --markdown >> README.md
+    """
+    out = Output.choose(format, output, markdown=markdown, json=json)
+    names = sources or ["."]
+    with progress_bar("Reading headers") as progress:
+        found = list_models(names, progress)
+    brief = out.format == "table"
+    width = shutil.get_terminal_size().columns if brief and out.is_terminal else None
+    if found.rows or not found.failures:
+        out.report(
+            document=lambda: ls_document(found.rows, names, brief=brief, width=width),
+            data=lambda: {"models": found.rows},
+            sheet=lambda: ls_sheet(found.rows),
+            inputs=found.files,
+        )
+    damaged = sum(bool(row.problems) for row in found.rows)
+    if damaged and not out.is_terminal:
+        tell("warning", f"the list shows problems in {plural(damaged, 'model')}.")
+    if found.failures:
+        _tell_failures(found.failures)
+        raise typer.Exit(2)
+
+
+def _tell_failures(failures: Iterable[GGUFScopeError]) -> None:
+    """One line for each cause: a gated repo refuses every one of its files."""
+    alike: dict[tuple[str, str], list[GGUFScopeError]] = defaultdict(list)
+    for failure in failures:
+        alike[failure.cause, failure.remedy].append(failure)
+    for same in alike.values():
+        more = f" So too for {listing([f.source for f in same[1:]], 3)}." if same[1:] else ""
+        tell("error", f"{same[0]}{more}")

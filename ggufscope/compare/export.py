@@ -1,0 +1,104 @@
+"""The `diff` report as JSON and as CSV."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
+from ggufscope.compare.diff import Diff, tensor_verdict
+from ggufscope.compare.items import items_of
+from ggufscope.compare.keys import KeyDiff
+from ggufscope.compare.results import DiffItem
+from ggufscope.compare.tensors.pairs import TensorDiff
+from ggufscope.compare.tensors.refs import TensorRef
+from ggufscope.formats.header import Field
+from ggufscope.model.model import Model
+from ggufscope.render.csv import Field as CsvField
+
+_TENSOR_COLUMNS = ("status", "relative_error", "tolerance", "cosine", "max_error", "test", "cause")
+
+
+def diff_json(result: Diff) -> dict[str, Any]:
+    return {
+        "ok": result.ok,
+        "verdict": result.verdict,
+        "a": result.a.source.name,
+        "b": result.b_name,
+        "against": "gguf" if isinstance(result.b, Model) else "checkpoint",
+        "values_compared": result.values_compared,
+        "upstream": result.upstream,
+        "relative_error": result.relative_error,
+        "worst_tensor": result.worst_tensor,
+        "keys": {found.key: _key(found) for found in result.keys},
+        "config": [_setting(result, found) for found in result.settings],
+        "aspects": result.aspects,
+        "tokenizer": result.tokenizer,
+        "tokens_compared": result.tokens_compared,
+        "ignored_keys": result.ignored,
+        "tensors": {name: _tensor(found) for name, found in result.tensors.items()},
+        "by_type": result.by_type(),
+        "by_role": result.by_role(),
+        "dropped": result.dropped,
+        "problems": result.problems,
+        "notes": result.notes,
+    }
+
+
+def diff_sheet(result: Diff) -> tuple[Sequence[str], Iterable[Sequence[CsvField]]]:
+    """A row for each thing that was compared. The columns from `status` on are for tensors."""
+    columns = ("kind", "name", "verdict", "message", *_TENSOR_COLUMNS)
+
+    def row(item: DiffItem) -> list[CsvField]:
+        tensor = _tensor(result.tensors[item.name]) if item.kind == "tensor" else {}
+        return [item.kind, item.name, item.verdict, item.message, *map(tensor.get, _TENSOR_COLUMNS)]
+
+    return columns, map(row, items_of(result))
+
+
+def _setting(result: Diff, found: SettingDiff) -> dict[str, Any]:
+    verdict, reason = result.setting_verdict(found), result.doubted.get(found.key)
+    return asdict(found) | {"verdict": verdict, "reason": reason}
+
+
+def _key(found: KeyDiff) -> dict[str, Any]:
+    return {
+        "status": found.status,
+        "a": _field(found.a),
+        "b": _field(found.b),
+        "changed_items": found.changed_items,
+        "items": found.items,
+        "text_diff": found.text_diff,
+    }
+
+
+def _field(field: Field | None) -> dict[str, Any] | None:
+    if field is None:
+        return None
+    return {"type": field.type_text, "value": field.value if field.items is None else None}
+
+
+def _tensor(found: TensorDiff) -> dict[str, Any]:
+    measured, diagnosis = found.difference, found.diagnosis
+    return {
+        "ok": found.ok,
+        "verdict": tensor_verdict(found),
+        "status": found.status,
+        "relative_error": measured and measured.relative_error,
+        "cosine": measured and measured.cosine,
+        "max_error": measured and measured.max_error,
+        "tolerance": found.tolerance,
+        "test": found.test,
+        "fallback": found.fallback or None,
+        "proof": found.proof,
+        "diagnosis": diagnosis and diagnosis.text,
+        "cause": diagnosis and diagnosis.cause,
+        "reason": found.reason or None,
+        "a": _side(found.a),
+        "b": _side(found.b),
+        "sources": found.b.sources if found.b else (),
+        "transforms": found.b.steps if found.b else (),
+    }
+
+
+def _side(side: TensorRef | None) -> dict[str, Any] | None:
+    return {"type": side.type, "dims": side.dims} if side else None

@@ -1,0 +1,1 @@
+"""What follows from a file, one subject for each command, with its report."""

@@ -1,0 +1,292 @@
+"""`dump` as a document: short for a terminal, or with all that gguf-dump's Markdown tells."""
+
+import re
+from collections.abc import Iterator
+
+from ggufscope.describe.dump import Dump
+from ggufscope.describe.dump_summary import brief_value, summary_blocks
+from ggufscope.describe.grouping import Fold, Group, describe, fold, is_remainder
+from ggufscope.describe.summary import totals, totals_by_type
+from ggufscope.formats.header import Field, Tensor, value_text
+from ggufscope.model.tokenizer import chat_templates
+from ggufscope.render.cells import DIMS_NOTE, bits, percent, size_text
+from ggufscope.render.document import (
+    Block,
+    Bullets,
+    CodeBlock,
+    Column,
+    Document,
+    Facts,
+    Heading,
+    Paragraph,
+    Span,
+    Table,
+    Text,
+    bar,
+    code,
+)
+from ggufscope.text import byte_size, dims_text, ranges, rounded_count, short_count
+
+
+def terminal_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> Document:
+    blocks = [Heading(result.model.source.title, level=1), *summary_blocks(result)]
+    return blocks if short else [*blocks, *folded_blocks(result, tensors=tensors, full=full)]
+
+
+def folded_blocks(result: Dump, *, tensors: bool, full: bool, quoted: bool = False) -> list[Block]:
+    """With `quoted`, values are code, so that Markdown makes no link or mention of one."""
+    blocks: list[Block] = [Heading("Metadata"), _metadata(result, full, quoted)]
+    if tensors and result.groups:
+        folds = fold(result.groups)
+        blocks += [Heading("Tensor groups"), _groups(folds, result.summary.elements)]
+        if full or result.match is not None:
+            blocks += [Heading("Tensors"), _tensors(result), Paragraph(Span(DIMS_NOTE, "dim"))]
+        else:
+            blocks += _type_differences(folds)
+    return blocks
+
+
+def _metadata(result: Dump, full: bool, quoted: bool) -> Table:
+    rows = [
+        (
+            code(field.key),
+            Span(field.type_text, "dim"),
+            Span(value_text(field, 400) if full else brief_value(result, field, 60), code=quoted),
+        )
+        for field in result.model.header.fields
+    ]
+    return Table((Column("Key"), Column("Type"), Column("Value", clip=not full)), rows)
+
+
+def _groups(folds: list[Fold], all_elements: int) -> Table:
+    rows: list[tuple[Text, ...]] = []
+    for alike in folds:
+        tensors = alike.tensors
+        sums, count = totals(tensors), len(alike.groups)
+        each = short_count(sums.elements // count)
+        rows.append(
+            (
+                alike.title,
+                f"{count} × {each}" if count > 1 else each,
+                (
+                    f"{percent(sums.elements, all_elements):>7} ",
+                    bar(sums.elements / all_elements if all_elements else 0, width=8),
+                ),
+                byte_size(sums.bytes),
+                " ".join(totals_by_type(tensors)),
+            )
+        )
+    elements, size = Column("Elements", right=True), Column("Size", right=True)
+    columns = (Column("Group"), elements, Column("Share of elements"), size, Column("Types"))
+    return Table(columns, rows)
+
+
+def _type_differences(folds: list[Fold]) -> Iterator[Block]:
+    for alike in folds:
+        if varying := alike.varying_types():
+            yield Heading(f"Types that vary in {alike.title}", level=3)
+            yield Facts([(part, _layers_by_type(layers)) for part, layers in varying.items()])
+
+
+def _layers_by_type(layers: dict[str, list[int]]) -> str:
+    *rarer, commonest = sorted(layers, key=lambda name: len(layers[name]))
+    return "; ".join(
+        [*(f"{name} in {ranges(layers[name])}" for name in rarer), f"else {commonest}"]
+    )
+
+
+def _tensors(result: Dump) -> Table:
+    rows = [
+        (
+            code(tensor.name),
+            tensor.type,
+            dims_text(tensor.dims),
+            short_count(tensor.elements),
+            size_text(tensor),
+        )
+        for group in result.groups
+        for tensor in group.tensors
+    ]
+    numbers = [Column(title, right=True) for title in ("Dims", "Elements", "Size")]
+    return Table((Column("Tensor"), Column("Type"), *numbers), rows)
+
+
+# GitHub gives these headings anchors of their own.
+_TAKEN_ANCHORS = ("summary", "problems")
+_LONGEST_VALUE = 120
+
+
+def markdown_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> Document:
+    filename = result.model.source.title
+    if short:
+        return [Heading(code(filename)), *summary_blocks(result)]
+    blocks = [
+        Heading(f"{filename} - GGUF Internal File Dump", level=1),
+        Heading("Summary"),
+        *summary_blocks(result),
+        *metadata_blocks(result, full),
+    ]
+    if tensors:
+        anchors = _anchors(result.groups)
+        positions = {id(tensor): index for index, tensor in result.tensors.items()}
+        blocks += [*_overview(result, anchors), *_offsets(result)]
+        for group in result.groups:
+            blocks += _group(group, anchors[group.name], positions, result.summary.elements)
+        total = _bits_sentence(result.summary.bits_per_weight)
+        blocks.append(Paragraph(f"Total BPW for {filename}: {total}"))
+    return blocks
+
+
+def compact_report(result: Dump, *, tensors: bool, full: bool) -> Document:
+    """The terminal's report, under a heading that fits into a model card."""
+    blocks = [
+        *summary_blocks(result),
+        *folded_blocks(result, tensors=tensors, full=full, quoted=True),
+    ]
+    lowered = [b._replace(level=b.level + 1) if isinstance(b, Heading) else b for b in blocks]
+    return [Heading(code(result.model.source.title)), *lowered]
+
+
+def metadata_blocks(result: Dump, full: bool = True) -> Iterator[Block]:
+    def shown(field: Field) -> str:
+        if full:
+            return value_text(field, _LONGEST_VALUE)
+        return brief_value(result, field, _LONGEST_VALUE)
+
+    yield Heading("Key Value Metadata Store")
+    yield Paragraph(f"There are {len(result.fields)} key-value pairs in this file")
+    yield Table(
+        (
+            Column("POS", right=True),
+            Column("TYPE"),
+            Column("Count", right=True),
+            Column("Key", main=True),
+            Column("Value", main=True),
+        ),
+        [
+            _field_row(position, field, shown(field))
+            for position, field in enumerate(result.fields, 1)
+        ],
+    )
+    for key, template in chat_templates(result.model).items():
+        yield Heading(("Chat template ", code(key)), level=3)
+        yield CodeBlock(template, "jinja")
+
+
+def _field_row(position: int, field: Field, value: str) -> tuple[Text, ...]:
+    depth = len(field.types) - 1
+    kind = "[" * depth + field.types[-1].name + "]" * depth
+    return (
+        str(position),
+        code(kind) if depth else kind,
+        "1" if field.items is None else str(len(field.items)),
+        code(field.key),
+        code(value),
+    )
+
+
+def _anchors(groups: tuple[Group, ...]) -> dict[str, str]:
+    anchors: dict[str, str] = {}
+    taken = set(_TAKEN_ANCHORS)
+    for position, group in enumerate(groups):
+        anchor = re.sub(r"[^a-z0-9]", "_", group.name.lower())
+        while anchor in taken:
+            anchor += f"_{position}"
+        taken.add(anchor)
+        anchors[group.name] = anchor
+    return anchors
+
+
+def _overview(result: Dump, anchors: dict[str, str]) -> Iterator[Block]:
+    elements = sum(group.elements for group in result.groups)
+    which = "all" if result.match is None else "the matching"
+    partial = " (partial: shards are missing)" if result.summary.partial else ""
+    yield Heading(f"Tensors Overview {rounded_count(elements)} Elements")
+    yield Paragraph(f"Total number of elements in {which} tensors: {elements} Elements{partial}")
+    links = [
+        (
+            Span(
+                f"{g.title} Tensor Group - {rounded_count(g.elements)} Elements",
+                link=anchors[g.name],
+            ),
+            " (outside blocks)" if is_remainder(g) else "",
+        )
+        for g in result.groups
+    ]
+    if links:
+        yield Bullets(links)
+
+
+def _offsets(result: Dump) -> Iterator[Block]:
+    if not result.tensors:
+        return
+    split = result.model.shard_count > 1
+    yield Heading("Tensor Data Offset", level=3)
+    yield Paragraph(f"Offsets count from the start of the {'shard' if split else 'file'}.")
+    titles = ["Data Offset (B)", "Data Size (B)", *(["Shard"] if split else [])]
+    yield Table(
+        (
+            Column("T_ID", right=True),
+            Column("Tensor Layer Name"),
+            *(Column(title, right=True) for title in titles),
+        ),
+        [
+            (
+                str(index),
+                code(tensor.name),
+                f"{tensor.data_offset:#x}",
+                f"{tensor.nbytes:#x}{_estimate_mark(tensor)}",
+                *([str(tensor.shard + 1)] if split else []),
+            )
+            for index, tensor in result.tensors.items()
+        ],
+    )
+    yield Paragraph(DIMS_NOTE)
+
+
+def _group(group: Group, anchor: str, positions: dict[int, int], elements: int) -> Iterator[Block]:
+    sums = totals(group.tensors)
+    rounded = rounded_count(sums.elements)
+    yield Heading(f"{group.title} Tensor Group : {rounded} Elements", level=3, anchor=anchor)
+    if is_remainder(group):
+        yield Paragraph("Only the tensors outside its blocks. The summary has the whole stack.")
+    yield Table(
+        (
+            Column("T_ID", right=True),
+            Column("Tensor Layer Name"),
+            Column("Human Friendly Tensor Layer Name"),
+            Column("Elements", right=True),
+            Column("Dims (GGUF order)"),
+            Column("Type"),
+            Column("BPW", right=True),
+        ),
+        [
+            (
+                str(positions[id(tensor)]),
+                code(tensor.name),
+                describe(tensor.name),
+                f"({rounded_count(tensor.elements)}) {tensor.elements}",
+                code(dims_text(tensor.dims)),
+                tensor.type,
+                bits(totals([tensor]).bits_per_weight, 4) + _estimate_mark(tensor),
+            )
+            for tensor in group.tensors
+        ],
+    )
+    yield Bullets(
+        (
+            f"Total elements in {group.name}: ({rounded}) {sums.elements}",
+            f"Percentage of total elements: {percent(sums.elements, elements)}",
+            f"Bits per Weight (BPW) for {group.name}: {_bits_sentence(sums.bits_per_weight)}",
+        )
+    )
+
+
+def _estimate_mark(tensor: Tensor) -> str:
+    return " (estimate)" if tensor.size_estimated else ""
+
+
+def _bits_sentence(bits_per_weight: float | None) -> str:
+    if bits_per_weight is None:
+        return "undefined (no elements)"
+    return f"{bits(bits_per_weight, 4)} bits"

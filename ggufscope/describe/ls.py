@@ -1,0 +1,266 @@
+"""`ls`: a line of facts for each model, as a table and as CSV."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cache
+from pathlib import Path
+
+from gguf import Keys
+
+from ggufscope.describe.summary import file_bytes, totals, totals_by_type
+from ggufscope.errors import FormatError, GGUFScopeError
+from ggufscope.formats.ggml_types import file_type_label
+from ggufscope.formats.identify import OldImatrixError
+from ggufscope.model.discovery import distinct_models, find_models
+from ggufscope.model.model import Kind, Model
+from ggufscope.progress import Progress, no_progress
+from ggufscope.render.cells import bits
+from ggufscope.render.document import (
+    Block,
+    Bullets,
+    Column,
+    Document,
+    Heading,
+    Paragraph,
+    Span,
+    Table,
+    Text,
+    code,
+    joined,
+    spans,
+)
+from ggufscope.sources.names import OLLAMA, display_name, has_gguf_suffix, is_remote, scheme
+from ggufscope.sources.ollama import names_by_blob
+from ggufscope.sources.threads import REMOTE_THREADS, thread_map
+from ggufscope.text import byte_size, listing, short_count, shorten
+
+# Only the search for strings runs without the interpreter lock, so more would only cost memory.
+_LOCAL_THREADS = 2
+# A name is whatever the file says, and may be megabytes long.
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True, slots=True)
+class RowProblem:
+    code: str
+    message: str
+    remedy: str
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One model. Of a file whose header cannot be read, only the problem is known."""
+
+    source: str
+    name: str | None = None
+    ollama_names: tuple[str, ...] = ()
+    """The models of Ollama's store that use this file."""
+    kind: Kind | None = None
+    architecture: str | None = None
+    elements: int | None = None
+    file_type: str | None = None
+    """The label that the file gives itself."""
+    main_type: str | None = None
+    """The storage type that takes the most bytes."""
+    bits_per_weight: float | None = None
+    context_length: int | None = None
+    file_bytes: int | None = None
+    shard_count: int | None = None
+    partial: bool = False
+    estimated: bool = False
+    problems: tuple[RowProblem, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    rows: list[Row]
+    failures: list[GGUFScopeError]
+    """What could not be reached at all, and so has no row."""
+    files: list[Path | None]
+
+
+def list_models(sources: Sequence[str], progress: Progress = no_progress) -> Listing:
+    listing = Listing([], [], [])
+    found: list[str] = []
+    for source in sources:
+        try:
+            found += find_models(source)
+        except GGUFScopeError as error:
+            listing.failures.append(error)
+    names, named = distinct_models(found), set(sources)
+    store_names = cache(names_by_blob)
+
+    def read(name: str) -> Row | GGUFScopeError:
+        try:
+            with Model.open(name) as model:
+                listing.files.extend(shard.source.path for shard in model.shards.values())
+                return replace(_row(model), ollama_names=_ollama_names(model, store_names))
+        except GGUFScopeError as error:
+            # A copy, since the error's traceback holds all that was read of the header.
+            fault = GGUFScopeError(error.cause, source=error.source, remedy=error.remedy)
+            if not isinstance(error, FormatError) and (name in named or is_remote(name)):
+                return fault
+            listing.files.append(None if is_remote(name) else Path(name))
+            return _damaged_row(name, error)
+
+    threads = REMOTE_THREADS if any(map(is_remote, names)) else _LOCAL_THREADS
+    for done, outcome in enumerate(thread_map(read, names, threads), 1):
+        if isinstance(outcome, Row):
+            listing.rows.append(outcome)
+        else:
+            listing.failures.append(outcome)
+        progress(done, len(names))
+    return listing
+
+
+def _row(model: Model) -> Row:
+    whole = totals(model.tensors)
+    file_type = model.integer(Keys.General.FILE_TYPE)
+    name, architecture = model.string(Keys.General.NAME), model.architecture
+    return Row(
+        source=model.source.name,
+        name=name and shorten(name, _LONGEST_NAME),
+        kind=model.kind.reported,
+        architecture=architecture and shorten(architecture, _LONGEST_NAME),
+        elements=whole.elements,
+        file_type=None if file_type is None else file_type_label(file_type),
+        main_type=next(iter(totals_by_type(model.tensors)), None),
+        bits_per_weight=whole.bits_per_weight,
+        context_length=model.integer(Keys.LLM.CONTEXT_LENGTH.format(arch=architecture)),
+        file_bytes=file_bytes(model),
+        shard_count=model.shard_count,
+        partial=model.partial,
+        estimated=any(tensor.size_estimated for tensor in model.tensors),
+        problems=tuple(RowProblem(p.code, p.message, p.remedy) for p in model.problems),
+    )
+
+
+def _damaged_row(name: str, error: GGUFScopeError) -> Row:
+    if isinstance(error, OldImatrixError):
+        return Row(display_name(name), kind=Kind.IMATRIX)
+    return Row(display_name(name), problems=(RowProblem("unreadable", error.cause, error.remedy),))
+
+
+def _ollama_names(
+    model: Model, store_names: Callable[[Path], dict[str, list[str]]]
+) -> tuple[str, ...]:
+    blob = model.source.path and Path(os.path.realpath(model.source.path))
+    if not blob or blob.parent.name != "blobs":
+        return ()
+    return tuple(store_names(blob.parents[1]).get(blob.name, ()))
+
+
+_UNKNOWN = "-"
+# The full title, the one for a terminal, and whether the column holds numbers.
+_COLUMNS = (
+    ("Model", "Model", False),
+    ("Kind", "Kind", False),
+    ("Architecture", "Arch", False),
+    ("Parameters", "Params", True),
+    ("Quantization", "Quant", False),
+    ("Bits per weight", "Bits", True),
+    ("Context", "Context", True),
+    ("Size", "Size", True),
+)
+_UNITS = {"Params": " params", "Bits": " bits", "Context": " context"}
+
+
+def ls_document(
+    rows: Sequence[Row], sources: Sequence[str], *, brief: bool, width: int | None = None
+) -> Document:
+    """With `brief`, titles are short. `width` is that of the terminal, if there is one."""
+    if not rows:
+        return [Paragraph("No GGUF models were found.")]
+    labels = [_label(row.source, sources) for row in rows]
+    columns = [Column(short if brief else title, right) for title, short, right in _COLUMNS]
+    cells = [
+        [(code(label), *_remarks(row)), *_facts(row)]
+        for label, row in zip(labels, rows, strict=True)
+    ]
+    problems = [
+        (code(label), f": {fault.message}. {fault.remedy}")
+        for label, row in zip(labels, rows, strict=True)
+        for fault in row.problems
+    ]
+    table = Table(columns, cells)
+    blocks: list[Block] = _stacked(table) if width and _is_cramped(table, width) else [table]
+    if any(row.partial or row.estimated for row in rows):
+        blocks.append(Paragraph("A figure with ? is an estimate, or leaves out missing shards."))
+    return [*blocks, Heading("Problems"), Bullets(problems)] if problems else blocks
+
+
+def ls_sheet(rows: Sequence[Row]) -> tuple[list[str], list[list[str | int | float | None]]]:
+    """The fields of the JSON. A list becomes its names, with spaces between."""
+    columns = [field.name for field in fields(Row)]
+    lines = []
+    for row in rows:
+        values = {column: getattr(row, column) for column in columns} | {
+            "ollama_names": " ".join(row.ollama_names),
+            "partial": str(row.partial).lower(),
+            "estimated": str(row.estimated).lower(),
+            "problems": " ".join(dict.fromkeys(problem.code for problem in row.problems)),
+        }
+        lines.append(list(values.values()))
+    return columns, lines
+
+
+def _is_cramped(table: Table, width: int) -> bool:
+    """Whether some name would be folded over more than two lines."""
+    lines = [[column.title for column in table.columns], *table.rows]
+    names, *facts = (
+        max(sum(len(span.text) for span in spans(cell)) for cell in cells)
+        for cells in zip(*lines, strict=True)
+    )
+    return names > 2 * (width - sum(fact + len("  ") for fact in facts))
+
+
+def _stacked(table: Table) -> list[Block]:
+    """Each name on a line of its own, above its facts."""
+    blocks: list[Block] = []
+    for name, *facts in table.rows:
+        known = [
+            (*spans(fact), Span(_UNITS.get(column.title, ""), "dim"))
+            for column, fact in zip(table.columns[1:], facts, strict=True)
+            if fact != _UNKNOWN
+        ]
+        blocks += [Heading(name), Paragraph(joined(known, "  ") or _UNKNOWN)]
+    return blocks
+
+
+def _label(source: str, sources: Sequence[str]) -> str:
+    """A model's name within the one folder or repo that was listed; otherwise its whole name."""
+    root = display_name(sources[0])
+    if len(sources) > 1 or root == OLLAMA:
+        return source
+    prefix = f"{root.rstrip('/')}/" if scheme(root) else f"{Path(root)}{os.sep}"
+    return source.removeprefix(prefix) or source
+
+
+def _remarks(row: Row) -> list[Span]:
+    remarks = []
+    others = [name for name in row.ollama_names if OLLAMA + name != row.source]
+    if scheme(row.source) == "ollama":
+        remarks += [Span(f"also {listing(others, 3)}", "dim")] if others else []
+    elif others:
+        remarks.append(Span(listing(others, 3), "dim"))
+    elif row.name and not has_gguf_suffix(row.source):
+        remarks.append(Span(shorten(row.name, 40), "dim"))
+    if row.shard_count and row.shard_count > 1:
+        remarks.append(Span(f"{row.shard_count:,} shards", "dim"))
+    remarks += [Span(name, "bad") for name in dict.fromkeys(f.code for f in row.problems)]
+    return [span for remark in remarks for span in (Span(" (", "dim"), remark, Span(")", "dim"))]
+
+
+def _facts(row: Row) -> list[Text]:
+    short = "?" if row.partial else ""
+    unsure = "?" if row.bits_per_weight is not None and (row.partial or row.estimated) else ""
+    return [
+        row.kind or _UNKNOWN,
+        code(shorten(row.architecture, 30)) if row.architecture else _UNKNOWN,
+        short_count(row.elements) + short if row.elements else _UNKNOWN,
+        row.file_type or (f"mostly {row.main_type}" if row.main_type else _UNKNOWN),
+        bits(row.bits_per_weight) + unsure,
+        _UNKNOWN if row.context_length is None else f"{row.context_length:,}",
+        _UNKNOWN if row.file_bytes is None else byte_size(row.file_bytes) + short,
+    ]

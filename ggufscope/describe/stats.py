@@ -1,0 +1,291 @@
+"""`stats`: statistics for a model's tensors and groups, and the tensors that stand out."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from statistics import median
+from typing import Any, Literal
+
+from ggufscope.describe.grouping import Group, compile_pattern, group_tensors
+from ggufscope.describe.model_map import GREY, RED, YELLOW, Scale, map_blocks
+from ggufscope.errors import UsageError
+from ggufscope.formats.header import Tensor
+from ggufscope.model.model import Model
+from ggufscope.model.names import parse_name
+from ggufscope.progress import Progress, no_progress
+from ggufscope.render.cells import problem_blocks
+from ggufscope.render.csv import Field
+from ggufscope.render.document import (
+    Block,
+    Bullets,
+    Column,
+    Document,
+    Facts,
+    Heading,
+    LazyRows,
+    Page,
+    Span,
+    Table,
+    Text,
+    code,
+    number,
+)
+from ggufscope.render.pictures import MapCell, Mark
+from ggufscope.text import listing, nearest, plural
+from ggufscope.values.data import in_file_order, stored, threads_for
+from ggufscope.values.statistics import Statistics, measure_all, merge
+
+# An outlier's RMS is this many times above or below the median of its role,
+FAR_RATIO = 5.0
+# and this many times as far from it, in logarithms, as the role's typical layer.
+FAR_DEVIATIONS = 5.0
+# The first block's norms see raw embeddings, and in sound models can be 8 times smaller.
+FAR_RATIO_OF_FIRST_NORM = 25.0
+# With fewer layers, there is no telling which one is odd.
+FEWEST_LAYERS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Outlier:
+    tensor: str
+    role: str
+    """`blk.*.attn_q.weight`"""
+    rms: float
+    median_rms: float
+
+
+@dataclass(frozen=True, slots=True)
+class ModelStatistics:
+    model: Model
+    tensors: dict[str, Statistics]
+    """In the order of the tensor table."""
+    skipped: dict[str, str]
+    """The reason, for each tensor that was not measured."""
+    groups: tuple[tuple[Group, Statistics], ...]
+    """Of the measured tensors."""
+    total: Statistics
+    outliers: tuple[Outlier, ...]
+
+
+def model_statistics(
+    model: Model, match: str | None = None, progress: Progress = no_progress
+) -> ModelStatistics:
+    chosen = _matching(model, match)
+    checked = in_file_order(model, model.tensors_by_name.values())
+    wanted = [(tensor, obstacle) for tensor, obstacle in checked if tensor.name in chosen]
+    skipped = {tensor.name: str(obstacle) for tensor, obstacle in wanted if obstacle}
+    readable = [tensor for tensor, obstacle in wanted if not obstacle]
+    found = measure_all([stored(model, t) for t in readable], threads_for(model), progress)
+    by_name = {tensor.name: result for tensor, result in zip(readable, found, strict=True)}
+    tensors = {name: by_name[name] for name in chosen if name in by_name}
+    groups = tuple(
+        (group, merge(tensors[tensor.name] for tensor in group.tensors))
+        for group in group_tensors(chosen[name] for name in tensors)
+    )
+    return ModelStatistics(model, tensors, skipped, groups, merge(found), tuple(_outliers(tensors)))
+
+
+def _matching(model: Model, match: str | None) -> dict[str, Tensor]:
+    if match is None:
+        return model.tensors_by_name
+    pattern = compile_pattern(match, "--match")
+    chosen = {name: t for name, t in model.tensors_by_name.items() if pattern.search(name)}
+    if not chosen:
+        remedy = nearest(match, model.tensors_by_name) or "`ggufscope dump --full` lists them."
+        raise UsageError(f"no tensor matches {match}", source=model.source.name, remedy=remedy)
+    return chosen
+
+
+def _outliers(tensors: dict[str, Statistics]) -> Iterator[Outlier]:
+    roles: dict[str, dict[str, float]] = defaultdict(dict)
+    for name, found in tensors.items():
+        if found.rms is not None:
+            roles[parse_name(name).pattern][name] = found.rms
+    for role, layers in roles.items():
+        typical = median(layers.values())
+        if len(layers) < FEWEST_LAYERS or not 0 < typical < math.inf:
+            continue
+        distances = {
+            name: abs(math.log(rms) - math.log(typical)) if rms else math.inf
+            for name, rms in layers.items()
+        }
+        far = FAR_DEVIATIONS * median(distances.values())
+        for name, distance in distances.items():
+            small_first = "norm" in role and parse_name(name).layer == 0 and layers[name] < typical
+            if distance > max(far, math.log(FAR_RATIO_OF_FIRST_NORM if small_first else FAR_RATIO)):
+                yield Outlier(name, role, layers[name], typical)
+
+
+SortKey = Literal["name", "min", "max", "absmax", "mean", "std", "rms", "nan", "inf", "zeros"]
+
+_MEASURES = ("min", "max", "mean", "std", "rms")
+_COUNTS = ("nan", "inf", "zeros")
+_COLUMNS = [
+    *(Column(title, right=True) for title in ("Min", "Max", "Mean", "Std")),
+    Column("RMS", right=True, main=True),
+    *(Column(title, right=True, total="count") for title in ("NaN", "Inf", "Zeros")),
+]
+
+
+def figure(value: float | None, digits: int = 4) -> str:
+    if value is None:
+        return "-"
+    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
+
+
+def statistics_json(found: Statistics) -> dict[str, Any]:
+    return {name: getattr(found, name) for name in (*_MEASURES, "sum", *_COUNTS, "count")}
+
+
+def stats_json(result: ModelStatistics, sort: SortKey | None = None) -> dict[str, Any]:
+    model = result.model
+    return {
+        "source": model.source.name,
+        "total": statistics_json(result.total),
+        "tensors": {
+            name: {"type": model.tensors_by_name[name].type, **statistics_json(found)}
+            for name, found in _sorted(result.tensors, sort).items()
+        },
+        "groups": {
+            group.name: {"title": group.title, **statistics_json(found)}
+            for group, found in result.groups
+        },
+        "outliers": result.outliers,
+        "skipped": result.skipped,
+        "problems": [problem.message for problem in model.problems],
+    }
+
+
+def stats_sheet(
+    result: ModelStatistics, sort: SortKey | None
+) -> tuple[list[str], list[list[Field]]]:
+    """A row for each tensor. One that was not measured has only its reason."""
+    figures = list(statistics_json(result.total))
+    cells: dict[str, list[Field]] = {
+        name: [*statistics_json(found).values(), None]
+        for name, found in _sorted(result.tensors, sort).items()
+    }
+    cells |= {name: [*[None] * len(figures), reason] for name, reason in result.skipped.items()}
+    tensors, far = result.model.tensors_by_name, {outlier.tensor for outlier in result.outliers}
+    rows: list[list[Field]] = []
+    for name, found in cells.items():
+        parts = parse_name(name)
+        rows.append(
+            [name, tensors[name].type, parts.layer, parts.pattern, int(name in far), *found]
+        )
+    return ["tensor", "type", "layer", "role", "outlier", *figures, "skipped"], rows
+
+
+def stats_report(result: ModelStatistics, sort: SortKey | None, map: Iterable[Block]) -> Document:
+    """What is wrong comes last, where a terminal leaves it in view."""
+    title, tables, conclusions = stats_sections(result, sort)
+    return [title, *tables, *map, *conclusions]
+
+
+def stats_sections(
+    result: ModelStatistics, sort: SortKey | None
+) -> tuple[Heading, list[Block], list[Block]]:
+    """The title, the tables, and what follows from them."""
+    model, tensors = result.model, _sorted(result.tensors, sort)
+    tables: list[Block] = []
+    blocks: list[Block] = []
+    if tensors:
+        rows = LazyRows(
+            list(tensors),
+            lambda name: [code(name), model.tensors_by_name[name].type, *_cells(tensors[name])],
+        )
+        groups = [[group.title, *_cells(found)] for group, found in result.groups]
+        tables += [
+            Heading("Tensors"),
+            Table([Column("Tensor"), Column("Type"), *_COLUMNS], rows, list(tensors)),
+            Heading("Groups"),
+            Table(
+                [Column("Group"), *_COLUMNS], [*groups, ["All", *_cells(result.total)]], totals=1
+            ),
+        ]
+    if result.outliers:
+        far = [_outlier(outlier) for outlier in result.outliers]
+        blocks += [Heading("Far from the same role in other layers"), Bullets(far)]
+    if result.skipped:
+        skipped = [(code(name), f": {reason}.") for name, reason in result.skipped.items()]
+        blocks += [Heading("Skipped"), Bullets(skipped)]
+    blocks += [*problem_blocks(model.problems), Heading("Summary"), _summary(result)]
+    return Heading(f"Statistics of {model.source.title}", 1), tables, blocks
+
+
+def _summary(result: ModelStatistics) -> Facts:
+    total = result.total
+    rows: list[tuple[str, Text]] = [
+        ("Measured", f"{plural(len(result.tensors), 'tensor')}, {plural(total.count, 'value')}")
+    ]
+    if result.skipped:
+        rows.append(("Not measured", Span(plural(len(result.skipped), "tensor"), "warn")))
+    if bad := [name for name, found in result.tensors.items() if found.finite < found.count]:
+        counts = Span(f"{total.nan:,} NaN and {total.inf:,} infinite", "bad")
+        return Facts([*rows, ("Non-finite", (counts, ", in ", code(listing(bad))))])
+    return Facts([*rows, ("Non-finite", "none among those measured")])
+
+
+def _outlier(outlier: Outlier) -> Text:
+    typical = figure(outlier.median_rms)
+    if not outlier.rms:
+        return (code(outlier.tensor), f" is all zeros; its role's median RMS is {typical}.")
+    ratio = figure(outlier.rms / outlier.median_rms, 3)
+    words = f" has RMS {figure(outlier.rms)}, {ratio} times its role's median of {typical}."
+    return (code(outlier.tensor), words)
+
+
+def _cells(found: Statistics) -> list[Text]:
+    alarms = (Span(f"{count:,}", "bad" if count else None) for count in (found.nan, found.inf))
+    measures = [getattr(found, name) for name in _MEASURES]
+    return [*(number(figure(value), value) for value in measures), *alarms, f"{found.zeros:,}"]
+
+
+def _sorted(tensors: dict[str, Statistics], sort: SortKey | None) -> dict[str, Statistics]:
+    """The most extreme first, and before them any tensor that has no finite value."""
+    if sort is None:
+        return tensors
+
+    def extremity(name: str) -> float:
+        found = tensors[name]
+        if sort in _COUNTS:
+            return float(getattr(found, sort))
+        if found.min is None or found.max is None:
+            return math.inf
+        special = {"min": -found.min, "absmax": max(-found.min, found.max)}
+        return special[sort] if sort in special else float(getattr(found, sort))
+
+    key: Callable[[str], Any] = _natural if sort == "name" else lambda name: -extremity(name)
+    return {name: tensors[name] for name in sorted(tensors, key=key)}
+
+
+def _natural(name: str) -> tuple[str, int, str]:
+    parts = parse_name(name)
+    return parts.stack, parts.layer or 0, parts.part
+
+
+_RMS = Scale("RMS", (0.01, 0.03, 0.1, 0.3, 1, 3), figure)
+_OUTLIER = Mark("!", "far from other layers", YELLOW)
+_NON_FINITE = Mark("N", "NaN or infinity", RED)
+_UNMEASURED = Mark("?", "not measured", GREY)
+
+
+def stats_page(result: ModelStatistics, sort: SortKey | None) -> Page:
+    title, tables, conclusions = stats_sections(result, sort)
+    return [title, *conclusions, *magnitude_map(result), *tables]
+
+
+def magnitude_map(result: ModelStatistics) -> list[Block]:
+    far = {outlier.tensor: outlier for outlier in result.outliers}
+    cells = [MapCell(name, _UNMEASURED, reason) for name, reason in result.skipped.items()]
+    for name, found in result.tensors.items():
+        detail = f"RMS {figure(found.rms)}, from {figure(found.min)} to {figure(found.max)}"
+        if found.finite < found.count:
+            mark, detail = _NON_FINITE, f"{found.nan:,} NaN, {found.inf:,} Inf; {detail}"
+        elif name in far:
+            mark, detail = _OUTLIER, f"{detail}; median RMS {figure(far[name].median_rms)}"
+        else:
+            mark = _UNMEASURED if found.rms is None else _RMS.mark(found.rms)
+        cells.append(MapCell(name, mark, detail))
+    return map_blocks("magnitudes", cells, [*_RMS.marks, _OUTLIER, _NON_FINITE, _UNMEASURED])

@@ -1,0 +1,173 @@
+"""A model in a few lines: what it is, how large, and how it is stored."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gguf import Keys
+
+from ggufscope.formats.ggml_types import file_type_label
+from ggufscope.formats.header import SHORT_ARRAY, Tensor, plain
+from ggufscope.model.model import Kind, Model
+from ggufscope.model.tokenizer import Tokenizer, read_tokenizer
+
+# The keys that a summary shows, with their labels. `*` stands for the architecture.
+MAIN_KEYS = {
+    "*.context_length": "Context length",
+    "*.block_count": "Blocks",
+    "*.decoder_block_count": "Decoder blocks",
+    "*.embedding_length": "Embedding width",
+    "*.feed_forward_length": "Feed-forward width",
+    "*.attention.head_count": "Attention heads",
+    "*.attention.head_count_kv": "KV heads",
+    "*.attention.sliding_window": "Sliding window",
+    "*.expert_count": "Experts",
+    "*.expert_used_count": "Experts per token",
+    "*.rope.freq_base": "RoPE base",
+    "*.rope.scaling.type": "RoPE scaling",
+    "*.projector_type": "Projector type",
+    "*.vision.block_count": "Vision blocks",
+    "*.vision.image_size": "Image size",
+    "*.audio.block_count": "Audio blocks",
+    "*.model_hint": "For architecture",
+    "*.layer_count": "Layers",
+    "adapter.type": "Adapter type",
+    "adapter.lora.alpha": "LoRA alpha",
+    "imatrix.chunk_count": "Calibration chunks",
+    "imatrix.chunk_size": "Tokens per chunk",
+}
+
+# By the first part of a tensor's name. What is in none of them is "shared".
+_STACKS = {
+    "enc": "encoder",
+    "dec": "decoder",
+    "blk": "text",
+    "v": "vision",
+    "a": "audio",
+    "mm": "projector",
+    "resampler": "projector",
+    "adapter": "projector",
+}
+# Early Mixtral files have a tensor for each expert: blk.0.ffn_up.7.weight.
+_ROUTED_EXPERT = r"_(?:ch)?exps(?:\.|\Z)|\.ffn_(?:gate|up|down)\.[0-9]+\."
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """What some tensors add up to."""
+
+    tensor_count: int
+    elements: int
+    bytes: int
+    bits_per_weight: float | None
+    """None without elements."""
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """The opening of every report."""
+
+    name: str | None
+    kind: Kind
+    architecture: str | None
+    tensor_count: int
+    elements: int
+    bytes: int
+    """Of tensor data."""
+    bits_per_weight: float | None
+    file_type: str | None
+    """The label that the file gives itself, such as `Q4_K_M`."""
+    file_bytes: int | None
+    """Of the files that were read. None for a pipe."""
+    partial: bool
+    """Some shards were not read, so the totals fall short."""
+    estimated: bool
+    """Some sizes are estimates, because their type is unknown."""
+    types: dict[str, Totals]
+    """By storage type, largest first."""
+    hyperparameters: dict[str, Any]
+    """The main ones that the file stores, by key less the architecture."""
+    tokenizer: Tokenizer | None
+    stacks: dict[str, Totals] = field(default_factory=dict)
+    """Of the encoder, the decoder and so on. Empty for a model with only plain blocks."""
+    active_parameters: int | None = None
+    """Of a mixture of experts: all elements but those of the experts that a token does not use."""
+
+
+def totals(tensors: Sequence[Tensor]) -> Totals:
+    elements = sum(tensor.elements for tensor in tensors)
+    size = sum(tensor.nbytes for tensor in tensors)
+    return Totals(len(tensors), elements, size, 8 * size / elements if elements else None)
+
+
+def totals_by_type(tensors: Iterable[Tensor]) -> dict[str, Totals]:
+    by_type: dict[str, list[Tensor]] = defaultdict(list)
+    for tensor in tensors:
+        by_type[tensor.type].append(tensor)
+    sums = {name: totals(same) for name, same in by_type.items()}
+    return dict(sorted(sums.items(), key=lambda entry: -entry[1].bytes))
+
+
+def totals_by_stack(tensors: Iterable[Tensor]) -> dict[str, Totals]:
+    stacks: dict[str, list[Tensor]] = {name: [] for name in (*_STACKS.values(), "shared")}
+    for tensor in tensors:
+        prefix, dot, _ = tensor.name.partition(".")
+        stacks[_STACKS.get(prefix if dot else "", "shared")].append(tensor)
+    found = {name: same for name, same in stacks.items() if same}
+    if found.keys() <= {"text", "shared"}:
+        return {}
+    return {name: totals(same) for name, same in found.items()}
+
+
+def routed_experts(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """Shared experts run for every token, and are not among them."""
+    return [tensor for tensor in tensors if re.search(_ROUTED_EXPERT, tensor.name)]
+
+
+def active_parameters(model: Model) -> int | None:
+    count = model.integer(Keys.LLM.EXPERT_COUNT.format(arch=model.architecture))
+    used = model.integer(Keys.LLM.EXPERT_USED_COUNT.format(arch=model.architecture))
+    if not count or not used or not 0 < used <= count:
+        return None
+    routed = totals(routed_experts(model.tensors)).elements
+    return totals(model.tensors).elements - routed + routed * used // count if routed else None
+
+
+def file_bytes(model: Model) -> int | None:
+    """The length of the files that were read, or None for a pipe."""
+    sizes = [shard.source.size for shard in model.shards.values()]
+    return None if None in sizes else sum(size or 0 for size in sizes)
+
+
+def summarize(model: Model) -> Summary:
+    whole = totals(model.tensors)
+    file_type = model.integer(Keys.General.FILE_TYPE)
+    return Summary(
+        name=model.string(Keys.General.NAME),
+        kind=model.kind.reported,
+        architecture=model.architecture,
+        tensor_count=whole.tensor_count,
+        elements=whole.elements,
+        bytes=whole.bytes,
+        bits_per_weight=whole.bits_per_weight,
+        file_type=None if file_type is None else file_type_label(file_type),
+        file_bytes=file_bytes(model),
+        partial=model.partial,
+        estimated=any(tensor.size_estimated for tensor in model.tensors),
+        types=totals_by_type(model.tensors),
+        hyperparameters=_hyperparameters(model),
+        tokenizer=read_tokenizer(model),
+        stacks=totals_by_stack(model.tensors),
+        active_parameters=active_parameters(model),
+    )
+
+
+def _hyperparameters(model: Model) -> dict[str, Any]:
+    return {
+        key.removeprefix("*."): plain(stored.value)
+        for key in MAIN_KEYS
+        if (stored := model.fields.get(key.replace("*", model.architecture or "*")))
+        and (stored.items is None or len(stored.items) <= SHORT_ARRAY)
+    }

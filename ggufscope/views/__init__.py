@@ -1,1 +1,0 @@
-"""One module per command, turning its result into a document or into JSON."""
