@@ -11,13 +11,15 @@ check. It yields `NOT_APPLICABLE` if the file has nothing of the kind that it lo
 """
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from ggufscope.checks.subject import Subject
+from ggufscope.model.model import Kind
 
 Severity = Literal["error", "warning", "note"]
+Scope = Literal["file", "group"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,13 +76,22 @@ class Rule:
     test: Test
     on_request: bool = False
     """It has work only with a setting of its own."""
+    kinds: frozenset[Kind] = frozenset(Kind)
+    """The kinds of file that it runs on. For the others it is not applicable."""
+    scope: Scope = "file"
+    """Whether it looks at one file, or compares a file with the other quants of its model."""
 
 
 RULES: dict[str, Rule] = {}
 
 
 def rule(
-    name: str, severity: Severity, *, hint: str, on_request: bool = False
+    name: str,
+    severity: Severity,
+    *,
+    hint: str,
+    on_request: bool = False,
+    kinds: Collection[Kind] = frozenset(Kind),
 ) -> Callable[[Test], Test]:
     """Register the decorated generator as a rule."""
 
@@ -88,7 +99,9 @@ def rule(
         assert name not in RULES, f"two rules are named {name}"
         description = " ".join((inspect.getdoc(test) or "").split())
         topic = test.__module__.rpartition(".")[2]
-        RULES[name] = Rule(name, severity, hint, description, topic, test, on_request)
+        RULES[name] = Rule(
+            name, severity, hint, description, topic, test, on_request, frozenset(kinds)
+        )
         return test
 
     return register

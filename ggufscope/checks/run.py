@@ -143,7 +143,7 @@ def check(
     expect: Mapping[str, object] | None = None,
     max_size: int | str | None = None,
     require_complete: bool = False,
-    render: bool = False,
+    render: bool = True,
     base: str | os.PathLike[str] | None = None,
     reference: str | os.PathLike[str] | None = None,
 ) -> CheckResult:

@@ -74,7 +74,7 @@ def _unselected(settings: Settings) -> tuple[str, ...]:
 
 def _outcomes(rule: Rule, subject: Subject) -> Iterable[Outcome]:
     """What the user's own llama.cpp has loaded is no longer unknown."""
-    for outcome in rule.test(subject):
+    for outcome in rule.test(subject) if subject.model.kind in rule.kinds else [NOT_APPLICABLE]:
         if not (isinstance(outcome, Hit | Skipped) and outcome.unknown and loader_accepts(subject)):
             yield outcome
         elif isinstance(outcome, Hit):

@@ -34,7 +34,7 @@ class Settings:
     exclude: tuple[str, ...] = ()
     overrides: tuple[Override, ...] = ()
     baseline: Path | None = None
-    render: bool = False
+    render: bool = True
     """Run the chat templates on sample conversations."""
     llama_cpp: Path | None = None
     """A program to run. It comes only from a flag, never from a file."""
@@ -55,7 +55,6 @@ class Settings:
         asked = {
             "expect": bool(self.expect),
             "max-size": self.max_size is not None,
-            "render": self.render,
             "llama-cpp": self.llama_cpp is not None,
             "base-model": self.base is not None,
             "reference": self.reference is not None,

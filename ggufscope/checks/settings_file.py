@@ -88,7 +88,7 @@ def _settings(table: Mapping[str, Any], folder: Path) -> Settings:
         expect=_expect(values),
         max_size=None if size is None else parse_size(str(size), "max-size"),
         require_complete=values.get("require-complete", False),
-        render=values.get("render", False),
+        render=values.get("render", True),
         exclude=_globs(values.get("exclude", ())),
         overrides=tuple(map(_override, values.get("overrides", ()))),
         baseline=folder / baseline if baseline else None,

@@ -123,7 +123,7 @@ def _open_reference(name: str, closing: ExitStack) -> _Yardstick:
     other = open_either(name, closing)
 
     def error_of(model: Model) -> float | None:
-        result = diff(model, other, values=True)
+        result = diff(model, other, values=True, render=False)
         # Not every tensor: a converter adds small ones of its own, such as RoPE factors.
         measured = {name for name, found in result.tensors.items() if found.difference}
         if all(tensor.name in measured for tensor in model.tensors if is_quantizable(tensor)):

@@ -1,13 +1,12 @@
 """Holds a quant's values to the GGUF or checkpoint that it should have been made from."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped
 from ggufscope.checks.subject import Subject
-from ggufscope.compare.checkpoint.comparison import compare_with_checkpoint
 from ggufscope.compare.checkpoint.files import Checkpoint
+from ggufscope.compare.diff import diff
 from ggufscope.compare.tensors.pairs import Options, TensorDiff, compare_tensors
 from ggufscope.compare.tensors.refs import Heads, TensorRef, tensor_refs
 from ggufscope.compare.tensors.tolerances import Tolerance, is_quantized, tolerance_for
@@ -16,7 +15,6 @@ from ggufscope.model.names import folded
 from ggufscope.sources.local import identity
 from ggufscope.text import listing, plural, shorten
 
-_EVERY_TENSOR = re.compile("")
 # diff's own words for this name a flag that check does not have.
 _OTHER_WEIGHTS = "made from other weights, or by a quantizer that tunes its rounding"
 _FAULTS = {
@@ -44,9 +42,7 @@ def held_to(reference: Model | Checkpoint, subject: Subject) -> Iterator[Outcome
         tensors = compare_tensors(tensor_refs(model), tensor_refs(reference), bool, rules, progress)
         name, doubts = reference.source.filename, []
     else:
-        made = compare_with_checkpoint(
-            model, reference, values=True, chosen=_EVERY_TENSOR, tolerance=None, progress=progress
-        )
+        made = diff(model, reference, values=True, render=False, progress=progress)
         name, tensors, doubts = reference.name, made.tensors, [p.rstrip(".") for p in made.problems]
     if model.partial:
         doubts.append("some shards are missing")
