@@ -5,14 +5,15 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import typer
-from typer.core import TyperGroup, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
+from ggufscope.cli.overwrite import protecting
 from ggufscope.errors import GGUFScopeError
 from ggufscope.version import __version__
 
@@ -25,6 +26,9 @@ COULD_NOT = 2
 INTERRUPTED = 130
 _OBJECTS_PER_COLLECTION = 50_000
 _SHELL_EXPANDS = sys.platform != "win32"
+# Any parameter but these may name an input, so a new one is protected without being declared.
+_OUTPUT_PARAMETERS = ("output", "npy", "update", "report", "format")
+_TEXT_METAVARS = ("GLOB", "KEY", "NAME", "REGEX", "RULES")
 
 
 def _show_version(wanted: bool) -> None:
@@ -53,6 +57,22 @@ def _root(
     """
 
 
+class _Command(TyperCommand):
+    """A command whose outputs cannot replace a file that its command line names as an input."""
+
+    def invoke(self, ctx: Any) -> Any:
+        with protecting(self._input_names(ctx.params)):
+            return super().invoke(ctx)
+
+    def _input_names(self, values: dict[str, Any]) -> Iterator[str | Path]:
+        for parameter in self.params:
+            if parameter.name in _OUTPUT_PARAMETERS or parameter.metavar in _TEXT_METAVARS:
+                continue
+            value = values.get(parameter.name or "")
+            items = value if isinstance(value, list | tuple) else [value]
+            yield from (item for item in items if isinstance(item, str | Path))
+
+
 def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         rich_markup_mode=None,
@@ -62,7 +82,10 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_root)
     for name in names:
-        app.command(name)(import_module(f"ggufscope.cli.{name}").command)
+        command = import_module(f"ggufscope.cli.{name}").command
+        # Left to itself, typer cuts a summary off at the end of its line.
+        summary = " ".join(command.__doc__.partition("\n\n")[0].split()) if command.__doc__ else ""
+        app.command(name, cls=_Command, short_help=summary)(command)
     return app
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import typer
 
+from ggufscope.cli.overwrite import require_replaceable
 from ggufscope.cli.streams import replacing, stdout_errors, write_stdout
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
@@ -55,12 +56,15 @@ class Output(NamedTuple):
 
     @classmethod
     def choose(cls, named: str | None, path: Path | None, **short_forms: bool) -> "Output":
-        """From `--format`, `-o` and the flags that stand for formats."""
+        """Read `--format`, `-o` and the format flags, and refuse a file that must be kept."""
         asked = {name for name, given in short_forms.items() if given} | {named or ""} - {""}
         if len(asked) > 1:
             message = f"more than one format was asked for: {' and '.join(sorted(asked))}"
             raise UsageError(message, remedy="Choose one.")
-        return cls(asked.pop() if asked else "table", None if path == Path("-") else path)
+        path = None if path == Path("-") else path
+        if path:
+            require_replaceable(path)
+        return cls(asked.pop() if asked else "table", path)
 
     def report(
         self,
@@ -127,5 +131,5 @@ class Output(NamedTuple):
 
 
 def files_of(*models: Model) -> list[Path | None]:
-    """What `-o` must not write over."""
+    """Return the paths of the models' shards, which `-o` must not replace."""
     return [shard.source.path for model in models for shard in model.shards.values()]

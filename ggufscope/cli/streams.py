@@ -12,15 +12,14 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from ggufscope.errors import GGUFScopeError, UsageError
-from ggufscope.formats.identify import MAGIC
+from ggufscope.cli.overwrite import require_replaceable
+from ggufscope.errors import GGUFScopeError
 from ggufscope.render.escape import no_ci_commands, visible
 from ggufscope.sources.names import display_name
 
 _LINK = re.compile(r"(?i)https?://\S+")
 # Those of another process, such as the shell's /proc/$$/fd, or of a thread.
 _DESCRIPTORS = re.compile(r"/proc/[0-9]+(?:/task/[0-9]+)?/fd")
-_ANOTHER_NAME = "Choose another name for the output."
 # As Linux allows. A longer chain is a loop.
 _MAX_LINKS = 40
 
@@ -73,14 +72,13 @@ def write_file(path: Path, content: str | bytes, inputs: Iterable[Path | None] =
 
 @contextmanager
 def replacing(path: Path, inputs: Iterable[Path | None] = ()) -> Iterator[BinaryIO]:
-    """A file that appears whole or not at all, and never in place of an input or a model.
+    """Open a file that appears whole or not at all, and never in place of an input or a model.
 
     A link stays a link, and a file keeps its permissions. A device, a pipe or an open
     descriptor such as /dev/stdout is written to as it is.
     """
+    require_replaceable(path, inputs, npy=True)
     try:
-        if path.is_file():
-            _refuse_inputs(path, inputs)
         with _opened(path) as file:
             yield file
     except BrokenPipeError:
@@ -157,13 +155,3 @@ def _removed_afterwards(path: Path) -> Iterator[None]:
         path.unlink(missing_ok=True)
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def _refuse_inputs(path: Path, inputs: Iterable[Path | None]) -> None:
-    # An input may be a URL or anything else that the user typed, at which Path.exists can raise.
-    if any(given and os.path.exists(given) and path.samefile(given) for given in inputs):  # noqa: PTH110
-        raise UsageError("it is an input", source=str(path), remedy=_ANOTHER_NAME)
-    with path.open("rb") as file:
-        if file.read(len(MAGIC)) == MAGIC:
-            message = "it is a GGUF file, and ggufscope never writes over one"
-            raise UsageError(message, source=str(path), remedy=_ANOTHER_NAME)
