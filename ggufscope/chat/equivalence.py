@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from jinja2 import nodes
 
 from ggufscope.chat.conversations import EVERY_SAMPLE
-from ggufscope.chat.gaps import find_gaps
-from ggufscope.chat.prompts import Ends, Prompter
+from ggufscope.chat.lint import unsupported_features
+from ggufscope.chat.parse import MAX_TEMPLATE_CHARACTERS, Template, parse_template
+from ggufscope.chat.prompts import Ends, Renderer
 from ggufscope.chat.sandbox import Rendering
-from ggufscope.chat.syntax import MAX_TEMPLATE_CHARACTERS, Template, parse_template
 from ggufscope.text import listing, plural, shorten
 
 # The samples have up to five messages, so they try any smaller count or index.
@@ -16,7 +16,7 @@ _FEW = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Likeness:
+class Equivalence:
     same: bool | None
     """None if that could not be told."""
     message: str
@@ -24,21 +24,24 @@ class Likeness:
     """The first two that differ."""
 
 
-def compare_prompts(sources: tuple[str, str], names: tuple[str, str], ends: Ends) -> Likeness:
+def compare_prompts(sources: tuple[str, str], names: tuple[str, str], ends: Ends) -> Equivalence:
     if max(map(len, sources)) > MAX_TEMPLATE_CHARACTERS:
-        return Likeness(
+        return Equivalence(
             None, f"one has over {MAX_TEMPLATE_CHARACTERS:,} characters, and was not run"
         )
-    a, b = (Prompter(parse_template(*pair), ends) for pair in zip(names, sources, strict=True))
+    a, b = (Renderer(parse_template(*pair), ends) for pair in zip(names, sources, strict=True))
     for one in (a, b):
         if one.template.error:
-            return Likeness(
+            return Equivalence(
                 False, f"the one in {one.template.key} does not parse: {one.template.error}"
             )
-    gaps = [{(gap.kind, gap.name): gap for gap in find_gaps(one.template)} for one in (a, b)]
-    for name, own, other in zip(names, gaps, reversed(gaps), strict=True):
-        if alone := [gap for kind, gap in own.items() if kind not in other]:
-            return Likeness(
+    features = [
+        {(feature.kind, feature.name): feature for feature in unsupported_features(one.template)}
+        for one in (a, b)
+    ]
+    for name, own, other in zip(names, features, reversed(features), strict=True):
+        if alone := [feature for kind, feature in own.items() if kind not in other]:
+            return Equivalence(
                 False, f"only the one in {name} uses what llama.cpp lacks: {listing(alone)}"
             )
     pairs = list(zip(EVERY_SAMPLE, a.render(EVERY_SAMPLE), b.render(EVERY_SAMPLE), strict=True))
@@ -46,21 +49,21 @@ def compare_prompts(sources: tuple[str, str], names: tuple[str, str], ends: Ends
     if unlike := [(s.name, _shown(x), _shown(y)) for s, x, y in ran if _outcome(x) != _outcome(y)]:
         count = f"{len(unlike)} of {plural(len(pairs), 'sample conversation')}"
         message = f'it gives another prompt for {count}, first for "{unlike[0][0]}"'
-        return Likeness(False, message, unlike[0][1:])
+        return Equivalence(False, message, unlike[0][1:])
     if stopped := next(filter(None, (_stopped(one) for _, *both in pairs for one in both)), None):
-        return Likeness(None, f"its prompts could not be compared: {stopped}")
+        return Equivalence(None, f"its prompts could not be compared: {stopped}")
     agreed = f"it gives the same prompts for {plural(len(pairs), 'sample conversation')}"
     if a.program.source != b.program.source:
         if all(x.failure for _, x, _ in pairs):
-            return Likeness(None, "neither takes any of the sample conversations")
+            return Equivalence(None, "neither takes any of the sample conversations")
         unseen_a = a.program.branches.difference(*(x.reached for _, x, _ in pairs))
         unseen_b = b.program.branches.difference(*(y.reached for _, _, y in pairs))
         if unseen_a != unseen_b:
-            return Likeness(None, f"{agreed}, but differs in a branch that none of them reaches")
+            return Equivalence(None, f"{agreed}, but differs in a branch that none of them reaches")
         if untried := _untried(a.template, b.template) or _untried(b.template, a.template):
             message = f"{agreed}, but none of them tries {listing(untried)}, which only one uses"
-            return Likeness(None, message)
-    return Likeness(True, f"it differs only in spelling: {agreed}")
+            return Equivalence(None, message)
+    return Equivalence(True, f"it differs only in spelling: {agreed}")
 
 
 def _untried(one: Template, other: Template) -> list[str]:

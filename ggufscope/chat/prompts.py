@@ -1,18 +1,31 @@
-"""Turns conversations into prompts, with the changes that llama-server makes before and after."""
+"""Renders conversations as llama-server does, and finds issues in the sample prompts."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import takewhile
+from typing import Any, Literal
 
 from gguf import Keys
 
+from ggufscope.chat import conversations as samples
 from ggufscope.chat import engine
-from ggufscope.chat.conversations import OPENING, WITH_SYSTEM, Conversation, Message
-from ggufscope.chat.program import Program, translate
-from ggufscope.chat.sandbox import Failure, Rendering, now, run_program
-from ggufscope.chat.syntax import Template, parse_template
+from ggufscope.chat.conversations import (
+    FOLLOW_UP,
+    OPENING,
+    QUESTION,
+    REPLY,
+    SYSTEM,
+    TOOL_NAME,
+    WITH_SYSTEM,
+    Conversation,
+    Message,
+)
+from ggufscope.chat.markers import AddedTokens, Piece, names_user
+from ggufscope.chat.parse import Template, parse_template
+from ggufscope.chat.sandbox import Failure, Program, Rendering, now, run_program, translate
 from ggufscope.model.tokenizer import Vocabulary
-from ggufscope.text import decode
+from ggufscope.text import decode, listing, shorten
 
 DEFAULT = Keys.Tokenizer.CHAT_TEMPLATE
 TOOL_USE = f"{DEFAULT}.tool_use"
@@ -43,7 +56,7 @@ class Ends:
         return text.removesuffix(self.eos) + self.eos if self.adds_eos else text
 
 
-class Prompter:
+class Renderer:
     """One template, ready to run."""
 
     def __init__(self, template: Template, ends: Ends) -> None:
@@ -113,3 +126,120 @@ def chosen_key(sources: Mapping[str, str], conversation: Conversation) -> str:
     """Which of a file's templates llama.cpp takes. It never uses the other named ones."""
     no_default = sources.get(DEFAULT, "") in ("", engine.CHATML)
     return TOOL_USE if sources.get(TOOL_USE) and (conversation.tools or no_default) else DEFAULT
+
+
+IssueKind = Literal[
+    "fails",
+    "not-run",
+    "lost-content",
+    "no-generation-prompt",
+    "endless-turn",
+    "no-system",
+    "no-tools",
+]
+_EMPTY_THOUGHT = re.compile(r"\s|[<\[][^<>\[\]]*(?:think|thought)[^<>\[\]]*[>\]]", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Issue:
+    kind: IssueKind
+    severity: Literal["warning", "note"]
+    message: str
+    """Follows the template's name."""
+
+
+@dataclass(frozen=True, slots=True)
+class SampleRenders:
+    prompts: Mapping[str, Rendering]
+    """By the name of the sample."""
+    added: AddedTokens
+
+    @classmethod
+    def of(cls, renderer: Renderer, added: AddedTokens) -> "SampleRenders":
+        names = (sample.name for sample in samples.EVERY_SAMPLE)
+        return cls(dict(zip(names, renderer.render(samples.EVERY_SAMPLE), strict=True)), added)
+
+    def _after(self, sample: samples.Conversation, message: samples.Message) -> str:
+        return self.prompts[sample.name].text.rpartition(message["content"])[2]
+
+    def _writes(self, sample: samples.Conversation, message: samples.Message) -> bool:
+        return message["content"] in self.prompts[sample.name].text
+
+    @property
+    def turn_end(self) -> Piece | None:
+        """The token at which a reply ends: the first that stops generation, or else the first."""
+        found: list[Piece] = []
+        if self._writes(samples.PLAIN, REPLY):
+            between = self._after(samples.PLAIN, REPLY).partition(FOLLOW_UP["content"])[0]
+            found += self.added.markers(between)
+        # gpt-oss ends a reply with one token as it is made, and with another in the history.
+        if self._writes(samples.FINISHED, REPLY):
+            found += self.added.markers(self._after(samples.FINISHED, REPLY))
+        return next((piece for piece in found if piece.stops), found[0] if found else None)
+
+    def issues(self, for_chat: bool, for_tools: bool) -> Iterator[Issue]:
+        """A file may have one template for conversations with tools, and one for the rest."""
+        if for_chat and (issue := self._failed(samples.PLAIN) or self._lost()):
+            yield issue
+            return
+        if for_chat:
+            yield from filter(None, (self._system(), self._unprompted(), self._endless()))
+        if for_tools and (issue := self._failed(samples.OFFERING_TOOLS) or self._tools()):
+            yield issue
+
+    def _failed(self, sample: samples.Conversation) -> Issue | None:
+        if (failure := self.prompts[sample.name].failure) is None:
+            return None
+        given = "tools" if sample.tools else f"the {sample.name} conversation"
+        if failure.kind in ("limit", "unsupported"):
+            return Issue("not-run", "warning", f"could not be run on {given}: {failure.message}")
+        if failure.kind == "error":
+            severity: Literal["warning", "note"] = "note" if sample.tools else "warning"
+            return Issue("fails", severity, f"fails on {given}: {failure.message}")
+        # A template for translating or for speech may refuse a chat on purpose.
+        return Issue("fails", "note", f"refuses {given}: {shorten(failure.message, 200)}")
+
+    def _lost(self) -> Issue | None:
+        turns = {"the first question": QUESTION, "the reply": REPLY, "the last question": FOLLOW_UP}
+        if lost := [name for name, said in turns.items() if not self._writes(samples.PLAIN, said)]:
+            return Issue(
+                "lost-content", "warning", f"leaves text out of the prompt: {listing(lost)}"
+            )
+        return None
+
+    def _system(self) -> Issue | None:
+        if (issue := self._failed(samples.WITH_SYSTEM)) or self._writes(
+            samples.WITH_SYSTEM, SYSTEM
+        ):
+            return issue and Issue("no-system", issue.severity, issue.message)
+        return Issue("no-system", "warning", "leaves the system message out of the prompt")
+
+    def _unprompted(self) -> Issue | None:
+        """Mistral's prompts need none, as the end of the user's turn is the start of the reply."""
+        if not self._writes(samples.OPENING, QUESTION):
+            return None
+        if self.prompts[samples.OPENING.name].text != self.prompts[samples.UNPROMPTED.name].text:
+            return None
+        lead = self._after(samples.PLAIN, QUESTION).partition(REPLY["content"])[0]
+        tail = self._after(samples.OPENING, QUESTION)
+        if _EMPTY_THOUGHT.sub("", tail).startswith(_EMPTY_THOUGHT.sub("", lead)):
+            return None
+        shared = sum(takewhile(bool, map(str.__eq__, lead, tail)))
+        missing = shorten(repr(lead[shared:]))
+        message = (
+            f"writes no generation prompt: a reply follows {missing}, and the prompt lacks that"
+        )
+        return Issue("no-generation-prompt", "warning", message)
+
+    def _endless(self) -> Issue | None:
+        if (end := self.turn_end) is None or end.stops:
+            return None
+        message = f'follows a reply with {end.token} "{end.text}", which does not stop generation'
+        # A token that only opens the next turn, whoever's it is, may be one that no reply reaches.
+        closes = end in self.added.markers(self._after(samples.FINISHED, REPLY))
+        return Issue("endless-turn", "warning" if closes or names_user(end) else "note", message)
+
+    def _tools(self) -> Issue | None:
+        if TOOL_NAME in self.prompts[samples.OFFERING_TOOLS.name].text:
+            return self._failed(samples.WITH_TOOLS)
+        return Issue("no-tools", "note", "ignores `tools`, so the model is never told of them")

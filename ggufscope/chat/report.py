@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from ggufscope.architectures.builds import OLDER_BUILD
 from ggufscope.chat import engine
 from ggufscope.chat.conversations import PLAIN, SAMPLES, WITH_TOOLS, Conversation
-from ggufscope.chat.gaps import find_gaps
-from ggufscope.chat.markers import stray_markers
-from ggufscope.chat.prompts import DEFAULT, TOOL_USE, Ends, Prompter, chosen_key
+from ggufscope.chat.lint import unsupported_features
+from ggufscope.chat.markers import AddedTokens, Piece, missing_markers
+from ggufscope.chat.parse import MAX_TEMPLATE_CHARACTERS, Template, parse_template
+from ggufscope.chat.prompts import DEFAULT, TOOL_USE, Ends, Renderer, SampleRenders, chosen_key
 from ggufscope.chat.sandbox import Failure
-from ggufscope.chat.syntax import MAX_TEMPLATE_CHARACTERS, Template, parse_template
-from ggufscope.chat.tokens import AddedTokens, Piece
-from ggufscope.chat.trial import Trial
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
@@ -66,20 +64,20 @@ def report_chat(model: Model, own: Conversation | None, name: str | None) -> Cha
     conversations = [own] if own else SAMPLES
     keys = [forced or chosen_key(sources, one) for one in conversations]
     added, ends = AddedTokens(vocabulary), Ends.of(vocabulary)
-    prompters = {
-        key: Prompter(_template(model, key), ends) for key in dict.fromkeys([for_chat, *keys])
+    renderers = {
+        key: Renderer(_template(model, key), ends) for key in dict.fromkeys([for_chat, *keys])
     }
-    trials = {key: Trial.of(prompter, added) for key, prompter in prompters.items()}
+    renders = {key: SampleRenders.of(renderer, added) for key, renderer in renderers.items()}
     prompts = []
     for one, key in zip(conversations, keys, strict=True):
-        found = prompters[key].render([one])[0] if own else trials[key].prompts[one.name]
+        found = renderers[key].render([one])[0] if own else renders[key].prompts[one.name]
         text = None if found.failure else found.text
         prompts.append(Prompt(one.name, key, text, tuple(added.split(found.text)), found.failure))
     notes = [] if vocabulary else ["The file has no vocabulary, so no token is marked."]
-    for key, prompter in prompters.items():
-        flaws = trials[key].flaws(key == for_chat, key == for_tools and not own)
-        said = [flaw.message for flaw in flaws if flaw.kind not in ("fails", "not-run")]
-        said = [*_remarks(prompter, vocabulary, added), *said]
+    for key, renderer in renderers.items():
+        issues = renders[key].issues(key == for_chat, key == for_tools and not own)
+        said = [issue.message for issue in issues if issue.kind not in ("fails", "not-run")]
+        said = [*_remarks(renderer, vocabulary, added), *said]
         notes += [f"{'The template' if key == DEFAULT else key} {text}." for text in said]
     if unused := _names(
         [key for key in sources if key not in (DEFAULT, TOOL_USE, engine.RERANK, forced)]
@@ -90,7 +88,7 @@ def report_chat(model: Model, own: Conversation | None, name: str | None) -> Cha
     return ChatReport(
         model.source.name,
         prompts[0].failure is None,
-        trials[for_chat].turn_end,
+        renders[for_chat].turn_end,
         tuple(Piece(text, token, True) for token, text in added.stops.items()),
         ends.adds_bos,
         ends.adds_eos,
@@ -122,16 +120,16 @@ def _template(model: Model, key: str) -> Template:
 
 
 def _remarks(
-    prompter: Prompter, vocabulary: Vocabulary | None, added: AddedTokens
+    renderer: Renderer, vocabulary: Vocabulary | None, added: AddedTokens
 ) -> Iterator[str]:
-    template = prompter.template
+    template = renderer.template
     if template.word in engine.BUILT_IN:
         yield "names a built-in one, which llama.cpp uses only with --no-jinja, and is not shown"
-    if gaps := find_gaps(template):
-        yield f"uses what llama.cpp {OLDER_BUILD} lacks, and fails there: {listing(gaps)}"
-    for stray in stray_markers(template, vocabulary, added) if vocabulary else ():
-        yield f"writes {stray}, which is not one token"
-    if prompter.merges_system and "messages" in template.names:
+    if features := unsupported_features(template):
+        yield f"uses what llama.cpp {OLDER_BUILD} lacks, and fails there: {listing(features)}"
+    for marker in missing_markers(template, vocabulary, added) if vocabulary else ():
+        yield f"writes {marker}, which is not one token"
+    if renderer.merges_system and "messages" in template.names:
         yield "does not read a system message, so llama.cpp puts it at the start of the next"
 
 

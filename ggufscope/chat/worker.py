@@ -67,9 +67,9 @@ def _items(value: object) -> object:
     return value
 
 
-def _fork(holds: bool, yes: str, no: str) -> bool:
-    _reached.add(yes if holds else no)
-    return holds
+def _fork(truth: bool, yes: str, no: str) -> bool:
+    _reached.add(yes if truth else no)
+    return truth
 
 
 def _call(value: object, name: str, *arguments: Any, **options: Any) -> Any:

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from ggufscope.checks.damage.peaks import FAR, FAR_IN_ROLE
+from ggufscope.checks.damage.outliers import FAR, FAR_IN_ROLE
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
 from ggufscope.progress import no_progress

@@ -4,8 +4,8 @@ import pytest
 from jinja2.defaults import DEFAULT_FILTERS, DEFAULT_NAMESPACE, DEFAULT_TESTS
 
 from ggufscope.chat import engine
-from ggufscope.chat.gaps import find_gaps
-from ggufscope.chat.syntax import parse_template
+from ggufscope.chat.lint import unsupported_features
+from ggufscope.chat.parse import parse_template
 from tests.support.chat import RefusedError, ask_engine, engine_tables
 
 LACKING = {
@@ -68,10 +68,10 @@ PRESENT = [
 ]
 
 
-def gaps(source):
+def features(source):
     template = parse_template("key", source)
     assert not template.error
-    return find_gaps(template)
+    return unsupported_features(template)
 
 
 def failure(source, request="jinja"):
@@ -84,12 +84,14 @@ def failure(source, request="jinja"):
 
 @pytest.mark.parametrize("source", LACKING)
 def test_a_gap_is_found_in_its_line(source):
-    assert [(g.name, g.reach, g.line) for g in gaps(f"a\n\n{source}")] == [(*LACKING[source], 3)]
+    assert [(g.name, g.reach, g.line) for g in features(f"a\n\n{source}")] == [
+        (*LACKING[source], 3)
+    ]
 
 
 @pytest.mark.parametrize("source", PRESENT)
 def test_what_the_engine_has_is_no_gap(source):
-    assert gaps(source) == []
+    assert features(source) == []
 
 
 @pytest.mark.llama

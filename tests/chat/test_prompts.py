@@ -12,10 +12,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ggufscope.chat import sandbox
 from ggufscope.chat.conversations import EVERY_SAMPLE, OPENING, PLAIN, Conversation
-from ggufscope.chat.program import translate
-from ggufscope.chat.prompts import DEFAULT, Ends, Prompter
-from ggufscope.chat.syntax import MAX_DEPTH, parse_template
-from ggufscope.chat.tokens import AddedTokens
+from ggufscope.chat.markers import AddedTokens
+from ggufscope.chat.parse import MAX_DEPTH, parse_template
+from ggufscope.chat.prompts import DEFAULT, Ends, Renderer
+from ggufscope.chat.sandbox import translate
 from ggufscope.errors import GGUFScopeError
 from ggufscope.model.model import Model
 from ggufscope.model.tokenizer import read_vocabulary
@@ -38,7 +38,7 @@ print(json.dumps([
 
 
 def run(source, conversation=OPENING):
-    [found] = Prompter(parse_template("key", source), Ends()).render([conversation])
+    [found] = Renderer(parse_template("key", source), Ends()).render([conversation])
     return found
 
 
@@ -49,7 +49,7 @@ def assert_as_in_llama_server(path, added_bos=""):
             read_vocabulary(model),
             parse_template(DEFAULT, model.string(DEFAULT)),
         )
-        ours = Prompter(template, Ends.of(vocabulary)).render(conversations)
+        ours = Renderer(template, Ends.of(vocabulary)).render(conversations)
         added = AddedTokens(vocabulary)
     with llama_server(path) as prompt:
         for conversation, found in zip(conversations, ours, strict=True):
@@ -87,8 +87,8 @@ def test_prompts_are_those_of_transformers(models):
     command = [python, "-c", ASK_TRANSFORMERS, models / "hf" / SMOL]
     done = subprocess.run(command, input=json.dumps(asked), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    prompters = (Prompter(parse_template("key", s), ends) for s in (own, *PORTABLE.values()))
-    ours = [found.text for prompter in prompters for found in prompter.render(EVERY_SAMPLE)]
+    renderers = (Renderer(parse_template("key", s), ends) for s in (own, *PORTABLE.values()))
+    ours = [found.text for renderer in renderers for found in renderer.render(EVERY_SAMPLE)]
     assert ours == json.loads(done.stdout)
 
 

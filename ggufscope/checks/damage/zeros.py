@@ -8,15 +8,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+from gguf import TokenType
+
+from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.formats.header import Tensor, row_length
+from ggufscope.formats.strings import ByteOrder
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
+from ggufscope.model.tokenizer import Vocabulary, chat_templates
+from ggufscope.text import encode
+from ggufscope.values.scales import SCALES
 from ggufscope.values.scan import WORD, Scan
 
 # File systems and downloaders lose data in pages.
 _PAGE = 4096
 # Within one tensor, a stretch this long that is not whole rows is damage wherever it lies.
-_LONG_STRETCH = 64 * 1024
+_LONG_RANGE = 64 * 1024
 # The values beside a run may happen to have zero bytes of their own.
 _SLACK = 32
 _SHORTEST_PIECE = 256
@@ -65,7 +73,7 @@ class Piece(NamedTuple):
 
 @dataclass(slots=True)
 class Zeros:
-    stretches: list[list[Piece]]
+    damaged: list[list[Piece]]
     """Damage, each as the pieces that it is made of."""
     tensors: list[Tensor]
     """Weights that are zero throughout, outside any stretch."""
@@ -88,35 +96,35 @@ def needs_values(tensor: Tensor) -> bool:
 
 def classify(model: Model, scans: list[Scan]) -> Zeros:
     zeros = Zeros([], [], [])
-    for stretch in _stretches(scans):
-        pieces = [piece for piece in stretch if _unexplained(piece)]
+    for joined in _joined_runs(scans):
+        pieces = [piece for piece in joined if _unexplained(piece)]
         if pieces and _is_damage(model, pieces):
-            zeros.stretches.append(stretch)
+            zeros.damaged.append(joined)
         else:
             zeros.rows += filter(_many_rows, pieces)
-    damaged = {id(piece.tensor) for stretch in zeros.stretches for piece in stretch if piece.whole}
+    lost = {id(piece.tensor) for joined in zeros.damaged for piece in joined if piece.whole}
     zeros.tensors = [
         scan.tensor
         for scan in scans
-        if scan.all_zero and needs_values(scan.tensor) and id(scan.tensor) not in damaged
+        if scan.all_zero and needs_values(scan.tensor) and id(scan.tensor) not in lost
     ]
     return zeros
 
 
-def _stretches(scans: list[Scan]) -> Iterator[list[Piece]]:
+def _joined_runs(scans: list[Scan]) -> Iterator[list[Piece]]:
     """Runs joined across the padding between tensors."""
-    stretch: list[Piece] = []
+    joined: list[Piece] = []
     for scan in scans:
         for run in scan.zero_runs:
-            if stretch and (run.start or stretch[-1].tensor.shard != scan.tensor.shard):
-                yield stretch
-                stretch = []
-            stretch.append(Piece(scan.tensor, run))
-        if stretch and not (scan.zero_runs and scan.zero_runs[-1].stop == scan.tensor.nbytes):
-            yield stretch
-            stretch = []
-    if stretch:
-        yield stretch
+            if joined and (run.start or joined[-1].tensor.shard != scan.tensor.shard):
+                yield joined
+                joined = []
+            joined.append(Piece(scan.tensor, run))
+        if joined and not (scan.zero_runs and scan.zero_runs[-1].stop == scan.tensor.nbytes):
+            yield joined
+            joined = []
+    if joined:
+        yield joined
 
 
 def _unexplained(piece: Piece) -> bool:
@@ -140,9 +148,51 @@ def _is_damage(model: Model, pieces: list[Piece]) -> bool:
     on_pages = all(_near(edge, _PAGE, _SLACK) for edge in (place.start, place.stop))
     if piece.row_aligned:
         return to_the_end and parse_name(piece.tensor.name).role not in _BY_TOKEN
-    return size >= _LONG_STRETCH or on_pages or to_the_end
+    return size >= _LONG_RANGE or on_pages or to_the_end
 
 
 def _many_rows(piece: Piece) -> bool:
     least = max(_PAGE, min(_MANY_ROWS_BYTES, _MANY_ROWS_SHARE * piece.tensor.nbytes))
     return bool(piece.rows) and not piece.whole and len(piece.run) >= least
+
+
+EMBEDDING = "token_embd.weight"
+MAX_SEARCH = 2**30
+"""Added tokens times the templates' length. Gemma 3, with 6,400 of them, comes to a hundredth."""
+MAX_ROW_BYTES = 2**26
+"""For all the rows together."""
+
+
+class TokenRow(NamedTuple):
+    token: int
+    span: range
+    """Of bytes, in the embedding."""
+
+
+def template_rows(vocabulary: Vocabulary, embedding: Tensor) -> list[TokenRow] | None:
+    """None past the limits above."""
+    text = encode("\n".join(chat_templates(vocabulary.model).values()))
+    types = vocabulary.types
+    kinds = (TokenType.CONTROL, TokenType.USER_DEFINED)
+    added = [] if types is None else np.flatnonzero(np.isin(types, kinds)).tolist()
+    if len(added) * len(text) > MAX_SEARCH:
+        return None
+    used = {
+        token for token in added if vocabulary.tokens[token] and vocabulary.tokens[token] in text
+    }
+    for role in ("bos", "eos"):
+        if f"{role}_token".encode() in text and (token := vocabulary.special_id(role)) in added:
+            used.add(token)
+    rows = embedding.dims[1]
+    size = embedding.nbytes // rows
+    if len(used) * size > MAX_ROW_BYTES:
+        return None
+    return [TokenRow(n, range(n * size, (n + 1) * size)) for n in sorted(used) if n < rows]
+
+
+def is_zero(row: bytes, embedding: Tensor, order: ByteOrder) -> bool:
+    """Quantized zeros have a scale of zero, whatever their codes."""
+    data, scales = np.frombuffer(row, np.uint8), SCALES[embedding.type]
+    return not (
+        scales.magnitudes(data, tensor_type(embedding.type_id), order) if scales else data
+    ).any()

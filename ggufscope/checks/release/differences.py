@@ -7,9 +7,9 @@ import numpy as np
 from gguf import GGMLQuantizationType, quants
 
 from ggufscope.checks.expectations import first_difference
+from ggufscope.checks.loader.wording import quoted
 from ggufscope.checks.release.portrait import Trait, true_dims
 from ggufscope.checks.release.siblings import Example
-from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit
 from ggufscope.compare.keys import compare_keys
 from ggufscope.formats.header import Field, Tensor, value_text

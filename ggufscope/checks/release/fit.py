@@ -8,11 +8,11 @@ from gguf import Keys
 from ggufscope.architectures import keys, spec_for
 from ggufscope.architectures.projectors import DEEPSTACK, Output, output_of
 from ggufscope.architectures.spec import Use
+from ggufscope.checks.loader.key_types import encoders, projector_type_key
+from ggufscope.checks.loader.layout import padded
+from ggufscope.checks.loader.validation import validated
+from ggufscope.checks.loader.wording import quoted
 from ggufscope.checks.release.parts import direction_layer, fault, pairs_of
-from ggufscope.checks.review.key_types import encoders, projector_type_key
-from ggufscope.checks.review.review import reviewed
-from ggufscope.checks.review.slots import padded
-from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit, Outcome, Skipped
 from ggufscope.checks.settings import Settings
 from ggufscope.checks.subject import Subject
@@ -177,12 +177,12 @@ def _uncovered(model: Model, base: Model, name: str) -> Iterator[Hit]:
 
 
 def _never_multiplied(base: Model) -> set[str]:
-    review = reviewed(Subject(base, Settings()))
+    review = validated(Subject(base, Settings()))
     if review is None or (spec := review.spec) is None:
         return set()
     return base.tensors_by_name.keys() - {
         slot.name
-        for slot in (*review.layout.filled, *review.layout.misshapen)
+        for slot in (*review.layout.fitting, *review.layout.misshapen)
         if slot.entry.use is Use.MATRIX
         and slot.evaluate(slot.entry.computed & ~spec.cache.predicts, review.hparams) is not False
     }

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ggufscope.checks.findings import finding_of
+from ggufscope.checks.loader.wording import quoted
 from ggufscope.checks.release.differences import differences
 from ggufscope.checks.release.portrait import IDENTITY_KEYS, Trait
 from ggufscope.checks.release.siblings import Example, Standing
 from ggufscope.checks.results import CheckResult, Finding, Skip
-from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import Hit
 from ggufscope.checks.runner import find_rule
 from ggufscope.errors import GGUFScopeError

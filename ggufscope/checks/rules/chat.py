@@ -1,31 +1,97 @@
-"""Rules on the text of the chat template, which do not run it."""
+"""Rules on the chat template: its text, its markers, and the prompts that it renders."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from gguf import Keys, TokenType
 
+from ggufscope.architectures import keys, spec_for
 from ggufscope.architectures.builds import OLDER_BUILD
 from ggufscope.chat import engine
-from ggufscope.chat.gaps import Gap, find_gaps
-from ggufscope.chat.markers import MARKER, Stray, endless_turn, stray_markers
-from ggufscope.chat.syntax import Template
-from ggufscope.checks.review.review import not_reviewed, reviewed
-from ggufscope.checks.review.wording import quoted
+from ggufscope.chat.conversations import PLAIN, WITH_TOOLS
+from ggufscope.chat.lint import UnsupportedFeature, unsupported_features
+from ggufscope.chat.markers import MARKER, AddedTokens, MissingMarker, endless_turn, missing_markers
+from ggufscope.chat.parse import (
+    MAX_TEMPLATE_CHARACTERS,
+    MAX_TEMPLATES,
+    Template,
+    parse_template,
+)
+from ggufscope.chat.prompts import (
+    DEFAULT,
+    TOOL_USE,
+    Ends,
+    IssueKind,
+    Renderer,
+    SampleRenders,
+    chosen_key,
+)
+from ggufscope.checks.loader.validation import (
+    no_vocabulary,
+    not_validated,
+    validated,
+    vocabulary_of,
+)
+from ggufscope.checks.loader.wording import quoted
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.templates import (
-    TOO_LARGE,
-    added_tokens,
-    generates,
-    is_fatal,
-    parsed_templates,
-    unexamined,
-)
-from ggufscope.checks.vocabulary import vocabulary_of
 from ggufscope.model.model import Kind
-from ggufscope.model.tokenizer import Vocabulary
+from ggufscope.model.tokenizer import Vocabulary, chat_templates
 from ggufscope.text import decode, listing, nearest, shorten
+
+TOO_LARGE = Skipped(
+    f"there are more than {MAX_TEMPLATES} chat templates, or {MAX_TEMPLATE_CHARACTERS:,} characters"
+)
+
+
+def parsed_templates(subject: Subject) -> list[Template] | None:
+    """None if there are too many, or they are too long."""
+    sources = chat_templates(subject.model)
+    if len(sources) > MAX_TEMPLATES or sum(map(len, sources.values())) > MAX_TEMPLATE_CHARACTERS:
+        return None
+    return [parse_template(key, source) for key, source in sources.items()]
+
+
+def added_tokens(subject: Subject) -> AddedTokens:
+    return AddedTokens(vocabulary_of(subject))
+
+
+def unexamined(subject: Subject, needs_tokens: bool = True) -> Iterator[Outcome]:
+    """Why a rule has no template to look at, or not all of them."""
+    templates = subject.shared(parsed_templates)
+    if subject.model.kind is Kind.HEADLESS:
+        yield from not_validated(subject)
+    elif templates is None:
+        yield TOO_LARGE
+    elif all(template.word for template in templates):
+        yield NOT_APPLICABLE
+    elif any(template.error for template in templates):
+        yield Skipped("a chat template does not parse")
+    elif needs_tokens and vocabulary_of(subject) is None:
+        yield from no_vocabulary(subject)
+
+
+def generates(subject: Subject) -> bool:
+    """An embedding model may have a template too, and never has to stop."""
+    validation = validated(subject)
+    embeds = validation and (
+        validation.hparams[keys.POOLING_TYPE].value or not validation.hparams[keys.CAUSAL].value
+    )
+    return subject.model.kind is Kind.MODEL and not embeds
+
+
+def is_fatal(feature: UnsupportedFeature, template: Template, subject: Subject) -> bool:
+    """Whether chat with the model is sure enough to abort on it."""
+    if (
+        feature.reach == "branch"
+        or feature.name in engine.LATER
+        or template.key not in (DEFAULT, TOOL_USE)
+    ):
+        return False
+    # The build whose engine is known cannot load a new architecture at all.
+    spec = spec_for(subject.model.architecture)
+    return feature.misspelt or feature.kind == "statement" or not (spec and spec.new)
+
 
 _CHAT_WORD = re.compile(r"(?<![a-z])(?:instruct|chat|it)(?![a-z])", re.IGNORECASE)
 _TURN_ENDS = (
@@ -62,7 +128,7 @@ def chat_template(subject: Subject) -> Iterator[Outcome]:
     the name of one of llama.cpp's own. The model still loads, and chat with it fails or uses the
     wrong format. Hugging Face's extensions (`generation`, `break`, `continue`) are accepted."""
     if not subject.model.kind.has_tokenizer:
-        yield from not_reviewed(subject)
+        yield from not_validated(subject)
         return
     templates = subject.shared(parsed_templates)
     if templates is None:
@@ -108,25 +174,29 @@ def template_engine(subject: Subject) -> Iterator[Outcome]:
     build may have it, and in a named template that llama.cpp does not use."""
     yield from unexamined(subject, needs_tokens=False)
     for template in subject.shared(parsed_templates) or ():
-        gaps, key, at = find_gaps(template), shorten(template.key), (template.key,)
+        features, key, at = unsupported_features(template), shorten(template.key), (template.key,)
         lacked = f"what llama.cpp {OLDER_BUILD} lacks"
-        if sure := [gap for gap in gaps if is_fatal(gap, template, subject)]:
-            misspelt = (nearest(gap.name, sorted(engine.FILTERS)) for gap in sure if gap.misspelt)
+        if sure := [feature for feature in features if is_fatal(feature, template, subject)]:
+            misspelt = (
+                nearest(feature.name, sorted(engine.FILTERS))
+                for feature in sure
+                if feature.misspelt
+            )
             message = f"{key} uses {lacked}, so chat aborts: {listing(sure)}"
             yield Hit(message, next(misspelt, ""), keys=at, about=_names_of(sure))
-        if rare := [gap for gap in gaps if gap not in sure]:
+        if rare := [feature for feature in features if feature not in sure]:
             message = f"{key} uses {lacked}: {listing(rare)}"
             hint = "That matters only where this part is run, and in a build that lacks it."
             yield Hit(message, hint, "note", keys=at, about=_names_of(rare))
 
 
-def _names_of(gaps: Sequence[Gap]) -> str:
-    return " ".join(sorted(gap.name for gap in gaps))
+def _names_of(features: Sequence[UnsupportedFeature]) -> str:
+    return " ".join(sorted(feature.name for feature in features))
 
 
 def _sign_of_chat(subject: Subject) -> str | None:
-    review, model = reviewed(subject), subject.model
-    if review is None or Keys.Tokenizer.CHAT_TEMPLATE in model.fields:
+    validation, model = validated(subject), subject.model
+    if validation is None or Keys.Tokenizer.CHAT_TEMPLATE in model.fields:
         return None
     if model.source.has_outside_template:
         return None
@@ -160,10 +230,12 @@ def turn_marker(subject: Subject) -> Iterator[Outcome]:
     if not templates or vocabulary is None:
         return
     ids = {marker: vocabulary.id_of(marker) for marker in _markers(templates)}
-    absent = {m: Stray(m, None) for m, n in ids.items() if n is None and m in _ALWAYS_TOKENS}
+    absent = {
+        m: MissingMarker(m, None) for m, n in ids.items() if n is None and m in _ALWAYS_TOKENS
+    }
     for template in templates:
-        strays = stray_markers(template, vocabulary, subject.shared(added_tokens))
-        absent |= {stray.text: stray for stray in strays}
+        missing = missing_markers(template, vocabulary, subject.shared(added_tokens))
+        absent |= {marker.text: marker for marker in missing}
     if absent:
         message = (
             f"the chat template uses markers that are not tokens: {listing([*absent.values()])}"
@@ -218,3 +290,72 @@ def turn_ends(subject: Subject) -> list[Outcome]:
 def _declared_ends(vocabulary: Vocabulary) -> dict[str, int]:
     ids = {role: vocabulary.special_id(role) for role in ("eos", "eot", "eom")}
     return {role: n for role, n in ids.items() if n is not None and n < len(vocabulary.tokens)}
+
+
+_HINTS: dict[IssueKind, str] = {
+    "lost-content": "Write each message's `content`.",
+    "no-generation-prompt": "Open the reply under {% if add_generation_prompt %}.",
+    "endless-turn": "Set tokenizer.ggml.eos_token_id or eot_token_id to it.",
+    "no-tools": "That is right for a model that was not trained to call tools.",
+}
+
+
+@rule("render", "warning", hint="`ggufscope template` shows the prompts.", on_request=True)
+def render(subject: Subject) -> Iterator[Outcome]:
+    """With `--render`, the chat template is run on sample conversations, and it fails, leaves a
+    message out, writes no generation prompt, or follows a reply with a token that does not stop
+    generation. That it ignores `tools`, or refuses a conversation on purpose, is a note."""
+    if not subject.settings.render:
+        yield NOT_APPLICABLE
+        return
+    templates = subject.shared(parsed_templates)
+    if not templates:
+        yield from unexamined(subject, needs_tokens=False)
+        if templates is None:
+            message = f"the chat template was to be run, but {TOO_LARGE.reason}"
+            yield Hit(message, "Shorten it.", keys=(DEFAULT,), about="not-run")
+        return
+    sources = {template.key: template.source for template in templates}
+    for_chat, for_tools = chosen_key(sources, PLAIN), chosen_key(sources, WITH_TOOLS)
+    if for_chat not in sources:
+        yield Skipped("llama.cpp uses none of the file's named templates")
+    for template in templates:
+        if template.key not in (for_chat, for_tools):
+            continue
+        if template.source in engine.BUILT_IN - {engine.CHATML}:
+            yield Skipped("llama.cpp's built-in templates are not run")
+        elif (cause := _broken_by(template, subject)) and _runs(subject, cause):
+            yield Skipped(f"a chat template gives no prompt: see {cause}")
+        else:
+            yield from _issues(
+                subject, template, template.key == for_chat, template.key == for_tools
+            )
+
+
+def _issues(subject: Subject, template: Template, chat: bool, tools: bool) -> Iterator[Outcome]:
+    renderer = Renderer(template, Ends.of(vocabulary_of(subject)))
+    for issue in SampleRenders.of(renderer, subject.shared(added_tokens)).issues(chat, tools):
+        if issue.kind == "endless-turn" and not _minds_the_end(subject):
+            continue
+        if issue.kind == "not-run":
+            yield Skipped("a chat template could not be run")
+        message, hint = f"{shorten(template.key)} {issue.message}", _HINTS.get(issue.kind, "")
+        yield Hit(message, hint, issue.severity, keys=(template.key,), about=issue.kind)
+
+
+def _broken_by(template: Template, subject: Subject) -> str | None:
+    """The rule that warns of why the template can give no prompt."""
+    if template.error or not ("messages" in template.names or template.source == engine.CHATML):
+        return "chat-template"
+    fatal = any(is_fatal(feature, template, subject) for feature in unsupported_features(template))
+    return "template-engine" if fatal else None
+
+
+def _minds_the_end(subject: Subject) -> bool:
+    """Not where `end-of-turn` has said so already, or is ignored."""
+    said = _runs(subject, "end-of-turn") and subject.shared(turn_ends)
+    return generates(subject) and not said and "end-of-turn" not in subject.settings.ignore
+
+
+def _runs(subject: Subject, name: str) -> bool:
+    return name in (subject.settings.select or [name]) and name not in subject.settings.ignore

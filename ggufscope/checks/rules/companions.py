@@ -9,12 +9,12 @@ from gguf import Keys
 from ggufscope.architectures import keys, parts, spec_for
 from ggufscope.architectures.builds import LLAMA_CPP_BUILD
 from ggufscope.architectures.projectors import PROJECTOR_TYPES, RETIRED_PROJECTOR_TYPES
+from ggufscope.checks.loader.key_types import encoders, projector_types
+from ggufscope.checks.loader.layout import blocks_present, padded
+from ggufscope.checks.loader.validation import validated
+from ggufscope.checks.loader.wording import quoted
 from ggufscope.checks.release.fit import fit
 from ggufscope.checks.release.parts import direction_layer, fault, pairs_of
-from ggufscope.checks.review.key_types import encoders, projector_types
-from ggufscope.checks.review.review import reviewed
-from ggufscope.checks.review.slots import blocks_present, padded
-from ggufscope.checks.review.wording import quoted
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.formats.header import Tensor
@@ -190,7 +190,7 @@ def unused_experts(subject: Subject) -> Iterator[Outcome]:
 def ranking_head(subject: Subject) -> Iterator[Outcome]:
     """`pooling_type` is 4, for a reranker, but there is no `cls` tensor to compute a score with.
     llama.cpp then gives one value of an embedding as the score."""
-    model, review = subject.model, reviewed(subject)
+    model, review = subject.model, validated(subject)
     if review is None or not review.hparams.evaluate(parts.RANKS):
         yield NOT_APPLICABLE
     elif any(name in model.tensors_by_name for name in _HEADS):

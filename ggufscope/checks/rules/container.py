@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from gguf import GGUFValueType
 
-from ggufscope.checks.review.wording import NO_SIZE
+from ggufscope.checks.loader.wording import NO_SIZE
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.formats.header import Field, Header

@@ -3,13 +3,28 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ggufscope.checks.damage.peaks import RUINOUS, FarPeak, far_peaks
-from ggufscope.checks.damage.shifts import MAJORITY, Shift, Witness, shifts, witnesses
-from ggufscope.checks.damage.untrained import EMBEDDING, TokenRow, is_zero, template_rows
-from ggufscope.checks.damage.zeros import Piece, Zeros, classify
+from ggufscope.checks.damage.outliers import (
+    FAR_ERROR,
+    MAJORITY,
+    FarPeak,
+    Shift,
+    Vector,
+    boundary_vectors,
+    far_peaks,
+    shifts,
+)
+from ggufscope.checks.damage.zeros import (
+    EMBEDDING,
+    Piece,
+    TokenRow,
+    Zeros,
+    classify,
+    is_zero,
+    template_rows,
+)
+from ggufscope.checks.loader.validation import vocabulary_of
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.checks.vocabulary import vocabulary_of
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.formats.header import Tensor, row_length
 from ggufscope.model.model import Kind
@@ -31,17 +46,17 @@ _SHIFTED = "This probably follows from the shifted data; see the rule `data-shif
 def _scan(subject: Subject) -> ModelScan:
     if subject.settings.why_no_data(subject.model.source):
         return ModelScan([], {}, {})
-    keep = {norm.tensor.name: [norm.span] for norm in subject.shared(_witnesses)}
+    keep = {norm.tensor.name: [norm.span] for norm in subject.shared(_boundary_vectors)}
     keep[EMBEDDING] = [row.span for row in subject.shared(_template_rows) or ()]
     return scan_model(subject.model, subject.progress, keep)
 
 
-def _witnesses(subject: Subject) -> list[Witness]:
-    return [] if subject.model.kind is Kind.IMATRIX else witnesses(subject.model)
+def _boundary_vectors(subject: Subject) -> list[Vector]:
+    return [] if subject.model.kind is Kind.IMATRIX else boundary_vectors(subject.model)
 
 
 def _shifts(subject: Subject) -> list[Shift]:
-    return shifts(subject.model, subject.shared(_witnesses), subject.shared(_scan).kept)
+    return shifts(subject.model, subject.shared(_boundary_vectors), subject.shared(_scan).kept)
 
 
 def _template_rows(subject: Subject) -> list[TokenRow] | None:
@@ -62,8 +77,8 @@ def _not_scanned(subject: Subject) -> Iterator[Skipped]:
     elif subject.model.partial:
         yield Skipped("the data of the missing shards was not scanned")
     left_out: dict[str, list[str]] = defaultdict(list)
-    for name, obstacle in subject.shared(_scan).left_out.items():
-        left_out[obstacle.in_general].append(name)
+    for name, unreadable in subject.shared(_scan).left_out.items():
+        left_out[unreadable.in_general].append(name)
     for reason, names in left_out.items():
         yield Skipped(
             f"{plural(len(names), 'tensor')} not scanned, as {reason}: {listing(names, 3)}"
@@ -148,7 +163,7 @@ def far_value(subject: Subject) -> Iterator[Outcome]:
         worst = peaks[0]
         yield Hit(
             listing([_far_case(subject, peak) for peak in peaks], 3, "; "),
-            severity="error" if worst.ratio >= RUINOUS else "warning",
+            severity="error" if worst.ratio >= FAR_ERROR else "warning",
             tensors=tuple(peak.scan.tensor.name for peak in peaks),
             offset=worst.scan.tensor.data_offset + worst.scan.peak_byte,
         )
@@ -164,7 +179,7 @@ def data_shifted(subject: Subject) -> Iterator[Outcome]:
     """The tensor data does not lie where the header says, so the model loads and computes
     nonsense. It shows at the ends of the F32 norms and biases, which then hold a neighbour's
     bytes. A file that is F32 throughout cannot show it."""
-    if len(subject.shared(_witnesses)) < MAJORITY:
+    if len(subject.shared(_boundary_vectors)) < MAJORITY:
         yield NOT_APPLICABLE
         return
     yield from _not_scanned(subject)
@@ -198,7 +213,7 @@ def untrained_token(subject: Subject) -> Iterator[Outcome]:
         yield from _not_scanned(subject)
     elif vocabulary := vocabulary_of(subject):
         embedding, zeros = subject.model.tensor(EMBEDDING), subject.shared(_zeros)
-        lost = (piece.tensor for stretch in zeros.stretches for piece in stretch)
+        lost = (piece.tensor for joined in zeros.damaged for piece in joined)
         if embedding in (*zeros.tensors, *lost):
             yield Skipped(f"{EMBEDDING} has lost data, which another rule reports")
             return
@@ -244,7 +259,7 @@ def zero_weights(subject: Subject) -> Iterator[Outcome]:
         )
 
 
-def _stretch_case(subject: Subject, pieces: list[Piece]) -> str:
+def _range_case(subject: Subject, pieces: list[Piece]) -> str:
     first, last = pieces[0], pieces[-1]
     start, stop = first.in_file.start, last.in_file.stop
     where = _in_file(subject, first.tensor)
@@ -261,9 +276,7 @@ def zero_filled(subject: Subject) -> Iterator[Outcome]:
     in a file that was allocated in advance. It is told from zeros that are meant because it does
     not keep to the rows of one tensor."""
     yield from _not_scanned(subject)
-    if stretches := subject.shared(_zeros).stretches:
-        names = dict.fromkeys(piece.tensor.name for pieces in stretches for piece in pieces)
-        cases = [_stretch_case(subject, pieces) for pieces in stretches]
-        yield Hit(
-            listing(cases, 3, "; "), tensors=tuple(names), offset=stretches[0][0].in_file.start
-        )
+    if damaged := subject.shared(_zeros).damaged:
+        names = dict.fromkeys(piece.tensor.name for pieces in damaged for piece in pieces)
+        cases = [_range_case(subject, pieces) for pieces in damaged]
+        yield Hit(listing(cases, 3, "; "), tensors=tuple(names), offset=damaged[0][0].in_file.start)

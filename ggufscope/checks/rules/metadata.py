@@ -1,27 +1,37 @@
-"""Rules on keys: that they are there, and have the right types."""
+"""Rules on the architecture's name and on keys: that they are there, and have the right types."""
 
 from collections.abc import Iterator
 
 from gguf import Keys
 
 from ggufscope.architectures import all_specs, keys, spec_for
-from ggufscope.architectures.builds import LLAMA_CPP_BUILD
+from ggufscope.architectures.builds import LLAMA_CPP_BUILD, OLDER_BUILD
+from ggufscope.architectures.formula import CURRENT
 from ggufscope.architectures.keys import Form
 from ggufscope.architectures.other_runtimes import OTHER_ARCHITECTURES, OtherArchitecture
-from ggufscope.checks.review import key_types
-from ggufscope.checks.review.review import (
-    Review,
-    not_reviewed,
+from ggufscope.architectures.projectors import NEW_PROJECTOR_TYPES
+from ggufscope.architectures.spec import Spec
+from ggufscope.architectures.tokenizers import NEW_PRE_TOKENIZERS
+from ggufscope.checks.loader import key_types
+from ggufscope.checks.loader.key_types import projector_types
+from ggufscope.checks.loader.layout import Layout, lay_out
+from ggufscope.checks.loader.root_cause import broken
+from ggufscope.checks.loader.validation import (
+    Validation,
+    not_validated,
     other_prefix,
-    reviewed,
     uniform_keys,
+    validated,
     without_spec,
 )
-from ggufscope.checks.review.wording import keys_in, quoted, value_text
+from ggufscope.checks.loader.wording import full_names, keys_in, quoted, value_text
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.model.model import Kind
-from ggufscope.model.names import MOST_LISTED
+from ggufscope.formats.ggml_types import NEW_TYPES
+from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.model import Kind, Model
+from ggufscope.model.names import MOST_LISTED, folded
+from ggufscope.model.tokenizer import tokenizer_kind
 from ggufscope.text import listing, nearest, plural, shorten
 
 _KEYS_BY_KIND = {
@@ -44,11 +54,11 @@ def architecture(subject: Subject) -> Iterator[Outcome]:
     are checked."""
     model, name = subject.model, subject.model.architecture
     if subject.model.kind is Kind.HEADLESS:
-        yield from not_reviewed(subject)
+        yield from not_validated(subject)
     elif model.kind is Kind.FOREIGN and (name is None or name in OTHER_ARCHITECTURES):
-        outsider = OTHER_ARCHITECTURES.get(name or "", _NAMELESS)
-        message = f"the file is {outsider.description}, so it is not for llama.cpp"
-        yield Hit(message, outsider.remedy, "note", keys=_ARCHITECTURE)
+        other = OTHER_ARCHITECTURES.get(name or "", _NAMELESS)
+        message = f"the file is {other.description}, so it is not for llama.cpp"
+        yield Hit(message, other.remedy, "note", keys=_ARCHITECTURE)
     elif name is None or model.kind in (Kind.IMATRIX, Kind.CONTROL_VECTOR):
         yield NOT_APPLICABLE
     elif model.kind is Kind.MODEL and (prefix := other_prefix(model)):
@@ -63,15 +73,17 @@ def architecture(subject: Subject) -> Iterator[Outcome]:
         yield Hit(message, "Use the runtime that the file was made for.", keys=_ARCHITECTURE)
 
 
-def _typed_keys(subject: Subject) -> list[key_types.Typed]:
+def _typed_keys(subject: Subject) -> list[key_types.KeyType]:
     listed = _KEYS_BY_KIND.get(subject.model.kind)
     return list(listed(subject.model)) if listed else []
 
 
-def _hyperparameters_unchecked(subject: Subject, review: Review | None) -> Iterator[Outcome]:
-    if review is None and (subject.model.kind is Kind.MODEL or not _typed_keys(subject)):
-        yield from not_reviewed(subject)
-    elif review and review.spec is None:
+def _hyperparameters_unchecked(
+    subject: Subject, validation: Validation | None
+) -> Iterator[Outcome]:
+    if validation is None and (subject.model.kind is Kind.MODEL or not _typed_keys(subject)):
+        yield from not_validated(subject)
+    elif validation and validation.spec is None:
         yield without_spec(subject, "only the keys of every model were checked")
 
 
@@ -79,12 +91,12 @@ def _hyperparameters_unchecked(subject: Subject, review: Review | None) -> Itera
 def missing_key(subject: Subject) -> Iterator[Outcome]:
     """A key that llama.cpp needs is absent. Models, vocabularies, adapters, projectors and
     importance matrices each have their own required keys."""
-    review, fields = reviewed(subject), subject.model.fields
-    yield from _hyperparameters_unchecked(subject, review)
-    if review and not review.known:
+    validation, fields = validated(subject), subject.model.fields
+    yield from _hyperparameters_unchecked(subject, validation)
+    if validation and not validation.known:
         return
     absent = {t.key: True for t in _typed_keys(subject) if t.required and t.key not in fields}
-    for key, found in review.invalid if review else ():
+    for key, found in validation.invalid if validation else ():
         if found.fault == "missing":
             absent[found.key] = key.enforced
     for fatal, severity in _SEVERITIES.items():
@@ -98,16 +110,16 @@ def key_type(subject: Subject) -> Iterator[Outcome]:
     """A key has another type than llama.cpp reads it as, such as i32 for u32. That is fatal even
     for an optional key. It is a warning where llama.cpp ignores the key, or misreads an array
     without stopping."""
-    review, model = reviewed(subject), subject.model
-    yield from _hyperparameters_unchecked(subject, review)
+    validation, model = validated(subject), subject.model
+    yield from _hyperparameters_unchecked(subject, validation)
     problems = {
         typed.key: (typed.problem(field), typed.fatal(field))
         for typed in _typed_keys(subject)
         if (field := model.fields.get(typed.key)) and not typed.accepts(field)
     }
-    for key, found in review.invalid if review else ():
-        if review and found.fault == "type":
-            problems[found.key] = found.problem, key.enforced and review.known
+    for key, found in validation.invalid if validation else ():
+        if validation and found.fault == "type":
+            problems[found.key] = found.problem, key.enforced and validation.known
     for fatal, severity in _SEVERITIES.items():
         if same := {key: text for key, (text, is_fatal) in problems.items() if is_fatal == fatal}:
             yield Hit("; ".join(same.values()), severity=severity, keys=tuple(same))
@@ -117,25 +129,25 @@ def key_type(subject: Subject) -> Iterator[Outcome]:
 def per_layer_array(subject: Subject) -> Iterator[Outcome]:
     """An array of head counts or feed-forward lengths does not have `block_count` entries, or
     varies in an architecture that sizes every block by the first entry."""
-    if (review := reviewed(subject)) is None:
-        yield from not_reviewed(subject)
+    if (validation := validated(subject)) is None:
+        yield from not_validated(subject)
         return
     problems = {
         found.key: found.problem
-        for key, found in review.invalid
+        for key, found in validation.invalid
         if key.form is Form.PER_LAYER and found.fault in ("length", "range")
     }
     if problems:
-        severity = _SEVERITIES[review.known]
+        severity = _SEVERITIES[validation.known]
         yield Hit("; ".join(problems.values()), severity=severity, keys=tuple(problems))
-    yield from _varying_arrays(review)
+    yield from _varying_arrays(validation)
 
 
-def _varying_arrays(review: Review) -> Iterator[Hit]:
-    hparams, spec = review.hparams, review.spec
+def _varying_arrays(validation: Validation) -> Iterator[Hit]:
+    hparams, spec = validation.hparams, validation.spec
     if spec is None:
         return
-    reported = keys_in(*(constraint.holds for constraint in review.unmet))
+    reported = keys_in(*(constraint.holds for constraint in validation.unmet))
     cache, each = spec.cache, hparams.by_first_entry(())
     cached = [
         layer
@@ -170,3 +182,69 @@ def vocabulary_only(subject: Subject) -> Iterator[Outcome]:
         )
     elif subject.model.kind is not Kind.MODEL:
         yield NOT_APPLICABLE
+
+
+@rule("needs-newer-build", "note", hint="Say on the model card that it needs a recent llama.cpp.")
+def needs_newer_build(subject: Subject) -> Iterator[Outcome]:
+    """A current llama.cpp accepts something that build b9222 refuses: the architecture, a
+    tokenizer, a storage type, a projector type, a key or a tensor."""
+    spec = spec_for(subject.model.architecture)
+    yield from _new_names(subject.model)
+    if spec and spec.new:
+        yield _newer(f"has no architecture {spec.name}", keys=(Keys.General.ARCHITECTURE,))
+    elif (validation := validated(subject)) is None:
+        yield from not_validated(subject)
+    elif spec and _tells_builds_apart(spec):
+        yield from _older_build_faults(validation, spec)
+
+
+def _newer(clause: str, keys: tuple[str, ...] = (), tensors: tuple[str, ...] = ()) -> Hit:
+    message = f"the model needs a newer llama.cpp than {OLDER_BUILD}, which {clause}"
+    return Hit(message, keys=keys, tensors=tensors)
+
+
+def _new_names(model: Model) -> Iterator[Hit]:
+    for storage in NEW_TYPES:
+        if names := tuple(t.name for t in model.tensors if t.type == storage.name):
+            yield _newer(f"has no storage type {storage.name}", tensors=names)
+    for key, projector in projector_types(model).items():
+        if projector in NEW_PROJECTOR_TYPES:
+            yield _newer(f"has no projector type {projector}", keys=(key,))
+    if model.kind.has_tokenizer and (kind := tokenizer_kind(model)):
+        name, pre = Keys.Tokenizer.MODEL, Keys.Tokenizer.PRE
+        if kind.new:
+            yield _newer(f"has no tokenizer {model.string(name)}", keys=(name,))
+        elif kind.merges and model.string(pre) in NEW_PRE_TOKENIZERS:
+            yield _newer(f"has no pre-tokenizer {model.string(pre)}", keys=(pre,))
+
+
+def _tells_builds_apart(spec: Spec) -> bool:
+    keys = spec.keys_by_name.values()
+    formulas = (*spec.formulas(), *(f for key in keys for f in (key.read_when, key.required_when)))
+    return any(key.older is not None for key in keys) or any(
+        variable is CURRENT for formula in formulas for variable in formula.variables()
+    )
+
+
+def _older_build_faults(validation: Validation, spec: Spec) -> Iterator[Hit]:
+    """The first thing that is right for the current build, and wrong for the older one."""
+    hparams = validation.hparams
+    older = hparams.assuming({CURRENT.name: False})
+    for key in spec.keys_by_name.values():
+        if older[key].fault and older.declared(key).enforced and not hparams[key].fault:
+            yield _newer(f"refuses it because {older[key].problem}", keys=(older[key].key,))
+            return
+    binding = [constraint for constraint in spec.constraints if not constraint.advisory]
+    unmet = broken(binding, hparams)
+    for constraint in broken(binding, older):
+        if constraint not in unmet:
+            named = full_names(hparams, keys_in(constraint.holds))
+            yield _newer(f"has a limit: {constraint.demand}", keys=named)
+            return
+    if names := tuple(sorted(_faults(lay_out(older), older) - _faults(validation.layout, hparams))):
+        yield _newer(f"expects other tensors: {folded(names, 6)}", tensors=names)
+
+
+def _faults(layout: Layout, hparams: Hyperparameters) -> set[str]:
+    surplus = hparams.model.tensors_by_name.keys() - layout.accounted
+    return surplus | {expected.name for expected in layout.faults}

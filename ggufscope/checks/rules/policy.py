@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ggufscope.checks.expectations import unmet
 from ggufscope.checks.llama_cpp import loader_answer
-from ggufscope.checks.review.wording import NO_SIZE
+from ggufscope.checks.loader.wording import NO_SIZE
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.describe.summary import file_bytes

@@ -8,8 +8,8 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import positions as p
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Topic
-from ggufscope.checks.review.review import not_reviewed, reviewed
-from ggufscope.checks.review.wording import quoted
+from ggufscope.checks.loader.validation import not_validated, validated
+from ggufscope.checks.loader.wording import quoted
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.describe.rope.arguments import RopeKeys, yarn_gain
@@ -33,15 +33,15 @@ _SEE_REPORT = "`ggufscope rope` shows what llama.cpp will do."
 
 def _keys(subject: Subject) -> RopeKeys | None:
     """With the faults that other rules report already corrected."""
-    if (review := reviewed(subject)) is None:
+    if (validation := validated(subject)) is None:
         return None
-    return RopeKeys(review.hparams.by_first_entry(()))
+    return RopeKeys(validation.hparams.by_first_entry(()))
 
 
 def _each(subject: Subject, *tests: Callable[[RopeKeys], Iterator[Outcome]]) -> Iterator[Outcome]:
     """Runs the tests if the model rotates, and says what an invalid key kept from being checked."""
     if (keys := subject.shared(_keys)) is None:
-        yield from not_reviewed(subject)
+        yield from not_validated(subject)
         return
     spec = keys.hparams.spec
     for test in tests:

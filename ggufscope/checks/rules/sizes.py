@@ -5,10 +5,15 @@ from collections.abc import Iterator
 from ggufscope.architectures import keys
 from ggufscope.architectures.keys import Form
 from ggufscope.architectures.spec import Constraint, Topic
-from ggufscope.checks.review.block_counts import Miscount
-from ggufscope.checks.review.culprit import Culprit, breaking
-from ggufscope.checks.review.review import Review, not_reviewed, reviewed, without_spec
-from ggufscope.checks.review.wording import (
+from ggufscope.checks.loader.root_cause import RootCause, breaking
+from ggufscope.checks.loader.validation import (
+    Validation,
+    WrongBlockCount,
+    not_validated,
+    validated,
+    without_spec,
+)
+from ggufscope.checks.loader.wording import (
     full_names,
     keys_behind,
     keys_in,
@@ -28,15 +33,17 @@ _CORRECT_IT = "Compare it with the source model's config.json, and correct it."
 def block_count(subject: Subject) -> Iterator[Outcome]:
     """`block_count` is not the number of blocks in the file. The count includes multi-token
     prediction (MTP) blocks, which some fine-tunes and converters leave out."""
-    if (review := reviewed(subject)) is None:
-        yield from not_reviewed(subject)
+    if (validation := validated(subject)) is None:
+        yield from not_validated(subject)
     elif subject.model.partial:
         yield Skipped("some shards were not read")
     else:
-        yield from (_miscount(miscount, review) for miscount in review.miscounts)
+        yield from (
+            _wrong_count(wrong_count, validation) for wrong_count in validation.wrong_counts
+        )
 
 
-def _miscount(count: Miscount, review: Review) -> Hit:
+def _wrong_count(count: WrongBlockCount, validation: Validation) -> Hit:
     message = (
         f"{count.key} declares {plural(count.declared, 'block')}, "
         f"but the file has {count.present} ({count.prefix}.{ranges(range(count.present))})"
@@ -49,7 +56,7 @@ def _miscount(count: Miscount, review: Review) -> Hit:
             f"Set {count.key} to {count.present} and {keys.NEXTN_PREDICT_LAYERS.name} to 0, "
             "or convert from a checkpoint that has the MTP weights."
         )
-    return Hit(message, hint, "error" if review.known else "warning", keys=(count.key,))
+    return Hit(message, hint, "error" if validation.known else "warning", keys=(count.key,))
 
 
 def _unmet(constraint: Constraint, hparams: Hyperparameters) -> str:
@@ -60,33 +67,33 @@ def _unmet(constraint: Constraint, hparams: Hyperparameters) -> str:
     return f"{text} (blocks {ranges(layers)})" if partly else text
 
 
-def _blamed(culprit: Culprit) -> Constraint | None:
+def _blamed(cause: RootCause) -> Constraint | None:
     """The constraint that names the wrong key, if there is one."""
-    return next((c for c in culprit.constraints if culprit.key in keys_in(c.holds)), None)
+    return next((c for c in cause.constraints if cause.key in keys_in(c.holds)), None)
 
 
-def _correction(culprit: Culprit) -> str:
-    return f"If the tensors are right, set {culprit.hparams[culprit.key].key} to {culprit.value}."
+def _correction(cause: RootCause) -> str:
+    return f"If the tensors are right, set {cause.hparams[cause.key].key} to {cause.value}."
 
 
 def _relations(subject: Subject, topic: Topic) -> Iterator[Outcome]:
-    if (review := reviewed(subject)) is None:
-        yield from not_reviewed(subject)
+    if (validation := validated(subject)) is None:
+        yield from not_validated(subject)
         return
-    for culprit in review.culprits:
-        if (constraint := _blamed(culprit)) and constraint.topic is topic:
-            fit = f"the tensors fit {culprit.key.name} = {culprit.value}"
-            names = tuple(slot.name for slot in culprit.slots)
-            message = f"{_unmet(constraint, culprit.hparams)}; {fit}"
-            named = full_names(culprit.hparams, (culprit.key,))
-            yield Hit(message, _correction(culprit), tensors=names, keys=named)
-    for constraint in review.unmet:
+    for cause in validation.root_causes:
+        if (constraint := _blamed(cause)) and constraint.topic is topic:
+            fit = f"the tensors fit {cause.key.name} = {cause.value}"
+            names = tuple(expected.name for expected in cause.tensors)
+            message = f"{_unmet(constraint, cause.hparams)}; {fit}"
+            named = full_names(cause.hparams, (cause.key,))
+            yield Hit(message, _correction(cause), tensors=names, keys=named)
+    for constraint in validation.unmet:
         if constraint.topic is topic:
-            fatal = review.known and not constraint.advisory
+            fatal = validation.known and not constraint.advisory
             yield Hit(
-                _unmet(constraint, review.hparams),
+                _unmet(constraint, validation.hparams),
                 severity="error" if fatal else "warning",
-                keys=full_names(review.hparams, keys_in(constraint.holds)),
+                keys=full_names(validation.hparams, keys_in(constraint.holds)),
             )
 
 
@@ -95,8 +102,8 @@ def head_count(subject: Subject) -> Iterator[Outcome]:
     """The head counts and head sizes do not work out: for one, the number of heads is not a
     multiple of the number of key/value heads."""
     yield from _relations(subject, Topic.HEADS)
-    if (review := reviewed(subject)) and review.spec is None:
-        hparams = review.hparams
+    if (validation := validated(subject)) and validation.spec is None:
+        hparams = validation.hparams
         heads = (
             (n, hparams.integer(keys.HEAD_COUNT, n), hparams.integer(keys.HEAD_COUNT_KV, n))
             for n in hparams.layers or ()
@@ -131,10 +138,10 @@ def key_value(subject: Subject) -> Iterator[Outcome]:
     """A hyperparameter has a value that llama.cpp cannot work with, such as a negative epsilon or
     more than 512 blocks. A value that works and is unlike any real model's is a warning."""
     yield from _relations(subject, Topic.VALUES)
-    if review := reviewed(subject):
-        for key, found in review.invalid:
+    if validation := validated(subject):
+        for key, found in validation.invalid:
             if found.fault == "range" and key.form is Form.SCALAR:
-                severity: Severity = "error" if review.known else "warning"
+                severity: Severity = "error" if validation.known else "warning"
                 yield Hit(found.problem, severity=severity, keys=(found.key,))
 
 
@@ -142,26 +149,26 @@ def key_value(subject: Subject) -> Iterator[Outcome]:
 def size_mismatch(subject: Subject) -> Iterator[Outcome]:
     """Several kinds of tensor disagree with one key, and would all be right if it had another
     value. The key is then the likely fault, and is reported in place of the tensors."""
-    if (review := reviewed(subject)) is None:
-        yield from not_reviewed(subject)
+    if (validation := validated(subject)) is None:
+        yield from not_validated(subject)
         return
-    if review.spec is None:
+    if validation.spec is None:
         yield without_spec(subject)
-    for culprit in review.culprits:
-        if _blamed(culprit) is None:
-            names = tuple(slot.name for slot in culprit.slots)
-            named = full_names(culprit.hparams, (culprit.key,))
-            yield Hit(_mismatch(culprit), _correction(culprit), tensors=names, keys=named)
+    for cause in validation.root_causes:
+        if _blamed(cause) is None:
+            names = tuple(expected.name for expected in cause.tensors)
+            named = full_names(cause.hparams, (cause.key,))
+            yield Hit(_mismatch(cause), _correction(cause), tensors=names, keys=named)
 
 
-def _mismatch(culprit: Culprit) -> str:
-    found, value = culprit.hparams[culprit.key], value_text(culprit.hparams, culprit.key)
+def _mismatch(cause: RootCause) -> str:
+    found, value = cause.hparams[cause.key], value_text(cause.hparams, cause.key)
     stated = f"is {value}" if found.origin == "stored" else f"is missing and defaults to {value}"
     if len(set(found.items)) > 1:
         stated += ", of which llama.cpp takes the first for every block"
-    message = f"{found.key} {stated}, but the tensors fit {culprit.value}"
-    first = culprit.slots[0]
-    expected = first.dims(culprit.hparams)
-    if first.found and first.evaluate(first.entry.when, culprit.hparams) and None not in expected:
-        message += f": {first.name} is {dims_text(first.found.dims)}, not {list(expected)}"
-    return f"{message} (this concerns {folded((slot.name for slot in culprit.slots), 4)})"
+    message = f"{found.key} {stated}, but the tensors fit {cause.value}"
+    first = cause.tensors[0]
+    dims = first.dims(cause.hparams)
+    if first.found and first.evaluate(first.entry.when, cause.hparams) and None not in dims:
+        message += f": {first.name} is {dims_text(first.found.dims)}, not {list(dims)}"
+    return f"{message} (this concerns {folded((expected.name for expected in cause.tensors), 4)})"

@@ -1,7 +1,7 @@
 import pytest
 
 import ggufscope
-from ggufscope.checks.damage import untrained
+from ggufscope.checks.damage import zeros
 from ggufscope.values import scan
 from tests.support.builder import Quant, Type, array, blob, llama, strings, weights
 
@@ -52,5 +52,5 @@ def test_a_row_that_two_reads_share_is_judged_whole(path, monkeypatch):
 def test_what_was_not_looked_at_is_said(path, monkeypatch):
     assert "--no-data" in result(tuned(path, "<|done|>"), data=False).skipped[0].reason
     assert "another rule" in result(tuned(path, "<|done|>", slice(None))).skipped[0].reason
-    monkeypatch.setattr(untrained, "MAX_SEARCH", 10)
+    monkeypatch.setattr(zeros, "MAX_SEARCH", 10)
     assert "too many" in result(path).skipped[0].reason

@@ -17,7 +17,7 @@ Dims = tuple[int | None, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
+class ExpectedTensor:
     """The place for one tensor: a spec's entry in one block."""
 
     entry: TensorSpec
@@ -57,26 +57,26 @@ class Slot:
             dims = (*dims[:-1], None)
         found = padded(self.found.dims, len(dims))
         return len(found) == len(dims) and all(
-            expected in (None, actual) for expected, actual in zip(dims, found, strict=True)
+            size in (None, actual) for size, actual in zip(dims, found, strict=True)
         )
 
 
 @dataclass(slots=True)
-class Placement:
+class Layout:
     """Where each tensor stands."""
 
-    filled: list[Slot] = field(default_factory=list)
-    misshapen: list[Slot] = field(default_factory=list)
-    missing: list[Slot] = field(default_factory=list)
-    vacant: list[Slot] = field(default_factory=list)
+    fitting: list[ExpectedTensor] = field(default_factory=list)
+    misshapen: list[ExpectedTensor] = field(default_factory=list)
+    missing: list[ExpectedTensor] = field(default_factory=list)
+    optional_absent: list[ExpectedTensor] = field(default_factory=list)
     """Optional, and absent."""
-    unwanted: list[Slot] = field(default_factory=list)
+    unwanted: list[ExpectedTensor] = field(default_factory=list)
     """Present, and part of the architecture only with other hyperparameters."""
     accounted: set[str] = field(default_factory=set)
     """Names that have a slot, or may have one."""
 
     @property
-    def faults(self) -> list[Slot]:
+    def faults(self) -> list[ExpectedTensor]:
         return self.misshapen + self.missing + self.unwanted
 
 
@@ -97,21 +97,25 @@ def blocks_present(model: Model, prefix: str) -> dict[int, dict[str, Tensor]]:
     return dict(sorted(blocks.items()))
 
 
-def lay_out(hparams: Hyperparameters) -> Placement:
+def lay_out(hparams: Hyperparameters) -> Layout:
     """Find the slot of every tensor. Empty if the architecture has no spec."""
-    layout = Placement()
-    for slot in _slots(hparams):
-        wanted = slot.evaluate(slot.entry.when, hparams)
-        if slot.found is None:
-            if wanted:
-                (layout.missing if slot.entry.required else layout.vacant).append(slot)
-        elif wanted is False:
-            layout.unwanted.append(slot)
+    layout = Layout()
+    for expected in _expected_tensors(hparams):
+        loaded = expected.evaluate(expected.entry.when, hparams)
+        if expected.found is None:
+            if loaded:
+                (layout.missing if expected.entry.required else layout.optional_absent).append(
+                    expected
+                )
+        elif loaded is False:
+            layout.unwanted.append(expected)
         else:
-            layout.accounted.add(slot.name)
-            if wanted and slot.evaluate(slot.entry.inspected, hparams):
-                (layout.filled if slot.fits(hparams) else layout.misshapen).append(slot)
-    layout.unwanted = [slot for slot in layout.unwanted if slot.name not in layout.accounted]
+            layout.accounted.add(expected.name)
+            if loaded and expected.evaluate(expected.entry.inspected, hparams):
+                (layout.fitting if expected.fits(hparams) else layout.misshapen).append(expected)
+    layout.unwanted = [
+        expected for expected in layout.unwanted if expected.name not in layout.accounted
+    ]
     return layout
 
 
@@ -119,23 +123,23 @@ def _unloaded(stack: Stack) -> Iterable[TensorSpec]:
     return {entry.name: replace(entry, when=stack.loads) for entry in stack.tensors}.values()
 
 
-def _slots(hparams: Hyperparameters) -> Iterator[Slot]:
+def _expected_tensors(hparams: Hyperparameters) -> Iterator[ExpectedTensor]:
     if hparams.spec is None:
         return
     tensors = hparams.model.tensors_by_name
     for entry in hparams.spec.tensors:
-        yield Slot(entry, "", 0, tensors.get(entry.name))
+        yield ExpectedTensor(entry, "", 0, tensors.get(entry.name))
     for stack in hparams.spec.stacks:
         count = hparams.integer(stack.count) or 0
         for layer in range(count):
             prefix = f"{stack.prefix}.{layer}."
             loaded = hparams.evaluate(stack.loads, layer) is not False
             for entry in stack.tensors if loaded else _unloaded(stack):
-                yield Slot(entry, stack.prefix, layer, tensors.get(prefix + entry.name))
+                yield ExpectedTensor(entry, stack.prefix, layer, tensors.get(prefix + entry.name))
         for layer in range(count, min(count + (hparams.evaluate(stack.repeated) or 0), MAX_LAYERS)):
             for entry in stack.tensors:
                 if entry.is_scale and (
                     found := tensors.get(f"{stack.prefix}.{layer}.{entry.name}")
                 ):
                     again = replace(entry, when=entry.when.at(stack.original))
-                    yield Slot(again, stack.prefix, layer, found)
+                    yield ExpectedTensor(again, stack.prefix, layer, found)

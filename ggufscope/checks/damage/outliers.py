@@ -1,11 +1,13 @@
-"""Notices data that does not lie at its offsets, by the ends of the norms and biases.
+"""Finds values that damage has made huge, and data that does not lie at its offsets.
+
+docs/values.md gives the measurements behind these limits.
 
 Shifted weights look like any others. But a norm is a short F32 vector between matrices of another
 type, and after a shift one of its ends holds a neighbour's bytes, which are absurd as F32.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -16,6 +18,55 @@ from ggufscope.formats.header import Tensor
 from ggufscope.formats.strings import ByteOrder
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
+from ggufscope.values.scan import Scan
+
+# A peak is far when it is this many times its tensor's level. The test models reach 24,
+FAR = 512
+# and this many times the usual peak of its role in other blocks. They reach 5.
+FAR_IN_ROLE = 16
+# From here on, the model's output is nonsense.
+FAR_ERROR = 2048
+# A flip of the top exponent bit gives 2 or more. A dead tensor's noise may span any range below.
+_SMALLEST_PEAK = 1.0
+# Other tensors hold limits, masks, counts or frequencies, which have no usual size.
+_LEARNED = ("weight", "bias", "weight.lora_a", "weight.lora_b")
+
+
+class FarPeak(NamedTuple):
+    scan: Scan
+    level: float
+    role_peak: float | None
+    """None if no other block has this role in this type."""
+
+    @property
+    def ratio(self) -> float:
+        return self.scan.peak / self.level
+
+
+def far_peaks(scans: list[Scan]) -> list[FarPeak]:
+    """The farthest first."""
+    roles: dict[tuple[str, str, str, int], list[Scan]] = defaultdict(list)
+    for scan in scans:
+        stack, _, role, suffix = parse_name(scan.tensor.name)
+        if scan.peak and suffix in _LEARNED and not role.startswith("rope_"):
+            # Scales of different types are not in one unit.
+            roles[stack, role, suffix, scan.tensor.type_id].append(scan)
+    found = [peak for role in roles.values() for peak in _far_in(role)]
+    return sorted(found, key=lambda peak: -peak.ratio)
+
+
+def _far_in(role: list[Scan]) -> Iterator[FarPeak]:
+    peaks = sorted(scan.peak for scan in role)
+    # The lower median of the others, for any tensor that is above it.
+    usual = peaks[(len(peaks) - 2) // 2] if len(peaks) > 1 else None
+    for scan in role:
+        if scan.peak < max(_SMALLEST_PEAK, FAR_IN_ROLE * (usual or 0)):
+            continue
+        # Damage to much of a tensor raises its level too, and then its role must speak for it.
+        level = min(scan.level, FAR * usual) if usual else scan.level
+        if level and scan.peak >= FAR * level:
+            yield FarPeak(scan, level, usual)
+
 
 MAJORITY = 3
 """So many more vectors must speak for a shift than against it."""
@@ -26,10 +77,10 @@ _SMALLEST, _LARGEST = 2.0**-20, 2.0**20
 _NARROW_MASK = 0x1FFF
 _END = 8
 _LENGTHS = range(4 * _END, 2**16 + 1)
-_MOST_WITNESSES = 256
+_MAX_VECTORS = 256
 
 
-class Witness(NamedTuple):
+class Vector(NamedTuple):
     """A vector, and whether the tensor before it and the one after it are of another type."""
 
     tensor: Tensor
@@ -69,7 +120,7 @@ class _Marked(NamedTuple):
         return length if 2 * length < len(self.foreign) and 2 * self.foreign.sum() >= length else 0
 
 
-def witnesses(model: Model) -> list[Witness]:
+def boundary_vectors(model: Model) -> list[Vector]:
     """In file order, and spread evenly if there are too many."""
     tensors = sorted(model.tensors, key=lambda tensor: (tensor.shard, tensor.data_offset))
     found = []
@@ -79,12 +130,12 @@ def witnesses(model: Model) -> list[Witness]:
             sides = tensors[max(0, number - 1)], tensors[min(len(tensors) - 1, number + 1)]
             before, after = (side.type != "F32" and side.shard == tensor.shard for side in sides)
             if (before or after) and ("norm" in name.role or name.suffix == "bias"):
-                found.append(Witness(tensor, before, after))
-    return found[:: len(found) // _MOST_WITNESSES + 1]
+                found.append(Vector(tensor, before, after))
+    return found[:: len(found) // _MAX_VECTORS + 1]
 
 
 def shifts(
-    model: Model, vectors: list[Witness], kept: Mapping[tuple[str, range], bytes]
+    model: Model, vectors: list[Vector], kept: Mapping[tuple[str, range], bytes]
 ) -> list[Shift]:
     """At most one for each shard."""
     starts: dict[int, list[_Marked]] = defaultdict(list)
@@ -102,7 +153,9 @@ def shifts(
             starts[tensor.shard].append(_Marked(tensor, foreign))
         if vector.at_end:
             ends[tensor.shard].append(_Marked(tensor, foreign[::-1]))
-    found = (_shift(starts[n], late=True) or _shift(ends[n], late=False) for n in model.shards)
+    found = (
+        _find_shift(starts[n], late=True) or _find_shift(ends[n], late=False) for n in model.shards
+    )
     return list(filter(None, found))
 
 
@@ -115,7 +168,7 @@ def _foreign(data: bytes, order: ByteOrder) -> NDArray[np.bool_]:
     return absurd | wide if 4 * np.count_nonzero(wide) < len(words) else absurd
 
 
-def _shift(vectors: list[_Marked], late: bool) -> Shift | None:
+def _find_shift(vectors: list[_Marked], late: bool) -> Shift | None:
     """A shift may begin anywhere, so the votes are counted from the file's end backwards."""
     leads = [0, *accumulate(1 if vector.shows_shift else -1 for vector in reversed(vectors))]
     if max(leads) < MAJORITY:

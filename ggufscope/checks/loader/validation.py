@@ -10,31 +10,99 @@ from dataclasses import dataclass, replace
 from gguf import GGUFValueType, Keys
 
 from ggufscope.architectures import constraints, keys, spec_for
+from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.formula import Scalar
 from ggufscope.architectures.keys import Key
-from ggufscope.architectures.spec import Constraint, Spec
-from ggufscope.checks.review.block_counts import Miscount, count_blocks, stacks_of
-from ggufscope.checks.review.culprit import Culprit, broken, find_culprit
-from ggufscope.checks.review.slots import Placement, lay_out
-from ggufscope.checks.review.wording import keys_behind, keys_in, quoted
+from ggufscope.architectures.spec import SCALE_ENDINGS, Constraint, Spec
+from ggufscope.checks.loader.layout import Layout, blocks_present, lay_out
+from ggufscope.checks.loader.root_cause import RootCause, broken, find_root_cause
+from ggufscope.checks.loader.wording import keys_behind, keys_in, quoted
 from ggufscope.checks.rule import NOT_APPLICABLE, Outcome, Skipped
 from ggufscope.checks.subject import Subject
 from ggufscope.model.hyperparameters import Hyperparameter, Hyperparameters
 from ggufscope.model.model import Kind, Model
+from ggufscope.model.tokenizer import MAX_TOKENS, Vocabulary, read_vocabulary
 
-_MOST_CULPRITS = 4
+
+@dataclass(frozen=True, slots=True)
+class WrongBlockCount:
+    """The file holds blocks 0 to `present` - 1, and `key` says otherwise."""
+
+    key: str
+    prefix: str
+    declared: int
+    present: int
+    prediction_absent: bool
+    """The blocks that are absent are exactly the multi-token prediction blocks."""
+
+
+def stacks_of(hparams: Hyperparameters) -> list[tuple[str, Key]]:
+    if hparams.spec is None:
+        return [("blk", keys.BLOCK_COUNT)]
+    return [(stack.prefix, stack.count) for stack in hparams.spec.stacks]
+
+
+def count_blocks(hparams: Hyperparameters) -> tuple[list[WrongBlockCount], Hyperparameters]:
+    """The stacks that are miscounted, and the sizes with the counts put right."""
+    model, wrong_counts = hparams.model, []
+    for prefix, key in stacks_of(hparams):
+        present = _whole_run(hparams, prefix)
+        name = key.full_name(model.architecture or "")
+        declared = model.integer(name) if hparams[key].fault == "range" else hparams.integer(key)
+        if not present or present == declared or model.partial:
+            continue
+        corrections: dict[str, Scalar] = {key.name: present}
+        if declared is not None:
+            empty = (_is_empty_layer(hparams, n, prefix) for n in range(present, declared))
+            if present < declared <= MAX_LAYERS and all(empty):
+                continue
+            predicts = any(".nextn." in name for name in model.tensors_by_name)
+            absent = not predicts and declared - present == hparams.integer(
+                keys.NEXTN_PREDICT_LAYERS
+            )
+            corrections |= {keys.NEXTN_PREDICT_LAYERS.name: 0} if absent else {}
+            wrong_counts.append(WrongBlockCount(name, prefix, declared, present, absent))
+        hparams = hparams.assuming(corrections)
+    return wrong_counts, hparams
+
+
+def _is_empty_layer(hparams: Hyperparameters, layer: int, prefix: str) -> bool:
+    """Whether a block needs no tensors."""
+    for stack in hparams.spec.stacks if hparams.spec else ():
+        if stack.prefix == prefix:
+            needed = (stack.loads & entry.when for entry in stack.tensors if entry.required)
+            return all(hparams.evaluate(when, layer, prefix) is False for when in needed)
+    arrays = hparams[keys.HEAD_COUNT].items, hparams[keys.FEED_FORWARD_LENGTH].items
+    return all(layer < len(items) and items[layer] == 0 for items in arrays)
+
+
+def _whole_run(hparams: Hyperparameters, prefix: str) -> int:
+    """How many blocks there are, if they run from 0 without a gap; otherwise 0."""
+    counts = {
+        layer: len(block)
+        for layer, block in blocks_present(hparams.model, prefix).items()
+        if not all(part.endswith(SCALE_ENDINGS) for part in block)  # scales alone make no block
+    }
+    if list(counts) != list(range(len(counts))) or len(counts) > MAX_LAYERS:
+        return 0
+    *others, last = [*counts.values()] or [0]
+    # A stray tensor or two after the last block is a surplus, not a block.
+    return len(counts) if not others or 2 * last >= min(others) else 0
+
+
+_MAX_ROOT_CAUSES = 4
 _CONVERSIONS = {GGUFValueType.UINT32: int, GGUFValueType.FLOAT32: float, GGUFValueType.BOOL: bool}
 
 
 @dataclass(frozen=True, slots=True)
-class Review:
+class Validation:
     hparams: Hyperparameters
     """With every correction applied."""
     invalid: list[tuple[Key, Hyperparameter]]
-    miscounts: list[Miscount]
-    culprits: list[Culprit]
+    wrong_counts: list[WrongBlockCount]
+    root_causes: list[RootCause]
     unmet: list[Constraint]
-    layout: Placement
+    layout: Layout
 
     @property
     def known(self) -> bool:
@@ -46,12 +114,12 @@ class Review:
         return self.hparams.spec
 
 
-def reviewed(subject: Subject) -> Review | None:
+def validated(subject: Subject) -> Validation | None:
     """None if the file is not a model, or if its architecture is in doubt."""
-    return subject.shared(_review)
+    return subject.shared(_validate)
 
 
-def not_reviewed(subject: Subject) -> Iterator[Outcome]:
+def not_validated(subject: Subject) -> Iterator[Outcome]:
     """Why there is no review."""
     kind, spec = subject.model.kind, spec_for(subject.model.architecture)
     if kind is Kind.HEADLESS:
@@ -96,7 +164,7 @@ def uniform_keys(spec: Spec) -> list[Key]:
     return [key for key in sizing if key.name not in own]
 
 
-def _review(subject: Subject) -> Review | None:
+def _validate(subject: Subject) -> Validation | None:
     model = subject.model
     architecture = model.string(Keys.General.ARCHITECTURE)
     if subject.model.kind is not Kind.MODEL or architecture is None or other_prefix(model):
@@ -108,8 +176,8 @@ def _review(subject: Subject) -> Review | None:
         stored = stored.by_first_entry(uniform_keys(spec))
     declared = [*spec.keys_by_name.values()] if spec else keys.COMMON_KEYS
     meant = {key.name: value for key in declared if (value := _meant(stored, key)) is not None}
-    miscounts, hparams = count_blocks(stored.assuming(meant))
-    miscounted = {miscount.key for miscount in miscounts}
+    wrong_counts, hparams = count_blocks(stored.assuming(meant))
+    miscounted = {wrong_count.key for wrong_count in wrong_counts}
     invalid = [
         (key, stored[key])
         for key in declared
@@ -118,15 +186,15 @@ def _review(subject: Subject) -> Review | None:
     ]
     relations = _constraints(hparams)
     layout = lay_out(hparams)
-    culprits: list[Culprit] = []
-    while not model.partial and len(culprits) < _MOST_CULPRITS:
-        if (culprit := find_culprit(hparams, layout, relations)) is None:
+    root_causes: list[RootCause] = []
+    while not model.partial and len(root_causes) < _MAX_ROOT_CAUSES:
+        if (cause := find_root_cause(hparams, layout, relations)) is None:
             break
-        culprits.append(culprit)
-        hparams = hparams.assuming({culprit.key.name: culprit.value})
+        root_causes.append(cause)
+        hparams = hparams.assuming({cause.key.name: cause.value})
         layout = lay_out(hparams)
     unmet = _independent(broken(relations, hparams), hparams)
-    return Review(hparams, invalid, miscounts, culprits, unmet, layout)
+    return Validation(hparams, invalid, wrong_counts, root_causes, unmet, layout)
 
 
 def _meant(hparams: Hyperparameters, key: Key) -> Scalar | None:
@@ -170,3 +238,21 @@ def _independent(unmet: list[Constraint], hparams: Hyperparameters) -> list[Cons
         ):
             kept.append(constraint)
     return kept
+
+
+def vocabulary_of(subject: Subject) -> Vocabulary | None:
+    return subject.shared(_read)
+
+
+def no_vocabulary(subject: Subject) -> Iterator[Outcome]:
+    """Why `vocabulary_of` gave None."""
+    if not subject.model.kind.has_tokenizer:
+        yield from not_validated(subject)
+    elif len(subject.model.strings(Keys.Tokenizer.LIST) or ()) > MAX_TOKENS:
+        yield Skipped(f"there are more than {MAX_TOKENS:,} tokens")
+    else:
+        yield Skipped("there is no token list")
+
+
+def _read(subject: Subject) -> Vocabulary | None:
+    return read_vocabulary(subject.model)

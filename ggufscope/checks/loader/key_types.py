@@ -18,7 +18,7 @@ _NUMBERS = tuple(kind for kind in Type if kind not in (Type.STRING, Type.ARRAY))
 
 
 @dataclass(frozen=True, slots=True)
-class Typed:
+class KeyType:
     """A key, by its full name, and its type."""
 
     key: str
@@ -44,45 +44,45 @@ class Typed:
         return f"{self.key} is {field.type_text}, not {needed}"
 
 
-def model_keys(model: Model) -> Iterator[Typed]:
+def model_keys(model: Model) -> Iterator[KeyType]:
     """The general and tokenizer keys of a model or a vocabulary."""
     names, kind = Keys.Tokenizer, tokenizer_kind(model)
-    yield Typed(Keys.General.ARCHITECTURE, Type.STRING, required=True)
-    yield Typed(Keys.General.NAME, Type.STRING)
-    yield Typed(Keys.General.FILE_TYPE, Type.UINT32)
-    yield Typed(names.MODEL, Type.STRING, required=True)
-    yield Typed(names.PRE, Type.STRING)
-    yield Typed(names.TOKEN_TYPE_COUNT, Type.UINT32)
-    yield Typed(names.CHAT_TEMPLATE, Type.STRING, read=False)
+    yield KeyType(Keys.General.ARCHITECTURE, Type.STRING, required=True)
+    yield KeyType(Keys.General.NAME, Type.STRING)
+    yield KeyType(Keys.General.FILE_TYPE, Type.UINT32)
+    yield KeyType(names.MODEL, Type.STRING, required=True)
+    yield KeyType(names.PRE, Type.STRING)
+    yield KeyType(names.TOKEN_TYPE_COUNT, Type.UINT32)
+    yield KeyType(names.CHAT_TEMPLATE, Type.STRING, read=False)
     if kind and not kind.has_tokens:
         sized = "token_embd.weight" in model.tensors_by_name
-        yield Typed(
+        yield KeyType(
             Keys.LLM.VOCAB_SIZE.format(arch=model.architecture), Type.UINT32, required=sized
         )
         return
-    yield Typed(names.LIST, Type.STRING, array=True, required=True)
-    yield Typed(names.SCORES, Type.FLOAT32, array=True, misread=(Type.INT32,))
-    yield Typed(names.TOKEN_TYPE, Type.INT32, array=True)
-    yield Typed(names.MERGES, Type.STRING, array=True, read=bool(kind and kind.merges))
+    yield KeyType(names.LIST, Type.STRING, array=True, required=True)
+    yield KeyType(names.SCORES, Type.FLOAT32, array=True, misread=(Type.INT32,))
+    yield KeyType(names.TOKEN_TYPE, Type.INT32, array=True)
+    yield KeyType(names.MERGES, Type.STRING, array=True, read=bool(kind and kind.merges))
     charsmap = bool(kind and kind.charsmap)
-    yield Typed(names.PRECOMPILED_CHARSMAP, Type.UINT8, True, read=charsmap, also=(Type.INT8,))
+    yield KeyType(names.PRECOMPILED_CHARSMAP, Type.UINT8, True, read=charsmap, also=(Type.INT8,))
     for role in SPECIAL_ROLES:
-        yield Typed(f"tokenizer.ggml.{role}_token_id", Type.UINT32)
+        yield KeyType(f"tokenizer.ggml.{role}_token_id", Type.UINT32)
     for flag in FLAGS:
-        yield Typed(f"tokenizer.ggml.{flag}", Type.BOOL)
+        yield KeyType(f"tokenizer.ggml.{flag}", Type.BOOL)
 
 
-def adapter_keys(model: Model) -> Iterator[Typed]:
+def adapter_keys(model: Model) -> Iterator[KeyType]:
     for key in (Keys.General.TYPE, Keys.General.ARCHITECTURE, Keys.Adapter.TYPE):
-        yield Typed(key, Type.STRING, required=True)
-    yield Typed(Keys.Adapter.LORA_ALPHA, Type.FLOAT32)
-    yield Typed(Keys.Adapter.ALORA_INVOCATION_TOKENS, Type.UINT32, array=True)
+        yield KeyType(key, Type.STRING, required=True)
+    yield KeyType(Keys.Adapter.LORA_ALPHA, Type.FLOAT32)
+    yield KeyType(Keys.Adapter.ALORA_INVOCATION_TOKENS, Type.UINT32, array=True)
 
 
-def imatrix_keys(model: Model) -> Iterator[Typed]:
-    yield Typed(Keys.IMatrix.DATASETS, Type.STRING, array=True, required=True)
-    yield Typed(Keys.IMatrix.CHUNK_COUNT, Type.UINT32, required=True)
-    yield Typed(Keys.IMatrix.CHUNK_SIZE, Type.UINT32, required=True)
+def imatrix_keys(model: Model) -> Iterator[KeyType]:
+    yield KeyType(Keys.IMatrix.DATASETS, Type.STRING, array=True, required=True)
+    yield KeyType(Keys.IMatrix.CHUNK_COUNT, Type.UINT32, required=True)
+    yield KeyType(Keys.IMatrix.CHUNK_SIZE, Type.UINT32, required=True)
 
 
 def encoders(model: Model) -> list[str]:
@@ -102,16 +102,16 @@ def projector_types(model: Model) -> dict[str, str]:
     return {key: name for key in keys if (name := model.string(key)) is not None}
 
 
-def projector_keys(model: Model) -> Iterator[Typed]:
+def projector_keys(model: Model) -> Iterator[KeyType]:
     """As tools/mtmd/clip.cpp reads them for every type of projector."""
     for flag in ("has_vision_encoder", "has_audio_encoder", "use_gelu", "use_silu"):
-        yield Typed(f"clip.{flag}", Type.BOOL)
+        yield KeyType(f"clip.{flag}", Type.BOOL)
     for sense in encoders(model):
-        yield Typed(projector_type_key(model, sense), Type.STRING, required=True)
+        yield KeyType(projector_type_key(model, sense), Type.STRING, required=True)
         counts = ["embedding_length", "feed_forward_length", "block_count", "projection_dim"]
         counts += ["image_size", "patch_size"] if sense == "vision" else ["num_mel_bins"]
         for name in (*counts, "attention.head_count"):
-            yield Typed(f"clip.{sense}.{name}", Type.UINT32, required=True)
-        yield Typed(f"clip.{sense}.attention.layer_norm_epsilon", Type.FLOAT32, required=True)
+            yield KeyType(f"clip.{sense}.{name}", Type.UINT32, required=True)
+        yield KeyType(f"clip.{sense}.attention.layer_norm_epsilon", Type.FLOAT32, required=True)
         for name in ("image_mean", "image_std") if sense == "vision" else ():
-            yield Typed(f"clip.vision.{name}", Type.FLOAT32, True, True, misread=_NUMBERS)
+            yield KeyType(f"clip.vision.{name}", Type.FLOAT32, True, True, misread=_NUMBERS)

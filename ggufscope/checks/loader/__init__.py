@@ -1,0 +1,1 @@
+"""Validates the keys and tensors of a model as the loader of llama.cpp does."""
