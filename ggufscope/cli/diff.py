@@ -14,7 +14,6 @@ from ggufscope.cli.output import (
     Output,
     OutputOption,
     PageCsvFormatOption,
-    files_of,
 )
 from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.speed import ThreadsOption
@@ -22,7 +21,6 @@ from ggufscope.cli.streams import tell
 from ggufscope.compare.export import diff_json, diff_sheet
 from ggufscope.compare.report import diff_page, diff_report, error_map
 from ggufscope.compare.sources import diff_sources
-from ggufscope.model.model import Model
 from ggufscope.sizes import parse_share
 from ggufscope.sources.names import display_name
 
@@ -47,8 +45,8 @@ def command(
         bool | None,
         typer.Option(
             "--values/--no-values",
-            help="Compare the tensor data, or read none. By default it is compared with a "
-            "checkpoint's, and not with another GGUF's.",
+            help="Compare the tensor data, or read none.  [default: compare it, unless A and B "
+            "are GGUFs and one is remote]",
             show_default=False,
         ),
     ] = None,
@@ -61,15 +59,20 @@ def command(
     ] = None,
     ignore: Annotated[
         list[str] | None,
-        typer.Option(metavar="REGEX", help="Leave out the keys that match. Repeatable."),
+        typer.Option(
+            metavar="REGEX", help="Leave out the keys and settings that match. Repeatable."
+        ),
     ] = None,
     match: MatchOption = None,
     render: Annotated[
-        bool,
+        bool | None,
         typer.Option(
-            "--render", help="Run chat templates whose texts differ, and compare their prompts."
+            "--render/--no-render",
+            help="Accept chat templates whose texts differ if they give the same sample prompts, "
+            "or run none.  [default: run them only to show how they differ]",
+            show_default=False,
         ),
-    ] = False,
+    ] = None,
     full: Annotated[bool, typer.Option("--full", help="List what passes too.")] = False,
     map: MapFlag = False,
     threads: ThreadsOption = None,
@@ -81,14 +84,15 @@ def command(
 ) -> None:
     """Compare a model with another, or with its source checkpoint.
 
-    Between two GGUFs, only keys, tensor names, dims and types are compared unless --values is
-    given. Against a checkpoint, so are the weights, settings, tokenizer and chat templates.
+    Two GGUFs are compared by their keys and weights, and the verdict says whether one is a sound
+    quant of the other. Against a checkpoint, the weights, settings, tokenizer and chat templates
+    are compared with what a right conversion would hold.
     Exit 1 means that the two differ, or that something could not be verified.
 
     \b
     Examples:
       ggufscope diff new.gguf old.gguf --ignore '^general\\.'
-      ggufscope diff model-Q4_K_M.gguf model-F16.gguf --values
+      ggufscope diff model-Q4_K_M.gguf model-F16.gguf
       ggufscope diff model.gguf path/to/checkpoint
       ggufscope diff t5.gguf hf://google-t5/t5-small
       ggufscope diff model.gguf --upstream --no-values
@@ -107,14 +111,12 @@ def command(
             render=render,
             progress=progress,
         )
-    other = result.b
-    others = files_of(other) if isinstance(other, Model) else [s.path for s in other.sources]
     out.report(
         document=lambda: diff_report(result, full, error_map(result) if map else ()),
         page=lambda: diff_page(result, full),
         data=lambda: diff_json(result),
         sheet=lambda: diff_sheet(result),
-        inputs=[*files_of(result.a), *others],
+        inputs=result.inputs,
     )
     raise typer.Exit(0 if result.ok else 1)
 

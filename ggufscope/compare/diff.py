@@ -1,27 +1,24 @@
-"""The whole of a diff: what was compared, what differs, and what could not be told."""
+"""Compares an open GGUF with another, or with its checkpoint."""
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from statistics import median
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from ggufscope.compare.checkpoint.comparison import compare_with_checkpoint
+from ggufscope.compare.checkpoint.conversion import ConversionComparison
 from ggufscope.compare.checkpoint.files import Checkpoint
-from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
-from ggufscope.compare.keys import KeyDiff, compare_keys
+from ggufscope.compare.keys import BY_TOKEN, compare_keys
+from ggufscope.compare.results import DiffResult, QuantVerdict
 from ggufscope.compare.tensors.distance import Difference
 from ggufscope.compare.tensors.pairs import MAX_DIAGNOSES, Options, TensorDiff, compare_tensors
-from ggufscope.compare.tensors.refs import Heads, tensor_refs
-from ggufscope.compare.tokenizer.comparison import compare_tokenizer
-from ggufscope.compare.tokenizer.templates import judge_template_keys
-from ggufscope.compare.upstream import Upstream
-from ggufscope.compare.verdicts import Aspect, Verdict, overall
+from ggufscope.compare.tensors.refs import Heads, TensorRef, tensor_refs
+from ggufscope.compare.tensors.tolerances import Tolerance, is_quantized, tolerance_for
+from ggufscope.compare.tokenizer.compare import TokenizerComparison
+from ggufscope.compare.tokenizer.templates import compare_template_keys
 from ggufscope.describe.grouping import compile_pattern
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
-from ggufscope.model.names import parse_name
+from ggufscope.model.tokenizer import token_text
 from ggufscope.progress import Progress, no_progress
 from ggufscope.text import listing, plural
 from ggufscope.values.statistics import measure_all
@@ -30,88 +27,11 @@ from ggufscope.values.statistics import measure_all
 _HIDING_PROBLEMS = ("missing-shard", "truncated", "duplicate-key", "duplicate-tensor")
 
 
-@dataclass(frozen=True, slots=True)
-class ErrorSummary:
-    tensors: int
-    median: float
-    worst: float
-    worst_tensor: str
+class _GgufSource(Options):
+    """Allows the error of both types, since a GGUF that serves as a source has its own."""
 
-
-@dataclass(frozen=True, slots=True)
-class Diff:
-    a: Model
-    b: Model | Checkpoint
-    values_compared: bool
-    tensors: dict[str, TensorDiff]
-    """Worst first."""
-    keys: Sequence[KeyDiff] = ()
-    settings: Sequence[SettingDiff] = ()
-    doubted: dict[str, str] = field(default_factory=dict)
-    """Why a setting that is not ok may yet be right, by its key."""
-    aspects: Sequence[Aspect] = ()
-    tokenizer: Sequence[Aspect] = ()
-    """With the chat templates. Between two GGUFs, only the templates that were run."""
-    tokens_compared: bool = False
-    relative_error: float | None = None
-    """‖A−B‖/‖B‖ over all the tensors whose values were compared."""
-    upstream: Upstream | None = None
-    """If B was taken from A's keys."""
-    ignored: Sequence[str] = ()
-    """Keys that differ, and were left out on request."""
-    dropped: dict[str, str] = field(default_factory=dict)
-    problems: Sequence[str] = ()
-    notes: Sequence[str] = ()
-
-    @property
-    def verdict(self) -> Verdict:
-        found = [
-            *map(tensor_verdict, self.tensors.values()),
-            *map(self.setting_verdict, self.settings),
-            *(aspect.verdict for aspect in (*self.aspects, *self.tokenizer)),
-        ]
-        if self.keys:
-            found.append("differs")
-        if self.problems:
-            found.append("not-verified")
-        return overall(found)
-
-    @property
-    def ok(self) -> bool:
-        return self.verdict == "matches"
-
-    @property
-    def worst_tensor(self) -> str | None:
-        """The one with the largest relative error, if any has an error."""
-        errors = {n: t.difference.relative_error for n, t in self.tensors.items() if t.difference}
-        worst = max(errors, key=errors.__getitem__, default=None)
-        return worst if worst and errors[worst] else None
-
-    def setting_verdict(self, found: SettingDiff) -> Verdict:
-        return "matches" if found.ok else "not-verified" if found.key in self.doubted else "differs"
-
-    @property
-    def b_name(self) -> str:
-        return self.b.source.name if isinstance(self.b, Model) else self.b.name
-
-    def by_type(self) -> dict[str, ErrorSummary]:
-        """By A's type, and B's too between two GGUFs."""
-        both = isinstance(self.b, Model)
-        return self._summary(lambda _, a, b: f"{a} / {b}" if both and a != b else a)
-
-    def by_role(self) -> dict[str, ErrorSummary]:
-        return self._summary(lambda name, *_: parse_name(name).pattern)
-
-    def _summary(self, label: Callable[[str, str, str], str]) -> dict[str, ErrorSummary]:
-        groups: dict[str, list[tuple[float, str]]] = defaultdict(list)
-        for name, diff in self.tensors.items():
-            if diff.a and diff.b and diff.difference:
-                error = diff.difference.relative_error
-                groups[label(name, diff.a.type, diff.b.type)].append((error, name))
-        return {
-            title: ErrorSummary(len(errors), median(e for e, _ in errors), *max(errors))
-            for title, errors in sorted(groups.items(), key=lambda group: -max(group[1])[0])
-        }
+    def explained(self, a: TensorRef, b: TensorRef) -> Tolerance:
+        return tolerance_for(a.type, b.type)
 
 
 def diff(
@@ -122,50 +42,81 @@ def diff(
     tolerance: float | None = None,
     ignore: Sequence[str] = (),
     match: str | None = None,
-    render: bool = False,
+    render: bool | None = None,
+    as_source: bool = False,
     progress: Progress = no_progress,
-) -> Diff:
-    """Unless `values` says, a tolerance or a checkpoint has the weights read."""
-    if values is None:
-        values = tolerance is not None or not isinstance(b, Model)
-    elif tolerance is not None and not values:
-        remedy = "Leave out --tolerance or --no-values."
-        raise UsageError("a tolerance is for values, and none are to be read", remedy=remedy)
-    if tolerance is not None and not 0 <= tolerance < float("inf"):
-        raise UsageError(f"a tolerance of {tolerance} is out of range", remedy="Give 5% or 0.05.")
+) -> DiffResult:
+    """Compare A with the reference B.
+
+    By default values are read, unless both are GGUFs and one is remote. Templates whose texts
+    differ are rendered unless `render` is False, and only True lets the same prompts match.
+    With `as_source`, a GGUF as B counts as a checkpoint does: error that the types explain passes.
+    """
+    read = _reads_values(a, b, values, tolerance)
     patterns = [compile_pattern(pattern, "--ignore") for pattern in ignore]
     chosen = compile_pattern(match or "", "--match")
     if isinstance(b, Model):
-        rules = Options(values, False, tolerance, Heads.of(b))
-        tensors = compare_tensors(tensor_refs(a), tensor_refs(b), chosen.search, rules, progress)
-        found = Diff(a, b, rules.values, tensors, keys=compare_keys(a.fields, b.fields))
-        found = _by_prompts(found, b) if render else found
+        options = (_GgufSource if as_source else Options)(read, as_source, tolerance, Heads.of(b))
+        found = _against_gguf(a, b, options, chosen, render, progress)
     else:
-        found = _against_checkpoint(a, b, values, chosen, tolerance, render, progress)
+        found = _against_checkpoint(a, b, read, chosen, tolerance, render, progress)
     if match and not found.tensors:
         raise UsageError(f"no tensor matches {match}", remedy="`ggufscope dump --full` lists them.")
 
-    differing = [*(k.key for k in found.keys), *(s.key for s in found.settings if not s.ok)]
-    differing += [x.name for x in (*found.aspects, *found.tokenizer) if x.verdict != "matches"]
-    ignored = dict.fromkeys(key for key in differing if any(p.search(key) for p in patterns))
-    return replace(
+    models = [a, b] if isinstance(b, Model) else [a]
+    shards = [shard.source.path for model in models for shard in model.shards.values()]
+    found = replace(
         found,
-        keys=[key for key in found.keys if key.key not in ignored],
-        settings=[setting for setting in found.settings if setting.key not in ignored],
-        aspects=[aspect for aspect in found.aspects if aspect.name not in ignored],
-        tokenizer=[aspect for aspect in found.tokenizer if aspect.name not in ignored],
+        values_compared=read,
+        values_waived=values is False,
         relative_error=_whole_error(found.tensors.values()),
-        ignored=list(ignored),
-        problems=[*found.problems, *_problems(a), *(_problems(b) if isinstance(b, Model) else ())],
-        notes=[*found.notes, *_notes(found, match)],
+        problems=(*found.problems, *(text for model in models for text in _problems(model))),
+        notes=(*found.notes, *_notes(found.tensors, read, match)),
+        inputs=(*shards, *found.inputs),
     )
+    if isinstance(b, Model):
+        whole = not (match or any(model.partial for model in models) or found.problems)
+        found = replace(found, quant=_quant_verdict(found.tensors.values(), whole))
+    return _ignoring(found, patterns)
 
 
-def _by_prompts(found: Diff, b: Model) -> Diff:
-    """A chat template that gives the same prompts is no longer a difference."""
-    judged = judge_template_keys(found.a, b, (key.key for key in found.keys))
-    alike = {aspect.name for aspect in judged if aspect.verdict == "matches"}
-    return replace(found, keys=[k for k in found.keys if k.key not in alike], tokenizer=judged)
+def _reads_values(
+    a: Model, b: Model | Checkpoint, values: bool | None, tolerance: float | None
+) -> bool:
+    if tolerance is None:
+        remote = isinstance(b, Model) and (a.source.remote or b.source.remote)
+        return not remote if values is None else values
+    if values is False:
+        remedy = "Leave out --tolerance or --no-values."
+        raise UsageError("a tolerance is for values, and none are to be read", remedy=remedy)
+    if not 0 <= tolerance < float("inf"):
+        raise UsageError(f"a tolerance of {tolerance} is out of range", remedy="Give 5% or 0.05.")
+    return True
+
+
+def _against_gguf(
+    a: Model,
+    b: Model,
+    options: Options,
+    chosen: re.Pattern[str],
+    render: bool | None,
+    progress: Progress,
+) -> DiffResult:
+    tensors = compare_tensors(tensor_refs(a), tensor_refs(b), chosen.search, options, progress)
+    keys = compare_keys(a.fields, b.fields)
+    templates = compare_template_keys(a, b, (found.key for found in keys), render)
+    same_prompts = {item.name for item in templates if item.ok}
+    ids = (item.index for found in keys if found.key in BY_TOKEN for item in found.items)
+    return DiffResult(
+        a.source.name,
+        b.source.name,
+        a.source.title,
+        "gguf",
+        tensors,
+        keys=tuple(found for found in keys if found.key not in same_prompts),
+        token_texts={index: token_text(a, index) for index in ids},
+        tokenizer=tuple(templates),
+    )
 
 
 def _against_checkpoint(
@@ -174,27 +125,69 @@ def _against_checkpoint(
     values: bool,
     chosen: re.Pattern[str],
     tolerance: float | None,
-    render: bool,
+    render: bool | None,
     progress: Progress,
-) -> Diff:
-    made = compare_with_checkpoint(
-        model, checkpoint, values=values, chosen=chosen, tolerance=tolerance, progress=progress
+) -> DiffResult:
+    conversion = ConversionComparison(model, checkpoint, values)
+    tensors = conversion.tensors(chosen, tolerance, progress)
+    tokenizer = TokenizerComparison(model, checkpoint, render)
+    return DiffResult(
+        model.source.name,
+        checkpoint.name,
+        model.source.title,
+        "checkpoint",
+        tensors,
+        settings=tuple(conversion.settings),
+        tokenizer=tuple(tokenizer.items),
+        tokens_compared=tokenizer.tokens_compared,
+        dropped=conversion.dropped,
+        problems=tuple(conversion.problems),
+        notes=(*conversion.notes, *tokenizer.notes),
+        inputs=tuple(source.path for source in checkpoint.sources),
     )
-    tokenizer = compare_tokenizer(model, checkpoint, render)
-    return Diff(
-        model,
-        checkpoint,
-        values,
-        made.tensors,
-        settings=made.settings,
-        doubted=made.doubted,
-        aspects=made.aspects,
-        tokenizer=tokenizer.aspects,
-        tokens_compared=tokenizer.compared,
-        dropped=made.dropped,
-        problems=made.problems,
-        notes=[*made.notes, *tokenizer.notes],
+
+
+def _ignoring(found: DiffResult, patterns: Sequence[re.Pattern[str]]) -> DiffResult:
+    """Leave out the keys, settings and parts of the tokenizer that `--ignore` names."""
+    failed = [key.key for key in found.keys]
+    failed += [item.name for item in (*found.settings, *found.tokenizer) if not item.ok]
+    ignored = dict.fromkeys(name for name in failed if any(p.search(name) for p in patterns))
+    return replace(
+        found,
+        keys=tuple(key for key in found.keys if key.key not in ignored),
+        settings=tuple(item for item in found.settings if item.name not in ignored),
+        tokenizer=tuple(item for item in found.tokenizer if item.name not in ignored),
+        ignored=tuple(ignored),
     )
+
+
+def _quant_verdict(tensors: Iterable[TensorDiff], whole: bool) -> QuantVerdict | None:
+    """Say whether one GGUF is a quant of the other. `whole` is False if tensors were left out."""
+    pairs = list(tensors)
+    types = {(t.a.type, t.b.type) for t in pairs if t.a and t.b}
+    if not any(a != b and (is_quantized(a) or is_quantized(b)) for a, b in types):
+        return None
+    found = {_as_quant(tensor, whole) for tensor in pairs}
+    if "other-weights" in found:
+        return "other-weights"
+    return "sound" if whole and found == {"sound"} else "not-verified"
+
+
+def _as_quant(found: TensorDiff, whole: bool) -> QuantVerdict:
+    if not (found.a and found.b):  # it may be in a missing shard
+        return "other-weights" if whole else "not-verified"
+    if found.status == "reshaped":  # llama-quantize drops axes of length 1
+        a, b = ([size for size in ref.shape if size != 1] for ref in (found.a, found.b))
+        return "not-verified" if a == b else "other-weights"
+    if found.status == "equal":
+        return "sound"
+    # The user's tolerance says nothing of where a quant came from, and nor does a type's bound.
+    if not found.difference or found.status == "unverified" or found.test == "tolerance":
+        return "not-verified"
+    if found.status == "different":
+        # Two quants of one model, in one type, differ by no more than that type explains.
+        return "other-weights" if found.diagnosis else "not-verified"
+    return "not-verified" if found.fallback else "sound"
 
 
 def _whole_error(tensors: Iterable[TensorDiff]) -> float | None:
@@ -209,13 +202,9 @@ def _whole_error(tensors: Iterable[TensorDiff]) -> float | None:
     if not whole.distance:
         return whole.relative_error
     # Tensors with the same bytes on both sides were not decoded, and their size counts too.
-    alike = [a.values for d, a in measured if a and a.values and not (d.norm_b or d.max_error)]
-    norms = ((found.rms or 0) * math.sqrt(found.finite) for found in measure_all(alike))
+    equal = [a.values for d, a in measured if a and a.values and not (d.norm_b or d.max_error)]
+    norms = ((found.rms or 0) * math.sqrt(found.finite) for found in measure_all(equal))
     return replace(whole, norm_b=math.hypot(whole.norm_b, *norms)).relative_error
-
-
-def tensor_verdict(found: TensorDiff) -> Verdict:
-    return "matches" if found.ok else "not-verified" if found.status == "unverified" else "differs"
 
 
 def _problems(model: Model) -> Iterator[str]:
@@ -224,15 +213,13 @@ def _problems(model: Model) -> Iterator[str]:
             yield f"{model.source.name}: {problem.message}. {problem.remedy}"
 
 
-def _notes(found: Diff, match: str | None) -> Iterator[str]:
-    failed = sum(t.status in ("different", "reshaped") for t in found.tensors.values())
-    if found.values_compared and failed > MAX_DIAGNOSES:
+def _notes(tensors: Mapping[str, TensorDiff], read: bool, match: str | None) -> Iterator[str]:
+    failed = sum(found.status in ("different", "reshaped") for found in tensors.values())
+    if read and failed > MAX_DIAGNOSES:
         yield f"Only the worst {MAX_DIAGNOSES:,} tensors were diagnosed."
     if match:
         yield f"Only the tensors that match {match} were compared."
-    shared = [
-        n for n, t in found.tensors.items() if t.difference and t.difference.shared_non_finite
-    ]
+    shared = [n for n, t in tensors.items() if t.difference and t.difference.shared_non_finite]
     if shared:
         count = plural(len(shared), "tensor")
         yield f"Both sides have the same NaN or infinite values in {count}: {listing(shared)}."

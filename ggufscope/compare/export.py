@@ -4,35 +4,34 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
-from ggufscope.compare.diff import Diff, tensor_verdict
-from ggufscope.compare.items import items_of
 from ggufscope.compare.keys import KeyDiff
-from ggufscope.compare.results import DiffItem
+from ggufscope.compare.metadata.items import DiffItem, SettingValues
+from ggufscope.compare.results import DiffResult, tensor_reason, tensor_verdict
 from ggufscope.compare.tensors.pairs import TensorDiff
 from ggufscope.compare.tensors.refs import TensorRef
 from ggufscope.formats.header import Field
-from ggufscope.model.model import Model
 from ggufscope.render.csv import Field as CsvField
 
 _TENSOR_COLUMNS = ("status", "relative_error", "tolerance", "cosine", "max_error", "test", "cause")
 
 
-def diff_json(result: Diff) -> dict[str, Any]:
+def diff_json(result: DiffResult) -> dict[str, Any]:
     return {
         "ok": result.ok,
         "verdict": result.verdict,
-        "a": result.a.source.name,
-        "b": result.b_name,
-        "against": "gguf" if isinstance(result.b, Model) else "checkpoint",
+        "summary": result.summary,
+        "quant": result.quant,
+        "a": result.a,
+        "b": result.b,
+        "against": result.against,
         "values_compared": result.values_compared,
         "upstream": result.upstream,
         "relative_error": result.relative_error,
         "worst_tensor": result.worst_tensor,
         "keys": {found.key: _key(found) for found in result.keys},
-        "config": [_setting(result, found) for found in result.settings],
-        "aspects": result.aspects,
-        "tokenizer": result.tokenizer,
+        "config": [_setting(item, item.values) for item in result.settings if item.values],
+        "aspects": [_item(item) for item in result.settings if not item.values],
+        "tokenizer": [_item(item) for item in result.tokenizer],
         "tokens_compared": result.tokens_compared,
         "ignored_keys": result.ignored,
         "tensors": {name: _tensor(found) for name, found in result.tensors.items()},
@@ -44,7 +43,7 @@ def diff_json(result: Diff) -> dict[str, Any]:
     }
 
 
-def diff_sheet(result: Diff) -> tuple[Sequence[str], Iterable[Sequence[CsvField]]]:
+def diff_sheet(result: DiffResult) -> tuple[Sequence[str], Iterable[Sequence[CsvField]]]:
     """A row for each thing that was compared. The columns from `status` on are for tensors."""
     columns = ("kind", "name", "verdict", "message", *_TENSOR_COLUMNS)
 
@@ -52,12 +51,15 @@ def diff_sheet(result: Diff) -> tuple[Sequence[str], Iterable[Sequence[CsvField]
         tensor = _tensor(result.tensors[item.name]) if item.kind == "tensor" else {}
         return [item.kind, item.name, item.verdict, item.message, *map(tensor.get, _TENSOR_COLUMNS)]
 
-    return columns, map(row, items_of(result))
+    return columns, map(row, result.items)
 
 
-def _setting(result: Diff, found: SettingDiff) -> dict[str, Any]:
-    verdict, reason = result.setting_verdict(found), result.doubted.get(found.key)
-    return asdict(found) | {"verdict": verdict, "reason": reason}
+def _item(item: DiffItem) -> dict[str, Any]:
+    return {name: getattr(item, name) for name in ("name", "verdict", "message", "text_diff")}
+
+
+def _setting(item: DiffItem, values: SettingValues) -> dict[str, Any]:
+    return {"key": item.name, "ok": item.ok, "verdict": item.verdict, **asdict(values)}
 
 
 def _key(found: KeyDiff) -> dict[str, Any]:
@@ -78,10 +80,10 @@ def _field(field: Field | None) -> dict[str, Any] | None:
 
 
 def _tensor(found: TensorDiff) -> dict[str, Any]:
-    measured, diagnosis = found.difference, found.diagnosis
+    measured, diagnosis, verdict = found.difference, found.diagnosis, tensor_verdict(found)
     return {
-        "ok": found.ok,
-        "verdict": tensor_verdict(found),
+        "ok": verdict == "matches",
+        "verdict": verdict,
         "status": found.status,
         "relative_error": measured and measured.relative_error,
         "cosine": measured and measured.cosine,
@@ -92,13 +94,13 @@ def _tensor(found: TensorDiff) -> dict[str, Any]:
         "proof": found.proof,
         "diagnosis": diagnosis and diagnosis.text,
         "cause": diagnosis and diagnosis.cause,
-        "reason": found.reason or None,
-        "a": _side(found.a),
-        "b": _side(found.b),
+        "reason": tensor_reason(found) or None,
+        "a": _layout(found.a),
+        "b": _layout(found.b),
         "sources": found.b.sources if found.b else (),
         "transforms": found.b.steps if found.b else (),
     }
 
 
-def _side(side: TensorRef | None) -> dict[str, Any] | None:
-    return {"type": side.type, "dims": side.dims} if side else None
+def _layout(ref: TensorRef | None) -> dict[str, Any] | None:
+    return {"type": ref.type, "dims": ref.dims} if ref else None

@@ -1,31 +1,28 @@
 """Compares two files' keys."""
 
-import difflib
-import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, Literal
 
 import numpy as np
 from gguf import Keys
 
+from ggufscope.compare.metadata.items import text_diff
 from ggufscope.formats.header import Array, Field, Value, plain
 from ggufscope.formats.strings import StringArray
 from ggufscope.values.decode import Numbers
 
 # Enough to see the pattern; the count is always of all.
 MOST_ITEMS = 1000
-# difflib's time can grow with the cube of this. The longest chat templates have about 400 lines.
-MAX_DIFF_LINES = 1000
 _SHARDING = (
     Keys.Split.LLM_KV_SPLIT_NO,
     Keys.Split.LLM_KV_SPLIT_COUNT,
     Keys.Split.LLM_KV_SPLIT_TENSORS_COUNT,
 )
+BY_TOKEN = (Keys.Tokenizer.SCORES, Keys.Tokenizer.TOKEN_TYPE)
+"""The arrays that have an item for each token."""
 _ARRAYS = (np.ndarray, StringArray, list)
-_LONG_LINE = 100
-_BEFORE_TAG = re.compile(r"(?<=.)(?=\{%)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +38,8 @@ class KeyDiff:
     key: str
     status: Literal["only-a", "only-b", "changed", "retyped"]
     """`retyped` has the same value in another type."""
-    a: Field | None
-    b: Field | None
+    a: Field | None = field(compare=False)
+    b: Field | None = field(compare=False)
     changed_items: int = 0
     items: tuple[ItemChange, ...] = ()
     """The first MOST_ITEMS of them."""
@@ -96,20 +93,3 @@ def _item(items: Array, index: int) -> Any:
     if index >= len(items):
         return None
     return items[index].item() if isinstance(items, np.ndarray) else plain(items[index])
-
-
-def text_diff(a: str, b: str, names: tuple[str, str] = ("A", "B")) -> str:
-    lines = [list(_lines(text)) for text in (a, b)]
-    if max(map(len, lines)) > MAX_DIFF_LINES:
-        pairs = enumerate(zip_longest(*lines, fillvalue=""), 1)
-        number, (old, new) = next((n, pair) for n, pair in pairs if pair[0] != pair[1])
-        return f"@@ too long to diff; the first change is in line {number} @@\n-{old}\n+{new}"
-    return "\n".join(difflib.unified_diff(lines[0], lines[1], *names, n=2, lineterm=""))
-
-
-def _lines(text: str) -> Iterator[str]:
-    """Many templates are one long line. That is broken before each tag, and the break marked."""
-    for line in text.split("\n"):
-        *parts, last = _BEFORE_TAG.split(line) if len(line) > _LONG_LINE else [line]
-        yield from (f"{part}⤶" for part in parts)
-        yield last

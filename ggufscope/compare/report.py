@@ -2,26 +2,23 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from operator import eq
 from pathlib import PurePath
 
 from gguf import Keys
 
-from ggufscope.compare.checkpoint.hyperparameters import SettingDiff
-from ggufscope.compare.diff import Diff, ErrorSummary, tensor_verdict
-from ggufscope.compare.keys import KeyDiff
+from ggufscope.compare.keys import BY_TOKEN, KeyDiff
+from ggufscope.compare.metadata.items import DiffItem, SettingValues, Verdict
+from ggufscope.compare.results import DiffResult, ErrorSummary, tensor_verdict
 from ggufscope.compare.tensors.pairs import TensorDiff
 from ggufscope.compare.tensors.proof import OrderProof, ProofFault
 from ggufscope.compare.tensors.refs import TensorRef
-from ggufscope.compare.verdicts import Aspect, Verdict
 from ggufscope.describe.model_map import GREY, RED, VIOLET, YELLOW, Scale, map_blocks
 from ggufscope.describe.stats import figure
 from ggufscope.formats.header import Field, value_text
-from ggufscope.model.model import Model
 from ggufscope.model.names import folded, parse_name
-from ggufscope.model.tokenizer import token_text
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -57,9 +54,9 @@ def verdict_text(verdict: Verdict) -> Span:
     return Span(_ONE[verdict], TONES[verdict])
 
 
-def tally(verdicts: Iterable[Verdict]) -> str:
-    """Such as "9 match, 1 differs"."""
-    counts = Counter(verdicts)
+def _counts(items: Iterable[DiffItem]) -> str:
+    """Count the verdicts, as in "9 match, 1 differs"."""
+    counts = Counter(item.verdict for item in items)
     return ", ".join(
         f"{count:,} {(_ONE if count == 1 else _SEVERAL)[verdict]}"
         for verdict in TONES
@@ -69,11 +66,10 @@ def tally(verdicts: Iterable[Verdict]) -> str:
 
 _SHOWN_ITEMS = 20
 _COMMON_START = 40
-_BY_TOKEN = (Keys.Tokenizer.SCORES, Keys.Tokenizer.TOKEN_TYPE)
 _CHANGES = {"only-a": "only in A", "only-b": "only in B", "retyped": "type", "changed": "value"}
 
 
-def key_blocks(result: Diff) -> Iterator[Block]:
+def _key_blocks(result: DiffResult) -> Iterator[Block]:
     if not result.keys:
         return
     rows = [[code(found.key), _change(found), *_key_values(found)] for found in result.keys]
@@ -83,30 +79,30 @@ def key_blocks(result: Diff) -> Iterator[Block]:
         if found.text_diff:
             yield from (Heading(code(found.key), 3), CodeBlock(found.text_diff, "diff"))
         elif found.items:
-            yield from _items(found, result.a)
+            yield from _items(found, result.token_texts)
 
 
-def setting_blocks(result: Diff, full: bool) -> Iterator[Block]:
-    settings = [found for found in result.settings if full or not found.ok]
-    if not settings:
-        return
+def _setting_blocks(result: DiffResult, full: bool) -> Iterator[Block]:
     rows: list[list[Text]] = [
         [
-            code(found.key),
-            _plain(found.value),
-            _plain(found.expected),
-            found.config_key,
-            _verdict(result, found),
+            code(item.name),
+            _plain(values.value),
+            _plain(values.expected),
+            values.config_key,
+            _setting_result(item, values),
         ]
-        for found in settings
+        for item in result.settings
+        if (values := item.values) and (full or not item.ok)
     ]
+    if not rows:
+        return
     numbers = (Column(title, right=True) for title in ("GGUF", "Config"))
     yield Heading("Hyperparameters against config.json")
     yield Table([Column("Key"), *numbers, Column("From"), Column("Result", main=True)], rows)
 
 
-def aspect_blocks(title: str, aspects: Sequence[Aspect], full: bool) -> Iterator[Block]:
-    shown = [found for found in aspects if full or found.verdict != "matches"]
+def _item_blocks(title: str, items: Sequence[DiffItem], full: bool) -> Iterator[Block]:
+    shown = [found for found in items if full or not found.ok]
     if not shown:
         return
     yield Heading(title)
@@ -116,11 +112,11 @@ def aspect_blocks(title: str, aspects: Sequence[Aspect], full: bool) -> Iterator
             yield from (Heading(code(found.name), 3), CodeBlock(found.text_diff, "diff"))
 
 
-def _verdict(result: Diff, found: SettingDiff) -> Text:
-    if found.ok:
+def _setting_result(item: DiffItem, values: SettingValues) -> Text:
+    if item.ok:
         return "ok"
-    why = "; ".join(filter(None, (found.note, result.doubted.get(found.key))))
-    return (verdict_text(result.setting_verdict(found)), f" ({why})" if why else "")
+    why = "; ".join(filter(None, (values.note, values.reason)))
+    return (verdict_text(item.verdict), f" ({why})" if why else "")
 
 
 def _change(found: KeyDiff) -> str:
@@ -149,13 +145,13 @@ def _value(field: Field | None, typed: bool, common: int, diffed: bool) -> Text:
     return (code(text), f" ({field.type_text})" if typed else "")
 
 
-def _items(found: KeyDiff, model: Model) -> Iterator[Block]:
-    by_token = found.key in _BY_TOKEN
+def _items(found: KeyDiff, tokens: Mapping[int, str | None]) -> Iterator[Block]:
+    by_token = found.key in BY_TOKEN
     noun = "token" if by_token or found.key == Keys.Tokenizer.LIST else "item"
     columns = [Column("Id" if noun == "token" else "Index", right=True), Column("A"), Column("B")]
     rows: list[list[Text]] = []
     for item in found.items[:_SHOWN_ITEMS]:
-        values = [item.a, item.b, *([token_text(model, item.index)] if by_token else [])]
+        values = [item.a, item.b, *([tokens[item.index]] if by_token else [])]
         rows.append([str(item.index), *(code(_plain(value, '"')) for value in values)])
     yield Heading((code(found.key), f": {plural(found.changed_items, noun)} changed"), 3)
     yield Table([*columns, Column("Token")] if by_token else columns, rows)
@@ -180,7 +176,7 @@ ERROR_COLUMNS = [
 _BETWEEN_GGUFS = {
     "equal": "equal",
     "close": "within tolerance",
-    "unread": "alike in dims and type",
+    "unread": "with values not read",
     "retyped": "in another type",
     "different": "with other values",
     "reshaped": "with other dims",
@@ -196,32 +192,32 @@ _AGAINST_CHECKPOINT = _BETWEEN_GGUFS | {
 }
 
 
-def diff_report(result: Diff, full: bool, map: Iterable[Block]) -> Document:
-    """Without `full`, of the tensors with nothing wrong, only the worst few are listed."""
+def diff_report(result: DiffResult, full: bool, map: Iterable[Block]) -> Document:
+    """Build the report. Without `full`, only the worst few of the sound tensors are listed."""
     return [
-        *opening(result),
-        *metadata(result, full),
+        *_opening(result),
+        *_metadata(result, full),
         *_layouts(result),
         *_errors(result, full),
-        *error_summaries(result),
-        *dropped(result, full),
+        *_error_summaries(result),
+        *_dropped(result, full),
         *map,
-        *remarks(result),
-        *verdict(result),
+        *_remarks(result),
+        *_verdict(result),
     ]
 
 
-def side_labels(result: Diff) -> tuple[str, str]:
-    return ("A", "B") if isinstance(result.b, Model) else ("GGUF", "Checkpoint")
+def _labels(result: DiffResult) -> tuple[str, str]:
+    return ("A", "B") if result.against == "gguf" else ("GGUF", "Checkpoint")
 
 
-def status_words(result: Diff) -> dict[str, str]:
-    return _BETWEEN_GGUFS if isinstance(result.b, Model) else _AGAINST_CHECKPOINT
+def _status_words(result: DiffResult) -> dict[str, str]:
+    return _BETWEEN_GGUFS if result.against == "gguf" else _AGAINST_CHECKPOINT
 
 
-def opening(result: Diff) -> list[Block]:
-    a, b = side_labels(result)
-    rows: list[tuple[Text, Text]] = [(a, code(result.a.source.name)), (b, code(result.b_name))]
+def _opening(result: DiffResult) -> list[Block]:
+    a, b = _labels(result)
+    rows: list[tuple[Text, Text]] = [(a, code(result.a)), (b, code(result.b))]
     if named := result.upstream:
         caution = ". If the model was tuned from it, the two will differ" * named.base_model
         role = "base model" if named.base_model else "source"
@@ -229,16 +225,16 @@ def opening(result: Diff) -> list[Block]:
     return [Heading("Diff", 1), Facts(rows)]
 
 
-def metadata(result: Diff, full: bool) -> list[Block]:
+def _metadata(result: DiffResult, full: bool) -> list[Block]:
     return [
-        *key_blocks(result),
-        *setting_blocks(result, full),
-        *aspect_blocks("Other settings", result.aspects, full),
-        *aspect_blocks("Tokenizer and chat templates", result.tokenizer, full),
+        *_key_blocks(result),
+        *_setting_blocks(result, full),
+        *_item_blocks("Other settings", [s for s in result.settings if not s.values], full),
+        *_item_blocks("Tokenizer and chat templates", result.tokenizer, full),
     ]
 
 
-def remarks(result: Diff) -> list[Block]:
+def _remarks(result: DiffResult) -> list[Block]:
     problems, notes = _listed("Problems", [*result.problems]), _listed("Notes", [*result.notes])
     return [*_findings(result), *problems, *notes]
 
@@ -255,7 +251,7 @@ def _listed(title: str, items: list[Text]) -> list[Block]:
     return [Heading(title), Bullets(items)] if items else []
 
 
-def _layouts(result: Diff) -> Iterator[Block]:
+def _layouts(result: DiffResult) -> Iterator[Block]:
     """Tensors whose entries differ, unless their types are shown beside their errors."""
     unpaired = [
         t
@@ -264,26 +260,26 @@ def _layouts(result: Diff) -> Iterator[Block]:
     ]
     if not unpaired:
         return
-    titles = ("A", "B") if isinstance(result.b, Model) else ("GGUF", "Expected", "From")
+    titles = ("A", "B") if result.against == "gguf" else ("GGUF", "Expected", "From")
     rows = [
-        [code(t.name), layout_text(t.a), layout_text(t.b), _origin(t.b)][: len(titles) + 1]
+        [code(t.name), _layout_text(t.a), _layout_text(t.b), _origin(t.b)][: len(titles) + 1]
         for t in unpaired
     ]
     yield Heading("Tensors by name, dims and type")
     yield Table([*map(Column, ("Tensor", *titles))], rows, [t.name for t in unpaired])
 
 
-def layout_text(side: TensorRef | None) -> Text:
-    return f"{side.type} {dims_text(side.dims)}" if side else Span("absent", "warn")
+def _layout_text(ref: TensorRef | None) -> Text:
+    return f"{ref.type} {dims_text(ref.dims)}" if ref else Span("absent", "warn")
 
 
-def _origin(side: TensorRef | None) -> Text:
-    if side is None:
+def _origin(ref: TensorRef | None) -> Text:
+    if ref is None:
         return "-"
-    return (code(listing(side.sources, 1)), "".join(f", {step}" for step in side.steps))
+    return (code(listing(ref.sources, 1)), "".join(f", {step}" for step in ref.steps))
 
 
-def _errors(result: Diff, full: bool) -> Iterator[Block]:
+def _errors(result: DiffResult, full: bool) -> Iterator[Block]:
     measured = [t for t in result.tensors.values() if t.difference]
     unequal = [t for t in measured if full or t.status != "equal"]
     if not unequal:
@@ -291,7 +287,7 @@ def _errors(result: Diff, full: bool) -> Iterator[Block]:
     faulty = sum(not t.ok and t.status != "retyped" for t in unequal)
     shown = unequal if full else unequal[: max(faulty, WORST_SHOWN)]
     columns = [Column("Tensor"), Column("Type"), *ERROR_COLUMNS]
-    rows = [_error_row(t, isinstance(result.b, Model)) for t in shown]
+    rows = [_error_row(t, result.against == "gguf") for t in shown]
     yield Heading("Values, worst first")
     yield Table(columns, rows, [t.name for t in shown])
     if rest := len(measured) - len(shown):
@@ -300,7 +296,7 @@ def _errors(result: Diff, full: bool) -> Iterator[Block]:
 
 
 def _proofs(tensors: list[TensorDiff]) -> Iterator[Block]:
-    """Why a tensor may fail with an error that its type allows."""
+    """Show the order test, by which a tensor may fail with an error that its type allows."""
     rows = [[code(found.name), *_proof_cells(found.proof)] for found in tensors if found.proof]
     titles = ("Inversions", "Slope", "Worst row", "Its error")
     if rows:
@@ -318,7 +314,7 @@ def _proof_cells(proof: OrderProof) -> list[Text]:
     ]
 
 
-def error_summaries(result: Diff) -> Iterator[Block]:
+def _error_summaries(result: DiffResult) -> Iterator[Block]:
     yield from _summary("Type", result.by_type())
     yield from _summary("Role", result.by_role())
 
@@ -326,10 +322,10 @@ def error_summaries(result: Diff) -> Iterator[Block]:
 def _error_row(found: TensorDiff, both_types: bool) -> list[Text]:
     assert found.a and found.b
     types = dict.fromkeys((found.a.type, found.b.type) if both_types else (found.a.type,))
-    return [code(found.name), " / ".join(types), *error_cells(found)]
+    return [code(found.name), " / ".join(types), *_error_cells(found)]
 
 
-def error_cells(found: TensorDiff) -> list[Text]:
+def _error_cells(found: TensorDiff) -> list[Text]:
     measured, faulty = found.difference, not found.ok and found.status != "retyped"
     if measured is None:
         return ["-"] * len(ERROR_COLUMNS)
@@ -359,7 +355,7 @@ def _summary(title: str, groups: dict[str, ErrorSummary]) -> Iterator[Block]:
         yield from (Heading(f"Error by {title.lower()}"), Table([Column(title), *numbers], rows))
 
 
-def dropped(result: Diff, full: bool) -> list[Block]:
+def _dropped(result: DiffResult, full: bool) -> list[Block]:
     by_reason: dict[str, list[str]] = {}
     for name, reason in result.dropped.items():
         by_reason.setdefault(reason, []).append(name)
@@ -370,8 +366,8 @@ def dropped(result: Diff, full: bool) -> list[Block]:
     return _listed("Source tensors that a GGUF does not need", items)
 
 
-def _findings(result: Diff) -> list[Block]:
-    """One mistake in many layers is one line. So is the sea of differences after fine-tuning."""
+def _findings(result: DiffResult) -> list[Block]:
+    """List the diagnoses. One cause in many layers is one line, as are many with no cause."""
     unexplained = {
         name
         for name, found in result.tensors.items()
@@ -397,31 +393,33 @@ def _findings(result: Diff) -> list[Block]:
     return _listed("Diagnosis", items)
 
 
-def verdict(result: Diff) -> list[Block]:
-    words = status_words(result)
+def _verdict(result: DiffResult) -> list[Block]:
+    words = _status_words(result)
     counts = Counter(found.status for found in result.tensors.values())
     tensors = ", ".join(f"{count:,} {words[status]}" for status, count in counts.items())
     rows: list[tuple[str, Text]] = [("Tensors", tensors or "none"), *_values(result)]
-    if isinstance(result.b, Model):
+    if result.against == "gguf":
         keys = plural(len(result.keys), "difference") if result.keys else "the same"
         rows.insert(0, ("Keys", keys))
         if result.tokenizer:
-            rows.append(("Prompts", tally(aspect.verdict for aspect in result.tokenizer)))
+            rows.append(("Prompts", _counts(result.tokenizer)))
     else:
-        settings = [*map(result.setting_verdict, result.settings)]
-        settings += [aspect.verdict for aspect in result.aspects]
-        rows.append(("Settings", tally(settings) or Span("not compared", "warn")))
-        if result.a.kind.has_tokenizer:
+        rows.append(("Settings", _counts(result.settings) or Span("not compared", "warn")))
+        if result.tokenizer:
             rows.append(("Tokenizer", _tokenizer(result)))
     if result.ignored:
         rows.append(("Ignored", listing(result.ignored)))
-    rows.append(("Verdict", Span(_conclusion(result), TONES[result.verdict])))
+    rows.append(("Verdict", Span(result.summary, TONES[result.verdict])))
     return [Heading("Result"), Facts(rows)]
 
 
-def _values(result: Diff) -> Iterator[tuple[str, Text]]:
+def _values(result: DiffResult) -> Iterator[tuple[str, Text]]:
     if not result.values_compared:
-        way = "add --values" if isinstance(result.b, Model) else "leave out --no-values"
+        way = (
+            "leave out --no-values"
+            if result.values_waived
+            else "--values downloads them, and --no-values waives that"
+        )
         yield "Values", Span(f"not compared; {way}", "warn")
         return
     tensors = result.tensors.values()
@@ -430,34 +428,20 @@ def _values(result: Diff) -> Iterator[tuple[str, Text]]:
     if (name := result.worst_tensor) and (worst := result.tensors[name].difference):
         whole = f"{error_text(result.relative_error)} over all of them; worst is "
         yield "Error", (whole, code(name), f", at {error_text(worst.relative_error)}")
-    # Only the order test shows where a quant came from, so say how many had it.
-    ordered = sum(found.test == "order" for found in tensors)
-    tests = [f"{ordered:,} by the order test"] if ordered else []
+    # A type's bound does not show where a quant came from, so say how many had a test that does.
+    counts = Counter(str(found.test) for found in tensors)
+    tests = [f"{counts[t]:,} by the {t} test" for t in ("order", "codebook") if counts[t]]
     for reason, count in Counter(found.fallback for found in tensors if found.fallback).items():
         tests.append(f"{count:,} only by the type's bound, as {reason}")
     if tests:
         yield "Quants", "judged " + "; ".join(tests)
 
 
-def _tokenizer(result: Diff) -> Text:
-    counts = tally(aspect.verdict for aspect in result.tokenizer)
+def _tokenizer(result: DiffResult) -> Text:
+    counts = _counts(result.tokenizer)
     if result.tokens_compared:
         return counts
     return (Span("tokens not compared", "warn"), f"; of the rest, {counts}" if counts else "")
-
-
-def _conclusion(result: Diff) -> str:
-    if result.verdict == "not-verified":
-        return "not verified: not everything could be compared"
-    if isinstance(result.b, Model):
-        if not result.ok:
-            return "the files differ"
-        same = "no difference found" if result.values_compared else "no difference in the headers"
-        return same + ", but for the spelling of a template" * bool(result.tokenizer)
-    if not result.ok:
-        return "the GGUF does not match the checkpoint"
-    unread = "" if result.values_compared else ", but its weights were not read"
-    return f"the GGUF matches the checkpoint{unread}"
 
 
 # With many more rows and cells than this, a browser takes too long to open the page.
@@ -476,32 +460,32 @@ _BY_STATUS = {
 }
 
 
-def diff_page(result: Diff, full: bool = False) -> Page:
+def diff_page(result: DiffResult, full: bool = False) -> Page:
     listed = list(result.tensors.values())[: None if full else MOST_TENSORS]
     cut = (
         f"Only the worst {len(listed):,} of {len(result.tensors):,} tensors are listed, and the "
         "map is left out. --full gives both, in a page that is slow to open; --match picks tensors."
     )
     whole = len(listed) == len(result.tensors)
-    _, *names = opening(result)
-    other = PurePath(result.b_name).name or result.b_name
+    _, *names = _opening(result)
+    other = PurePath(result.b).name or result.b
     return [
-        Heading(f"Diff of {result.a.source.title} and {other}", level=1),
+        Heading(f"Diff of {result.title} and {other}", level=1),
         *names,
-        *verdict(result),
-        *remarks(result),
+        *_verdict(result),
+        *_remarks(result),
         *(error_map(result) if whole else ()),
-        *metadata(result, full=True),
-        *error_summaries(result),
+        *_metadata(result, full=True),
+        *_error_summaries(result),
         Heading("Tensors"),
         *(() if whole else [Paragraph(Span(cut, "warn"))]),
         _tensors(result, listed),
-        *dropped(result, full=True),
+        *_dropped(result, full=True),
     ]
 
 
-def error_map(result: Diff) -> list[Block]:
-    words = status_words(result)
+def error_map(result: DiffResult) -> list[Block]:
+    words = _status_words(result)
     marks = {name: Mark(symbol, words[name], hue) for name, (symbol, hue) in _BY_STATUS.items()}
     cells = []
     for name, found in result.tensors.items():
@@ -525,13 +509,13 @@ def _mark(found: TensorDiff, by_status: dict[str, Mark]) -> Mark:
     return by_status[found.status]
 
 
-def _tensors(result: Diff, listed: list[TensorDiff]) -> Table:
-    words, (a, b) = status_words(result), side_labels(result)
+def _tensors(result: DiffResult, listed: list[TensorDiff]) -> Table:
+    words, (a, b) = _status_words(result), _labels(result)
     layouts: dict[tuple[str, tuple[int, ...]] | None, Text] = {}
 
-    def layout(side: TensorRef | None) -> Text:
-        key = (side.type, side.shape) if side else None
-        return layouts.get(key) or layouts.setdefault(key, layout_text(side))
+    def layout(ref: TensorRef | None) -> Text:
+        key = (ref.type, ref.shape) if ref else None
+        return layouts.get(key) or layouts.setdefault(key, _layout_text(ref))
 
     def row(found: TensorDiff) -> list[Text]:
         status = Span(words[found.status], None if found.ok or found.status == "retyped" else "bad")
@@ -540,7 +524,7 @@ def _tensors(result: Diff, listed: list[TensorDiff]) -> Table:
             status,
             layout(found.a),
             layout(found.b),
-            *error_cells(found),
+            *_error_cells(found),
         ]
 
     measured = result.values_compared

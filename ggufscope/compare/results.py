@@ -1,39 +1,102 @@
-"""What the library's `diff` gives."""
+"""The result of a diff. The library returns it, and every report is made from it."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from statistics import median
 from typing import Literal
 
-from ggufscope.compare.verdicts import Verdict
+from ggufscope.compare.keys import KeyDiff
+from ggufscope.compare.metadata.items import DiffItem as DiffItem
+from ggufscope.compare.metadata.items import Verdict, overall
+from ggufscope.compare.tensors.pairs import TensorDiff
+from ggufscope.model.names import parse_name
+from ggufscope.text import dims_text, listing, plural
 
-ItemKind = Literal["key", "setting", "tokenizer", "tensor", "problem"]
+QuantVerdict = Literal["sound", "other-weights", "not-verified"]
+
+_KEY_CHANGES = {
+    "only-a": "only in A",
+    "only-b": "only in B",
+    "changed": "another value",
+    "retyped": "the same value in another type",
+}
+_QUANT_TEXTS: dict[QuantVerdict, str] = {
+    "sound": "one is a sound quant of the other's weights",
+    "other-weights": "the quant was made from other weights, or is damaged",
+    "not-verified": "that one is a quant of the other's weights is not verified",
+}
+# The keys that llama-quantize writes.
+_QUANTIZER_KEYS = ("general.file_type", "general.quantization_version", "quantize.")
 
 
 @dataclass(frozen=True, slots=True)
-class DiffItem:
-    """One thing that was compared."""
+class Upstream:
+    """The Hub repo that a file says it comes from."""
 
-    kind: ItemKind
-    name: str
-    verdict: Verdict
-    message: str
-    relative_error: float | None = None
-    """For a tensor whose values were compared."""
+    repo: str
+    """As hf://owner/repo."""
+    key: str
+    base_model: bool
+    """A base model may be what the file's checkpoint was tuned from, and not that checkpoint."""
 
 
 @dataclass(frozen=True, slots=True)
+class ErrorSummary:
+    tensors: int
+    median: float
+    worst: float
+    worst_tensor: str
+
+
+@dataclass(frozen=True)
 class DiffResult:
-    """True if it is `ok`."""
+    """What was compared, what differs, and what could not be told. True if it is `ok`.
+
+    The verdict and `items` are worked out from the fields, so `replace` keeps them right.
+    """
 
     a: str
     b: str
-    verdict: Verdict
-    values_compared: bool
+    title: str
+    """What a heading calls A."""
+    against: Literal["gguf", "checkpoint"]
+    tensors: dict[str, TensorDiff]
+    """Worst first."""
+    keys: tuple[KeyDiff, ...] = ()
+    """Those that differ between two GGUFs."""
+    token_texts: Mapping[int, str | None] = field(default_factory=dict)
+    """A's text for each id whose score or type is listed as changed."""
+    settings: tuple[DiffItem, ...] = ()
+    tokenizer: tuple[DiffItem, ...] = ()
+    """With the chat templates. Between two GGUFs, only the templates that were rendered."""
+    problems: tuple[str, ...] = ()
+    """What hid part of either side. With any, the whole is at best not verified."""
+    values_compared: bool = False
     """If not, the verdict says nothing of the weights."""
-    relative_error: float | None
-    """Over all the tensors whose values were compared."""
-    worst_tensor: str | None
-    items: tuple[DiffItem, ...]
-    notes: tuple[str, ...]
+    values_waived: bool = False
+    """Whether the user asked for no values, so that unread tensors do not count."""
+    tokens_compared: bool = False
+    relative_error: float | None = None
+    """‖A−B‖/‖B‖ over all the tensors whose values were compared."""
+    quant: QuantVerdict | None = None
+    """Whether one GGUF is a quant of the other's weights. None unless their types suggest it."""
+    upstream: Upstream | None = None
+    """If B was taken from A's keys."""
+    ignored: tuple[str, ...] = ()
+    """The names of what does not match, and was left out on request."""
+    dropped: Mapping[str, str] = field(default_factory=dict)
+    """Source tensors that a GGUF does not need, with the reason."""
+    notes: tuple[str, ...] = ()
+    inputs: tuple[Path | None, ...] = ()
+    """The local files that were read."""
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        tensors = (tensor_verdict(found) for found in self.tensors.values() if self._counts(found))
+        return overall((*tensors, *(item.verdict for item in self._other_items())))
 
     @property
     def ok(self) -> bool:
@@ -43,6 +106,99 @@ class DiffResult:
         return self.ok
 
     def __repr__(self) -> str:
-        faults = [item.name for item in self.items if item.verdict != "matches"]
-        named = f": {', '.join(faults[:5])}{', …' if faults[5:] else ''}" if faults else ""
+        names = [item.name for item in self.failures]
+        named = f": {', '.join(names[:5])}{', …' if names[5:] else ''}" if names else ""
         return f"<DiffResult of {self.a!r} and {self.b!r}, {self.verdict}{named}>"
+
+    @cached_property
+    def items(self) -> tuple[DiffItem, ...]:
+        """Everything that was compared. Of two GGUFs' keys, only those that differ."""
+        others = list(self._other_items())
+        split = len(others) - len(self.problems)
+        return (*others[:split], *map(_tensor_item, self.tensors.values()), *others[split:])
+
+    @property
+    def failures(self) -> tuple[DiffItem, ...]:
+        """The items that keep the verdict from being "matches"."""
+        return tuple(
+            item
+            for item in self.items
+            if not item.ok and (item.kind != "tensor" or self._counts(self.tensors[item.name]))
+        )
+
+    @property
+    def summary(self) -> str:
+        """The verdict, as one line for a person."""
+        if self.verdict == "not-verified":
+            if not (self.values_compared or self.values_waived):
+                return "not verified: the weights of a remote file are compared only with --values"
+            return "not verified: not everything could be compared"
+        if self.against == "checkpoint":
+            if not self.ok:
+                return "the GGUF does not match the checkpoint"
+            unread = "" if self.values_compared else ", but its weights were not read"
+            return f"the GGUF matches the checkpoint{unread}"
+        if self.ok:
+            same = "no difference " + ("found" if self.values_compared else "in the headers")
+            return same + ", but for the spelling of a template" * bool(self.tokenizer)
+        if not self.quant:
+            return "the files differ"
+        line = f"the files differ: {_QUANT_TEXTS[self.quant]}"
+        if keys := [found.key for found in self.keys if not found.key.startswith(_QUANTIZER_KEYS)]:
+            line += f"; quantizing does not explain {plural(len(keys), 'key')}: {listing(keys, 2)}"
+        return line
+
+    @property
+    def worst_tensor(self) -> str | None:
+        """The one with the largest relative error, if any has an error."""
+        errors = {n: t.difference.relative_error for n, t in self.tensors.items() if t.difference}
+        worst = max(errors, key=errors.__getitem__, default=None)
+        return worst if worst and errors[worst] else None
+
+    def by_type(self) -> dict[str, ErrorSummary]:
+        """Summarize the errors by A's type, and by B's too between two GGUFs."""
+        both = self.against == "gguf"
+        return self._errors_by(lambda _, a, b: f"{a} / {b}" if both and a != b else a)
+
+    def by_role(self) -> dict[str, ErrorSummary]:
+        return self._errors_by(lambda name, *_: parse_name(name).pattern)
+
+    def _errors_by(self, label: Callable[[str, str, str], str]) -> dict[str, ErrorSummary]:
+        groups: dict[str, list[tuple[float, str]]] = defaultdict(list)
+        for name, diff in self.tensors.items():
+            if diff.a and diff.b and diff.difference:
+                error = diff.difference.relative_error
+                groups[label(name, diff.a.type, diff.b.type)].append((error, name))
+        return {
+            title: ErrorSummary(len(errors), median(e for e, _ in errors), *max(errors))
+            for title, errors in sorted(groups.items(), key=lambda group: -max(group[1])[0])
+        }
+
+    def _counts(self, tensor: TensorDiff) -> bool:
+        return not (self.values_waived and tensor.status == "unread")
+
+    def _other_items(self) -> Iterator[DiffItem]:
+        for key in self.keys:
+            message = _KEY_CHANGES[key.status]
+            yield DiffItem("key", key.key, "differs", message, text_diff=key.text_diff)
+        yield from (*self.settings, *self.tokenizer)
+        yield from (DiffItem("problem", "problem", "not-verified", text) for text in self.problems)
+
+
+def tensor_verdict(found: TensorDiff) -> Verdict:
+    if found.status in ("unread", "unverified"):
+        return "not-verified"
+    return "matches" if found.ok else "differs"
+
+
+def tensor_reason(found: TensorDiff) -> str:
+    """Return why a tensor is not verified, or ""."""
+    return "its values were not read" if found.status == "unread" else found.reason
+
+
+def _tensor_item(found: TensorDiff) -> DiffItem:
+    a, b = (f"{ref.type} {dims_text(ref.dims)}" if ref else "absent" for ref in (found.a, found.b))
+    cause = found.diagnosis.text if found.diagnosis else ""
+    message = "; ".join(filter(None, (f"{a} in A, {b} in B", tensor_reason(found), cause)))
+    error = found.difference.relative_error if found.difference else None
+    return DiffItem("tensor", found.name, tensor_verdict(found), message, error)

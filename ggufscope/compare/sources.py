@@ -1,22 +1,64 @@
-"""A diff from two names. The command and the library both start here."""
+"""Opens the two sides of a diff by name. The command and the library both start here."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from gguf import Keys
+
 from ggufscope.compare.checkpoint.files import open_either
-from ggufscope.compare.diff import Diff
 from ggufscope.compare.diff import diff as diff_models
-from ggufscope.compare.items import result_of
-from ggufscope.compare.results import DiffResult
-from ggufscope.compare.upstream import upstream_of
+from ggufscope.compare.results import DiffResult, Upstream
+from ggufscope.compare.tensors.pairs import TensorDiff
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress, no_progress
 from ggufscope.sizes import parse_share
-from ggufscope.sources.names import STDIN
+from ggufscope.sources.names import HUB, HUB_LINK, STDIN
+from ggufscope.text import listing, shorten
+
+_BARE_KEY = "general.source.huggingface.repository"
+_SOURCE_KEYS = (_BARE_KEY, Keys.General.SOURCE_REPO_URL, Keys.General.SOURCE_URL)
+_BASE_KEY = re.compile(r"general\.base_model\.\d+\.(repo_)?url")
+_REPO = re.compile(r"(?a)(?!(?:datasets|spaces|papers|collections)/)(\w[\w.-]*/\w[\w.-]*)/?")
+_REMEDY = "Give the checkpoint as B, such as hf://owner/repo."
+
+
+def upstream_of(model: Model) -> Upstream:
+    """Return the Hub repo of its source, or else of its one base model.
+
+    No other address in a file is ever followed.
+    """
+    bases = [key for key in model.fields if _BASE_KEY.fullmatch(key)]
+    for key in _SOURCE_KEYS:
+        if repo := _hub_repo(model, key):
+            return Upstream(repo, key, False)
+    repos = {repo: key for key in bases if (repo := _hub_repo(model, key))}
+    several = (model.integer(Keys.General.BASE_MODEL_COUNT) or 0) > 1 or len(repos) > 1
+    if repos and not several:
+        return Upstream(*repos.popitem(), True)
+    named = [
+        f'{k} is "{shorten(text)}"' for k in (*_SOURCE_KEYS, *bases) if (text := model.string(k))
+    ]
+    if repos:
+        message = f"it names several base models ({listing([*repos])})"
+    elif named:
+        message = f"--upstream follows only a model's repo on Hugging Face, and {listing(named, 2)}"
+    else:
+        message = "it names no source or base model on Hugging Face"
+    raise UsageError(message, source=model.source.name, remedy=_REMEDY)
+
+
+def _hub_repo(model: Model, key: str) -> str | None:
+    text = (model.string(key) or "").strip()
+    link = HUB_LINK.match(text)
+    if not link and key != _BARE_KEY:
+        return None
+    repo = _REPO.fullmatch(text[link.end() :] if link else text)
+    return HUB + repo[1] if repo else None
 
 
 def diff_sources(
@@ -28,10 +70,10 @@ def diff_sources(
     tolerance: float | None = None,
     ignore: Sequence[str] = (),
     match: str | None = None,
-    render: bool = False,
+    render: bool | None = None,
     progress: Progress = no_progress,
-) -> Diff:
-    """With `upstream` in place of `b`, the reference is the Hub repo that A names."""
+) -> DiffResult:
+    """Open A and B, and compare them. With `upstream`, B is the Hub repo that A names."""
     if b is None and not upstream:
         remedy = "Name a GGUF or a checkpoint as B, or add --upstream."
         raise UsageError("there is nothing to compare A with", remedy=remedy)
@@ -70,7 +112,7 @@ def diff(
     tolerance: float | str | None = None,
     ignore: Iterable[str] = (),
     match: str | None = None,
-    render: bool = False,
+    render: bool | None = None,
 ) -> DiffResult:
     """Compare a GGUF with another or with its checkpoint, as `ggufscope diff` does.
 
@@ -87,7 +129,13 @@ def diff(
         match=match,
         render=render,
     )
-    return result_of(found)
+    return replace(found, tensors={name: _detached(each) for name, each in found.tensors.items()})
+
+
+def _detached(found: TensorDiff) -> TensorDiff:
+    """Drop the readers of the closed files, so that a result can be pickled and compared."""
+    a, b = (replace(ref, values=None) if ref else None for ref in (found.a, found.b))
+    return replace(found, a=a, b=b)
 
 
 def _fraction(tolerance: float | str) -> float:

@@ -15,7 +15,6 @@ _VARINT, _COUNTED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 _UNIGRAM = 1
 _FLOAT = struct.Struct("<f")
-_TYPE_FIELDS = {b"": int(TokenType.NORMAL)} | {bytes([0x18, n]): int(n) for n in TokenType}
 
 
 @dataclass(slots=True)
@@ -31,10 +30,10 @@ class PieceModel:
 
 
 def parse_piece_model(raw: bytes, most_pieces: int) -> PieceModel:
-    """Raises ValueError for anything else."""
+    """Parse a SentencePiece model. Raises ValueError for anything else."""
     model = PieceModel()
     try:
-        for number, value in _fields(raw, _add_usual_pieces(model, raw, most_pieces)):
+        for number, value in _fields(raw):
             if not isinstance(value, bytes) or number > 3:
                 continue
             inner = dict(_fields(value))
@@ -55,27 +54,6 @@ def parse_piece_model(raw: bytes, most_pieces: int) -> PieceModel:
     return model
 
 
-def _add_usual_pieces(model: PieceModel, raw: bytes, most: int) -> int:
-    """Those at the start that are laid out as SentencePiece writes them. Gives where they end.
-
-    | 0x0A | size | 0x0A | length | text | 0x15 | score |, and then perhaps | 0x18 | type |
-    """
-    at, last, scores = 0, len(raw) - 0x82, bytearray()
-    for _ in range(most):
-        if at > last or raw[at] != 0x0A or raw[at + 2] != 0x0A or raw[at + 1] >= 0x80:
-            break
-        score, end = at + 5 + raw[at + 3], at + 2 + raw[at + 1]
-        kind = _TYPE_FIELDS.get(raw[score + 4 : end])
-        if kind is None or score + 4 > end or raw[score - 1] != 0x15:
-            break
-        model.pieces.append(raw[at + 4 : score - 1].decode("utf-8", "surrogateescape"))
-        model.types.append(kind)
-        scores += raw[score : score + 4]
-        at = end
-    model.scores += struct.unpack(f"<{len(model.pieces)}f", scores)
-    return at
-
-
 def _add_piece(model: PieceModel, fields: dict[int, int | bytes]) -> None:
     text, score, kind = fields.get(1), fields.get(2, bytes(4)), fields.get(3, TokenType.NORMAL)
     if not (isinstance(text, bytes) and isinstance(score, bytes) and isinstance(kind, int)):
@@ -85,8 +63,8 @@ def _add_piece(model: PieceModel, fields: dict[int, int | bytes]) -> None:
     model.types.append(kind)
 
 
-def _fields(raw: bytes, at: int = 0) -> Iterator[tuple[int, int | bytes]]:
-    end = len(raw)
+def _fields(raw: bytes) -> Iterator[tuple[int, int | bytes]]:
+    at, end = 0, len(raw)
     while at < end:
         tag, at = _varint(raw, at)
         wire = tag & 7

@@ -9,7 +9,6 @@ from safetensors.numpy import save_file
 
 from ggufscope.compare.checkpoint.files import open_either
 from ggufscope.compare.diff import diff
-from ggufscope.compare.items import items_of
 from tests.support.builder import File, Quant, blob, f32, u32, weights
 from tests.support.running import cli
 
@@ -75,7 +74,7 @@ class Pair:
         """The verdict on everything that does not match, by name."""
         with ExitStack() as closing:
             sides = (open_either(str(path), closing) for path in self.write(folder))
-            items = items_of(diff(*sides))
+            items = diff(*sides).items
             return {item.name: item.verdict for item in items if item.verdict != "matches"}
 
     def said(self, folder, *flags):

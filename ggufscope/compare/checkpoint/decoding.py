@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from ggufscope.compare.checkpoint.config_json import Config, mapping
+from ggufscope.compare.checkpoint.config import Config, mapping
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.tensors.refs import TensorRef
 from ggufscope.formats.safetensors import Entry
@@ -25,47 +25,47 @@ _PACKED = re.compile(r"\.(qweight|weight_packed|weight_scale_2|weight_zero_point
 
 @dataclass(slots=True)
 class SourceTensors:
-    sides: dict[str, TensorRef] = field(default_factory=dict)
+    refs: dict[str, TensorRef] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)
     packed: bool = False
     """Some weights are quantized in a way that is not decoded here."""
 
 
 def source_tensors(checkpoint: Checkpoint, config: Config) -> SourceTensors:
-    stored = {name: side_of(*place, name) for name, place in checkpoint.tensors.items()}
+    stored = {name: tensor_ref(*place, name) for name, place in checkpoint.tensors.items()}
     found = SourceTensors(dict(stored))
     quantization = mapping(config.raw.get("quantization_config"))
-    eight_bit = any(side.type in _EIGHT_BITS for side in stored.values())
-    for name, side in stored.items():
-        if side.type in _EIGHT_BITS:
+    eight_bit = any(ref.type in _EIGHT_BITS for ref in stored.values())
+    for name, ref in stored.items():
+        if ref.type in _EIGHT_BITS:
             names = [form.format(name) for form in _SCALE_NAMES]
             names.append(name.removesuffix("weight") + "qscale_weight")
-            if scales := next((found.sides.pop(n) for n in names if n in found.sides), None):
-                found.sides[name] = _with_scales(side, scales, _block_of(quantization))
-            elif quantization and name in found.sides:
-                found.sides[name], found.packed = side.unreadable("its scales were not found"), True
-        elif name.endswith("_blocks") and name in found.sides:
+            if scales := next((found.refs.pop(n) for n in names if n in found.refs), None):
+                found.refs[name] = _with_scales(ref, scales, _block_of(quantization))
+            elif quantization and name in found.refs:
+                found.refs[name], found.packed = ref.unreadable("its scales were not found"), True
+        elif name.endswith("_blocks") and name in found.refs:
             stem = name.removesuffix("_blocks")
             if pair := _mxfp4(checkpoint, name, f"{stem}_scales"):
-                del found.sides[name]
-                found.sides.pop(f"{stem}_scales", None)
-                found.sides[stem] = pair
-        elif eight_bit and _ACTIVATION_SCALE.search(name) and found.sides.pop(name, None):
+                del found.refs[name]
+                found.refs.pop(f"{stem}_scales", None)
+                found.refs[stem] = pair
+        elif eight_bit and _ACTIVATION_SCALE.search(name) and found.refs.pop(name, None):
             found.dropped[name] = "a scale for activations"
     found.packed |= any(
-        _PACKED.search(name) or (quantization and side.type == "U8")
-        for name, side in found.sides.items()
+        _PACKED.search(name) or (quantization and ref.type == "U8")
+        for name, ref in found.refs.items()
     )
     return found
 
 
-def side_of(source: Source, entry: Entry, name: str) -> TensorRef:
-    side = TensorRef(entry.dtype, entry.shape, None, sources=(name,))
+def tensor_ref(source: Source, entry: Entry, name: str) -> TensorRef:
+    ref = TensorRef(entry.dtype, entry.shape, None, sources=(name,))
     if entry.kind:
-        return replace(side, values=Stored(source, entry.offset, entry.shape, entry.kind))
+        return replace(ref, values=Stored(source, entry.offset, entry.shape, entry.kind))
     if entry.dtype in _tables() and entry.nbytes == math.prod(entry.shape):
-        return replace(side, values=_Coded(source, entry.offset, entry.shape, entry.dtype))
-    return side.unreadable(f"the checkpoint's type {entry.dtype} cannot be decoded")
+        return replace(ref, values=_Coded(source, entry.offset, entry.shape, entry.dtype))
+    return ref.unreadable(f"the checkpoint's type {entry.dtype} cannot be decoded")
 
 
 def _block_of(quantization: dict[str, object]) -> tuple[int, int] | None:
@@ -77,19 +77,19 @@ def _block_of(quantization: dict[str, object]) -> tuple[int, int] | None:
     return None
 
 
-def _with_scales(side: TensorRef, scales: TensorRef, block: tuple[int, int] | None) -> TensorRef:
+def _with_scales(ref: TensorRef, scales: TensorRef, block: tuple[int, int] | None) -> TensorRef:
     """One scale for the whole, for each matrix, for each row or for each block."""
-    side = replace(side, sources=side.sources + scales.sources)
-    if not side.values or not scales.values or not side.values.size or not scales.values.size:
-        return side.unreadable(side.reason or scales.reason or "it or its scales are empty")
-    if len(side.shape) >= 2 and len(scales.shape) <= len(side.shape):
-        *stack, rows, columns = side.shape
-        *scale_stack, down, across = (*scales.shape, *[1] * (len(side.shape) - len(scales.shape)))
+    ref = replace(ref, sources=ref.sources + scales.sources)
+    if not ref.values or not scales.values or not ref.values.size or not scales.values.size:
+        return ref.unreadable(ref.reason or scales.reason or "it or its scales are empty")
+    if len(ref.shape) >= 2 and len(scales.shape) <= len(ref.shape):
+        *stack, rows, columns = ref.shape
+        *scale_stack, down, across = (*scales.shape, *[1] * (len(ref.shape) - len(scales.shape)))
         for height, width in filter(None, (block, (rows // down, columns // across))):
             fits = height and width and (-(-rows // height), -(-columns // width)) == (down, across)
             if fits and (scale_stack == stack or scales.values.size == 1):
-                return side.after("scaled", _Scaled(side.values, scales.values, height, width))
-    return side.unreadable("its scales do not fit it, by the block size in config.json")
+                return ref.after("scaled", _Scaled(ref.values, scales.values, height, width))
+    return ref.unreadable("its scales do not fit it, by the block size in config.json")
 
 
 def _mxfp4(checkpoint: Checkpoint, blocks_name: str, scales_name: str) -> TensorRef | None:

@@ -8,11 +8,14 @@ from gguf import PoolingType
 
 from ggufscope.architectures import keys
 from ggufscope.architectures.formula import LABELS
-from ggufscope.compare.checkpoint.config_json import ConfigScope, mapping
-from ggufscope.compare.checkpoint.decoding import side_of
+from ggufscope.compare.checkpoint.config import ConfigScope, mapping
+from ggufscope.compare.checkpoint.decoding import tensor_ref
 from ggufscope.compare.checkpoint.files import Checkpoint
+from ggufscope.compare.metadata.items import (
+    DiffItem,
+    setting_item,
+)
 from ggufscope.compare.tensors.refs import TensorRef
-from ggufscope.compare.verdicts import Aspect
 from ggufscope.formats.safetensors import read_any_json, read_entries
 from ggufscope.model.model import Model
 from ggufscope.text import listing, shorten
@@ -38,7 +41,7 @@ class Modules:
     """What a sentence-transformers folder adds to its model."""
 
     expected: dict[str, TensorRef] = field(default_factory=dict)
-    aspects: list[Aspect] = field(default_factory=list)
+    items: list[DiffItem] = field(default_factory=list)
     unread: set[str] = field(default_factory=set)
     """The GGUF's tensors whose source cannot be read."""
 
@@ -51,7 +54,7 @@ def compare_modules(checkpoint: Checkpoint, scope: ConfigScope) -> Modules:
     listed = read_any_json(source)
     if not isinstance(listed, list) or len(listed) > _MAX_MODULES:
         message = f"it is not a list of at most {_MAX_MODULES} modules"
-        return Modules(aspects=[Aspect(source.filename, "not-verified", message)])
+        return Modules(items=[setting_item(source.filename, "not-verified", message)])
     tensors = iter(_DENSE_TENSORS)
     for module in map(mapping, listed):
         kind, path = str(module.get("type")).rpartition(".")[2], str(module.get("path"))
@@ -60,15 +63,15 @@ def compare_modules(checkpoint: Checkpoint, scope: ConfigScope) -> Modules:
         config = checkpoint.json(f"{path}/config.json") if kind in ("Pooling", "Dense") else None
         if config is None:
             message = f"this {shorten(kind)} module is not known here, or has no config.json"
-            found.aspects.append(Aspect(shorten(path), "not-verified", message))
+            found.items.append(setting_item(shorten(path), "not-verified", message))
         elif kind == "Pooling":
-            found.aspects.append(_pooling(pooling.key, pooling.value, path, config))
+            found.items.append(_pooling(pooling.key, pooling.value, path, config))
         else:
             _dense(found, scope.parameters.model, checkpoint, path, config, next(tensors, ""))
     return found
 
 
-def _pooling(key: str, value: Any, path: str, config: dict[str, Any]) -> Aspect:
+def _pooling(key: str, value: Any, path: str, config: dict[str, Any]) -> DiffItem:
     prefix, mode = "pooling_mode_", config.get("pooling_mode")
     modes = [
         name.removeprefix(prefix) for name in config if name.startswith(prefix) and config[name]
@@ -76,15 +79,15 @@ def _pooling(key: str, value: Any, path: str, config: dict[str, Any]) -> Aspect:
     if mode:
         modes = [*map(str, mode if isinstance(mode, list) else [mode])]
     if not modes:
-        return Aspect(key, "not-verified", f"{path}/config.json names no pooling mode")
-    sides = f"the GGUF has {_POOLING_NAMES.get(value, value)}, and {path} has "
-    sides += shorten(" and ".join(modes))
+        return setting_item(key, "not-verified", f"{path}/config.json names no pooling mode")
+    both = f"the GGUF has {_POOLING_NAMES.get(value, value)}, and {path} has "
+    both += shorten(" and ".join(modes))
     if len(modes) > 1 or modes[0] not in _POOLINGS:
-        return Aspect(key, "differs", f"{sides}, which llama.cpp cannot do, {_WILL_DIFFER}")
+        return setting_item(key, "differs", f"{both}, which llama.cpp cannot do, {_WILL_DIFFER}")
     if (wanted := _POOLINGS[modes[0]]) == value:
-        return Aspect(key, "matches", sides)
+        return setting_item(key, "matches", both)
     remedy = f"unless llama.cpp is run with --pooling {wanted.name.lower()}"
-    return Aspect(key, "differs", f"{sides}, {_WILL_DIFFER} {remedy}")
+    return setting_item(key, "differs", f"{both}, {_WILL_DIFFER} {remedy}")
 
 
 def _dense(
@@ -92,31 +95,31 @@ def _dense(
 ) -> None:
     if f"{to}.weight" not in model.tensors_by_name:
         message = f"the GGUF lacks this Dense module, {_WILL_DIFFER}"
-        found.aspects.append(Aspect(path, "differs", message))
+        found.items.append(setting_item(path, "differs", message))
         return
     # Tanh is sentence-transformers' default.
     activation = str(config.get("activation_function", "Tanh")).rpartition(".")[2]
     if activation != "Identity":
         message = f"llama.cpp does not apply this module's {shorten(activation)}, {_WILL_DIFFER}"
-        found.aspects.append(Aspect(path, "differs", message))
+        found.items.append(setting_item(path, "differs", message))
     if source := checkpoint.open(f"{path}/model.safetensors"):
         for entry in read_entries(source):
-            side = side_of(source, entry, f"{path}/{entry.name}")
-            found.expected[entry.name.replace("linear", to)] = side
+            ref = tensor_ref(source, entry, f"{path}/{entry.name}")
+            found.expected[entry.name.replace("linear", to)] = ref
     else:
         found.unread |= {f"{to}.weight", f"{to}.bias"}
 
 
-def compare_classifier(expected: dict[str, TensorRef], scope: ConfigScope) -> Iterator[Aspect]:
+def compare_classifier(expected: dict[str, TensorRef], scope: ConfigScope) -> Iterator[DiffItem]:
     model = scope.parameters.model
-    head = {name: side for name, side in expected.items() if name.startswith("cls.")}
-    if lacking := [side.sources[0] for n, side in head.items() if n not in model.tensors_by_name]:
+    head = {name: ref for name, ref in expected.items() if name.startswith("cls.")}
+    if lacking := [ref.sources[0] for n, ref in head.items() if n not in model.tensors_by_name]:
         message = f"the GGUF lacks {listing(lacking)}, which the head needs, so scores will differ"
-        yield Aspect("classifier", "differs", message)
+        yield setting_item("classifier", "differs", message)
     key, named = f"{model.architecture}.{LABELS.name}", mapping(scope.config.raw.get("id2label"))
     stored = model.strings(key)
     if stored is not None and named and any("classifier" in s.sources[0] for s in head.values()):
         wanted = [str(named.get(str(number))) for number in range(len(named))]
         labels = [listing([*map(shorten, each)]) for each in (stored, wanted)]
         message = "the GGUF has {}, and id2label has {}".format(*labels)
-        yield Aspect(key, "matches" if list(stored) == wanted else "differs", message)
+        yield setting_item(key, "matches" if list(stored) == wanted else "differs", message)

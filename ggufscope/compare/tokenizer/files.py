@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
-from ggufscope.compare.checkpoint.config_json import Config
+from ggufscope.compare.checkpoint.config import Config, mapping
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.errors import GGUFScopeError, MissingSourceError
 from ggufscope.formats.sentencepiece import PieceModel, parse_piece_model
@@ -31,10 +31,6 @@ class UnusableFileError(Exception):
     def __init__(self, filename: str, reason: str) -> None:
         super().__init__(filename, reason)
         self.filename, self.reason = filename, reason
-
-
-def mapping(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
 
 
 def sequence(value: object) -> list[Any]:

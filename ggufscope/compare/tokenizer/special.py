@@ -1,21 +1,26 @@
-"""Compares the special ids, what is put around a prompt, and what stops generation."""
+"""Compares the special ids, the tokenizer's flags, and what stops generation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gguf import Keys
 
+from ggufscope.architectures import conversion_for, keys
+from ggufscope.architectures.converting.record import FixedFlag
+from ggufscope.compare.checkpoint.config import mapping
+from ggufscope.compare.metadata.items import (
+    DiffItem,
+    tokenizer_item,
+)
 from ggufscope.compare.tokenizer.files import (
     CONFIG,
     GENERATION,
     SETTINGS,
     TOKENIZER,
     TokenizerFiles,
-    mapping,
     sequence,
 )
-from ggufscope.compare.tokenizer.flags import compare_flag, generates
 from ggufscope.compare.tokenizer.vocabulary import SourceVocabulary, quoted
-from ggufscope.compare.verdicts import Aspect
+from ggufscope.model.model import Model
 from ggufscope.model.tokenizer import (
     STOP_TEXTS,
     Vocabulary,
@@ -24,6 +29,58 @@ from ggufscope.model.tokenizer import (
     token_text,
 )
 from ggufscope.text import listing
+
+
+def stored_flag(model: Model, key: str, default: bool) -> bool:
+    field = model.fields.get(key)
+    return field.value if field and isinstance(field.value, bool) else default
+
+
+def generates(model: Model) -> bool:
+    """Whether the model generates text, as an encoder does not."""
+    return stored_flag(model, keys.CAUSAL.full_name(model.architecture or ""), True)
+
+
+def compare_flag(
+    model: Model,
+    files: TokenizerFiles,
+    key: str,
+    ours: bool,
+    claims: Mapping[str, object],
+    action: str,
+    usual: bool | None = None,
+) -> DiffItem | None:
+    """Compare one yes-or-no setting, which several of a checkpoint's files may give.
+
+    `claims` are by file name, and None where it is silent. `action` follows "llama.cpp will".
+    `usual` is what llama.cpp does without the key, which a conversion of silent files keeps.
+    """
+    said = {file: value for file, value in claims.items() if isinstance(value, bool)}
+    will = f"llama.cpp will {'' if ours else 'not '}{action}"
+    fixed = FixedFlag(key, ours) in conversion_for(model.architecture).all(FixedFlag)
+    if not said and usual not in (None, ours) and not fixed:
+        return tokenizer_item(
+            key, "not-verified", f"{will}, and no file of the checkpoint asks for that"
+        )
+    if not said:
+        files.notes.append(f"{key} was not compared, as no file gives it. As it is, {will}.")
+        return None
+    agreeing = [file for file, value in said.items() if value == ours]
+    against = listing([file for file, value in said.items() if value != ours])
+    if agreeing and against:
+        files.notes.append(
+            f"The checkpoint contradicts itself on whether to {action}. The GGUF follows "
+            f"{listing(agreeing)}, against {against}: {will}."
+        )
+    if agreeing:
+        return tokenizer_item(key, "matches", f"{will}, as in {listing(agreeing)}")
+    if fixed:
+        reason = f"as the converter has it for every {model.architecture} model"
+        files.notes.append(f"Against {against}, {will}, {reason}.")
+        return tokenizer_item(key, "matches", f"{will}, {reason}")
+    does = "does not" if ours else "does"
+    return tokenizer_item(key, "differs", f"{will}, and the checkpoint {does} ({against})")
+
 
 STOP_TOKENS = "stop-tokens"
 _MAP = "special_tokens_map.json"
@@ -75,7 +132,7 @@ class SpecialComparison:
         self.kind = ours.model.string(Keys.Tokenizer.MODEL) or ""
         self.count = len(ours.tokens)
 
-    def run(self) -> Iterator[Aspect | None]:
+    def run(self) -> Iterator[DiffItem | None]:
         yield from map(self._role, _ROLES)
         if self.source:
             yield from map(self._addition, ("bos", "eos"))
@@ -108,26 +165,26 @@ class SpecialComparison:
         """What tokenizer.json puts before a text (`bos`) or after it. None without that file."""
         if self.files.json(TOKENIZER) is None:
             return None
-        sides: dict[str, list[int]] = {"bos": [], "eos": []}
+        ends: dict[str, list[int]] = {"bos": [], "eos": []}
         for step in self.files.steps("post_processor"):
             if step["type"] in ("BertProcessing", "RobertaProcessing"):
-                sides["bos"] += _ids(step.get("cls"))
-                sides["eos"] += _ids(step.get("sep"))
-            side = "bos"
+                ends["bos"] += _ids(step.get("cls"))
+                ends["eos"] += _ids(step.get("sep"))
+            end = "bos"
             for part in map(mapping, sequence(step.get("single"))):
                 if "Sequence" in part or "seq" in part:
-                    side = "eos"
+                    end = "eos"
                 name = str(mapping(part.get("SpecialToken")).get("id"))
                 entry = mapping(mapping(step.get("special_tokens")).get(name))
-                sides[side] += _ids((entry or part).get("ids"))  # format 2.0 has no entries
-        return sides[role]
+                ends[end] += _ids((entry or part).get("ids"))  # format 2.0 has no entries
+        return ends[role]
 
     def _added_as(self, role: str) -> str | None:
         """The end of a prompt at which llama.cpp puts this role's token, if it does."""
         ends = {"bos": "bos", "seperator" if self.kind == "bert" else "eos": "eos"}
         return ends[role] if role in ends and self.ours.adds(ends[role]) else None
 
-    def _role(self, role: str) -> Aspect | None:
+    def _role(self, role: str) -> DiffItem | None:
         key, ours = f"tokenizer.ggml.{role}_token_id", self.ours.special_id(role)
         own, configs, end = self._by_tokenizer(role), self._by_configs(role), self._added_as(role)
         claims = own | configs
@@ -145,11 +202,11 @@ class SpecialComparison:
         if not any(n < self.count for ids in claims.values() for n in ids) and not own:
             return None
         if agreeing := [file for file, ids in claims.items() if ours in ids]:
-            return Aspect(key, "matches", f"{self._show(ours)}, as in {listing(agreeing)}")
+            return tokenizer_item(key, "matches", f"{self._show(ours)}, as in {listing(agreeing)}")
         message = f"llama.cpp will use {self._show(ours)}, but it is {self._said(claims)}"
-        return Aspect(key, "differs", message)
+        return tokenizer_item(key, "differs", message)
 
-    def _addition(self, role: str) -> Aspect | None:
+    def _addition(self, role: str) -> DiffItem | None:
         key, around = f"tokenizer.ggml.add_{role}_token", self._around(role)
         claims = {
             SETTINGS: self.files.settings.get(f"add_{role}_token"),
@@ -158,13 +215,13 @@ class SpecialComparison:
         if around and len(around) > 1:
             shown = listing([*map(self._show, around)])
             message = f"{TOKENIZER} adds {shown} to each text, and llama.cpp at most one token"
-            return Aspect(key, "differs", message)
+            return tokenizer_item(key, "differs", message)
         action = f"add {role.upper()} to a prompt"
         ours, usual = self.ours.adds(role), self.ours.adds(role, by_key=False)
         return compare_flag(self.model, self.files, key, ours, claims, action, usual)
 
-    def _stops(self) -> Aspect | None:
-        """transformers goes by the configs. Servers such as vLLM add the tokenizer's EOS."""
+    def _stops(self) -> DiffItem | None:
+        """Compare the stop tokens. transformers goes by the configs, and vLLM adds the EOS."""
         configs = self._by_configs("eos")
         claims = self._by_tokenizer("eos") | (
             {GENERATION: configs[GENERATION]} if GENERATION in configs else configs
@@ -176,7 +233,7 @@ class SpecialComparison:
         if missed := [n for n in theirs if n not in ours]:
             files = [file for file, ids in claims.items() if set(ids) & set(missed)]
             remedy = _NO_TOKEN if any(map(self._padding, missed)) else _STOP_KEYS
-            return Aspect(
+            return tokenizer_item(
                 STOP_TOKENS,
                 "differs",
                 f"the checkpoint stops at {listing([*map(self._show, missed)])} "
@@ -185,20 +242,23 @@ class SpecialComparison:
             )
         if unnamed := [n for n in theirs if self._padding(n)]:
             message = f"the checkpoint stops at {listing([*map(self._show, unnamed)])}"
-            return Aspect(STOP_TOKENS, "differs", f"{message}. {_NO_TOKEN}")
+            return tokenizer_item(STOP_TOKENS, "differs", f"{message}. {_NO_TOKEN}")
         if early := [n for n in ours if n not in theirs and self._ordinary(n)]:
             message = f"llama.cpp will stop at {listing([*map(self._show, early)])}, which is"
-            return Aspect(STOP_TOKENS, "differs", f"{message} ordinary text in the checkpoint")
+            return tokenizer_item(
+                STOP_TOKENS, "differs", f"{message} ordinary text in the checkpoint"
+            )
         declared = {self.ours.stored_id(role) for role in ("eot", "eom")}
         if own := [n for n in ours if n in declared - {*theirs} and ours[n] not in STOP_TEXTS]:
-            self.files.notes.append(
-                f"The GGUF's keys also stop generation at {listing([*map(self._show, own)])}, and "
-                "the checkpoint's files do not. That is right only if no reply goes on past it."
+            message = (
+                f"the GGUF's keys also stop generation at {listing([*map(self._show, own)])}, and "
+                "the checkpoint's files do not. That is right only if no reply goes on past it"
             )
+            return tokenizer_item(STOP_TOKENS, "not-verified", message)
         message = f"both stop at {listing([*map(self._show, theirs)])}"
         if more := [self._show(n) for n in ours if n not in theirs]:
             message += f"; llama.cpp also at {listing(more)}"
-        return Aspect(STOP_TOKENS, "matches", message)
+        return tokenizer_item(STOP_TOKENS, "matches", message)
 
     def _padding(self, token_id: int) -> bool:
         absent = self.source is not None and self.source.text_of(token_id) is None

@@ -1,4 +1,8 @@
-"""Compares each chat template with the checkpoint's."""
+"""Compares chat templates by their texts and, where those differ, by their prompts.
+
+`render` is False to run none. Sample prompts cannot show that two texts always agree, so by default
+(None) they only explain a difference. Only True lets the same prompts count as a match.
+"""
 
 import re
 from collections import defaultdict
@@ -7,9 +11,16 @@ from collections.abc import Iterable, Iterator
 from gguf import Keys
 
 from ggufscope.architectures.tokenizers import OWN_TEMPLATES
-from ggufscope.compare.keys import text_diff
-from ggufscope.compare.tokenizer.files import SETTINGS, TokenizerFiles, UnusableFileError, mapping
-from ggufscope.compare.verdicts import Aspect, Verdict
+from ggufscope.chat.equivalence import compare_prompts
+from ggufscope.chat.prompts import Ends
+from ggufscope.compare.checkpoint.config import mapping
+from ggufscope.compare.metadata.items import (
+    DiffItem,
+    Verdict,
+    text_diff,
+    tokenizer_item,
+)
+from ggufscope.compare.tokenizer.files import SETTINGS, TokenizerFiles, UnusableFileError
 from ggufscope.model.model import Model
 from ggufscope.model.tokenizer import chat_templates, read_vocabulary
 from ggufscope.text import listing
@@ -21,32 +32,44 @@ _VERDICTS: dict[bool | None, Verdict] = {True: "matches", False: "differs", None
 
 
 def compare_templates(
-    model: Model, files: TokenizerFiles, whole: bool, render: bool = False
-) -> Iterator[Aspect]:
-    """`whole` is whether the checkpoint has its tokenizer, and so would have its templates."""
+    model: Model, files: TokenizerFiles, whole: bool, render: bool | None
+) -> Iterator[DiffItem]:
+    """Compare each template with the checkpoint's, which a `whole` tokenizer would include."""
     ours, theirs = chat_templates(model), _read_templates(files)
     if not theirs and not whole:
         return
-    for key in [*{**theirs, **ours}][: 2 * MAX_TEMPLATES]:
+    for count, key in enumerate({**theirs, **ours}):
         if key in theirs:
-            yield _compare(key, ours.get(key), theirs[key], files, model if render else None)
+            yield _compare(
+                key, ours.get(key), theirs[key], files, model, count < MAX_TEMPLATES and render
+            )
         elif key in OWN_TEMPLATES:
             files.notes.append(f"{key} is the converter's own, and the checkpoint has none.")
         else:
-            yield Aspect(key, "differs", "the GGUF has this template, and the checkpoint has not")
+            yield tokenizer_item(
+                key, "differs", "the GGUF has this template, and the checkpoint has not"
+            )
 
 
-def judge_template_keys(a: Model, b: Model, keys: Iterable[str]) -> list[Aspect]:
-    """Runs both texts of each chat template among the changed `keys` of two GGUFs."""
+def compare_template_keys(
+    a: Model, b: Model, keys: Iterable[str], render: bool | None
+) -> list[DiffItem]:
+    """Render both texts of each chat template among the changed `keys` of two GGUFs."""
+    if render is False:
+        return []
     ours, theirs = chat_templates(a), chat_templates(b)
     changed = [key for key in keys if key in ours and key in theirs][:MAX_TEMPLATES]
-    return [_by_prompts(key, (ours[key], theirs[key]), ("A", "B"), a) for key in changed]
+    return [_by_prompts(key, (ours[key], theirs[key]), ("A", "B"), a, render) for key in changed]
 
 
 def _compare(
-    key: str, ours: str | None, by_file: dict[str, str], files: TokenizerFiles, run: Model | None
-) -> Aspect:
-    """With `run`, texts that differ are run with that model's special tokens."""
+    key: str,
+    ours: str | None,
+    by_file: dict[str, str],
+    files: TokenizerFiles,
+    model: Model,
+    render: bool | None,
+) -> DiffItem:
     if len(set(by_file.values())) > 1:
         files.notes.append(
             f"The checkpoint contradicts itself: {listing([*by_file], separator=' and ')} hold "
@@ -56,28 +79,31 @@ def _compare(
     used = {file: text for file, text in by_file.items() if file.endswith(".jinja")} or by_file
     file, theirs = next(iter(used.items()))
     if ours is None:
-        return Aspect(key, "differs", f"the GGUF lacks the template in {file}")
+        return tokenizer_item(key, "differs", f"the GGUF lacks the template in {file}")
     # The converter keeps a byte order mark that an editor put in the file.
     if same := [name for name, text in used.items() if text == ours.removeprefix("\ufeff")]:
-        return Aspect(key, "matches", f"the same text as in {listing(same)}")
+        return tokenizer_item(key, "matches", f"the same text as in {listing(same)}")
     lines = text_diff(ours, theirs, ("GGUF", file))
-    if run is None:
-        return Aspect(key, "differs", f"it is not the text in {file}", lines)
-    found = _by_prompts(key, (ours, theirs), ("GGUF", file), run)
+    if render is False:
+        return tokenizer_item(key, "differs", f"it is not the text in {file}", lines)
+    found = _by_prompts(key, (ours, theirs), ("GGUF", file), model, render)
     if found.verdict == "matches":
         files.notes.append(f"{key} is not the text in {file}, but {found.message}.")
     shown = "\n".join(filter(None, (found.text_diff, lines)))
-    return Aspect(key, found.verdict, f"against {file}, {found.message}", shown)
+    return tokenizer_item(key, found.verdict, f"against {file}, {found.message}", shown)
 
 
-def _by_prompts(key: str, texts: tuple[str, str], names: tuple[str, str], model: Model) -> Aspect:
-    from ggufscope.chat.equivalence import compare_prompts
-    from ggufscope.chat.prompts import Ends
-
+def _by_prompts(
+    key: str, texts: tuple[str, str], names: tuple[str, str], model: Model, render: bool | None
+) -> DiffItem:
+    """Compare the prompts that two texts give, with the model's special tokens."""
     found = compare_prompts(texts, names, Ends.of(read_vocabulary(model)))
     titles = f"prompt of {names[0]}", f"prompt of {names[1]}"
     lines = text_diff(*found.prompts, titles) if found.prompts else None
-    return Aspect(key, _VERDICTS[found.same], found.message, lines)
+    if not render and found.same is not False:
+        accept = "; --render accepts that as a match" if found.same else ""
+        return tokenizer_item(key, "differs", f"the text is not the same: {found.message}{accept}")
+    return tokenizer_item(key, _VERDICTS[found.same], found.message, lines)
 
 
 def _read_templates(files: TokenizerFiles) -> dict[str, dict[str, str]]:

@@ -11,6 +11,10 @@ from gguf import Keys, TokenType
 from numpy.typing import NDArray
 
 from ggufscope.architectures.tokenizers import RESPELLED
+from ggufscope.compare.metadata.items import (
+    DiffItem,
+    tokenizer_item,
+)
 from ggufscope.compare.tokenizer.files import SETTINGS, TOKENIZER, TokenizerFiles
 from ggufscope.compare.tokenizer.special import named_tokens
 from ggufscope.compare.tokenizer.vocabulary import (
@@ -19,7 +23,6 @@ from ggufscope.compare.tokenizer.vocabulary import (
     quoted,
     read_merges,
 )
-from ggufscope.compare.verdicts import Aspect
 from ggufscope.formats.strings import StringArray
 from ggufscope.model.tokenizer import Vocabulary
 from ggufscope.text import plural, ranges
@@ -44,7 +47,7 @@ class TokenComparison:
         self.same: list[int] = []
         """The ids whose texts agree. Only their types and scores are worth comparing."""
 
-    def run(self) -> Iterator[Aspect]:
+    def run(self) -> Iterator[DiffItem]:
         yield self._texts()
         yield self._types()
         if self.kind in SCORED_KINDS:
@@ -52,7 +55,7 @@ class TokenComparison:
         elif self.kind != "bert":
             yield self._merges()
 
-    def _texts(self) -> Aspect:
+    def _texts(self) -> DiffItem:
         source, wrong, padding, dropped = self.source, [], [], []
         rows = self._rows()
         plain = self._plain()
@@ -81,7 +84,7 @@ class TokenComparison:
         message = f"{plural(len(self.same), 'token')} as in {source.file}"
         if padding:
             message += f", and {plural(len(padding), 'row')} of padding ({_ids(padding)})"
-        return Aspect(Keys.Tokenizer.LIST, "matches", message)
+        return tokenizer_item(Keys.Tokenizer.LIST, "matches", message)
 
     def _plain(self) -> NDArray[np.bool_]:
         """By id, whether it is spelled the same and not added. Nearly all are, so this is quick."""
@@ -135,15 +138,15 @@ class TokenComparison:
                 f"({_ids(beyond)}). The GGUF leaves them out."
             )
 
-    def _types(self) -> Aspect:
+    def _types(self) -> DiffItem:
         key = Keys.Tokenizer.TOKEN_TYPE
         stored = self.ours.types
         types = [_NORMAL] * len(self.tokens) if stored is None else stored.tolist()
         special = self._perhaps_special()
-        doubtful = (n for n in self.same if types[n] != _NORMAL or n in special)
-        wrong = [n for n in doubtful if types[n] not in self._right_types(n)]
+        candidates = (n for n in self.same if types[n] != _NORMAL or n in special)
+        wrong = [n for n in candidates if types[n] not in self._right_types(n)]
         if not wrong:
-            return Aspect(key, "matches", f"the types of {plural(len(self.same), 'token')}")
+            return tokenizer_item(key, "matches", f"the types of {plural(len(self.same), 'token')}")
         shown = [
             f"{n} {quoted(self.tokens[n])} is {_type_name(types[n])} "
             f"for {_type_name(self._right_types(n)[0])}"
@@ -194,12 +197,12 @@ class TokenComparison:
             right.append(TokenType.UNKNOWN if True in marks else _NORMAL)
         return tuple(right)
 
-    def _scores(self) -> Aspect:
+    def _scores(self) -> DiffItem:
         key, source = Keys.Tokenizer.SCORES, self.source
         stored = self.ours.numbers(key)
         ours = stored if stored is not None and len(stored) >= len(self.tokens) else None
         if ours is None:
-            return Aspect(key, "differs", "the GGUF lacks a score for each token")
+            return tokenizer_item(key, "differs", "the GGUF lacks a score for each token")
         if source.scores is None:
             return self._scores_by_merges(ours)
         # An added token is found whole, before any score counts.
@@ -210,7 +213,7 @@ class TokenComparison:
         wrong = ids[~np.isclose(ours[ids], theirs[ids], rtol=1e-6, atol=0, equal_nan=True)]
         file = source.piece_file or source.file
         if not len(wrong):
-            return Aspect(key, "matches", f"{plural(len(ids), 'score')} as in {file}")
+            return tokenizer_item(key, "matches", f"{plural(len(ids), 'score')} as in {file}")
         shown = [
             f"{n} {quoted(self.tokens[n])} has {ours[n]:.7g} for {theirs[n]:.7g}"
             for n in wrong[:_SHOWN]
@@ -218,15 +221,17 @@ class TokenComparison:
         lead = f"{plural(len(wrong), 'token')} with another score than in {file}"
         return _differs(key, lead, shown, len(wrong))
 
-    def _scores_by_merges(self, scores: NDArray[Any]) -> Aspect:
+    def _scores_by_merges(self, scores: NDArray[Any]) -> DiffItem:
         """llama.cpp merges the best score first, where tokenizer.json has the merges in order."""
         key, ids = Keys.Tokenizer.SCORES, {self.tokens[n]: n for n in self.same}
         made = dict.fromkeys(merge.replace(" ", "") for merge in read_merges(self.files) or ())
         ranked = scores[[ids[text] for text in made if text in ids]].astype(np.float64)
         if (ranked[1:] < ranked[:-1]).all():
-            return Aspect(key, "matches", f"they follow the order of the merges in {TOKENIZER}")
+            return tokenizer_item(
+                key, "matches", f"they follow the order of the merges in {TOKENIZER}"
+            )
         if (ranked == ranked[0]).all():
-            return Aspect(
+            return tokenizer_item(
                 key,
                 "differs",
                 f"every score is {ranked[0]:g}, so llama.cpp does not merge in the order of "
@@ -234,13 +239,15 @@ class TokenComparison:
                 "the checkpoint and convert again",
             )
         why = f"the checkpoint has no tokenizer.model, and they do not follow {TOKENIZER}'s merges"
-        return Aspect(key, "not-verified", why)
+        return tokenizer_item(key, "not-verified", why)
 
-    def _merges(self) -> Aspect:
+    def _merges(self) -> DiffItem:
         key, theirs = Keys.Tokenizer.MERGES, read_merges(self.files)
         ours = self.ours.model.strings(key) or ()
         if theirs is None and ours:
-            return Aspect(key, "not-verified", "the checkpoint has no merges to compare them with")
+            return tokenizer_item(
+                key, "not-verified", "the checkpoint has no merges to compare them with"
+            )
         count, shown = 0, []
         pairs = () if ours and theirs and _same(ours, theirs) else zip_longest(ours, theirs or ())
         for rank, (mine, other) in enumerate(pairs):
@@ -249,7 +256,7 @@ class TokenComparison:
                 if count <= _SHOWN:
                     shown.append(f"merge {rank} is {quoted(mine)} for {quoted(other)}")
         if not count:
-            return Aspect(key, "matches", f"{plural(len(ours), 'merge')} in the same order")
+            return tokenizer_item(key, "matches", f"{plural(len(ours), 'merge')} in the same order")
         lead = f"{len(ours):,} merges against the checkpoint's {len(theirs or ()):,}"
         return _differs(key, lead, shown, count)
 
@@ -273,6 +280,6 @@ def _ids(ids: Sequence[int]) -> str:
     return f"id {ids[0]}" if len(ids) == 1 else f"ids {ranges(ids)}"
 
 
-def _differs(key: str, lead: str, shown: Sequence[str], count: int) -> Aspect:
+def _differs(key: str, lead: str, shown: Sequence[str], count: int) -> DiffItem:
     rest = f"; and {count - len(shown):,} more" if count > len(shown) else ""
-    return Aspect(key, "differs", f"{lead}: {'; '.join(shown)}{rest}")
+    return tokenizer_item(key, "differs", f"{lead}: {'; '.join(shown)}{rest}")

@@ -9,12 +9,12 @@ from typing import Any
 
 from gguf import TokenType
 
+from ggufscope.compare.checkpoint.config import mapping
 from ggufscope.compare.tokenizer.files import (
     SETTINGS,
     TOKENIZER,
     TokenizerFiles,
     UnusableFileError,
-    mapping,
     sequence,
 )
 from ggufscope.formats.sentencepiece import PieceModel

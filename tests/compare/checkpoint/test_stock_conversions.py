@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from ggufscope.architectures import all_specs, conversion_for
-from ggufscope.compare.checkpoint import comparison
+from ggufscope.compare.checkpoint import conversion
+from ggufscope.compare.checkpoint.conversion import ConversionComparison
 from ggufscope.compare.checkpoint.files import open_either
 from ggufscope.compare.sources import diff_sources
 from ggufscope.model.hyperparameters import Hyperparameters
@@ -34,18 +35,17 @@ def corpus(models, tmp_path_factory):
     return stock_conversions(models, tmp_path_factory.mktemp("converted"))
 
 
-def faults(found):
-    failed = {name for name, tensor in found.tensors.items() if not tensor.ok}
-    failed |= {setting.key for setting in found.settings if not setting.ok}
-    return failed | {aspect.name for aspect in found.aspects if aspect.verdict != "matches"}
+def faults(tensors, settings):
+    failed = {name for name, tensor in tensors.items() if not tensor.ok}
+    return failed | {item.name for item in settings if not item.ok}
 
 
-def compared(path, folder, values=True):
-    """Without the tokenizer, which takes most of the time."""
+def compared(path, folder):
+    """The tensors and settings. The tokenizer would take most of the time."""
     with ExitStack() as closing:
         sides = (open_either(str(name), closing) for name in (path, folder))
-        options = {"chosen": re.compile(""), "tolerance": None, "progress": no_progress}
-        return comparison.compare_with_checkpoint(*sides, values=values, **options)
+        comparison = ConversionComparison(*sides, values=True)
+        return comparison.tensors(re.compile(""), None, no_progress), comparison.settings
 
 
 def damage(path, tensor):
@@ -61,9 +61,9 @@ def damage(path, tensor):
 @pytest.mark.parametrize("name", FILES)
 def test_it_matches(corpus, name):
     found = diff_sources(str(corpus / name), str((corpus / name).parent))
-    assert faults(found) == LOSSES.get(name, set())
+    assert faults(found.tensors, found.settings) == LOSSES.get(name, set())
     assert found.verdict == ("differs" if name in LOSSES else "matches")
-    assert len(found.settings) >= 5
+    assert sum(item.values is not None for item in found.settings) >= 5
 
 
 def test_the_conversions_called_tried_are_those_that_are_made_here(corpus):
@@ -83,7 +83,7 @@ def test_planted_faults_are_found_in_their_tensors_alone(corpus, path, name):
         shutil.copy(corpus / name, path)
         for tensor in chosen:
             damage(path, tensor)
-        found = faults(compared(path, (corpus / name).parent))
+        found = faults(*compared(path, (corpus / name).parent))
         assert found == {tensor.name for tensor in chosen} | LOSSES.get(name, set())
 
 
@@ -96,18 +96,16 @@ def test_a_change_to_any_compared_number_is_found(corpus, monkeypatch, name):
 
         def settings(assumed):
             monkeypatch.setattr(
-                comparison, "Hyperparameters", lambda m: Hyperparameters(m, assumed)
+                conversion, "Hyperparameters", lambda m: Hyperparameters(m, assumed)
             )
-            options = {"chosen": re.compile("^$"), "tolerance": None, "progress": no_progress}
-            return comparison.compare_with_checkpoint(
-                model, checkpoint, values=False, **options
-            ).settings
+            return ConversionComparison(model, checkpoint, values=False).settings
 
-        for setting in settings({}):
-            if setting.key in model.fields and isinstance(setting.value, int | float):
-                key = setting.key.removeprefix(f"{model.architecture}.")
-                changed = {key: max(setting.value, 0) * 2 + 1}
-                assert setting.key in {each.key for each in settings(changed) if not each.ok}
+        for item in settings({}):
+            value = item.values and item.values.value
+            if item.name in model.fields and isinstance(value, int | float):
+                key = item.name.removeprefix(f"{model.architecture}.")
+                changed = {key: max(value, 0) * 2 + 1}
+                assert item.name in {each.name for each in settings(changed) if not each.ok}
 
 
 def test_a_classifier_without_its_pooler_is_named(corpus):
@@ -124,6 +122,6 @@ def test_a_quant_of_a_transformed_source_matches(corpus, path, name):
     quantize = Path(os.environ["GGUFSCOPE_LLAMA_CPP"], "bin", "llama-quantize")
     command = [quantize, "--allow-requantize", corpus / name / "model.gguf", path, "Q8_0", "1"]
     subprocess.run(command, check=True, capture_output=True)
-    found = compared(path, corpus / name)
-    assert faults(found) == set()
-    assert any(tensor.test == "order" for tensor in found.tensors.values())
+    tensors, settings = compared(path, corpus / name)
+    assert faults(tensors, settings) == set()
+    assert any(tensor.test == "order" for tensor in tensors.values())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ggufscope.compare.tokenizer.templates import judge_template_keys
+from ggufscope.compare.tokenizer.templates import compare_template_keys
 from ggufscope.model.model import Model
 from tests.support.chat import write_chat
 from tests.support.chat_templates import ADDED, PROMPT, TOOLS, turns
@@ -53,18 +53,18 @@ PAIRS = {
 }
 
 
-def judged(folder, *sources):
+def judged(folder, *sources, render=True):
     a, b = (write_chat(folder / f"{n}.gguf", text, ADDED) for n, text in enumerate(sources))
     with Model.open(a) as ours, Model.open(b) as theirs:
-        [aspect] = judge_template_keys(ours, theirs, ["general.name", KEY])
-    return aspect
+        [item] = compare_template_keys(ours, theirs, ["general.name", KEY], render)
+    return item
 
 
 @pytest.mark.parametrize("name", PAIRS)
 def test_verdicts(name, tmp_path):
     a, b, verdict, words = PAIRS[name]
-    aspect = judged(tmp_path, a, b)
-    assert aspect.verdict == verdict and words in aspect.message, aspect
+    item = judged(tmp_path, a, b)
+    assert item.verdict == verdict and words in item.message, item
 
 
 def test_the_prompts_that_differ_are_shown(tmp_path):

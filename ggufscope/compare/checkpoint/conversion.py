@@ -1,8 +1,9 @@
-"""A GGUF's tensors and settings against the checkpoint that it was converted from."""
+"""Compares a GGUF's tensors and settings with the checkpoint that it was converted from."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from ggufscope.architectures import conversion_for, keys
 from ggufscope.architectures.converting.common import KEY_HEADS, QUERY_HEADS
@@ -10,21 +11,48 @@ from ggufscope.architectures.converting.options import HEAD_SIZE, MODEL_TYPE
 from ggufscope.architectures.converting.projectors import PROJECTOR
 from ggufscope.architectures.converting.record import TokenRow
 from ggufscope.compare.checkpoint.adapters import FACTOR, compare_alpha, pair_adapter
-from ggufscope.compare.checkpoint.config_json import Config, ConfigScope
+from ggufscope.compare.checkpoint.config import Config, ConfigScope, mapping
 from ggufscope.compare.checkpoint.decoding import source_tensors
 from ggufscope.compare.checkpoint.embeddings import compare_classifier, compare_modules
 from ggufscope.compare.checkpoint.files import Checkpoint
-from ggufscope.compare.checkpoint.hyperparameters import SettingDiff, SettingsComparison
 from ggufscope.compare.checkpoint.pairing import Pairer, Pairing
-from ggufscope.compare.checkpoint.towers import image_settings, token_row
+from ggufscope.compare.checkpoint.settings import SettingsComparison
+from ggufscope.compare.metadata.items import (
+    DiffItem,
+    setting_item,
+    unverified,
+)
 from ggufscope.compare.tensors.pairs import Options, TensorDiff, compare_tensors
-from ggufscope.compare.tensors.refs import Heads, tensor_refs
-from ggufscope.compare.verdicts import Aspect
+from ggufscope.compare.tensors.refs import Heads, TensorRef, tensor_refs
+from ggufscope.compare.tensors.transforms import rows_of
 from ggufscope.errors import UsageError
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress
 from ggufscope.text import listing, shorten
+
+
+def _image_settings(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Read the image processor's settings. transformers 5 keeps them in the processor's file."""
+    newer = mapping(checkpoint.json("processor_config.json")).get("image_processor")
+    return mapping(checkpoint.json("preprocessor_config.json")) | mapping(newer)
+
+
+def _token_row(
+    row: TokenRow, checkpoint: Checkpoint, refs: Mapping[str, TensorRef]
+) -> dict[str, TensorRef]:
+    matrix = next((ref for name, ref in refs.items() if re.search(row.pattern, name)), None)
+    if not matrix or len(matrix.shape) != 2:
+        return {}
+    added = mapping(checkpoint.json("tokenizer.json")).get("added_tokens")
+    tokens = map(mapping, added if isinstance(added, list) else ())
+    number = next((token.get("id") for token in tokens if token.get("content") == row.token), None)
+    if matrix.values and isinstance(number, int) and 0 <= number < matrix.shape[0]:
+        values = rows_of(matrix.values, number, number + 1)
+        return {row.name: matrix.after(f"the row for {row.token}", values)}
+    reason = matrix.reason or f"tokenizer.json does not say which row is {row.token}'s"
+    return {row.name: TensorRef(matrix.type, matrix.shape[1:], None, reason, matrix.sources)}
+
 
 _PERHAPS_BY_DESIGN = {
     "different": "differs, perhaps by design",
@@ -34,68 +62,52 @@ _PERHAPS_BY_DESIGN = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class CheckpointFindings:
-    tensors: dict[str, TensorDiff]
-    settings: Sequence[SettingDiff] = ()
-    doubted: dict[str, str] = field(default_factory=dict)
-    """Why a setting that is not ok may yet be right, by its key. It is then not verified."""
-    aspects: Sequence[Aspect] = ()
-    """Whatever else was compared, such as pooling."""
-    dropped: dict[str, str] = field(default_factory=dict)
-    problems: Sequence[str] = ()
-    """What hid part of the checkpoint. With any, the whole is at best not verified."""
-    notes: Sequence[str] = ()
+class ConversionComparison:
+    """Compares the settings of a model, projector or adapter, and pairs its tensors.
 
-
-def compare_with_checkpoint(
-    model: Model,
-    checkpoint: Checkpoint,
-    *,
-    values: bool,
-    chosen: re.Pattern[str],
-    tolerance: float | None,
-    progress: Progress,
-) -> CheckpointFindings:
-    """Without `values`, no weights are read on either side."""
-    work = _Comparison(model, checkpoint, values)
-    scope, pairing = work.scope, work.run()
-    rules = Options(
-        values, True, tolerance, Heads(scope.count(QUERY_HEADS), scope.count(KEY_HEADS))
-    )
-    found = compare_tensors(tensor_refs(model), pairing.expected, chosen.search, rules, progress)
-    tensors = {name: work.judged(_whatever_its_type(each)) for name, each in found.items()}
-    doubted = {s.key: "perhaps by design" for s in work.settings if not (s.ok or work.certain)}
-    problems = [
-        f'config.json: {name} is the text "{shorten(text)}", not a number, and was not used.'
-        for name, text in scope.config.unusable.items()
-    ]
-    dropped = work.sources.dropped | pairing.dropped
-    return CheckpointFindings(
-        tensors, work.settings, doubted, work.aspects, dropped, problems, work.notes
-    )
-
-
-class _Comparison:
-    """All but the tensors' values, for a model, a projector or an adapter."""
+    Without `values`, no weights are read on either side.
+    """
 
     def __init__(self, model: Model, checkpoint: Checkpoint, values: bool) -> None:
         self.model, self.checkpoint, self.values = model, checkpoint, values
         raw, self.conversion = checkpoint.config or {}, conversion_for(model.architecture)
         if model.kind is Kind.PROJECTOR:
-            raw, self.conversion = raw | {"preprocessor": image_settings(checkpoint)}, PROJECTOR
+            raw, self.conversion = raw | {"preprocessor": _image_settings(checkpoint)}, PROJECTOR
         self.scope = ConfigScope(Config(raw), Hyperparameters(model))
         self.sources = source_tensors(checkpoint, self.scope.config)
         self.known = bool(self.scope.value(self.conversion.known))
         self.certain = self.known and self.conversion.tried
-        self.settings: list[SettingDiff] = []
-        self.aspects: list[Aspect] = []
+        self.settings: list[DiffItem] = []
         self.notes: list[str] = []
         self.unread: set[str] = set()
+        self.pairing = self._pair()
+        self.dropped = self.sources.dropped | self.pairing.dropped
+        if not self.certain:
+            self.settings = [
+                unverified(item, "perhaps by design") if item.values and not item.ok else item
+                for item in self.settings
+            ]
 
-    def run(self) -> Pairing:
+    def tensors(
+        self, chosen: re.Pattern[str], tolerance: float | None, progress: Progress
+    ) -> dict[str, TensorDiff]:
+        """Compare the chosen tensors with what the converter would make of the checkpoint's."""
+        heads = Heads(self.scope.count(QUERY_HEADS), self.scope.count(KEY_HEADS))
+        options, ours = Options(self.values, True, tolerance, heads), tensor_refs(self.model)
+        found = compare_tensors(ours, self.pairing.expected, chosen.search, options, progress)
+        return {name: self._qualified(each) for name, each in found.items()}
+
+    @property
+    def problems(self) -> list[str]:
+        """The settings of config.json that were needed, and could not be used."""
+        return [
+            f'config.json: {name} is the text "{shorten(text)}", not a number, and was not used.'
+            for name, text in self.scope.config.unusable.items()
+        ]
+
+    def _pair(self) -> Pairing:
         adapter = self.model.kind is Kind.ADAPTER
-        if adapter != any(map(FACTOR.search, self.sources.sides)):
+        if adapter != any(map(FACTOR.search, self.sources.refs)):
             raise _not_its_source(self.checkpoint, adapter)
         pairing = self._adapter() if adapter else self._model()
         name = shorten(self.model.architecture or "a file with no architecture")
@@ -107,7 +119,7 @@ class _Comparison:
                 "compared as they are: one that matches may have needed a transform, and a "
                 "tensor or setting that does not may be right"
             )
-            self.aspects.append(Aspect("conversion", "not-verified", message))
+            self.settings.append(setting_item("conversion", "not-verified", message))
         elif not self.certain:
             self.notes.append(
                 f"The transforms for {name} were never tested on the converter's output, so a "
@@ -121,35 +133,36 @@ class _Comparison:
         return pairing
 
     def _model(self) -> Pairing:
-        pairing = Pairer(self.conversion, self.scope, self.values).whole_model(self.sources.sides)
+        pairing = Pairer(self.conversion, self.scope, self.values).whole_model(self.sources.refs)
         comparison = SettingsComparison(self.conversion, self.scope)
         if self.checkpoint.config is None:
-            self.notes.append("No config.json was found, so hyperparameters were not compared.")
+            message = "the checkpoint has none, so hyperparameters were not compared"
+            self.settings.append(setting_item("config.json", "not-verified", message))
         else:
-            self.settings += comparison.settings()
-            self.aspects += comparison.aspects()
+            self.settings += comparison.hyperparameters()
+            self.settings += comparison.unsupported()
             self.notes += () if self.model.kind is Kind.PROJECTOR else comparison.notes()
         if self.values:
             self.settings += comparison.arrays(pairing.arrays)
         for row in self.conversion.all(TokenRow):
             if row.name in self.model.tensors_by_name:
-                pairing.expected |= token_row(row, self.checkpoint, self.sources.sides)
+                pairing.expected |= _token_row(row, self.checkpoint, self.sources.refs)
         if self.model.kind is not Kind.PROJECTOR:
             modules = compare_modules(self.checkpoint, self.scope)
             pairing.expected |= modules.expected
-            self.aspects += modules.aspects
+            self.settings += modules.items
             if self.certain:
-                self.aspects += compare_classifier(pairing.expected, self.scope)
+                self.settings += compare_classifier(pairing.expected, self.scope)
             self.unread = modules.unread
         if self.checkpoint.config is not None and (left := self._uncompared()):
             self.notes.append(f"Nothing in the checkpoint was compared with {listing(left, 8)}.")
-            if self.scope.value(MODEL_TYPE) and not self.settings:
+            if self.scope.value(MODEL_TYPE) and not any(item.values for item in self.settings):
                 message = "none of the model's settings was found in it"
-                self.aspects.append(Aspect("config.json", "not-verified", message))
+                self.settings.append(setting_item("config.json", "not-verified", message))
         return pairing
 
     def _uncompared(self) -> list[str]:
-        compared = {*(s.key for s in self.settings), *(a.name for a in self.aspects)}
+        compared = {item.name for item in self.settings}
         own = (key for key in self.model.fields if key.startswith(f"{self.model.architecture}."))
         hparams = self.scope.parameters
         for key in (keys.KEY_LENGTH, keys.VALUE_LENGTH):
@@ -158,12 +171,9 @@ class _Comparison:
         return [shorten(key) for key in own if key not in compared]
 
     def _adapter(self) -> Pairing:
-        pairing, size = pair_adapter(self.conversion, self.scope, self.sources.sides, self.values)
-        for found in compare_alpha(self.checkpoint.json("adapter_config.json") or {}, self.scope):
-            if isinstance(found, Aspect):
-                self.aspects.append(found)
-            else:
-                self.settings.append(found)
+        pairing, size = pair_adapter(self.conversion, self.scope, self.sources.refs, self.values)
+        adapter_config = self.checkpoint.json("adapter_config.json") or {}
+        self.settings += compare_alpha(adapter_config, self.scope)
         if size:
             self.notes.append(
                 f"Q and K rows were permuted for heads of {size}, which fits the GGUF best. To "
@@ -171,13 +181,17 @@ class _Comparison:
             )
         return pairing
 
-    def judged(self, found: TensorDiff) -> TensorDiff:
-        """What does not match is only in doubt, unless we know what it should be."""
+    def _qualified(self, found: TensorDiff) -> TensorDiff:
+        """Mark a tensor that does not match as unverified, if what it should hold is not known."""
+        if found.status == "retyped":  # a conversion may choose any type
+            return replace(found, status="unread")
         if found.name in self.unread and found.status == "only-a":
             return replace(found, status="unverified", reason="its module has no safetensors file")
         if self.sources.packed and found.status in ("only-a", "only-b", "reshaped"):
             return replace(found, status="unverified", reason="the checkpoint's is quantized")
-        return found if self.certain else _in_doubt(found)
+        if not self.certain and (reason := _PERHAPS_BY_DESIGN.get(found.status)):
+            return replace(found, status="unverified", reason=reason)
+        return found
 
 
 def _not_its_source(checkpoint: Checkpoint, adapter: bool) -> UsageError:
@@ -187,13 +201,3 @@ def _not_its_source(checkpoint: Checkpoint, adapter: bool) -> UsageError:
         message = "it holds a LoRA, and the GGUF is a whole model"
         remedy = "Name the checkpoint that the LoRA was merged into."
     return UsageError(message, source=checkpoint.name, remedy=remedy)
-
-
-def _whatever_its_type(found: TensorDiff) -> TensorDiff:
-    """A conversion may choose any type, so another type is no difference."""
-    return replace(found, status="unread") if found.status == "retyped" else found
-
-
-def _in_doubt(found: TensorDiff) -> TensorDiff:
-    reason = _PERHAPS_BY_DESIGN.get(found.status)
-    return replace(found, status="unverified", reason=reason) if reason else found

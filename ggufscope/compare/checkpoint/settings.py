@@ -1,9 +1,9 @@
-"""A checkpoint's config.json against the hyperparameters that llama.cpp will use."""
+"""Compares a checkpoint's config.json with the hyperparameters that llama.cpp will use."""
 
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -16,9 +16,14 @@ from ggufscope.architectures.converting.common import GATING, GATINGS
 from ggufscope.architectures.converting.rope import KNOWN_ROPE
 from ggufscope.architectures.formula import NEVER
 from ggufscope.architectures.keys import Form, Key
-from ggufscope.compare.checkpoint.config_json import ConfigScope
+from ggufscope.compare.checkpoint.config import ConfigScope
+from ggufscope.compare.metadata.items import (
+    DiffItem,
+    SettingValues,
+    hyperparameter_item,
+    setting_item,
+)
 from ggufscope.compare.tensors.refs import TensorRef
-from ggufscope.compare.verdicts import Aspect
 from ggufscope.model.hyperparameters import SECTION_COUNT, Hyperparameter
 from ggufscope.text import ranges, shorten
 
@@ -26,17 +31,6 @@ from ggufscope.text import ranges, shorten
 _RELATIVE = 1e-6
 # Many models with an architecture of their own give one of these as their model_type.
 _BORROWED_TYPES = ("llama", "qwen2", "qwen3")
-
-
-@dataclass(frozen=True, slots=True)
-class SettingDiff:
-    key: str
-    config_key: str
-    ok: bool
-    value: float | str | None
-    """What llama.cpp will use; None if the key is missing or invalid."""
-    expected: float | str
-    note: str = ""
 
 
 class SettingsComparison:
@@ -49,8 +43,8 @@ class SettingsComparison:
         self.layers = (self.parameters.layers or range(1))[:stated]
         self.windows = next(iter(conversion.all(record.Windows)), None)
 
-    def settings(self) -> Iterator[SettingDiff]:
-        """One result for each setting that config.json gives and that has a GGUF key."""
+    def hyperparameters(self) -> Iterator[DiffItem]:
+        """Compare each setting that config.json gives and that has a GGUF key."""
         expected = {each.key.name: each for each in self.conversion.all(record.Expect)}
         base = expected.get(keys.ROPE_FREQ_BASE.name)
         rotates = base is not None and self.scope.value(base.value) is not None
@@ -63,17 +57,17 @@ class SettingsComparison:
         if self.windows and wanted and None not in wanted:
             yield from self._sliding_blocks(self.windows, wanted)
 
-    def arrays(self, arrays: Mapping[str, Mapping[int, TensorRef]]) -> Iterator[SettingDiff]:
-        """Keys that are made from tensors. Their values are read."""
-        for name, sides in arrays.items():
+    def arrays(self, arrays: Mapping[str, Mapping[int, TensorRef]]) -> Iterator[DiffItem]:
+        """Compare the keys that are made from tensors. This reads their values."""
+        for name, refs in arrays.items():
             found = self.parameters[replace(keys.real(name).per_layer(), prefixed=False)]
-            values = {n: s.values for n, s in sorted(sides.items()) if s.values and s.values.size}
+            values = {n: s.values for n, s in sorted(refs.items()) if s.values and s.values.size}
             pairs = {n: (found.at(n), float(v.read(0, 1)[0])) for n, v in values.items()}
             if pairs:
-                yield _result(found, sides[min(pairs)].sources[0], pairs)
+                yield _result(found, refs[min(pairs)].sources[0], pairs)
 
-    def aspects(self) -> Iterator[Aspect]:
-        """What the config asks for, and no key can say."""
+    def unsupported(self) -> Iterator[DiffItem]:
+        """Report what the config asks for, and no key can hold."""
         for fixed in self.conversion.all(record.Fixed):
             if (value := self.scope.value(fixed.option)) not in (None, *fixed.values):
                 given, used = (json.dumps(each) for each in (value, fixed.values[0]))
@@ -81,21 +75,24 @@ class SettingsComparison:
                     f"config.json has {shorten(given)}, and llama.cpp runs every "
                     f"{self.model.architecture} model with {used}"
                 )
-                yield Aspect(self.scope.origin(fixed.option), "differs", message)
+                yield setting_item(self.scope.origin(fixed.option), "differs", message)
         if other := self._other_architecture():
             message = (
                 f"config.json describes a {other} model, and the GGUF is {self.model.architecture}."
                 f" Whatever llama.cpp does only for {other} is left out. If `architectures` was "
                 "edited to get past the converter, put it back and use a newer converter"
             )
-            yield Aspect("model_type", "not-verified", message)
+            yield setting_item("model_type", "not-verified", message)
         if not self.scope.value(KNOWN_ROPE):
             kind = shorten(self.scope.value(options.ROPE_TYPE))
             message = f'the RoPE type "{kind}" is not known here, so scaling was not compared'
-            yield Aspect(self.scope.origin(options.ROPE_TYPE), "not-verified", message)
+            yield setting_item(self.scope.origin(options.ROPE_TYPE), "not-verified", message)
 
     def _other_architecture(self) -> str | None:
-        """Granite and SmolLM3 have a Llama's tensors, and compute something else with them."""
+        """Return the architecture that `model_type` names, if it is not the GGUF's.
+
+        Granite and SmolLM3 have a Llama's tensors, and compute something else with them.
+        """
         named, own = self.scope.value(options.MODEL_TYPE), self.model.architecture or ""
         if not (named and self.known and self.parameters.spec) or named in _BORROWED_TYPES:
             return None
@@ -138,7 +135,7 @@ class SettingsComparison:
         needed = read and self.parameters[expect.key].fault == "missing"
         return self.known and (needed or not expect.if_stored)
 
-    def _compare(self, expect: record.Expect) -> Iterator[SettingDiff]:
+    def _compare(self, expect: record.Expect) -> Iterator[DiffItem]:
         found, key = self.parameters[expect.key], expect.key
         counts = {Form.SECTIONS: SECTION_COUNT, Form.LIST: min(len(found.items), MAX_LAYERS) or 1}
         pairs = {}
@@ -155,8 +152,8 @@ class SettingsComparison:
             origin = self.scope.at(min(pairs)).origin(expect.value) or "the architecture"
             yield _result(found, origin, pairs, "entry" if key.form in counts else "block")
 
-    def _sliding_blocks(self, windows: record.Windows, wanted: list[bool]) -> Iterator[SettingDiff]:
-        """The file may list them. Otherwise its architecture's record says which they are."""
+    def _sliding_blocks(self, windows: record.Windows, wanted: list[bool]) -> Iterator[DiffItem]:
+        """Compare which blocks have the window, as the file or else its architecture says."""
         name = keys.SLIDING_WINDOW_PATTERN.full_name(self.model.architecture or "")
         field, spec = self.model.fields.get(name), self.parameters.spec
         if field is not None and field.items is not None:
@@ -165,12 +162,13 @@ class SettingsComparison:
             actual = [self.parameters.evaluate(spec.cache.sliding, n) for n in self.layers]
         else:
             return
-        if self.parameters[keys.SLIDING_WINDOW].value or not any(
-            wanted
-        ):  # else that key is the fault
+        # If the window itself is missing, that key is the fault.
+        if self.parameters[keys.SLIDING_WINDOW].value or not any(wanted):
             value, expected = (_blocks(each) for each in (actual, wanted))
             origin = self.scope.origin(windows.blocks)
-            yield SettingDiff(name, origin, value == expected, value, expected)
+            yield hyperparameter_item(
+                name, value == expected, SettingValues(origin, value, expected)
+            )
 
 
 def _blocks(sliding: Sequence[Any]) -> str:
@@ -186,7 +184,7 @@ def _named(key: Key, value: Any) -> Any:
 
 def _result(
     found: Hyperparameter, origin: str, pairs: Mapping[int, tuple[Any, Any]], unit: str = "block"
-) -> SettingDiff:
+) -> DiffItem:
     """`pairs` has the GGUF's value and the expected one, for each block or entry."""
     wrong = [index for index, pair in pairs.items() if not _agree(*pair)]
     value, expected = pairs[(wrong or list(pairs))[0]]
@@ -196,7 +194,8 @@ def _result(
     if wrong and len(set(pairs.values())) > 1:
         notes.append(f"in {unit} {shorten(ranges(wrong))}")
     note = "; ".join(filter(None, notes))
-    return SettingDiff(found.key, origin, not wrong, _shown(value), _shown(expected), note)
+    values = SettingValues(origin, _shown(value), _shown(expected), note)
+    return hyperparameter_item(found.key, not wrong, values)
 
 
 def _shown(value: Any) -> Any:

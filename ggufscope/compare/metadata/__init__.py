@@ -1,0 +1,1 @@
+"""What every comparison of keys, settings and tokenizers has in common."""
