@@ -98,15 +98,14 @@ def test_template_diff_shows_only_the_part_that_changed(diff, between):
     assert "part1 " not in out
 
 
-def test_one_changed_value_needs_values_and_the_report_says_so(diff, monkeypatch):
+def test_one_changed_value_is_found_unless_values_are_waived(diff, monkeypatch):
     monkeypatch.setattr(data, "SPAN", 256)
     values = values_of(UP)
     values[40, 3] += 0.5
     other = changed(tensors={UP: blob(values)})
-    plain = diff(other, llama())
-    assert plain.code == 0 and "not compared; add --values" in plain.out
-    assert diff(other, llama(), "--json").json["values_compared"] is False
-    result = diff(other, llama(), "--values", "--json")
+    waived = diff(other, llama(), "--no-values")
+    assert waived.code == 0 and "not compared; leave out --no-values" in waived.out
+    result = diff(other, llama(), "--json")
     [(name, found)] = failures(result).items()
     assert (result.code, name, found["cause"]) == (1, UP, "unknown")
     assert found["max_error"] == pytest.approx(0.5)
@@ -117,7 +116,7 @@ def test_another_type_is_a_difference_until_a_tolerance_allows_it(diff):
     b = values_of(UP)
     a = gguf.dequantize(gguf.quantize(b, Quant.Q8_0), Quant.Q8_0)
     other = changed(tensors={UP: blob(b, Quant.Q8_0)})
-    assert "Q8_0 [32, 64]  F32 [32, 64]" in diff(other, llama()).out
+    assert "Q8_0 [32, 64]  F32 [32, 64]" in diff(other, llama(), "--no-values").out
     result = diff(other, llama(), "--values", "--json")
     found, norm = failures(result)[UP], np.linalg.norm
     assert (result.code, found["status"], found["diagnosis"]) == (1, "retyped", None)

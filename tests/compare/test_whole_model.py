@@ -38,7 +38,7 @@ def test_the_error_of_the_whole_model_counts_equal_tensors_too(tmp_path):
     assert report["worst_tensor"] == "blk.0.ffn_up.weight"
     shown = " ".join(cli("diff", *paths, "--values").out.split())
     assert f"{error:.2%} over all of them; worst is blk.0.ffn_up.weight" in shown
-    for flags, expected in ([], None), (["--values"], 0):
+    for flags, expected in (["--no-values"], None), ([], 0):
         report = cli("diff", paths[1], paths[1], "--json", *flags).json
         assert (report["relative_error"], report["worst_tensor"]) == (expected, None)
 

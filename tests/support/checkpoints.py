@@ -13,6 +13,8 @@ from tests.support.builder import File, Quant, blob, f32, u32, weights
 from tests.support.running import cli
 
 HEADS, KV_HEADS = 4, 2
+TOKENS = "tokenizer.ggml.tokens"
+"""To be ignored where a GGUF needs tokens, and its checkpoint is given no tokenizer."""
 UNPREFIXED = ("tokenizer.", "general.", "adapter.", "xielu.")
 
 
@@ -70,12 +72,11 @@ class Pair:
     def diff(self, folder, *flags):
         return cli("diff", *self.write(folder), *flags)
 
-    def faults(self, folder):
+    def faults(self, folder, *ignore):
         """The verdict on everything that does not match, by name."""
         with ExitStack() as closing:
             sides = (open_either(str(path), closing) for path in self.write(folder))
-            items = diff(*sides).items
-            return {item.name: item.verdict for item in items if item.verdict != "matches"}
+            return {item.name: item.verdict for item in diff(*sides, ignore=ignore).failures}
 
     def said(self, folder, *flags):
         """The report, on one line."""
@@ -86,7 +87,7 @@ class Pair:
         result = self.diff(folder, "--json", *flags)
         report = result.json
         entries = [*report["tensors"].items(), *((c["key"], c) for c in report["config"])]
-        failed = {name: entry for name, entry in entries if not entry["ok"]}
+        failed = {n: e for n, e in entries if not e["ok"] and e.get("status") != "unread"}
         assert (result.code, report["ok"]) == (int(bool(failed)), not failed)
         return failed
 

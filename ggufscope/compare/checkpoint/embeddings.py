@@ -49,7 +49,12 @@ class Modules:
 def compare_modules(checkpoint: Checkpoint, scope: ConfigScope) -> Modules:
     found, pooling = Modules(), scope.parameters[keys.POOLING_TYPE]
     source = checkpoint.open("modules.json") if checkpoint.filenames else None
-    if source is None or pooling.value == PoolingType.RANK:
+    if pooling.value == PoolingType.RANK:
+        return found
+    if source is None:
+        if pooling.key in scope.parameters.model.fields and pooling.value != PoolingType.NONE:
+            message = "no modules.json gives the pooling; name the checkpoint's whole folder"
+            found.items.append(setting_item(pooling.key, "not-verified", message))
         return found
     listed = read_any_json(source)
     if not isinstance(listed, list) or len(listed) > _MAX_MODULES:

@@ -93,6 +93,8 @@ _ROLES = {
     "padding": ("pad",),
     "mask": ("mask",),
 }
+# The converter makes these the end of a GLM's turn, whatever the checkpoint says.
+_CONVERTER_STOPS = ("<|user|>", "<|observation|>")
 _STOP_KEYS = "The keys eos_token_id, eot_token_id and eom_token_id can each name one"
 _NO_TOKEN = (
     "The checkpoint's tokenizer has no token for that row, so it became padding: save the "
@@ -254,7 +256,10 @@ class SpecialComparison:
                 f"the GGUF's keys also stop generation at {listing([*map(self._show, own)])}, and "
                 "the checkpoint's files do not. That is right only if no reply goes on past it"
             )
-            return tokenizer_item(STOP_TOKENS, "not-verified", message)
+            added = self.source.added if self.source else {}
+            if any(n in added and ours[n] not in _CONVERTER_STOPS for n in own):
+                return tokenizer_item(STOP_TOKENS, "not-verified", message)
+            self.files.notes.append(f"{message[0].upper()}{message[1:]}.")
         message = f"both stop at {listing([*map(self._show, theirs)])}"
         if more := [self._show(n) for n in ours if n not in theirs]:
             message += f"; llama.cpp also at {listing(more)}"

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.builder import strings, u32, weights
-from tests.support.checkpoints import Pair, decoder
+from tests.support.checkpoints import TOKENS, Pair, decoder
 
 MEAN, CLS = u32(1), u32(2)
 
@@ -76,6 +76,12 @@ def test_a_rerankers_head_is_two_rows_of_its_output(tmp_path):
     pair.keys["tokenizer.ggml.tokens"] = strings(["a", "no", "b", "yes"])
     embedding = pair.converted["token_embd.weight"]
     pair.converted["cls.output.weight"] = embedding[[3, 1]]
-    assert pair.faults(tmp_path) == {}
+    assert pair.faults(tmp_path, TOKENS) == {}
     pair.converted["cls.output.weight"] = embedding[[1, 3]]
-    assert pair.faults(tmp_path) == {"cls.output.weight": "differs"}
+    assert pair.faults(tmp_path, TOKENS) == {"cls.output.weight": "differs"}
+
+
+def test_pooling_that_nothing_gives_is_not_verified(tmp_path):
+    pair = decoder("qwen3")
+    pair.keys["pooling_type"] = u32(1)
+    assert pair.faults(tmp_path) == {"qwen3.pooling_type": "not-verified"}

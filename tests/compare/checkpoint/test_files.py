@@ -56,7 +56,8 @@ def test_one_file_uses_the_config_beside_it_or_says_there_is_none(written):
     assert cli("diff", model, folder / "model.safetensors", "--json").json["config"]
     (folder / "config.json").unlink()
     result = cli("diff", model, folder / "model.safetensors")
-    assert result.code == 0 and "hyperparameters were not compared" in result.out
+    assert result.code == 1 and "config.json not verified" in result.out
+    assert cli("diff", model, folder / "model.safetensors", "--ignore", "config.json").code == 0
 
 
 @pytest.mark.parametrize(

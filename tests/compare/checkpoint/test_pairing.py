@@ -12,7 +12,7 @@ import pytest
 from ggufscope.architectures import all_specs, conversion_for
 from ggufscope.architectures.converting.record import Part
 from tests.support.builder import Quant, Type, array, f32, strings, u32
-from tests.support.checkpoints import Pair, decoder
+from tests.support.checkpoints import TOKENS, Pair, decoder
 from tests.support.running import cli
 from tests.support.schemas import ROOT
 
@@ -75,7 +75,7 @@ def test_gemma3_is_trimmed_to_its_tokenizer_and_its_vision_tower_dropped(tmp_pat
     pair.add("vision_tower.vision_model.post_layernorm.weight", None, (8,))
     pair.keys["tokenizer.ggml.tokens"] = strings(map(str, range(36)))
     pair.converted["token_embd.weight"] = pair.converted["token_embd.weight"][:36]
-    assert pair.failures(tmp_path) == {}
+    assert pair.failures(tmp_path, "--ignore", TOKENS) == {}
 
 
 @pytest.mark.parametrize(

@@ -11,16 +11,18 @@ from tests.support.running import cli
 from tests.support.tokenized import CONTROL, KINDS, TEMPLATE, UNUSED, byte_pairs, sentencepiece
 
 CHAT = "tokenizer.chat_template"
+# Only tokenizer.json gives the pre-tokenizer.
+BUT_PRE = ("--ignore", r"\.pre$")
 
 
-def the_one(pair, folder, name, verdict="differs"):
-    faults, report = pair.faults(folder)
+def the_one(pair, folder, name, verdict="differs", flags=()):
+    faults, report = pair.faults(folder, *flags)
     assert ([*faults], faults[name]["verdict"], report["verdict"]) == ([name], verdict, verdict)
     return faults[name]
 
 
-def notes(pair, folder):
-    faults, report = pair.faults(folder)
+def notes(pair, folder, flags=()):
+    faults, report = pair.faults(folder, *flags)
     assert not faults
     return " ".join(note for note in report["notes"] if "llama.block_count" not in note)
 
@@ -73,10 +75,11 @@ def test_stopping_at_ordinary_text(tmp_path):
     assert '".", which is ordinary text' in the_one(pair, tmp_path, "stop-tokens")["message"]
 
 
-def test_a_stop_that_only_the_ggufs_keys_have_is_noted(tmp_path):
+def test_a_stop_that_only_the_ggufs_keys_have_is_not_verified(tmp_path):
     pair = byte_pairs()
     pair.keys["eot_token_id"] = 3
-    assert 'also stop generation at 3 "<|done|>"' in notes(pair, tmp_path)
+    message = the_one(pair, tmp_path, "stop-tokens", "not-verified")["message"]
+    assert 'also stop generation at 3 "<|done|>"' in message
 
 
 def padded():
@@ -206,16 +209,20 @@ def older_files(kind):
 @pytest.mark.parametrize("kind", ["gpt2", "llama", "bert"])
 def test_older_files(kind, tmp_path):
     pair = older_files(kind)
-    assert "was not compared, as no file gives it" in notes(pair, tmp_path)
+    assert "was not compared, as no file gives it" in notes(pair, tmp_path, BUT_PRE)
     pair.keys["tokens"][-2] = "other"
-    the_one(pair, tmp_path, "tokens")
+    the_one(pair, tmp_path, "tokens", flags=BUT_PRE)
+
+
+def test_a_pre_tokenizer_that_no_file_gives_is_not_verified(tmp_path):
+    the_one(older_files("gpt2"), tmp_path, "pre", "not-verified")
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 def test_a_flag_that_no_file_asks_for_is_not_verified(kind, tmp_path):
     pair = older_files(kind)
     pair.keys["add_bos_token"] ^= True
-    the_one(pair, tmp_path, "add_bos_token", "not-verified")
+    the_one(pair, tmp_path, "add_bos_token", "not-verified", BUT_PRE)
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "bert"])
@@ -224,7 +231,7 @@ def test_files_as_windows_saves_them(kind, tmp_path):
     for name, content in pair.files.items():
         text = content if isinstance(content, str) else json.dumps(content, indent=1)
         pair.files[name] = "\ufeff" + text.replace("\n", "\r\n")
-    faults, report = pair.faults(tmp_path)
+    faults, report = pair.faults(tmp_path, *BUT_PRE)
     assert not faults and report["tokens_compared"]
 
 
@@ -234,10 +241,10 @@ def test_an_empty_vocabulary_is_not_an_absent_one(tmp_path):
     assert "it is empty" in the_one(pair, tmp_path, "vocab.txt", "not-verified")["message"]
 
 
-def test_a_checkpoint_with_no_tokenizer_says_so(tmp_path):
+def test_a_checkpoint_with_no_tokenizer_is_not_verified(tmp_path):
     pair = byte_pairs()
     pair.files = {"config.json": pair.files["config.json"]}
-    assert "The tokens were not compared" in notes(pair, tmp_path)
+    assert "no tokenizer.json" in the_one(pair, tmp_path, "tokens", "not-verified")["message"]
     assert "tokens not compared" in pair.diff(tmp_path).out
 
 

@@ -11,7 +11,7 @@ from ggufscope.architectures import all_specs, conversion_for
 from ggufscope.architectures.converting.options import Option
 from ggufscope.architectures.formula import Formula
 from tests.support.builder import Type, array, f32, i32, strings, u32
-from tests.support.checkpoints import Pair, decoder
+from tests.support.checkpoints import TOKENS, Pair, decoder
 
 YARN = {"factor": 4.0, "original_max_position_embeddings": 32}
 YARN_KEYS = {
@@ -109,9 +109,9 @@ def test_expert_routing(tmp_path, key, value):
     keys |= {"expert_weights_norm": True, "block_count": u32(2), "expert_count": u32(4)}
     keys["attention.head_count_kv"] = u32(1)
     pair = Pair("deepseek2", config, keys | {"tokenizer.ggml.tokens": strings("ab")})
-    assert pair.faults(tmp_path) == {}
+    assert pair.faults(tmp_path, TOKENS) == {}
     pair.keys = {k: v for k, v in (pair.keys | {key: value}).items() if v is not None}
-    assert pair.faults(tmp_path) == {f"deepseek2.{key}": "differs"}
+    assert pair.faults(tmp_path, TOKENS) == {f"deepseek2.{key}": "differs"}
 
 
 def test_what_llama_cpp_cannot_do_differs(tmp_path):
