@@ -29,7 +29,7 @@ class GGUFScopeError(Exception):
 
 
 class SourceError(GGUFScopeError):
-    """The bytes could not be had: permissions, the network, a file that changed."""
+    """The source could not be opened or read: permissions, the network, a file that changed."""
 
 
 class MissingSourceError(SourceError):
@@ -45,4 +45,4 @@ class NotGGUFError(FormatError):
 
 
 class UsageError(GGUFScopeError):
-    """The request cannot be met as it was put: an unknown name, a value out of range."""
+    """The request is invalid: an unknown name, a value out of range."""

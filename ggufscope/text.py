@@ -1,6 +1,7 @@
 """The words and units that every message and report shares."""
 
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from itertools import groupby, islice
 
 _SIZE_UNITS = ("KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
@@ -69,8 +70,6 @@ def shorten(text: str, most: int = 60) -> str:
 
 def nearest(name: str, choices: Iterable[str]) -> str:
     """`Did you mean a or b?` for a mistyped name, or an empty string if nothing is near."""
-    from difflib import get_close_matches
-
     known = list(choices)
     containing = [choice for choice in known if name and name.lower() in choice.lower()]
     matches = containing[:3] or get_close_matches(name, known, n=3)

@@ -1,12 +1,16 @@
-"""Arguments that several commands take, and parsers for their values."""
+"""Arguments that several commands take, parsers for their values, and wildcards on Windows."""
 
+import glob
+import os
 import re
+from collections.abc import Container, Iterator, Sequence
 from typing import Annotated, Any
 
 import typer
 
 from ggufscope.errors import UsageError
 from ggufscope.sizes import read_count
+from ggufscope.sources.names import scheme
 
 SourceArgument = Annotated[
     str,
@@ -56,3 +60,17 @@ def parse_indexes(text: str, flag: str, count: int) -> list[int]:
             raise UsageError(f"{flag}: {item} is out of range", remedy=remedy)
         indexes += span
     return indexes
+
+
+def expand(arguments: Sequence[str], options_with_values: Container[str]) -> Iterator[str]:
+    """An option's value keeps its wildcards: quotes, which would protect it, never reach us."""
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        if argument.startswith("-") or scheme(argument):
+            yield argument
+            continue
+        name = os.path.expanduser(argument)  # noqa: PTH111 - Path would also change the slashes
+        if before.lower() in options_with_values:
+            yield name
+        else:
+            # Brackets are ordinary characters in a Windows name.
+            yield from sorted(glob.glob(name.replace("[", "[[]"))) or [name]  # noqa: PTH207

@@ -5,7 +5,9 @@ import io
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -13,8 +15,11 @@ from typing import Annotated, Any, cast
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
+from ggufscope.cli.arguments import expand
 from ggufscope.cli.overwrite import protecting
+from ggufscope.cli.streams import discard, reader_left, tell, write_stdout
 from ggufscope.errors import GGUFScopeError
+from ggufscope.sources.base import no_stale_copies
 from ggufscope.version import __version__
 
 COMMANDS = (
@@ -22,6 +27,7 @@ COMMANDS = (
     *("tensor", "stats", "diff", "rope", "memory"),
 )
 """Each is a module of this package, with a function named `command`."""
+_VERDICT_COMMANDS = ("check", "diff")
 COULD_NOT = 2
 INTERRUPTED = 130
 _OBJECTS_PER_COLLECTION = 50_000
@@ -57,11 +63,34 @@ def _root(
     """
 
 
+@contextmanager
+def _printing_help() -> Iterator[None]:
+    """Exit with 0 if help or the version goes to a closed pipe, as after `| head`."""
+    try:
+        yield
+    except OSError as error:
+        if not reader_left(error):
+            raise
+        discard(sys.stdout)
+        raise typer.Exit from None
+
+
+class _Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with _printing_help():
+            return super().parse_args(ctx, args)
+
+
 class _Command(TyperCommand):
     """A command whose outputs cannot replace a file that its command line names as an input."""
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with _printing_help():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
-        with protecting(self._input_names(ctx.params)):
+        sources = no_stale_copies() if self.name in _VERDICT_COMMANDS else nullcontext()
+        with sources, protecting(self._input_names(ctx.params)):
             return super().invoke(ctx)
 
     def _input_names(self, values: dict[str, Any]) -> Iterator[str | Path]:
@@ -75,6 +104,7 @@ class _Command(TyperCommand):
 
 def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
+        cls=_Group,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         # Normalizing lets a choice be typed in any case, as in `--format JSON`.
@@ -90,10 +120,10 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 class _Warnings(logging.Handler):
-    """What the layers below say in passing, such as that a server has asked them to wait."""
+    """Prints the library's log warnings, such as that a server asks for a wait."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        _tell("warning", record.getMessage())
+        tell("warning", record.getMessage())
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -115,54 +145,33 @@ def run(arguments: Sequence[str]) -> int:
         return _fail(str(error))
     except (KeyboardInterrupt, typer.Abort):
         return INTERRUPTED
-    except SystemExit as ending:
-        # typer ends with 1 when the reader of its help has left, as `head` does.
-        if isinstance(ending.__context__, BrokenPipeError):
-            return 0
-        raise
     finally:
         log.removeHandler(warnings)
     return int(code or 0)
 
 
 def _expanded(app: typer.Typer, command: str, arguments: Sequence[str]) -> Iterable[str]:
-    from ggufscope.cli.wildcards import expand
-
     parameters = cast(TyperGroup, typer.main.get_command(app)).commands[command].params
     options = [one for one in parameters if isinstance(one, TyperOption) and not one.is_flag]
     return expand(arguments, {name for option in options for name in option.opts})
 
 
-def _tell(kind: str, message: str) -> None:
-    from ggufscope.cli.streams import tell
-
-    tell(kind, message)
-
-
 def _fail(message: str) -> int:
-    _tell("error", message)
+    tell("error", message)
     return COULD_NOT
 
 
-def _run_whatever_happens(arguments: Sequence[str]) -> int:
-    """Python would exit with 1 after an exception, and that means that the model has failed."""
+def _run_catching_all(arguments: Sequence[str]) -> int:
+    """Turn any exception into exit 2. Python's own 1 would mean that the model has failed."""
     try:
         return run(arguments)
     except Exception as error:
-        import traceback
-
         if sys.flags.dev_mode:
             traceback.print_exc()
-        try:
-            return _fail(_unexpected(error))
-        except Exception:  # a broken install, in which `tell` cannot be imported either
-            traceback.print_exception(error)
-            return COULD_NOT
+        return _fail(_unexpected(error))
 
 
 def _unexpected(error: Exception) -> str:
-    from ggufscope.cli.streams import write_stdout
-
     try:
         write_stdout(b"")  # fails again if it was standard output that failed
     except GGUFScopeError as cause:
@@ -203,6 +212,6 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Start-up makes many objects and no garbage; searching them for cycles is a tenth of a `dump`.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    code = _run_whatever_happens(sys.argv[1:])
+    code = _run_catching_all(sys.argv[1:])
     gc.freeze()
     sys.exit(code)

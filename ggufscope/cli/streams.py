@@ -25,12 +25,12 @@ _MAX_LINKS = 40
 
 
 def tell(kind: str, message: str) -> None:
-    """One line on standard error. A link that it quotes loses its password and query."""
+    """Print one line on standard error, with no password or query in any link."""
     message = _LINK.sub(lambda link: display_name(link[0]), message)
     try:
         print(no_ci_commands(f"{kind}: {visible(message)}"), file=sys.stderr, flush=True)
     except OSError:
-        _discard(sys.stderr)
+        discard(sys.stderr)
 
 
 def write_stdout(data: bytes) -> None:
@@ -42,25 +42,25 @@ def write_stdout(data: bytes) -> None:
 
 @contextmanager
 def stdout_errors() -> Iterator[None]:
-    """Around a write to standard output. A reader that has left is no error."""
+    """Report a failed write to standard output. A closed pipe is no error."""
     try:
         yield
     except OSError as error:
-        _discard(sys.stdout)
-        if not _reader_left(error):
+        discard(sys.stdout)
+        if not reader_left(error):
             cause = "standard output is closed" if error.errno == errno.EBADF else error.strerror
             raise GGUFScopeError(
                 f"cannot write the output: {cause}", remedy="Check where it is sent."
             ) from None
 
 
-def _discard(stream: TextIO) -> None:
-    """What is still buffered must not fail again when Python exits."""
+def discard(stream: TextIO) -> None:
+    """Point a failed stream at the null device, so that flushing it at exit cannot fail."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def _reader_left(error: OSError) -> bool:
-    """As when the output is piped to `head`. Windows reports that as an invalid argument."""
+def reader_left(error: OSError) -> bool:
+    """Whether a write failed on a closed pipe. Windows reports that as an invalid argument."""
     return isinstance(error, BrokenPipeError) or error.errno == errno.EINVAL
 
 
@@ -120,7 +120,7 @@ def _renamed_over(target: Path) -> Iterator[BinaryIO]:
 
 
 def _copy_access(old: os.stat_result, path: Path) -> None:
-    """As far as this user and this file system allow."""
+    """Copy the owner and permissions, as far as this user and file system allow."""
     if sys.platform != "win32":
         with suppress(OSError):
             os.chown(path, -1, old.st_gid)
@@ -131,7 +131,7 @@ def _copy_access(old: os.stat_result, path: Path) -> None:
 
 @contextmanager
 def _removed_afterwards(path: Path) -> Iterator[None]:
-    """Also when a signal ends the process, which would run no `finally`."""
+    """Remove the file at the end, even if a signal ends the process and no `finally` runs."""
 
     def end(number: int, frame: object) -> None:
         with suppress(OSError):

@@ -10,7 +10,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, LlamaFileType
 from ggufscope.formats.header import Tensor, row_length
 
 
-class Standing(Enum):
+class TypeStatus(Enum):
     """How a type id relates to llama.cpp."""
 
     CURRENT = "current"
@@ -24,7 +24,7 @@ class TensorType(NamedTuple):
 
     id: int
     name: str
-    standing: Standing = Standing.CURRENT
+    status: TypeStatus = TypeStatus.CURRENT
     block_size: int = 0
     """Values per block."""
     block_bytes: int = 0
@@ -82,7 +82,7 @@ _FORK = {
 _FORK_RANGES = (range(97, 100), range(133, 169), range(202, 400))
 
 _CURRENT = {
-    int(member): TensorType(int(member), member.name, Standing.CURRENT, *sizes)
+    int(member): TensorType(int(member), member.name, TypeStatus.CURRENT, *sizes)
     for member, sizes in (GGML_QUANT_SIZES | _CORRECTED_SIZES).items()
 } | {kind.id: kind for kind in NEW_TYPES}
 
@@ -101,20 +101,20 @@ def tensor_type(type_id: int, foreign: bool = False) -> TensorType:
     unnamed = f"TYPE_{type_id}"
     if current:
         note = f"{current.name} in llama.cpp, and something else in a fork"
-        return TensorType(type_id, unnamed, Standing.FORK, note=note)
+        return TensorType(type_id, unnamed, TypeStatus.FORK, note=note)
     if type_id in _RETIRED:
         name, successor = _RETIRED[type_id]
         note = f"{name}, which llama.cpp has retired in favour of {successor}"
         if type_id in _REUSED:
             name, note = unnamed, f"either {note}, or {_REUSED[type_id]}"
-        return TensorType(type_id, name, Standing.RETIRED, note=note)
+        return TensorType(type_id, name, TypeStatus.RETIRED, note=note)
     if name := _FORK.get(type_id, ""):
         note = f"{name} in the ik_llama.cpp fork"
-        return TensorType(type_id, name, Standing.FORK, note=note)
+        return TensorType(type_id, name, TypeStatus.FORK, note=note)
     if any(type_id in ids for ids in _FORK_RANGES):
         note = "in a range that the ik_llama.cpp fork uses"
-        return TensorType(type_id, unnamed, Standing.FORK, note=note)
-    return TensorType(type_id, unnamed, Standing.UNKNOWN, note="not a known type")
+        return TensorType(type_id, unnamed, TypeStatus.FORK, note=note)
+    return TensorType(type_id, unnamed, TypeStatus.UNKNOWN, note="not a known type")
 
 
 def file_type_label(file_type: int) -> str:
@@ -131,7 +131,7 @@ class BlockLayout(NamedTuple):
     block_size: int
     block_bytes: int
     title: str = ""
-    standing: Standing = Standing.FORK
+    status: TypeStatus = TypeStatus.FORK
     tensor_bytes: int = 0
     """Stored once, after the blocks."""
 
@@ -145,13 +145,13 @@ class BlockLayout(NamedTuple):
 
 
 # Ids that two programs use for different things.
-RIVALS = {
+CONFLICTING_TYPE_IDS = {
     36: (
-        BlockLayout(32, 18, "IQ4_NL_4_4", Standing.RETIRED),
+        BlockLayout(32, 18, "IQ4_NL_4_4", TypeStatus.RETIRED),
         BlockLayout(4, 1, "BitNet's I2_S", tensor_bytes=32),
     ),
     42: (
-        BlockLayout(64, 18, "ggml's Q2_0 (64 values in 18 bytes)", Standing.CURRENT),
+        BlockLayout(64, 18, "ggml's Q2_0 (64 values in 18 bytes)", TypeStatus.CURRENT),
         BlockLayout(128, 34, "the Q2_0 of a fork (128 values in 34 bytes)"),
     ),
 }
@@ -175,18 +175,18 @@ _SCALED_BY_ROW = {
 _LEAST_SCALE_BYTES = 2
 
 
-def fitting_rivals(tensors: Sequence[Tensor], alignment: int) -> list[BlockLayout]:
+def fitting_layouts(tensors: Sequence[Tensor], alignment: int) -> list[BlockLayout]:
     """Of the layouts that the id of these tensors has, those that all their offsets fit."""
     # The last tensor's gap runs to the end of the file, which may be unknown or cut.
     sure = sorted(tensors, key=lambda tensor: tensor.data_offset)[:-1] or tensors
-    rivals = RIVALS.get(tensors[0].type_id, ())
-    return [layout for layout in rivals if all(layout.fits(tensor, alignment) for tensor in sure)]
+    layouts = CONFLICTING_TYPE_IDS.get(tensors[0].type_id, ())
+    return [layout for layout in layouts if all(layout.fits(tensor, alignment) for tensor in sure)]
 
 
-def in_a_rival_layout(tensors: Sequence[Tensor], alignment: int) -> bool:
+def has_foreign_layout(tensors: Sequence[Tensor], alignment: int) -> bool:
     """Whether their offsets fit another program's use of the id, and not llama.cpp's."""
-    fitting = fitting_rivals(tensors, alignment)
-    return bool(fitting) and all(layout.standing is not Standing.CURRENT for layout in fitting)
+    fitting = fitting_layouts(tensors, alignment)
+    return bool(fitting) and all(layout.status is not TypeStatus.CURRENT for layout in fitting)
 
 
 def lacks_row_scales(tensor: Tensor, alignment: int) -> bool:

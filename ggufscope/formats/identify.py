@@ -3,7 +3,6 @@
 import re
 
 from ggufscope.errors import FormatError, NotGGUFError
-from ggufscope.formats.prefix import join_remedy
 from ggufscope.formats.text_damage import COPY_AS_BINARY
 from ggufscope.sources.base import Source
 from ggufscope.text import byte_size, decode, shorten
@@ -84,6 +83,15 @@ def require_gguf(source: Source, start: bytes) -> None:
             offset=4,
             remedy="Download the file again or, if the version is new, upgrade ggufscope.",
         )
+
+
+def join_remedy(filename: str) -> str:
+    """Return advice for a piece of a file that was split for upload, or else an empty string."""
+    stem, _, piece = filename.rpartition(".part")
+    number, _, count = piece.partition("of")
+    if not (stem and number.isdecimal() and count.isdecimal()):
+        return ""
+    return f"This is piece {number} of {count}: join the pieces in order (cat or copy /b) first."
 
 
 def _identify(start: bytes) -> tuple[str, str]:

@@ -22,10 +22,12 @@ import numpy as np
 from gguf import GGUFEndian, GGUFReader, GGUFValueType, ReaderField
 from numpy.typing import NDArray
 
-from ggufscope.formats.ggml_types import RIVALS, in_a_rival_layout, tensor_type
+from ggufscope.errors import FormatError
+from ggufscope.formats.ggml_types import CONFLICTING_TYPE_IDS, has_foreign_layout, tensor_type
 from ggufscope.formats.header import (
     MAX_ARRAY_DEPTH,
     MAX_DIMS,
+    MAX_HEADER_BYTES,
     MAX_KEYS,
     MAX_NAME_BYTES,
     MAX_NESTED_ARRAYS,
@@ -37,8 +39,7 @@ from ggufscope.formats.header import (
     Tensor,
     Value,
 )
-from ggufscope.formats.identify import require_gguf
-from ggufscope.formats.prefix import Prefix
+from ggufscope.formats.identify import join_remedy, require_gguf
 from ggufscope.formats.strings import (
     LENGTH,
     LENGTH_BYTES,
@@ -47,8 +48,9 @@ from ggufscope.formats.strings import (
     RunFinder,
     StringArray,
 )
+from ggufscope.formats.text_damage import COPY_AS_BINARY, SAMPLE_BYTES, text_damage
 from ggufscope.sources.base import Source
-from ggufscope.text import decode, shorten
+from ggufscope.text import byte_size, decode, shorten
 
 ALIGNMENT_KEY = "general.alignment"
 _SMALLEST_KEY = 13
@@ -60,6 +62,14 @@ _FINDER_PAYS_FROM = 4096
 # Upstream makes six arrays for each tensor. From this many on, that is most of a command's time.
 _UNPACKED_FROM = 2048
 
+_STEP = 2**20
+_PREAMBLE = 24
+# Room for most headers, so that they are moved only once. Room costs nothing until it is filled.
+_LEAST_ROOM = 2**23
+# A view would keep the whole buffer alive, in each of a thousand shards.
+_COPIED_BELOW = 2**16
+_GET_IT_AGAIN = "The file is cut short or damaged: download or convert it again."
+
 _Types = tuple[GGUFValueType, ...]
 _Entry = tuple[str, tuple[int, ...], int, int, int]
 """A tensor's name, dims, type and offset in the data, and where this entry starts."""
@@ -68,9 +78,9 @@ _Entry = tuple[str, tuple[int, ...], int, int, int]
 def read_header(source: Source) -> Header:
     """The header of one file. Raises FormatError, with the byte offset, if it cannot be read."""
     try:
-        prefix = Prefix(source)
-        require_gguf(source, bytes(prefix.data[:4096]))
-        return _Reader(prefix).header()
+        buffer = _Buffer(source)
+        require_gguf(source, bytes(buffer.data[:4096]))
+        return _Reader(buffer).header()
     finally:
         source.end_header()
 
@@ -93,6 +103,67 @@ def _blank_name(size: int) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
     return np.array([size], np.uint64), np.zeros(size, np.uint8)
 
 
+class _Buffer:
+    """The start of a file, read as far as the parser needs: forwards only, so a pipe will do."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.data = memoryview(source.read_ahead(0, _PREAMBLE, _STEP))
+        """What has been read. Replaced whenever more is."""
+        self._room = np.empty(0, np.uint8)
+        self.reading = "the file's preamble"
+        """What the parser is in the middle of, for messages."""
+
+    def take(self, offset: int, size: int) -> bytes | memoryview:
+        if offset + size > len(self.data):
+            self.require(offset, size)
+        view = self.data[offset : offset + size]
+        return view.tobytes() if size < _COPIED_BELOW else view
+
+    def require(self, offset: int, size: int) -> None:
+        """Make `size` bytes at `offset` available, or say why they cannot be."""
+        end = offset + size
+        if end <= len(self.data):
+            return
+        if self.source.size is not None and end > self.source.size:
+            raise self._cut(offset, size, self.source.size)
+        if end > MAX_HEADER_BYTES:
+            raise self.error(
+                f"{self.reading} would take the header past the limit of "
+                f"{byte_size(MAX_HEADER_BYTES)}",
+                offset,
+            )
+        # Doubling keeps the requests for a remote header few, and what is wasted below its size.
+        target = min(end + _STEP + (end if self.source.remote else 0), MAX_HEADER_BYTES)
+        have = len(self.data)
+        self._append(self.source.read_ahead(have, end - have, target - have))
+        if end > len(self.data):
+            raise self._cut(offset, size, len(self.data))
+
+    def error(self, message: str, offset: int) -> FormatError:
+        remedy = join_remedy(self.source.filename) or _GET_IT_AGAIN
+        if damage := text_damage(self.source, bytes(self.data[:SAMPLE_BYTES])):
+            message, remedy = f"{damage}; {message}", COPY_AS_BINARY
+        return FormatError(message, source=self.source.name, offset=offset, remedy=remedy)
+
+    def _append(self, more: bytes) -> None:
+        have, total = len(self.data), len(self.data) + len(more)
+        if total > len(self._room):
+            self._room = np.empty(
+                max(total, min(2 * total, MAX_HEADER_BYTES), _LEAST_ROOM), np.uint8
+            )
+            self._room[:have] = self.data
+        self._room[have:total] = memoryview(more)
+        self.data = self._room.data[:total].toreadonly()
+
+    def _cut(self, offset: int, size: int, file_size: int) -> FormatError:
+        return self.error(
+            f"the header is incomplete: the file ends after {file_size:,} bytes, "
+            f"but {self.reading} needs {offset + size - file_size:,} or more beyond that",
+            offset,
+        )
+
+
 class _NoFile(io.BytesIO):
     def fileno(self) -> int:
         """To `mmap` this means plain memory."""
@@ -100,8 +171,8 @@ class _NoFile(io.BytesIO):
 
 
 class _Reader(GGUFReader):
-    def __init__(self, prefix: Prefix) -> None:
-        self._prefix = prefix
+    def __init__(self, buffer: _Buffer) -> None:
+        self._buffer = buffer
         self._fields: list[Field] = []
         self._tensors: list[Tensor] = []
         self._entries: list[_Entry] = []
@@ -137,42 +208,42 @@ class _Reader(GGUFReader):
         override_order: Literal["I", "S", "<"] | None = None,
     ) -> NDArray[Any]:
         """A view, which must not outlive the reader: it keeps the whole buffer alive."""
-        item, prefix = _in_order(dtype, override_order or self.byte_order), self._prefix
-        if offset + (size := item.itemsize * int(count)) > len(prefix.data):
-            prefix.require(offset, size)
-        return np.ndarray(count, item, prefix.data, offset)
+        item, buffer = _in_order(dtype, override_order or self.byte_order), self._buffer
+        if offset + (size := item.itemsize * int(count)) > len(buffer.data):
+            buffer.require(offset, size)
+        return np.ndarray(count, item, buffer.data, offset)
 
     def _get_str(self, offset: int) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
         """A key's or tensor's name. Upstream gets zeros, since it raises on invalid UTF-8."""
-        size = int.from_bytes(self._prefix.take(offset, LENGTH_BYTES), self._order)
+        size = int.from_bytes(self._buffer.take(offset, LENGTH_BYTES), self._order)
         self._within(size, MAX_NAME_BYTES, "bytes of name", offset)
-        self._name = decode(bytes(self._prefix.take(offset + LENGTH_BYTES, size)))
+        self._name = decode(bytes(self._buffer.take(offset + LENGTH_BYTES, size)))
         if self._in_tensor_table:  # upstream goes on to read as many dims as this says
-            rank = int.from_bytes(self._prefix.take(offset + LENGTH_BYTES + size, 4), self._order)
+            rank = int.from_bytes(self._buffer.take(offset + LENGTH_BYTES + size, 4), self._order)
             self._within(rank, MAX_DIMS, "dimensions", offset)
         return _blank_name(size)
 
     def _build_fields(self, offs: int, count: int) -> int:
         count = int(count)
-        self._prefix.reading = "the list of keys"
+        self._buffer.reading = "the list of keys"
         self._within(count, MAX_KEYS, "keys", 16)
-        self._prefix.require(offs, count * _SMALLEST_KEY)
+        self._buffer.require(offs, count * _SMALLEST_KEY)
         for index in range(count):
-            self._prefix.reading = f"key {index + 1} of {count}"
+            self._buffer.reading = f"key {index + 1} of {count}"
             offs = super()._build_fields(offs, 1)
         return offs
 
     def _get_field_parts(
         self, orig_offs: int, raw_type: int
     ) -> tuple[int, list[NDArray[Any]], list[int], list[GGUFValueType]]:
-        self._prefix.reading = f"the value of {shorten(self._name)}"
+        self._buffer.reading = f"the value of {shorten(self._name)}"
         value_type = self._value_type(orig_offs - 4)
         types: _Types = (value_type,)
         if value_type is GGUFValueType.ARRAY:
             self._value, types, end = self._array(orig_offs, depth=1)
         elif value_type is GGUFValueType.STRING:
             size = int(self._get(orig_offs, np.uint64)[0])
-            self._value = decode(bytes(self._prefix.take(orig_offs + LENGTH_BYTES, size)))
+            self._value = decode(bytes(self._buffer.take(orig_offs + LENGTH_BYTES, size)))
             end = orig_offs + LENGTH_BYTES + size
         else:
             number = self._get(orig_offs, self.gguf_scalar_to_np[value_type])
@@ -190,12 +261,12 @@ class _Reader(GGUFReader):
 
     def _build_tensor_info(self, offs: int, count: int) -> tuple[int, list[ReaderField]]:
         count = int(count)
-        self._prefix.reading = "the tensor table"
+        self._buffer.reading = "the tensor table"
         self._within(count, MAX_TENSORS, "tensors", 8)
-        self._prefix.require(offs, count * _SMALLEST_TENSOR)
+        self._buffer.require(offs, count * _SMALLEST_TENSOR)
         self._in_tensor_table = True
         while len(self._entries) < count:
-            self._prefix.reading = f"entry {len(self._entries) + 1} of the tensor table"
+            self._buffer.reading = f"entry {len(self._entries) + 1} of the tensor table"
             offs, [entry] = super()._build_tensor_info(offs, 1)
             dims, [type_id], [start] = (part.tolist() for part in entry.parts[3:])
             self._entries.append((self._name, tuple(dims), type_id, start, entry.offset))
@@ -206,7 +277,7 @@ class _Reader(GGUFReader):
 
     def _unpack_entries(self, offset: int, count: int) -> int:
         """Stops at an entry that is not yet in memory or is past a limit, which upstream reads."""
-        data, mark = self._prefix.data, "<" if self._order == "little" else ">"
+        data, mark = self._buffer.data, "<" if self._order == "little" else ">"
         length_at, rank_at = LENGTH[self._order].unpack_from, struct.Struct(f"{mark}I").unpack_from
         tails = [struct.Struct(f"{mark}{rank}QIQ") for rank in range(MAX_DIMS + 1)]
         with suppress(struct.error, IndexError):
@@ -233,14 +304,14 @@ class _Reader(GGUFReader):
             elif (following := bisect_right(boundaries, within)) < len(boundaries):
                 size = boundaries[following] - within
             else:
-                size = max(0, (self._prefix.source.size or 0) - start)
+                size = max(0, (self._buffer.source.size or 0) - start)
             return Tensor(name, dims, kind.name, kind.id, size, not known, start, place)
 
         self._tensors = [*map(tensor, entries)]
-        for type_id in RIVALS:
+        for type_id in CONFLICTING_TYPE_IDS:
             places = [at for at, found in enumerate(self._tensors) if found.type_id == type_id]
             by_gaps = [tensor(entries[at], foreign=True) for at in places]
-            if by_gaps and in_a_rival_layout(by_gaps, int(self.alignment)):
+            if by_gaps and has_foreign_layout(by_gaps, int(self.alignment)):
                 for at, found in zip(places, by_gaps, strict=True):
                     self._tensors[at] = found
 
@@ -249,8 +320,8 @@ class _Reader(GGUFReader):
         try:
             return GGUFValueType(number)
         except ValueError:
-            message = f"{self._prefix.reading} has the unknown value type {number}"
-            raise self._prefix.error(message, offset) from None
+            message = f"{self._buffer.reading} has the unknown value type {number}"
+            raise self._buffer.error(message, offset) from None
 
     def _array(self, offset: int, depth: int) -> tuple[Array, _Types, int]:
         """An array's items, its types, and the offset after it."""
@@ -265,7 +336,7 @@ class _Reader(GGUFReader):
             return self._nested(start, count, depth + 1)
         native = np.dtype(self.gguf_scalar_to_np[item_type])
         item = native.newbyteorder(self.byte_order)
-        stored = np.frombuffer(self._prefix.take(start, item.itemsize * count), item)
+        stored = np.frombuffer(self._buffer.take(start, item.itemsize * count), item)
         numbers = stored.astype(native, copy=False)
         return numbers, types, start + numbers.nbytes
 
@@ -283,36 +354,36 @@ class _Reader(GGUFReader):
         return arrays, (GGUFValueType.ARRAY, *first_types), offset
 
     def _strings(self, start: int, count: int) -> tuple[StringArray, int]:
-        prefix = self._prefix
+        buffer = self._buffer
         self._within(count, MAX_STRINGS, "strings", start - LENGTH_BYTES)
-        prefix.require(start, count * LENGTH_BYTES)
+        buffer.require(start, count * LENGTH_BYTES)
         finder = RunFinder() if count >= _FINDER_PAYS_FROM and self._order == "little" else None
         runs: list[int] = []
         offset = start
         while (left := count - RUN * len(runs)) > 0:
-            found, end = finder.skip(prefix.data, offset, left // RUN) if finder else ([], offset)
+            found, end = finder.skip(buffer.data, offset, left // RUN) if finder else ([], offset)
             if found:
                 runs += found
                 offset = end
             else:
                 runs.append(offset)
                 offset = self._walk(offset, min(left, RUN))
-        span = prefix.take(start, offset - start)
+        span = buffer.take(start, offset - start)
         return StringArray(span, count, [*runs, offset], self._order), offset
 
     def _walk(self, offset: int, count: int) -> int:
         """The offset after so many strings."""
-        prefix, length_at = self._prefix, LENGTH[self._order].unpack_from
+        buffer, length_at = self._buffer, LENGTH[self._order].unpack_from
         for _ in range(count):
-            if offset + LENGTH_BYTES > len(prefix.data):
-                prefix.require(offset, LENGTH_BYTES)
-            size = LENGTH_BYTES + length_at(prefix.data, offset)[0]
-            if offset + size > len(prefix.data):
-                prefix.require(offset, size)
+            if offset + LENGTH_BYTES > len(buffer.data):
+                buffer.require(offset, LENGTH_BYTES)
+            size = LENGTH_BYTES + length_at(buffer.data, offset)[0]
+            if offset + size > len(buffer.data):
+                buffer.require(offset, size)
             offset += size
         return offset
 
     def _within(self, count: int, limit: int, what: str, offset: int) -> None:
         if count > limit:
-            message = f"{self._prefix.reading} claims {count:,} {what}; the limit is {limit:,}"
-            raise self._prefix.error(message, offset)
+            message = f"{self._buffer.reading} claims {count:,} {what}; the limit is {limit:,}"
+            raise self._buffer.error(message, offset)

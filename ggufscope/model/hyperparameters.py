@@ -244,15 +244,15 @@ class Hyperparameters:
 class _Block:
     """The scope in which a formula is evaluated."""
 
-    sizes: Hyperparameters
+    hparams: Hyperparameters
     layer: int
     stack: str
 
     def __call__(self, variable: Variable, /) -> Scalar | None:
-        return self.sizes.lookup(variable, self.layer, self.stack)
+        return self.hparams.lookup(variable, self.layer, self.stack)
 
     def at(self, layer: int, /) -> "_Block":
-        return _Block(self.sizes, layer, self.stack or "blk")
+        return _Block(self.hparams, layer, self.stack or "blk")
 
 
 def _numbers(items: Any, real: bool) -> tuple[Any, ...]:

@@ -59,13 +59,13 @@ _BY_SUFFIX = {
 
 
 def kind_of(model: "Model") -> Kind:
-    """By what the file declares, or else by what it holds."""
+    """Return the kind that the file declares, or else the one that its contents show."""
     if 0 not in model.shards:
         return Kind.HEADLESS
     if declared := _BY_TYPE.get(model.string(Keys.General.TYPE) or ""):
         return declared
-    if outsider := OTHER_ARCHITECTURES.get(model.architecture or ""):
-        return Kind(outsider.kind)
+    if other_runtime := OTHER_ARCHITECTURES.get(model.architecture or ""):
+        return Kind(other_runtime.kind)
     if not model.tensors and not model.partial and Keys.Tokenizer.LIST in model.fields:
         return Kind.VOCABULARY
     for suffixes, kind in _BY_SUFFIX.items():

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from gguf import GGUFValueType
 
 from ggufscope.formats.ggml_types import (
-    RIVALS,
-    Standing,
-    fitting_rivals,
+    CONFLICTING_TYPE_IDS,
+    TypeStatus,
+    fitting_layouts,
     lacks_row_scales,
     tensor_type,
 )
 from ggufscope.formats.header import Field, Header, Tensor, row_length, value_text
-from ggufscope.formats.prefix import join_remedy
+from ggufscope.formats.identify import join_remedy
 from ggufscope.formats.reader import ALIGNMENT_KEY, valid_alignment
 from ggufscope.formats.text_damage import COPY_AS_BINARY, text_damage
 from ggufscope.sources.base import Source
@@ -22,9 +22,11 @@ from ggufscope.text import listing, plural, shorten
 
 RECONVERT = "Convert the model again; the tool that wrote this file has a fault."
 _TYPE_REMEDIES = {
-    Standing.RETIRED: "Quantize the model again with a current llama.cpp.",
-    Standing.FORK: "Run it with that fork, or quantize it again with llama.cpp.",
-    Standing.UNKNOWN: "Run it with the program that made it, or quantize it again with llama.cpp.",
+    TypeStatus.RETIRED: "Quantize the model again with a current llama.cpp.",
+    TypeStatus.FORK: "Run it with that fork, or quantize it again with llama.cpp.",
+    TypeStatus.UNKNOWN: (
+        "Run it with the program that made it, or quantize it again with llama.cpp."
+    ),
 }
 
 
@@ -95,7 +97,7 @@ def _duplicate_keys(fields: Iterable[Field]) -> Iterator[Problem]:
         by_key[field.key].append(field)
     repeats = [
         f"{shorten(key)} is stored {len(same)} times: "
-        + listing([f"{_glimpse(field)} at byte {field.offset:,}" for field in same])
+        + listing([f"{_preview(field)} at byte {field.offset:,}" for field in same])
         for key, same in by_key.items()
         if len(same) > 1
     ]
@@ -103,7 +105,7 @@ def _duplicate_keys(fields: Iterable[Field]) -> Iterator[Problem]:
         yield Problem("duplicate-key", f"{listing(repeats)}; the first is used here", RECONVERT)
 
 
-def _glimpse(field: Field) -> str:
+def _preview(field: Field) -> str:
     return value_text(field) if field.items is None else field.type_text
 
 
@@ -112,7 +114,7 @@ def _unloadable_values(header: Header) -> Iterator[Problem]:
     if field and not valid_alignment(field):
         yield Problem(
             "invalid-alignment",
-            f"{ALIGNMENT_KEY} is {field.type_text} {_glimpse(field)}, not a u32 power of two; "
+            f"{ALIGNMENT_KEY} is {field.type_text} {_preview(field)}, not a u32 power of two; "
             f"offsets here assume {header.alignment}",
             RECONVERT,
         )
@@ -129,30 +131,36 @@ def _unknown_types(header: Header) -> Iterator[Problem]:
             by_type[tensor.type_id].append(tensor)
     for type_id, tensors in by_type.items():
         names = [tensor.name for tensor in tensors]
-        fit = f"the offsets fit {_fit(tensors, header.alignment)}; " if type_id in RIVALS else ""
+        fit = (
+            f"the offsets fit {_fit(tensors, header.alignment)}; "
+            if type_id in CONFLICTING_TYPE_IDS
+            else ""
+        )
         kind = tensor_type(type_id, foreign=True)
         yield Problem(
             "unknown-type",
             f"type id {type_id} is {kind.note}; {fit}sizes are estimated from "
             f"offsets for {plural(len(names), 'tensor')}: {listing(names, 3)}",
-            _TYPE_REMEDIES[_standing_of(tensors, header.alignment)],
+            _TYPE_REMEDIES[_status_of(tensors, header.alignment)],
             tuple(names),
         )
 
 
 def _fit(tensors: Sequence[Tensor], alignment: int) -> str:
-    fitting = fitting_rivals(tensors, alignment)
+    fitting = fitting_layouts(tensors, alignment)
     yes = " and ".join(layout.title for layout in fitting)
-    no = " nor ".join(rival.title for rival in RIVALS[tensors[0].type_id] if rival not in fitting)
+    no = " nor ".join(
+        layout.title for layout in CONFLICTING_TYPE_IDS[tensors[0].type_id] if layout not in fitting
+    )
     if yes and no:
         return f"{yes}, not {no}"
     return f"both {yes}" if yes else f"neither {no}"
 
 
-def _standing_of(tensors: Sequence[Tensor], alignment: int) -> Standing:
+def _status_of(tensors: Sequence[Tensor], alignment: int) -> TypeStatus:
     """Of tensors of one unknown type. Where two programs use its id, the offsets decide."""
-    fitting = fitting_rivals(tensors, alignment)
-    return fitting[0].standing if fitting else tensor_type(tensors[0].type_id, True).standing
+    fitting = fitting_layouts(tensors, alignment)
+    return fitting[0].status if fitting else tensor_type(tensors[0].type_id, True).status
 
 
 def _cut_rows(header: Header) -> Iterator[Problem]:

@@ -1,4 +1,4 @@
-"""From any one file of a split model to the whole set."""
+"""Finds and reads all the shards of a split model, given any one of them."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +14,7 @@ from ggufscope.formats.reader import read_header
 from ggufscope.model.problems import Problem
 from ggufscope.sources.base import Source
 from ggufscope.sources.names import SHARD_NAME
+from ggufscope.sources.threads import REMOTE_THREADS, thread_map
 from ggufscope.text import listing
 
 _SAME_RUN = "Use the files of one llama-gguf-split run, under the names that it gave them."
@@ -52,8 +53,8 @@ def read_shards(source: Source) -> ShardSet:
     count = claimed_count(header)
     if count <= 1:
         return ShardSet([Shard(0, source, header)])
-    if fellows := source.fellows():
-        return _listed_shards(source, header, fellows, count)
+    if others := source.other_shards():
+        return _listed_shards(source, header, others, count)
     found = _named_shards(source, header, count)
     if len(found.shards) < found.count and (offset := next_gguf(source, header)):
         found.problems = [_joined(source, offset, count)]
@@ -83,8 +84,8 @@ def _joined(source: Source, offset: int, count: int) -> Problem:
     )
 
 
-def _listed_shards(source: Source, header: Header, fellows: list[Source], count: int) -> ShardSet:
-    files = [(source, header), *((fellow, read_header(fellow)) for fellow in fellows)]
+def _listed_shards(source: Source, header: Header, others: list[Source], count: int) -> ShardSet:
+    files = [(source, header), *((other, read_header(other)) for other in others)]
     shards = {(shard := Shard(_number(file[1]), *file)).number: shard for file in files}
     found = ShardSet([shards[number] for number in sorted(shards)], count)
     if len(shards) < count:
@@ -146,11 +147,8 @@ def _read_all(given: Shard, names: list[str]) -> list[Shard | MissingSourceError
         except (MissingSourceError, FormatError) as error:
             return error
 
-    if not given.source.remote:
-        return [read(number) for number in range(len(names))]
-    from ggufscope.sources.threads import REMOTE_THREADS, thread_map
-
-    return list(thread_map(read, range(len(names)), REMOTE_THREADS))
+    threads = REMOTE_THREADS if given.source.remote else 1
+    return list(thread_map(read, range(len(names)), threads))
 
 
 def _mismatches(found: ShardSet) -> Iterator[Problem]:

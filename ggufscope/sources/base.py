@@ -3,9 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from ggufscope.errors import MissingSourceError, SourceError
+
+_WINDOWS_INVALID_NAME = 123
+_stale_copies = ContextVar("stale_copies", default=True)
 
 
 class Source(ABC):
@@ -18,7 +22,7 @@ class Source(ABC):
     size: int | None
     """Its length in bytes, or None where that cannot be known, as for a pipe."""
     path: Path | None = None
-    """Where it lies, if on this machine."""
+    """Its path, if it is a local file."""
     remote: bool = False
     """Whether each read is a request, so that few large reads beat many small ones."""
     sequential: bool = False
@@ -42,16 +46,16 @@ class Source(ABC):
         If there is none, this or the first read raises MissingSourceError.
         """
 
-    def fellows(self) -> list["Source"]:
-        """Its other shards, in any order, where a store lists them and their names say nothing."""
+    def other_shards(self) -> list["Source"]:
+        """Return its other shards, in any order, if a store lists them under hashed names."""
         return []
 
     def read_ahead(self, offset: int, least: int, most: int) -> bytes:
-        """The header's next bytes: `least` unless the file ends, and about `most` if at hand."""
+        """Read the header's next bytes: `least` unless the file ends, and `most` if available."""
         return self.read_up_to(offset, most)
 
     def end_header(self) -> None:  # noqa: B027 - most sources read a header like any other bytes
-        """Told when `read_ahead` will not be called again."""
+        """Release what `read_ahead` holds. It will not be called again."""
 
     def read_at(self, offset: int, size: int) -> bytes:
         """Exactly `size` bytes from `offset`."""
@@ -97,6 +101,23 @@ class Folder(ABC):
         """Release whatever it and the sources that it opened hold open."""
 
 
+@contextmanager
+def no_stale_copies() -> Iterator[None]:
+    """Fail if the Hub is unreachable, in place of reading the local cache's copy.
+
+    A verdict on that copy would say nothing about the file that the Hub serves now.
+    """
+    token = _stale_copies.set(False)
+    try:
+        yield
+    finally:
+        _stale_copies.reset(token)
+
+
+def stale_copies_allowed() -> bool:
+    return _stale_copies.get()
+
+
 def changed(name: str) -> SourceError:
     return SourceError(
         "the file changed while it was being read",
@@ -107,12 +128,16 @@ def changed(name: str) -> SourceError:
 
 @contextmanager
 def named_errors(name: str) -> Iterator[None]:
-    """Turns what the operating system raises into errors about the source of that name."""
+    """Turn an OSError into a SourceError about the source of that name."""
     try:
         yield
-    except (FileNotFoundError, NotADirectoryError):
-        raise MissingSourceError("no such file", source=name, remedy="Check the path.") from None
     except OSError as error:
+        # Windows calls a name invalid if it has a wildcard, which is one that matched no file.
+        is_invalid = getattr(error, "winerror", None) == _WINDOWS_INVALID_NAME
+        if is_invalid or isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise MissingSourceError(
+                "no such file", source=name, remedy="Check the path."
+            ) from None
         raise SourceError(
             f"cannot read it: {error.strerror or error}",
             source=name,

@@ -23,7 +23,7 @@ _DOWNLOAD = "Download the file, and name that."
 
 
 class HttpSource(Source):
-    """Redirects are followed once, and every answer must be of the same file as the first."""
+    """Follows redirects once, and checks that every response is for the same file."""
 
     remote = True
 
@@ -62,9 +62,9 @@ class HttpSource(Source):
 
     def read_up_to(self, offset: int, size: int) -> bytes:
         end = offset + size if self.size is None else min(offset + size, self.size)
-        at_hand = self._start[offset:end]
-        offset += len(at_hand)
-        return b"".join([at_hand, *self._chunks(offset, end)]) if offset < end else at_hand
+        cached = self._start[offset:end]
+        offset += len(cached)
+        return b"".join([cached, *self._chunks(offset, end)]) if offset < end else cached
 
     def sibling(self, filename: str) -> Source:
         path, mark, query = self._url.raw_path.partition(b"?")
@@ -97,12 +97,12 @@ class HttpSource(Source):
             if location == self._url or response.status_code not in _EXPIRED:
                 return response
             response.close()  # a signed link lasts about an hour, and a scan can take longer
-        response = self._session.get(self._url, headers, self.name)
+        response = self._session.get(self._url, headers, self.name, resolve=True)
         if response.is_success:
-            self._arrived(response)
+            self._resolved(response)
         return response
 
-    def _arrived(self, response: httpx2.Response) -> None:
+    def _resolved(self, response: httpx2.Response) -> None:
         self._location = response.url
 
     def _checked_body(

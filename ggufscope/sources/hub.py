@@ -1,31 +1,139 @@
-"""A repo on Hugging Face and its files; without the Hub, what the local cache has of them."""
+"""A repo on Hugging Face and its files, read from the Hub or from the local cache."""
 
-import json
 import logging
 import posixpath
 from abc import abstractmethod
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote
 
 import httpx2
-from huggingface_hub import constants
+import huggingface_hub
+from huggingface_hub import constants, get_token
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
-from ggufscope.errors import MissingSourceError, SourceError
-from ggufscope.sources.base import Folder, Source
+from ggufscope.errors import MissingSourceError, SourceError, UsageError
+from ggufscope.sources.base import Folder, Source, stale_copies_allowed
 from ggufscope.sources.http import FIRST_BYTES, SIBLING_FIRST_BYTES, HttpSource
-from ggufscope.sources.hub_choice import choose_model, models_among
-from ggufscope.sources.hub_names import HubName
-from ggufscope.sources.hub_session import HubSession
+from ggufscope.sources.hub_names import HubName, choose_model, models_among
 from ggufscope.sources.local import LocalSource
 from ggufscope.sources.names import display_name, has_gguf_suffix
-from ggufscope.sources.retries import UnreachableError
-from ggufscope.sources.session import parse_url
-from ggufscope.text import byte_size
+from ggufscope.sources.session import (
+    Session,
+    UnreachableError,
+    answered,
+    origin,
+    parse_url,
+    transport_error,
+)
 
-# The Hub allows a repo 100,000 files, whose names take a few MiB.
-MAX_LISTING_BYTES = 64 * 2**20
+_LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
+
+
+Result = TypeVar("Result")
+
+
+class HubSession(Session):
+    """Requests to the Hub, with the token and the endpoint that huggingface_hub is set to."""
+
+    def __init__(self, repo_page: str) -> None:
+        self._hub = origin(parse_url(constants.ENDPOINT, "HF_ENDPOINT"))
+        self._page = repo_page
+        self.token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else _stored_token()
+        super().__init__(constants.HF_HUB_DOWNLOAD_TIMEOUT)
+
+    def credentials(self, url: httpx2.URL) -> dict[str, str]:
+        is_hub = origin(url) == self._hub
+        return {"authorization": f"Bearer {self.token}"} if self.token and is_hub else {}
+
+    def signs_ranges(self, url: httpx2.URL) -> bool:
+        """On any host, since a mirror may redirect to the Hub."""
+        return "/resolve/" in url.path
+
+    def call(self, function: Callable[[], Result], name: str) -> Result:
+        """Call huggingface_hub with a deadline, and turn its errors into ours."""
+        try:
+            return self.in_time(function, name)
+        except SourceError:
+            raise
+        except HfHubHTTPError as error:
+            # The type of its response differs between versions.
+            status, headers = error.response.status_code, error.response.headers
+            response = httpx2.Response(
+                status,
+                headers=httpx2.Headers(dict(headers), encoding="utf-8"),
+                request=httpx2.Request("GET", constants.ENDPOINT),
+            )
+            self.require_success(response, name)
+            raise
+        except HFValidationError:
+            message = "this is not a valid name for a repo"
+            raise UsageError(message, source=name, remedy="Check its spelling.") from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise _bad_listing("is not a list of files", name) from None
+        except Exception as error:
+            raise transport_error(error, name) from None
+
+    def refusal(self, response: httpx2.Response, name: str) -> SourceError:
+        if origin(response.url) != self._hub:
+            message = f"{answered(response)} after the Hub redirected to it"
+            return SourceError(message, source=name, remedy="Try again later.")
+        error, message, remedy = self._explain(response)
+        return error(message, source=name, remedy=remedy)
+
+    def _explain(self, response: httpx2.Response) -> tuple[type[SourceError], str, str]:
+        """Map the Hub's error codes, for huggingface_hub's requests and for our range requests."""
+        status, code = response.status_code, response.headers.get("x-error-code")
+        words = response.headers.get("x-error-message", "")
+        if code == "GatedRepo":
+            then = " with the account that your token is for" if self.token else f", then {_LOG_IN}"
+            return SourceError, "the repo is gated", f"Ask for access at {self._page}{then}."
+        if code == "RevisionNotFound":
+            return MissingSourceError, "the repo has no such revision", "Check the part after @."
+        if code == "EntryNotFound":
+            remedy = "`ggufscope ls` with the repo's name lists its models."
+            return MissingSourceError, "the repo has no such file", remedy
+        if words.startswith("Invalid credentials"):
+            return SourceError, "the Hub rejected your token", f"Make a new one, and {_LOG_IN}."
+        if words.startswith("Access to this resource is disabled"):
+            return SourceError, "the Hub has disabled the repo", "Look for another copy."
+        # The Hub gives one answer for both, so as not to reveal a private repo.
+        if code == "RepoNotFound" or status == 401:
+            access = "use a token that may read it" if self.token else _LOG_IN
+            remedy = f"Check the name or, if it is private, {access}."
+            return MissingSourceError, "the repo does not exist, or is private", remedy
+        if status == 403:
+            remedy = "Check that your token may read this repo, and that no proxy blocks it."
+            return SourceError, answered(response), remedy
+        error = MissingSourceError if status == 404 else SourceError
+        return error, answered(response), "Check the name, and HF_ENDPOINT if it is set."
+
+
+def _bad_listing(why: str, name: str) -> SourceError:
+    remedy = "Check HF_ENDPOINT, and any proxy or sign-in page on the way."
+    return SourceError(f"the Hub's answer {why}", source=name, remedy=remedy)
+
+
+def _stored_token() -> str | None:
+    """Return the user's token. Errors are not quoted, since they may contain it."""
+    remedy = f"Get a new one, and {_LOG_IN}."
+    try:
+        token = get_token()
+    except Exception as error:  # it reads files, and may ask an identity provider
+        message = f"the Hugging Face token cannot be read ({type(error).__name__})"
+        raise SourceError(message, remedy=remedy) from None
+    if token and not (token.isascii() and token.isprintable()):
+        raise SourceError("the Hugging Face token has characters that no token has", remedy=remedy)
+    return token
+
+
+# The Hub advises at most 100,000 files in a repo. Folders count here too.
+MAX_ENTRIES = 200_000
+_ENTRIES_PER_PAGE = 1000
 
 
 class Repo(Folder):
@@ -98,32 +206,37 @@ class _OnlineRepo(Repo):
         self.session.close()
 
     def _list(self) -> list[str]:
-        address = f"{constants.ENDPOINT}/api/{self.place.kind}s/{self.place.repo}"
-        if revision := self.commit or self.place.revision:
-            address += f"/revision/{quote(revision, safe='')}"
-        answer = self._fetch(parse_url(address, self.name))
-        try:
-            info = json.loads(answer)
-            self.commit = str(info.get("sha") or "") or None
-            return [str(file["rfilename"]) for file in info["siblings"]]
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise self._no_listing("is not a list of files") from None
-
-    def _fetch(self, url: httpx2.URL) -> bytearray:
         retries = self.session.retries(self.name)
         while True:
-            with retries.attempt(), closing(self.session.get(url, {}, self.name)) as response:
-                self.session.require_success(response, self.name)
-                answer = bytearray()
-                for chunk in self.session.body(response):
-                    answer += chunk
-                    if len(answer) > MAX_LISTING_BYTES:
-                        raise self._no_listing(f"is over {byte_size(MAX_LISTING_BYTES)} long")
-                return answer
+            with retries.attempt():
+                return self._list_once()
 
-    def _no_listing(self, why: str) -> SourceError:
-        remedy = "Check HF_ENDPOINT, and any proxy or sign-in page on the way."
-        return SourceError(f"the Hub's answer {why}", source=self.name, remedy=remedy)
+    def _list_once(self) -> list[str]:
+        place, session = self.place, self.session
+        api = huggingface_hub.HfApi(constants.ENDPOINT, token=session.token or False)
+        # The pages do not name their commit, so it is fixed first.
+        self.commit = self.commit or session.call(
+            lambda: (
+                api.repo_info(
+                    place.repo,
+                    repo_type=place.kind,
+                    revision=place.revision,
+                    timeout=session.timeout,
+                    expand=["sha"],  # type: ignore[arg-type]  # it is annotated as one name
+                ).sha
+            ),
+            self.name,
+        )
+        revision = self.commit or place.revision
+        tree = iter(
+            api.list_repo_tree(place.repo, repo_type=place.kind, revision=revision, recursive=True)
+        )
+        entries = []
+        while page := session.call(lambda: list(islice(tree, _ENTRIES_PER_PAGE)), self.name):
+            entries += page
+            if len(entries) > MAX_ENTRIES:
+                raise _bad_listing(f"lists over {MAX_ENTRIES:,} files and folders", self.name)
+        return [str(entry.path) for entry in entries if hasattr(entry, "blob_id")]
 
 
 class _HubSource(HttpSource):
@@ -136,7 +249,7 @@ class _HubSource(HttpSource):
         path = posixpath.join(posixpath.dirname(self._path), filename)
         return _HubSource(self._repo, path, self._repo.place.spelled(path), SIBLING_FIRST_BYTES)
 
-    def _arrived(self, response: httpx2.Response) -> None:
+    def _resolved(self, response: httpx2.Response) -> None:
         for step in (*response.history, response):
             self._repo.commit = self._repo.commit or step.headers.get("x-repo-commit")
         self._url = self._repo.url(self._path)
@@ -155,11 +268,9 @@ def open_repo(place: HubName, name: str) -> Repo:
 
 def _cached_repo(place: HubName, name: str) -> _CachedRepo | None:
     """None if the cache has nothing at the name's path."""
-    from huggingface_hub import snapshot_download
-
     try:
         # With every file ignored, it gives the snapshot's folder however little that holds.
-        folder = snapshot_download(
+        folder = huggingface_hub.snapshot_download(
             place.repo,
             repo_type=place.kind,
             revision=place.revision,
@@ -181,10 +292,7 @@ def open_hub_folder(place: HubName, name: str, whole: bool) -> Repo | None:
     except UnreachableError as error:
         if not (cached := _cached_repo(place, display_name(name))):
             raise
-        if whole:
-            error.remedy += " HF_HUB_OFFLINE=1 reads the part of it that the local cache holds."
-            raise
-        _say_cached(error, cached)
+        _accept_cached(error, cached, whole)
         return _as_folder(cached)
 
 
@@ -195,12 +303,18 @@ def open_hub_file(place: HubName, name: str) -> Source:
         if cached := _cached_repo(place, display_name(name)):
             with suppress(MissingSourceError):
                 source = _named_file(cached)
-                _say_cached(error, cached)
+                _accept_cached(error, cached, whole=False)
                 return source
         raise
 
 
-def _say_cached(error: UnreachableError, repo: _CachedRepo) -> None:
+def _accept_cached(error: UnreachableError, repo: _CachedRepo, whole: bool) -> None:
+    """Warn that the cache stands in for the Hub, or raise the error if it must not."""
+    if whole or not stale_copies_allowed():
+        error.remedy += (
+            " HF_HUB_OFFLINE=1 reads the local cache's copy, which may be partial or out of date."
+        )
+        raise error
     logging.getLogger(__name__).warning(
         f"{repo.name}: {error.cause}. Reading the local cache's copy of commit "
         f"{repo.commit[:7]} instead, which may be out of date."

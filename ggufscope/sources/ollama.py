@@ -42,6 +42,11 @@ DEFAULT_STORES = (
 
 _MANIFEST_FOLDERS = ("manifests-v2", "manifests")
 _PUBLIC_HOSTS = ("registry.ollama.ai", "ollama.com")
+# The desktop app keeps its setting in an undocumented database, which is not read.
+_OTHER_STORE = (
+    "Set OLLAMA_MODELS if the store is elsewhere; "
+    "the Ollama app shows it under Settings, Model location."
+)
 _LIBRARY = "library"
 _LIST_TYPE = "application/vnd.ollama.manifest.list.v2+json"
 _LAYER_TYPE = "application/vnd.ollama.image."
@@ -132,15 +137,15 @@ class _BlobSource(LocalSource):
     def __init__(self, blob: Path, name: str, layer: Layer) -> None:
         super().__init__(blob, name)
         self.has_outside_template = layer.has_template
-        self._fellows = [other for other in layer.blobs if other.name != blob.name]
+        self._other_blobs = [other for other in layer.blobs if other.name != blob.name]
 
     @property
     def title(self) -> str:
         """Its file is named by a hash."""
         return self.name if self.name.startswith(OLLAMA) else self.filename
 
-    def fellows(self) -> list[Source]:
-        return [LocalSource(blob) for blob in self._fellows if blob.exists()]
+    def other_shards(self) -> list[Source]:
+        return [LocalSource(blob) for blob in self._other_blobs if blob.exists()]
 
 
 def open_ollama(name: str) -> Source:
@@ -167,7 +172,7 @@ def open_blob(name: str) -> Source:
 def ollama_models() -> Iterator[str]:
     """Each GGUF model once: by its first name if a name means it, and otherwise by its path."""
     seen = set()
-    for manifest in _manifests(OLLAMA):
+    for manifest in _manifests(_stores(OLLAMA)):
         try:
             layers = manifest.layers()
         except GGUFScopeError:
@@ -205,21 +210,23 @@ def _find(name: str) -> Manifest:
     model, _, tag = last.partition(":")
     *host, namespace = [*(_PUBLIC_HOSTS[0], _LIBRARY)[: max(0, 2 - len(place))], *place]
     short_name = _short_name("/".join(host), namespace, model, tag or "latest")
-    manifests = _manifests(name)
+    stores = _stores(name)
+    manifests = _manifests(stores)
     for manifest in manifests:
         if manifest.short_name.lower() == short_name:
             return manifest
+    remedy = nearest(wanted, (manifest.short_name for manifest in manifests))
     raise MissingSourceError(
-        "Ollama's store has no such model",
+        f"Ollama's store has no such model in {listing(stores)}",
         source=name,
-        remedy=nearest(wanted, (manifest.short_name for manifest in manifests))
-        or f"`ggufscope ls {OLLAMA}` lists those that it has.",
+        remedy=remedy or f"`ggufscope ls {OLLAMA}` lists those that it has. {_OTHER_STORE}",
     )
 
 
-def _manifests(name: str) -> list[Manifest]:
-    """Of every store. Where two have the same name, the first store's."""
-    chosen = os.environ.get("OLLAMA_MODELS")
+def _stores(name: str) -> list[Path]:
+    """Return the stores that can be read, in order of preference."""
+    # Ollama trims the value in the same way: `set` in cmd.exe keeps the quotes.
+    chosen = os.environ.get("OLLAMA_MODELS", "").strip().strip("\"'")
     places = [chosen] if chosen else DEFAULT_STORES
     # The os.path functions never raise, where their pathlib twins do.
     stores = [Path(os.path.expanduser(place)) for place in places]  # noqa: PTH111
@@ -228,9 +235,13 @@ def _manifests(name: str) -> list[Manifest]:
         raise MissingSourceError(
             f"no Ollama store can be read in {listing(places)}",
             source=name,
-            remedy="Set OLLAMA_MODELS to the folder that holds `blobs` and the manifests, "
-            "and check its permissions.",
+            remedy=f"Check its permissions. {_OTHER_STORE}",
         )
+    return stores
+
+
+def _manifests(stores: Iterable[Path]) -> list[Manifest]:
+    """Return the manifests of every store. Of two with the same name, the first store's."""
     return _first_of_each_name(manifest for store in stores for manifest in _manifests_in(store))
 
 

@@ -1,4 +1,4 @@
-"""From what the user typed to a source. Network libraries are imported only when needed."""
+"""Opens a source by its name. Network libraries are imported only for a remote one."""
 
 import os
 from pathlib import Path
@@ -7,6 +7,7 @@ from ggufscope.errors import UsageError
 from ggufscope.sources.base import Source
 from ggufscope.sources.local import LocalSource
 from ggufscope.sources.names import STDIN, display_name, may_be_on_hub, scheme
+from ggufscope.sources.ollama import open_blob, open_ollama
 from ggufscope.sources.streams import is_pipe, open_pipe, open_stdin
 
 
@@ -23,8 +24,6 @@ def open_source(name: str | os.PathLike[str], rereadable: bool = False) -> Sourc
             return open_hub_file(place, text)
     match scheme(name):
         case None if Path(text).match("blobs/sha256-*"):
-            from ggufscope.sources.ollama import open_blob
-
             return open_blob(text)
         case None:
             return open_pipe(text, rereadable) if is_pipe(text) else LocalSource(text)
@@ -33,8 +32,6 @@ def open_source(name: str | os.PathLike[str], rereadable: bool = False) -> Sourc
 
             return open_url(text)
         case "ollama":
-            from ggufscope.sources.ollama import open_ollama
-
             return open_ollama(text)
         case other:
             raise UsageError(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase, UnsupportedOperation
 from pathlib import Path
+from tempfile import TemporaryFile
 from threading import Lock
 from typing import cast
 
@@ -38,7 +39,7 @@ class _Stream(Source):
 
 
 class PipeSource(_Stream):
-    """Reads forwards. The last read can be had again, since the header's reaches into the data."""
+    """Reads forwards. The last read is kept, since the header's read reaches into the data."""
 
     sequential = True
 
@@ -94,8 +95,6 @@ class SpooledSource(_Stream):
     """
 
     def __init__(self, stream: BufferedIOBase, name: str) -> None:
-        from tempfile import TemporaryFile
-
         super().__init__(stream, name)
         self._copied = 0
         with self._disk_errors():

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
+from contextvars import copy_context
 from queue import SimpleQueue
 from threading import Thread
 from typing import TypeVar
@@ -14,7 +15,7 @@ REMOTE_THREADS = 8
 # Jobs in flight for each thread: one running and one ready.
 _DEPTH = 2
 # Long enough for a job on local data to end. One that waits on a server is left behind.
-_PATIENCE_SECONDS = 0.5
+_JOIN_SECONDS = 0.5
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -23,9 +24,9 @@ Result = TypeVar("Result")
 def thread_map(
     function: Callable[[Job], Result], jobs: Iterable[Job], threads: int
 ) -> Generator[Result, None, None]:
-    """Like `map`. With one thread, on the caller's own and with no reading ahead.
+    """Like `map`, on threads. With one, jobs run on the caller's thread, one at a time.
 
-    An executor would do, but that it keeps Ctrl-C waiting for a silent server.
+    ThreadPoolExecutor is not used, since it makes Ctrl-C wait for a silent server.
     """
     if threads == 1:
         yield from map(function, jobs)
@@ -38,7 +39,9 @@ def thread_map(
             pending.append(Future())
             queue.put((job, pending[-1]))
             if len(workers) < threads:
-                worker = Thread(target=_work, args=(function, queue), daemon=True)
+                worker = Thread(
+                    target=copy_context().run, args=(_work, function, queue), daemon=True
+                )
                 worker.start()
                 workers.append(worker)
             if len(pending) >= threads * _DEPTH:
@@ -49,7 +52,7 @@ def thread_map(
         for result in pending:
             result.cancel()
         queue.put(None)
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _JOIN_SECONDS
         for worker in workers:
             worker.join(max(0, deadline - time.monotonic()))
 

@@ -1,15 +1,18 @@
 """What only a whole process shows, and where output goes."""
 
+import errno
+import io
 import os
 import re
 import subprocess
 import sys
 import zipfile
+from importlib import import_module
 
 import pytest
 
 import ggufscope
-from ggufscope.cli.main import COMMANDS
+from ggufscope.cli.main import COMMANDS, run
 from tests.support.builder import File, hole, llama, minimal, strings
 from tests.support.running import cli, command_line, process
 from tests.support.schemas import ROOT
@@ -28,6 +31,14 @@ def test_version_and_completion():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_examples(command):
     assert f"ggufscope {command}" in cli(command, "--help").out.partition("Examples:")[2]
+
+
+def test_no_summary_is_cut_off_in_the_help(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    listed = "".join(cli("--help").out.partition("Commands:")[2].split())
+    for name in COMMANDS:
+        summary = import_module(f"ggufscope.cli.{name}").command.__doc__.partition("\n\n")[0]
+        assert name + "".join(summary.split()) in listed
 
 
 def test_a_mistyped_command_gets_the_nearest():
@@ -122,6 +133,19 @@ def test_help_to_a_reader_that_has_left_is_no_failure():
     done = subprocess.run(command_line("--help"), stdout=write_end, stderr=subprocess.PIPE)
     os.close(write_end)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("arguments", ["--help", "--version", "dump --help", "rules --json"])
+def test_a_closed_pipe_as_windows_reports_it_is_no_failure(path, monkeypatch, arguments):
+    class ClosedPipe(io.FileIO):
+        def write(self, data):
+            if data:
+                raise OSError(errno.EINVAL, "Invalid argument")
+            return super().write(data)
+
+    with ClosedPipe(path, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(pipe, "utf-8", write_through=True))
+        assert run(arguments.split()) == 0
 
 
 @pytest.mark.parametrize("redirect", ["2>&-", "2>/dev/full"])

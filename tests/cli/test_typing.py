@@ -1,10 +1,13 @@
 """Arguments as people type them."""
 
+import errno
+
 import pytest
 
 from ggufscope.cli import main
-from ggufscope.errors import UsageError
+from ggufscope.errors import MissingSourceError, UsageError
 from ggufscope.sizes import parse_size, read_count
+from ggufscope.sources.base import named_errors
 from tests.support.builder import llama
 from tests.support.running import cli
 
@@ -42,6 +45,13 @@ def test_a_context_is_a_count(model, command):
 def test_a_choice_is_taken_in_any_case(model):
     typed = cli("stats", model, "--format", "JSON", "--sort", "RMS")
     assert typed.json == cli("stats", model, "--json", "--sort", "rms").json
+
+
+def test_an_unmatched_wildcard_as_windows_reports_it_is_a_missing_file():
+    invalid = OSError(errno.EINVAL, "Invalid name")
+    invalid.winerror = 123
+    with pytest.raises(MissingSourceError, match="no such file"), named_errors("none*"):
+        raise invalid
 
 
 def test_wildcards_are_expanded_where_the_shell_does_not(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ggufscope.errors import FormatError
-from ggufscope.formats import prefix, reader
+from ggufscope.formats import reader
 from ggufscope.sources.local import LocalSource
 from tests.support.builder import File, Quant, hole
 
@@ -22,7 +22,7 @@ def model(count, order="<"):
 
 @pytest.mark.parametrize("order", "<>")
 def test_the_stock_reader_agrees(path, monkeypatch, order):
-    monkeypatch.setattr(prefix, "_STEP", 1000)  # so that entries straddle the reads
+    monkeypatch.setattr(reader, "_STEP", 1000)  # so that entries straddle the reads
     model(reader._UNPACKED_FROM, order).write(path)
     ours = reader.read_header(LocalSource(path)).tensors
     assert [(t.name, t.dims, t.type_id, t.nbytes, t.data_offset, t.info_offset) for t in ours] == [

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ggufscope.errors import SourceError
-from ggufscope.sources import retries, session
+from ggufscope.sources import session
 from ggufscope.sources.resolve import open_source
 from tests.support.builder import File, Type, Typed, hole, llama, strings
 from tests.support.running import cli, command_line, process
@@ -164,10 +164,10 @@ def test_a_wait_that_is_asked_for_is_sat_out_and_said_once(server, tmp_path, hea
 
 
 def test_a_whole_window_of_the_hubs_limit_is_sat_out(monkeypatch):
-    monkeypatch.setattr(retries, "_NOTICE", retries._WaitNotice())
+    monkeypatch.setattr(session, "_NOTICE", session._WaitNotice())
     waits = []
-    with retries.Retries("m", SimpleNamespace(wait=waits.append)).attempt():
-        raise retries.TransientError("limited", 300)
+    with session.Retries("m", SimpleNamespace(wait=waits.append)).attempt():
+        raise session.TransientError("limited", 300)
     assert waits == [300]
 
 
@@ -181,7 +181,7 @@ def test_the_user_bounds_the_wait(server, model, monkeypatch, bound, cause):
 def test_headers_that_never_end_are_given_up(server, model, monkeypatch):
     monkeypatch.setattr(session, "TIMEOUT_SECONDS", 0.3)
     server.always = lambda answer: replace(answer, endless_headers=True, pause=0.01)
-    assert "to send the headers" in cli("dump", server.add(model)).refusal
+    assert "took over 0.9 s to answer" in cli("dump", server.add(model)).refusal
 
 
 @pytest.mark.parametrize("encoding", ["", "aws-chunked", "Identity", "utf-8"])

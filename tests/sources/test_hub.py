@@ -11,8 +11,9 @@ from ggufscope.errors import MissingSourceError
 from ggufscope.model.discovery import find_models
 from ggufscope.sources.folder import open_folder
 from ggufscope.sources.hub_names import HubName, parse_hub_name
+from ggufscope.sources.resolve import open_source
 from tests.support.builder import File, llama
-from tests.support.hub import SIGNATURE, STRANGER, TOKEN
+from tests.support.hub import PAGE, SIGNATURE, STRANGER, TOKEN
 from tests.support.places import cache_snapshot
 from tests.support.running import cli, process
 from tests.support.server import Answer
@@ -131,9 +132,8 @@ def test_each_refusal_gets_its_remedy(hub, model, monkeypatch, access, token, wo
 
 def test_the_real_client_asks_for_the_same_addresses(hub, repo):
     name_in("hf://o/r@refs/pr/7")
-    listed, fetched = hub.requests
+    fetched = hub.requests[-1]
     info = HfApi(hub.url).model_info("o/r", revision="refs/pr/7")
-    assert hub.requests[-1].path == listed.path
     assert hf_hub_url("o/r", info.siblings[0].rfilename, revision=info.sha).endswith(fetched.path)
 
 
@@ -215,6 +215,67 @@ def test_a_listing_is_retried_and_checked(hub, repo):
     assert "not a list of files" in cli("dump", "hf://o/r").refusal
 
 
+def test_a_listing_goes_on_past_a_thousand_files(hub):
+    names = [f"sub/m{n:04}.gguf" for n in range(2 * PAGE + 50)]
+    hub.create("o/r", dict.fromkeys(names, named("any")) | {"z-Q8_0.gguf": named("last")})
+    assert list(find_models("hf://o/r")) == [f"hf://o/r/{n}" for n in [*names, "z-Q8_0.gguf"]]
+    assert name_in("hf://o/r:Q8_0") == "last"
+
+
+def test_a_page_that_fails_gives_no_short_listing(hub):
+    hub.create("o/r", {f"m{n}.gguf": b"" for n in range(PAGE + 1)})
+    hub.always = lambda answer: Answer(403) if "cursor" in hub.requests[-1].query else answer
+    assert "403" in cli("ls", "hf://o/r").refusal
+
+
+def test_a_listing_has_a_limit(repo, monkeypatch):
+    monkeypatch.setattr("ggufscope.sources.hub.MAX_ENTRIES", 5)
+    assert "lists over 5 files" in cli("dump", "hf://o/r").refusal
+
+
+@pytest.mark.parametrize("good", [0, 1])
+def test_a_listing_that_never_arrives_has_a_deadline(hub, repo, monkeypatch, good):
+    monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.3)
+    hub.faults = [lambda answer: answer] * good
+    hub.always = lambda answer: Answer(200, endless_headers=True, pause=0.02)
+    assert "took over 0.9 s" in cli("dump", "hf://o/r").refusal
+
+
+def test_a_rate_limit_on_a_listing_keeps_to_the_longest_wait(hub, repo):
+    hub.always = lambda answer: Answer(429, {"RateLimit": '"api";r=0;t=3550'})
+    assert "GGUFSCOPE_MAX_WAIT" in cli("ls", "hf://o/r").refusal
+
+
+def test_the_token_does_not_follow_a_redirected_listing(hub, server, repo, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    hub.always = lambda answer: Answer(302, {"Location": f"{server.url}/elsewhere"})
+    assert cli("ls", "hf://o/r").code == 2
+    assert [r.headers.get("authorization") for r in server.requests] == [None]
+
+
+def test_a_name_that_the_client_rejects_gets_one_line(hub):
+    assert "not a valid name" in cli("dump", "hf://o/a--b").refusal
+
+
+@pytest.mark.parametrize("name", ["o/r", "o/renamed"])
+def test_one_signed_link_serves_every_range(hub, server, name):
+    hub.create("o/r", {"m.gguf": bytes(range(256)) * 8192})
+    if name == "o/renamed":
+        hub.faults = [lambda answer: Answer(307, {"Location": "/o/r/resolve/main/m.gguf"})]
+    with closing(open_source(f"hf://{name}/m.gguf")) as source:
+        assert [source.read_at(2**20 + n, 1)[0] for n in range(5)] == list(range(5))
+    assert len(hub.requests) == 1 + (name == "o/renamed")
+    assert not any("range" in request.headers for request in hub.requests)
+    assert (len(hub.connections), len(server.connections)) == (1, 1)
+
+
+def test_a_mirror_that_does_not_redirect_sends_only_the_ranges(hub):
+    hub.create("o/r", {"weights": bytes(2**23)})
+    with closing(open_folder("hf://o/r")) as folder:
+        assert folder.open("weights").read_at(2**22, 8) == bytes(8)
+    assert sum(r.sent for r in hub.requests if "/resolve/" in r.path) == 2**20 + 8
+
+
 @pytest.mark.parametrize("source", ["hf://o/r:Q8_0", "hf://o/r/m-Q8_0-00002-of-00003.gguf"])
 def test_shards_come_from_one_commit_though_a_push_comes_between(hub, tmp_path, source):
     paths = llama().write_shards(tmp_path, [4, 4, 4], "m-Q8_0")
@@ -232,7 +293,7 @@ def test_a_repo_is_a_folder_whose_files_are_resolved_once(hub):
         assert folder.open("config.json").read_up_to(0, 100) == b"{}"
         source = folder.open("model.safetensors")
         assert [source.read_at(2**20 + n, 1) for n in (1, 2)] == [b"\1", b"\2"]
-        assert len(hub.requests) == 3
+        assert [r.path.endswith("/model.safetensors") for r in hub.requests].count(True) == 1
         with pytest.raises(MissingSourceError):
             folder.open("none.json")
 
@@ -281,6 +342,13 @@ class TestHubThatIsDown:
 
     def test_lets_no_repo_pass_on_the_part_that_is_cached(self):
         result = cli("check", "hf://o/r")
+        assert result.code == 2
+        assert "HF_HUB_OFFLINE=1" in result.err
+
+    @pytest.mark.parametrize("names", [["hf://o/r/m-Q4_K.gguf"], ["hf://o/r:Q4_K"] * 2])
+    @pytest.mark.parametrize("command", ["check", "diff"])
+    def test_gives_no_verdict_on_the_cached_copy(self, model, command, names):
+        result = cli(command, *[*names, model][:2])
         assert result.code == 2
         assert "HF_HUB_OFFLINE=1" in result.err
 

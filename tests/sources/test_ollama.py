@@ -144,3 +144,16 @@ def test_a_template_that_ollama_holds_is_not_missing(store, path, layers, config
     store.link(store.variant(("model", data), *layers, config=config))
     for source in ("ollama://tiny", store.blob(data)[1]):
         assert cli("check", source, "--strict", "--select", "chat-template").code == code
+
+
+@pytest.mark.parametrize("form", ['"{}"', "'{}'", ' "{}" ', "{} "])
+def test_the_variable_is_trimmed_as_ollama_trims_it(store, model, monkeypatch, form):
+    store.add(model=model.read_bytes())
+    monkeypatch.setenv("OLLAMA_MODELS", form.format(store.folder))
+    assert cli("dump", "ollama://tiny").code == 0
+
+
+def test_a_missing_model_names_the_folder_and_the_apps_setting(store):
+    line = cli("dump", "ollama://absent").refusal
+    assert str(store.folder) in line
+    assert "Model location" in line

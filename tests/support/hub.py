@@ -1,20 +1,25 @@
-"""An imitation of the Hugging Face Hub. tests/sources/test_hub.py holds it to the real client."""
+"""An imitation of the Hugging Face Hub. test_hub.py checks it against the real client."""
 
 import hashlib
 import json
 import re
 from dataclasses import dataclass, field
-from urllib.parse import quote
+from urllib.parse import parse_qs, quote
 
 from tests.support.server import Answer, Server
 
 TOKEN = "hf_rightToken"
 STRANGER = "hf_strangerToken"
 """Valid, but with no access to anything private or gated."""
+PAGE = 1000
+"""Entries in a page of a tree. A repo's description is cut off at as many files."""
 SIGNATURE = "s1gned"
 
 _API = re.compile(r"/api/(?:models/|(?=datasets/))((?:datasets/)?[^/]+/[^/]+)(?:/revision/(.+))?")
-_TREE = re.compile(r"/api/models/([^/]+/[^/]+)/(?:refs|tree/(\w+))")
+_TREE = re.compile(
+    r"/api/(?:models/|(?=datasets/))((?:datasets/)?[^/]+/[^/]+)/tree/(refs/pr/\d+|[^/]+)"
+)
+_REFS = re.compile(r"/api/models/([^/]+/[^/]+)/refs")
 _FILE = re.compile(r"/((?:datasets/)?[^/]+/[^/]+)/resolve/(refs/pr/\d+|[^/]+)/(.+)")
 
 
@@ -48,9 +53,11 @@ class Hub(Server):
 
     def answer(self, request):
         api, file = _API.fullmatch(request.path), _FILE.fullmatch(request.path)
-        if tree := _TREE.fullmatch(request.path):
-            return self._for_llama_cpp(self.repos[tree[1]], tree[2])
-        if not (route := api or file):
+        tree = _TREE.fullmatch(request.path)
+        if refs := _REFS.fullmatch(request.path):  # llama.cpp asks for these
+            main = self.repos[refs[1]].refs["main"]
+            return _json({"branches": [{"name": "main", "targetCommit": main}]})
+        if not (route := api or file or tree):
             return Answer(404)
         token = request.headers.get("authorization", "").removeprefix("Bearer ")
         repo = self.repos.get(route[1])
@@ -66,20 +73,27 @@ class Hub(Server):
             return _error(404, "RevisionNotFound")
         if file:
             return self._file(request, commit, file[3], repo.commits[commit].get(file[3]))
+        if tree:
+            return self._tree(request, repo.commits[commit])
         siblings = [{"rfilename": path} for path in repo.commits[commit]]
-        info = {"id": route[1], "sha": commit, "siblings": siblings}
-        return Answer(200, {"Content-Type": "application/json"}, json.dumps(info).encode())
+        return _json({"id": route[1], "sha": commit, "siblings": siblings[:PAGE]})
 
-    def _for_llama_cpp(self, repo, commit):
-        """It asks for the branches, and then for the tree of one commit."""
-        if commit:
-            info = [
-                {"type": "file", "path": path, "oid": hashlib.sha1(data).hexdigest()}
-                for path, data in sorted(repo.commits[commit].items())
-            ]
-        else:
-            info = {"branches": [{"name": "main", "targetCommit": repo.refs["main"]}]}
-        return Answer(200, {"Content-Type": "application/json"}, json.dumps(info).encode())
+    def _tree(self, request, files):
+        folders = {path.rpartition("/")[0] for path in files} - {""}
+        entries = [{"type": "directory", "path": path, "oid": "0" * 40} for path in sorted(folders)]
+        entries += [
+            {"type": "file", "path": path, "oid": _oid(path), "size": len(data)}
+            for path, data in sorted(files.items())
+        ]
+        query = parse_qs(request.query.lower())
+        if query.get("recursive") != ["true"]:
+            entries = [entry for entry in entries if "/" not in entry["path"]]
+        end = int(query.get("cursor", [0])[0]) + PAGE
+        answer = _json(entries[end - PAGE : end])
+        if end < len(entries):
+            link = f"{self.url}{request.path}?recursive=true&cursor={end}"
+            answer.headers["Link"] = f'<{link}>; rel="next"'
+        return answer
 
     def _file(self, request, commit, path, data):
         if data is None:
@@ -87,11 +101,21 @@ class Hub(Server):
         elif path.endswith((".gguf", ".safetensors")):
             self.storage.files[f"/{commit}/{path}"] = data
             link = f"{self.storage.url}/{commit}/{quote(path)}?Signature={SIGNATURE}"
+            if asked := request.headers.get("range"):
+                link += f"&SignedRange={quote(asked)}"
             answer = Answer(302, {"Location": link})
         else:
             answer = self.file_answer(request, data)
         answer.headers["X-Repo-Commit"] = commit
         return answer
+
+
+def _oid(path):
+    return hashlib.sha1(path.encode()).hexdigest()
+
+
+def _json(value):
+    return Answer(200, {"Content-Type": "application/json"}, json.dumps(value).encode())
 
 
 def _error(status, code):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import pytest
 from huggingface_hub import constants
 
-from ggufscope.sources import retries
+from ggufscope.sources import session
 from tests.support.hub import Hub
 from tests.support.server import Server
 
@@ -18,7 +18,7 @@ from tests.support.server import Server
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr(retries, "PAUSES", tuple(pause / 50 for pause in retries.PAUSES))
+    monkeypatch.setattr(session, "PAUSES", tuple(pause / 50 for pause in session.PAUSES))
     with Server() as started:
         yield started
 
@@ -31,6 +31,7 @@ def hub(server, monkeypatch, tmp_path):
         for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
             monkeypatch.delenv(name)
         monkeypatch.setenv("HF_ENDPOINT", started.url)
+        monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         monkeypatch.setenv("HF_HOME", str(home))
         # huggingface_hub reads these from the environment when it is imported.
         settings = {

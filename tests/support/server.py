@@ -6,8 +6,9 @@ import time
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
 _PIECE = 2**16
 
@@ -46,6 +47,7 @@ class Server:
         self.faults = []
         self.always = None
         self.requests = []
+        self.connections = []
         self.stopped = threading.Event()
         self._server = _Listener(("127.0.0.1", 0), _Handler)
         self._server.owner = self
@@ -71,12 +73,16 @@ class Server:
         return sum(request.sent for request in self.requests)
 
     def answer(self, request):
+        # As the Hub's storage does with a link that was resolved with a range.
+        signed = parse_qs(request.query).get("SignedRange")
+        if signed and signed != [request.headers.get("range")]:
+            return Answer(403, body=b"Auth failed: invalid range")
         if request.path not in self.files:
             return Answer(404, body=b"Not found")
         return self.file_answer(request, self.files[request.path])
 
     def file_answer(self, request, data):
-        headers = {"ETag": f'"{zlib.crc32(data):x}"'}
+        headers = {"ETag": _etag(data)}
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("range", ""))
         if not (asked and self.ranges):
             return Answer(200, headers, data)
@@ -85,6 +91,11 @@ class Server:
             return Answer(416, {"Content-Range": f"bytes */{len(data)}"})
         headers["Content-Range"] = f"bytes {first}-{last}/{len(data)}"
         return Answer(206, headers, data[first : last + 1])
+
+
+@lru_cache(maxsize=4)
+def _etag(data):
+    return f'"{zlib.crc32(data):x}"'
 
 
 class _Listener(ThreadingHTTPServer):
@@ -96,6 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
+        self.server.owner.connections.append(self.client_address)
         with suppress(ConnectionError):  # the client leaves once it has what it needs
             super().handle()
 
