@@ -1,4 +1,4 @@
-"""Values and numbers as every view shows them."""
+"""Values and numbers as every report shows them."""
 
 from collections.abc import Iterable
 
@@ -22,6 +22,13 @@ def size_text(tensor: Tensor) -> str:
     return byte_size(tensor.nbytes) + " (estimate)" * tensor.size_estimated
 
 
-def problem_blocks(problems: Iterable[Problem]) -> list[Block]:
+def problem_list(problems: Iterable[Problem]) -> list[Block]:
+    """Each problem with its remedy, to stand right under a report's title."""
     items = [(Span(p.code, "bad"), f": {p.message}. {p.remedy}") for p in problems]
-    return [Heading("Problems"), Bullets(items)] if items else []
+    return [Bullets(items)] if items else []
+
+
+def problem_blocks(problems: Iterable[Problem]) -> list[Block]:
+    """The same under a heading."""
+    listed = problem_list(problems)
+    return [Heading("Problems"), *listed] if listed else []

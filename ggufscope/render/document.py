@@ -1,4 +1,4 @@
-"""What a report is made of. Views put any text in as it is; the writers escape it.
+"""What a report is made of. Any text goes in as it is; the writers escape it.
 
 Blocks are named tuples because defining a dataclass costs a millisecond of every start-up.
 """

@@ -1,6 +1,10 @@
-"""Makes characters that would act on a terminal, a CI log or a reader's eye, show as themselves."""
+"""Keeps text from acting on a terminal, a CI log, a link or a shell."""
 
 import re
+import shlex
+import sys
+from collections.abc import Iterable
+from typing import Literal
 
 # Control characters, line separators, bidirectional overrides, the bytes of invalid UTF-8
 # (which `text.decode` keeps as surrogates), and the two code points that XML forbids.
@@ -12,6 +16,13 @@ _IN_BLOCK = f"[\x00-\x08\x0b-\x1f{_ACTIVE}]"
 # The second character of `::` at the start of a line (GitHub), or of `##[` (GitHub and Azure),
 # `##vso[` (Azure) or `##teamcity[` anywhere.
 _CI_COMMAND = r"(?mi)(^[^\S\n]*:(?=:)|#(?=#(?:vso|teamcity)?\[))(.)"
+
+Shell = Literal["posix", "windows"]
+USER_SHELL: Shell = "windows" if sys.platform == "win32" else "posix"
+# PowerShell splits an unquoted word that starts with a dash at a dot or a colon.
+_BARE_ON_WINDOWS = r"(?a)[\w./\\:][\w./\\:=+-]*|-[\w-]*"
+# What PowerShell acts on within double quotes. It takes curly quotes for straight ones.
+_ACTIVE_IN_POWERSHELL = r"[`\u201c-\u201e]|\$(?=[\w{(?^$:])"
 
 
 def visible(text: str) -> str:
@@ -48,3 +59,21 @@ def spell(match: re.Match[str]) -> str:
     if 0xDC80 <= point <= 0xDCFF:
         return f"\\x{point - 0xDC00:02x}"
     return f"\\u{point:04x}" if point > 0x7F else ascii(match[0])[1:-1]
+
+
+def shell_command(words: Iterable[str], shell: Shell = USER_SHELL) -> str:
+    """Join a program and its arguments into a line to paste into that shell.
+
+    A Windows line suits both cmd and PowerShell. They share no spelling of a backtick or `$name`:
+    those are written for PowerShell, and stay inert between the quotes in cmd.
+    """
+    return " ".join(map(shlex.quote if shell == "posix" else _quote_for_windows, words))
+
+
+def _quote_for_windows(word: str) -> str:
+    if re.fullmatch(_BARE_ON_WINDOWS, word):
+        return word
+    escaped = re.sub(_ACTIVE_IN_POWERSHELL, r"`\g<0>", visible(word))
+    # A program halves the backslashes that stand before a quote.
+    escaped = re.sub(r'(?<!\\)\\++(?="|\Z)', r"\g<0>\g<0>", escaped)
+    return '"' + escaped.replace('"', '""') + '"'

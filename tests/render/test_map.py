@@ -49,4 +49,4 @@ def test_diff_shows_errors_and_the_wrong_tensor(path, tmp_path):
     pair = (model.write(path), tiny_llama().write(tmp_path / "f16.gguf"))
     found = rows("diff", *pair, "--values")
     assert (found["ffn_down.weight"], found["attn_norm.weight"]) == ("25X2", "B===")
-    assert rows("diff", *pair)["ffn_norm.weight"] == "····"
+    assert rows("diff", *pair, "--no-values")["ffn_norm.weight"] == "····"
