@@ -3,6 +3,7 @@
 The names in `__all__` are the public library. Every submodule is private.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -40,18 +41,49 @@ if TYPE_CHECKING:
     from ggufscope.compare.results import DiffItem, DiffResult
     from ggufscope.compare.sources import diff
     from ggufscope.describe.grouping import Group
-    from ggufscope.describe.results import MemoryResult, RopeResult
+    from ggufscope.describe.memory.estimate import MemoryResult
+    from ggufscope.describe.rope.explanation import RopeResult
     from ggufscope.describe.rope.rotation import rotate
     from ggufscope.describe.summary import Summary
     from ggufscope.formats.header import Tensor
     from ggufscope.model.problems import Problem
     from ggufscope.values.statistics import Statistics
 else:
-    # Loaded on first use, so that a command imports only what it needs.
+    # Each name loads on first use: every command imports this module, and `check` and `diff`
+    # take about as long to load as all that `open` needs.
+    _MODULES = {
+        "ggufscope.api": ("ModelFile", "find", "memory", "open"),
+        "ggufscope.checks.results": ("CheckResult", "Finding", "Skip"),
+        "ggufscope.checks.run": ("check",),
+        "ggufscope.compare.results": ("DiffItem", "DiffResult"),
+        "ggufscope.compare.sources": ("diff",),
+        "ggufscope.describe.grouping": ("Group",),
+        "ggufscope.describe.memory.estimate": ("MemoryResult",),
+        "ggufscope.describe.rope.explanation": ("RopeResult",),
+        "ggufscope.describe.rope.rotation": ("rotate",),
+        "ggufscope.describe.summary": ("Summary",),
+        "ggufscope.formats.header": ("Tensor",),
+        "ggufscope.model.problems": ("Problem",),
+        "ggufscope.values.statistics": ("Statistics",),
+    }
+
     def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module 'ggufscope' has no attribute {name!r}")
-        return getattr(import_module("ggufscope.api"), name)
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(module), name)
+                _show_records_in_notebooks()
+                return globals()[name]
+        raise AttributeError(f"module 'ggufscope' has no attribute {name!r}")
+
+    def _show_records_in_notebooks() -> None:
+        """Give each loaded public class a `_repr_html_`, which its own layer could not write."""
+        for module, names in _MODULES.items():
+            for found in (getattr(sys.modules.get(module), name, None) for name in names):
+                if isinstance(found, type) and not hasattr(found, "_repr_html_"):
+                    found._repr_html_ = _record_html
+
+    def _record_html(record: object) -> str:
+        return import_module("ggufscope.notebook").record_html(record)
 
     def __dir__() -> list[str]:
         return __all__

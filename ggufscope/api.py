@@ -1,45 +1,29 @@
-"""The library's functions and model class. `ggufscope/__init__.py` says which names are public."""
+"""The library's `open`, `find` and `memory`. `ggufscope/__init__.py` lists the public names."""
 
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Self, TypeVar, cast, get_args
+from typing import Any, Self, TypeVar, get_args
 
 from numpy.typing import NDArray
 
 from ggufscope.architectures.builds import MAX_CONTEXT
-from ggufscope.checks.results import CheckResult, Finding, Skip
-from ggufscope.checks.run import check as check
-from ggufscope.compare.results import DiffItem, DiffResult
-from ggufscope.compare.sources import diff as diff
 from ggufscope.describe.grouping import Group, group_tensors
-from ggufscope.describe.results import MemoryResult, RopeResult, memory_result, rope_result
-from ggufscope.describe.rope.rotation import rotate as rotate
+from ggufscope.describe.memory.cache import MAX_SEQUENCES, CacheType
+from ggufscope.describe.memory.estimate import GpuRequest, MemoryResult, estimate_memory, vram_size
+from ggufscope.describe.rope.explanation import RopeResult, explain_model, rope_result
 from ggufscope.describe.summary import Summary, summarize
 from ggufscope.errors import UsageError
 from ggufscope.formats.header import Field, Tensor, plain
 from ggufscope.model.discovery import find_models
 from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
+from ggufscope.sizes import parse_size, read_count
 from ggufscope.values.data import read_values
 from ggufscope.values.statistics import Statistics, tensor_statistics
 
 _Record = TypeVar("_Record")
-
-
-def _record_html(record: object) -> str:
-    from ggufscope.notebook import record_html
-
-    return record_html(record)
-
-
-# A notebook calls `_repr_html_`. The layers that define these records cannot reach the views.
-for _record in (
-    *(CheckResult, DiffItem, DiffResult, Finding, Group, MemoryResult),
-    *(Problem, RopeResult, Skip, Statistics, Summary, Tensor),
-):
-    cast("Any", _record)._repr_html_ = _record_html
 
 
 class _Records(tuple[_Record, ...]):
@@ -48,6 +32,7 @@ class _Records(tuple[_Record, ...]):
     __slots__ = ()
 
     def _repr_html_(self) -> str:
+        # Here and below: `notebook` would slow `open` down, as it loads `check` and `diff`.
         from ggufscope.notebook import records_html
 
         return records_html(self)
@@ -118,10 +103,8 @@ class ModelFile:
         """Computed in chunks, so that a tensor of any size will do."""
         return tensor_statistics(self._model, self.tensor(name))
 
-    def rope(self, *, context: int | None = None) -> RopeResult:
+    def rope(self, *, context: int | str | None = None) -> RopeResult:
         """How llama.cpp will encode position. `context` picks between LongRoPE's factors."""
-        from ggufscope.describe.rope.explanation import explain_model
-
         return rope_result(explain_model(self._model, _context(context), {}))
 
     def close(self) -> None:
@@ -143,6 +126,14 @@ class ModelFile:
         return model_html(self._model)
 
 
+def open(source: str | os.PathLike[str], *, groups: Mapping[str, str] | None = None) -> ModelFile:
+    """Read a model's headers. Raises GGUFScopeError if that cannot be done.
+
+    `groups` maps titles to regular expressions, for tensor groups of your own.
+    """
+    return ModelFile(Model.open(source), groups or {})
+
+
 def find(source: str | os.PathLike[str]) -> list[str]:
     """The models in a folder, a Hub repo or `ollama://`, as names for `open` and `check`.
 
@@ -154,37 +145,37 @@ def find(source: str | os.PathLike[str]) -> list[str]:
 def memory(
     source: str | os.PathLike[str],
     *,
-    context: int | None = None,
+    context: int | str | None = None,
     cache_type: str = "f16",
     sequences: int = 1,
+    vram: int | str | None = None,
+    fit: int | str | None = None,
 ) -> MemoryResult:
-    """What `ggufscope memory` gives. `context` is for each sequence, by default the trained one."""
-    from ggufscope.describe.memory.cache import MAX_SEQUENCES, CacheType
-    from ggufscope.describe.memory.estimate import estimate_memory
+    """What `ggufscope memory` gives.
 
+    `context` is for each sequence, as in 8192 or "8k", and by default the trained one. `vram` and
+    `fit` are bytes, or sizes such as "8GiB"; the result's fields of those names have the answers.
+    """
     kinds: dict[str, CacheType] = {name: name for name in get_args(CacheType)}
     if (kind := kinds.get(cache_type.lower())) is None:
         remedy = f"Choose from {', '.join(kinds)}."
         raise UsageError(f"cache_type cannot be {cache_type!r}", remedy=remedy)
     context, sequences = _context(context), _count("sequences", sequences, MAX_SEQUENCES)
+    gpu = None if vram is None else GpuRequest(vram=vram_size(vram, "vram"))
+    budget = None if fit is None else parse_size(str(fit), "fit")
     with Model.open(source) as model:
-        found = estimate_memory(model, context=context, cache_type=kind, sequences=sequences)
-    return memory_result(found)
+        return estimate_memory(
+            model, context=context, cache_type=kind, sequences=sequences, budget=budget, gpu=gpu
+        )
 
 
-def open(source: str | os.PathLike[str], *, groups: Mapping[str, str] | None = None) -> ModelFile:
-    """Read a model's headers. Raises GGUFScopeError if that cannot be done.
-
-    `groups` maps titles to regular expressions, for tensor groups of your own.
-    """
-    return ModelFile(Model.open(source), groups or {})
-
-
-def _context(context: int | None) -> int | None:
+def _context(context: int | str | None) -> int | None:
     return None if context is None else _count("context", context, MAX_CONTEXT)
 
 
-def _count(name: str, value: int, most: int) -> int:
-    if not 1 <= operator.index(value) <= most:
-        raise UsageError(f"{name} cannot be {value:,}", remedy=f"Give 1 to {most:,}.")
-    return operator.index(value)
+def _count(name: str, given: int | str, most: int) -> int:
+    count = read_count(given) if isinstance(given, str) else operator.index(given)
+    if count is None or not 1 <= count <= most:
+        remedy = f"Give a count from 1 to {most:,}."
+        raise UsageError(f"{name} cannot be {given!r}", remedy=remedy)
+    return count

@@ -7,11 +7,13 @@ from typing import Any
 from ggufscope.checks.report import model_blocks
 from ggufscope.checks.results import CheckResult
 from ggufscope.compare.report import verdict_text
-from ggufscope.compare.results import DiffResult
+from ggufscope.compare.results import DiffItem, DiffResult
 from ggufscope.describe.dump import dump
 from ggufscope.describe.dump_report import terminal_report
 from ggufscope.describe.grouping import Group
-from ggufscope.describe.results import RopeResult
+from ggufscope.describe.memory.estimate import MemoryResult
+from ggufscope.describe.memory.report import memory_answer
+from ggufscope.describe.rope.explanation import RopeResult
 from ggufscope.describe.summary import Summary
 from ggufscope.formats.header import Field, Tensor, value_text
 from ggufscope.model.model import Model
@@ -34,15 +36,25 @@ from ggufscope.values.statistics import Statistics
 MOST_ROWS = 200
 """A notebook is saved with its output."""
 
+_DIFF_ITEM = ("kind", "name", "verdict", "message", "relative_error")
 # What a row shows, where that is not all of a record's fields.
 _COLUMNS: dict[type, tuple[str, ...]] = {
     Tensor: ("name", "type", "shape", "elements", "nbytes"),
     Group: ("name", "title", "elements", "nbytes"),
+    DiffItem: _DIFF_ITEM,
     Problem: ("code", "message", "remedy"),
 }
 _FACTS: dict[type, tuple[str, ...]] = {
     Statistics: ("count", "min", "max", "mean", "std", "rms", "zeros", "nan", "inf"),
-    DiffResult: ("a", "b", "verdict", "values_compared", "relative_error", "worst_tensor", "notes"),
+    DiffItem: _DIFF_ITEM,
+    DiffResult: (
+        *("verdict", "summary", "a", "b", "values_compared", "relative_error", "worst_tensor"),
+        "notes",
+    ),
+    MemoryResult: (
+        *("source", "context", "sequences", "cache_type", "weights_bytes", "weights_exact"),
+        *("kv_cache_bytes", "total_bytes", "compute_bytes", "declined", "arguments", "assumptions"),
+    ),
     Summary: (
         *("name", "kind", "architecture", "file_type", "tensor_count", "elements"),
         *("active_parameters", "bytes", "bits_per_weight", "partial", "estimated"),
@@ -69,8 +81,10 @@ def record_html(record: Any) -> str:
     if isinstance(record, CheckResult):
         blocks = [*model_blocks(record, "markdown")]
     elif isinstance(record, DiffResult):
-        faults = [item for item in record.items if item.verdict != "matches"]
+        faults = record.failures
         blocks = [_facts(record), *([_rows(faults)] if faults else [])]
+    elif isinstance(record, MemoryResult):
+        blocks = [*memory_answer(record), _facts(record)]
     elif isinstance(record, Group):
         blocks = [Heading(record.title), _rows(record.tensors)]
     elif isinstance(record, RopeResult) and record.sliding:
@@ -116,7 +130,7 @@ def _cell(name: str, value: Any) -> Text:
             return str(value)
         if name == "layers":
             return ranges(value)
-        if name in ("notes", "assumptions"):  # sentences
+        if name in ("notes", "assumptions", "arguments"):
             return " ".join(value)
         return listing([f"{v:.6g}" if isinstance(v, float) else v for v in value], 8)
     if type(value) is int:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import json
 import re
 import subprocess
 import sys
@@ -101,18 +102,39 @@ def test_memory(path):
     assert result.weights_bytes == sum(t.n_bytes for t in gguf.GGUFReader(path).tensors)
     flags = ("--context", 1024, "--cache-type", "f32", "--sequences", 2)
     printed = cli("memory", path, *flags, "--json").json
-    printed["assumptions"] = tuple(printed["assumptions"])
-    assert dataclasses.asdict(result).items() <= printed.items()
+    assert json.loads(json.dumps(dataclasses.asdict(result))).items() <= printed.items()
     with pytest.raises(dataclasses.FrozenInstanceError):
         result.context = 1
 
 
 @pytest.mark.parametrize(
-    "given", [{"context": 0}, {"context": 2**31}, {"sequences": 257}, {"cache_type": "q4_k"}]
+    "given",
+    [
+        {"context": 0},
+        {"context": "many"},
+        {"context": 2**31},
+        {"sequences": 257},
+        {"cache_type": "q4_k"},
+    ],
 )
 def test_memory_refuses_what_llama_cpp_cannot_have(path, given):
     with pytest.raises(ggufscope.GGUFScopeError, match=f"{next(iter(given))} cannot be"):
         ggufscope.memory(llama().write(path), **given)
+
+
+def test_memory_takes_a_gpu_and_sizes_as_people_type_them(path):
+    result = ggufscope.memory(llama(3).write(path), context="8k", vram="8GiB", fit=2**30)
+    assert (result.context, result.vram.bytes, result.fit.ok) == (8192, 2**33, True)
+    assert result.arguments[:4] == ("-c", "8192", "-ngl", "4")
+    assert "fits whole" in result._repr_html_()
+    with pytest.raises(ggufscope.GGUFScopeError, match="no unit"):
+        ggufscope.memory(path, vram=8)
+
+
+@pytest.mark.parametrize("call", ["check(path)", "diff(path, path)", "open(path).tensors[0]"])
+def test_a_result_shows_in_a_notebook_whatever_was_used_first(call, path):
+    script = f"import sys, ggufscope; path = sys.argv[1]; print(ggufscope.{call}._repr_html_())"
+    assert b"<div" in subprocess.check_output([sys.executable, "-c", script, llama().write(path)])
 
 
 def test_rope_gives_the_keywords_of_rotate(path):
@@ -181,7 +203,7 @@ def test_a_long_table_is_cut_in_a_notebook(path):
 def test_the_library_loads_only_what_is_used():
     script = (
         "import sys, ggufscope; assert 'numpy' not in sys.modules; ggufscope.open;"
-        "assert not {'ggufscope.compare.diff', 'ggufscope.views', 'typer'} & set(sys.modules)"
+        "assert not {'ggufscope.compare.diff', 'ggufscope.checks', 'typer'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -14,14 +14,15 @@ from ggufscope.cli.output import (
     Output,
     OutputOption,
     PageCsvFormatOption,
-    Sheet,
     files_of,
 )
 from ggufscope.cli.streams import tell
-from ggufscope.describe.dump import dump
+from ggufscope.describe.dump import dump, dump_json, dump_sheet
+from ggufscope.describe.dump_page import html_report, type_map
+from ggufscope.describe.dump_report import compact_report, markdown_report, terminal_report
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
-from ggufscope.render.document import Document, Page
+from ggufscope.render.document import Document
 from ggufscope.sizes import parse_pair
 from ggufscope.text import plural
 
@@ -90,45 +91,27 @@ def command(
             named = next(s.header for s in model.shards.values() if s.source is model.source)
             out.write(f"{named.data_offset if data_offset else named.alignment}\n")
             return
-        result = dump(model, match, patterns)
+        as_markdown = out.format == "markdown"
+        for_card = (summary and out.format != "json") or (compact and as_markdown)
+        result = dump(model, match, patterns, for_card)
 
     tensors = not no_tensors
 
-    # Each format loads only its own view.
     def document() -> Document:
-        if out.format != "markdown":
-            from ggufscope.describe.dump_report import terminal_report
-
-            blocks = terminal_report(result, short=summary, tensors=tensors, full=full)
+        if as_markdown and compact and not summary:
+            blocks = compact_report(result, tensors=tensors, full=full)
         else:
-            from ggufscope.describe.dump_report import compact_report, markdown_report
+            report = markdown_report if as_markdown else terminal_report
+            blocks = report(result, short=summary, tensors=tensors, full=full)
+        return [*blocks, *type_map(result)] if map else blocks
 
-            if compact and not summary:
-                blocks = compact_report(result, tensors=tensors, full=full)
-            else:
-                blocks = markdown_report(result, short=summary, tensors=tensors, full=full)
-        if not map:
-            return blocks
-        from ggufscope.describe.dump_page import type_map
-
-        return [*blocks, *type_map(result)]
-
-    def data() -> object:
-        from ggufscope.describe.dump import dump_json
-
-        return dump_json(result, short=summary, tensors=tensors, arrays=json_array)
-
-    def page() -> Page:
-        from ggufscope.describe.dump_page import html_report
-
-        return html_report(result, short=summary, tensors=tensors)
-
-    def sheet() -> Sheet:
-        from ggufscope.describe.dump import dump_rows
-
-        return dump_rows(result)
-
-    out.report(document=document, data=data, page=page, sheet=sheet, inputs=files_of(model))
+    out.report(
+        document=document,
+        data=lambda: dump_json(result, short=summary, tensors=tensors, arrays=json_array),
+        page=lambda: html_report(result, short=summary, tensors=tensors),
+        sheet=lambda: dump_sheet(result),
+        inputs=files_of(model),
+    )
     if model.problems and (out.format == "csv" or not out.is_terminal):
         codes = ", ".join(dict.fromkeys(problem.code for problem in model.problems))
         subject = "it has" if out.format == "csv" else "the report lists"

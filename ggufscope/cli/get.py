@@ -9,7 +9,7 @@ from ggufscope.cli.output import JsonFlag, Output, OutputOption, files_of
 from ggufscope.cli.streams import tell
 from ggufscope.describe.dump import exact_text, pick
 from ggufscope.errors import UsageError
-from ggufscope.model.model import Model
+from ggufscope.model.model import Kind, Model
 from ggufscope.render.escape import visible_lines
 from ggufscope.render.json import report_json
 from ggufscope.text import encode, nearest
@@ -43,6 +43,9 @@ def command(
     out = Output.choose(format, output, json=json)
     with Model.open(source) as model:
         fields = {field.key: field for field in model.header.preamble} | model.fields
+    if key not in fields and model.kind is Kind.HEADLESS:  # exit 1 would say that there is none
+        message = "the first shard, which holds the keys, is missing"
+        raise UsageError(message, source=model.source.name, remedy="Put it beside the others.")
     for problem in model.problems:
         if problem.code in ("duplicate-key", "missing-shard"):
             tell("warning", f"{model.source.name}: {problem.message}.")

@@ -29,7 +29,7 @@ def command(
     json: JsonFlag = False,
     output: OutputOption = None,
 ) -> None:
-    """List the models in folders, a Hugging Face repo or Ollama's store.
+    """List the models in folders, a Hub repo or Ollama.
 
     \b
     Examples:

@@ -17,7 +17,7 @@ from ggufscope.cli.output import (
 )
 from ggufscope.cli.streams import tell
 from ggufscope.describe.memory.cache import MAX_SEQUENCES, USUAL_BATCHING, Batching, CacheType
-from ggufscope.describe.memory.estimate import GpuRequest, estimate_memory
+from ggufscope.describe.memory.estimate import GpuRequest, estimate_memory, vram_size
 from ggufscope.describe.memory.report import memory_report
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
@@ -33,14 +33,6 @@ def _layer_count(given: str) -> int:
     if (count := read_count(given)) is None:
         raise typer.BadParameter(f"'{given}' is not a number of layers, or all")
     return count
-
-
-def _card_size(given: str) -> int:
-    """Other tools take `8` as GiB and `8192` as MiB. No card has so few bytes."""
-    size = parse_size(given, "--vram")
-    if size < 2**20 and not given.strip()[-1].isalpha():
-        raise UsageError(f"--vram: '{given}' has no unit", remedy="Write it as 8GiB or 8192MiB.")
-    return size
 
 
 def command(
@@ -85,17 +77,20 @@ def command(
     ] = None,
     vram: Annotated[
         str | None,
-        typer.Option(metavar="SIZE", help="Find the flags that put the most on a card of SIZE."),
+        typer.Option(metavar="SIZE", help="Find the flags that put the most on a GPU of SIZE."),
     ] = None,
     mmproj: Annotated[
         str | None, typer.Option(metavar="SOURCE", help="Add this projector's weights.")
     ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="With --fit or --vram, show the cache too.")
+    ] = False,
     format: FormatOption = None,
     markdown: MarkdownFlag = False,
     json: JsonFlag = False,
     output: OutputOption = None,
 ) -> None:
-    """Show the size of a model's weights and KV cache in llama.cpp, and what fits on a GPU.
+    """Show the memory that a model needs, and what fits.
 
     \b
     Examples:
@@ -105,8 +100,8 @@ def command(
       ggufscope memory model.gguf --context 8192 -ngl 20
       ggufscope memory model.gguf --context 16k --vram 8GiB
 
-    The flags for a GPU add an estimate of the compute buffers; --fit leaves those out. Exit 1
-    means that no context fits --fit, or not the one given, or that no layer fits --vram.
+    --fit and --vram count weights, cache and compute buffers, and leave a margin. Exit 1 means
+    that no context fits --fit, or not the one given, or that no layer fits --vram.
     """
     out = Output.choose(format, output, markdown=markdown, json=json)
     budget = None if fit is None else parse_size(fit, "--fit")
@@ -115,8 +110,8 @@ def command(
     gpu = None
     if any(flag is not None for flag in (gpu_layers, n_cpu_moe, ubatch, flash_attn, vram)):
         batching = Batching(ubatch or USUAL_BATCHING.ubatch, flash_attn != "off")
-        card = None if vram is None else _card_size(vram)
-        gpu = GpuRequest(gpu_layers, n_cpu_moe or 0, batching, card)
+        size = None if vram is None else vram_size(vram, "--vram")
+        gpu = GpuRequest(gpu_layers, n_cpu_moe or 0, batching, size)
     with ExitStack() as stack:
         model = stack.enter_context(Model.open(source))
         projector = None if mmproj is None else stack.enter_context(Model.open(mmproj))
@@ -130,11 +125,14 @@ def command(
             projector=projector,
         )
     out.report(
-        document=lambda: memory_report(memory, model.source.title),
+        document=lambda: memory_report(memory, model.source.title, full=full),
         data=lambda: memory,
         inputs=[*files_of(model), *(files_of(projector) if projector else ())],
     )
     if memory.declined and not out.is_terminal:
         tell("warning", f"{memory.source}: the KV cache is not estimated: {memory.declined}.")
+    if memory.problems and not out.is_terminal:
+        codes = ", ".join(dict.fromkeys(problem.code for problem in memory.problems))
+        tell("warning", f"{memory.source}: the report lists problems: {codes}.")
     if any(answer and not answer.ok for answer in (memory.fit, memory.vram)):
         raise typer.Exit(1)

@@ -23,7 +23,7 @@ def command(
     json: JsonFlag = False,
     output: OutputOption = None,
 ) -> None:
-    """Print the llama-quantize command that reproduces a quant's types.
+    """Print the llama-quantize command that repeats a quant.
 
     \b
     Examples:

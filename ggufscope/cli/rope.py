@@ -82,6 +82,7 @@ def command(
     ] = None,
     xpos_base: Annotated[float | None, _option("N", "Add xPos, with this scale base.")] = None,
     xpos_down: Annotated[bool, typer.Option("--xpos-down", help="The key side of xPos.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="List every pair of channels.")] = False,
     format: FormatOption = None,
     markdown: MarkdownFlag = False,
     json: JsonFlag = False,
@@ -138,7 +139,9 @@ def command(
             unused = ", ".join(map(flag_name, overrides))
             tell("warning", f"{report.source}: there is no RoPE to apply {unused} to.")
         out.report(
-            document=lambda: rope_report(report), data=lambda: rope_json(report), inputs=inputs
+            document=lambda: rope_report(report, full=full or out.format == "markdown"),
+            data=lambda: rope_json(report),
+            inputs=inputs,
         )
         if report.obstacles and not out.is_terminal:
             tell("warning", f"{report.source}: {report.obstacles[0]}.")

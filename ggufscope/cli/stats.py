@@ -20,10 +20,8 @@ from ggufscope.cli.speed import ThreadsOption
 from ggufscope.cli.streams import tell
 from ggufscope.describe.stats import (
     SortKey,
-    magnitude_map,
     model_statistics,
     stats_json,
-    stats_page,
     stats_report,
     stats_sheet,
 )
@@ -38,6 +36,7 @@ def command(
         SortKey | None,
         typer.Option(help="Order the tensors, largest first; for min and name, smallest first."),
     ] = None,
+    full: Annotated[bool, typer.Option("--full", help="List every tensor.")] = False,
     map: MapFlag = False,
     threads: ThreadsOption = None,
     format: PageCsvFormatOption = None,
@@ -46,7 +45,7 @@ def command(
     html: HtmlFlag = False,
     output: OutputOption = None,
 ) -> None:
-    """Measure every tensor and group, and point out odd tensors.
+    """Measure every tensor, and point out the odd ones.
 
     \b
     Examples:
@@ -58,9 +57,9 @@ def command(
     out = Output.choose(format, output, markdown=markdown, json=json, html=html)
     with Model.open(source) as model, progress_bar(model.source.title) as progress:
         result = model_statistics(model, match, progress)
+    full = full or out.format != "table" or (sort, match) != (None, None)
     out.report(
-        document=lambda: stats_report(result, sort, magnitude_map(result) if map else ()),
-        page=lambda: stats_page(result, sort),
+        document=lambda: stats_report(result, sort, full=full, map=map or out.format == "html"),
         data=lambda: stats_json(result, sort),
         sheet=lambda: stats_sheet(result, sort),
         inputs=files_of(model),

@@ -1,7 +1,6 @@
 """`card`: the part of a model card that describes each model once, and lists its files."""
 
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from ggufscope.architectures import keys as k
 from ggufscope.describe.dump_summary import SETTING_LABELS, parameter_facts, setting_facts
 from ggufscope.describe.memory.estimate import estimate_memory
 from ggufscope.describe.quant_mix import imatrix_record
-from ggufscope.describe.summary import Summary, summarize
+from ggufscope.describe.summary import Summary, for_model_card, summarize
 from ggufscope.errors import FormatError, UsageError
 from ggufscope.model.discovery import distinct_models, find_models
 from ggufscope.model.hyperparameters import Hyperparameters
@@ -94,10 +93,6 @@ DEFAULT_CONTEXT = 8192
 
 # With these, a size on the card would be wrong.
 _INCOMPLETE = ("missing-shard", "shard-mismatch", "truncated")
-# The folders of a path that starts a word. `owner/model` and `Base / Chat` are no paths.
-_FOLDERS = re.compile(
-    r"(?s)(?<![^\s(\[=\"'])(?:file:|[A-Za-z]:|~\w*|\.\.?)?[/\\](?=\S)(?:.*[/\\])?"
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -213,9 +208,7 @@ def _describe(model: Model, linker: Linker, context: int | None) -> _Described:
     for problem in model.problems:
         if problem.code in _INCOMPLETE:
             raise FormatError(problem.message, source=model.source.name, remedy=problem.remedy)
-    summary = summarize(model)
-    if summary.name:
-        summary = replace(summary, name=_FOLDERS.sub("", summary.name.rstrip("/\\")))
+    summary = for_model_card(summarize(model))
     sources = [shard.source for shard in model.shards.values()]
     entry = CardEntry(
         files=tuple(CardFile(source.title, linker.link(source)) for source in sources),

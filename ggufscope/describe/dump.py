@@ -1,19 +1,23 @@
-"""The results of `dump` and `get`, as JSON with every field of `gguf-dump --json`, and as CSV."""
+"""`dump` and `get`: their results, the columns of the tensor tables, and the JSON and CSV."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from gguf import GGUFValueType
 
-from ggufscope.describe.grouping import Group, compile_pattern, group_tensors
-from ggufscope.describe.summary import Summary, summarize, totals
+from ggufscope.describe.grouping import Group, compile_pattern, describe, group_tensors
+from ggufscope.describe.summary import Summary, for_model_card, summarize, totals, without_folders
 from ggufscope.formats.ggml_types import BASE_TYPES, BLOCK_SIZES, is_quantizable, is_stored_as
 from ggufscope.formats.header import SHORT_ARRAY, Field, Tensor, Value, number_text, row_length
+from ggufscope.formats.strings import StringArray
 from ggufscope.model.model import Model
+from ggufscope.render.cells import bits, size_text
+from ggufscope.render.document import Column, Table, Text, code, number
 from ggufscope.render.json import json_text
-from ggufscope.text import dims_text
+from ggufscope.text import dims_text, rounded_count
 
 
 class Fallback(NamedTuple):
@@ -36,18 +40,43 @@ class Dump(NamedTuple):
     """Those that match, by their position in the model."""
     groups: tuple[Group, ...]
     fallback: Fallback | None
+    for_card: bool = False
+    """Whether it may be published, and so shows no local path."""
 
     @property
     def fields(self) -> tuple[Field, ...]:
         """Every key as gguf-dump lists them, and repeats too."""
         return (*self.model.header.preamble, *self.model.header.fields)
 
+    def shown(self, field: Field) -> Field:
+        """The field as the report may show it. Tokens and templates hold no paths."""
+        if not self.for_card or field.key.startswith("tokenizer."):
+            return field
+        if isinstance(field.value, StringArray):
+            # One more than is ever shown, so that a longer array still reads as cut.
+            first = field.value[: SHORT_ARRAY + 1]
+            return replace(field, value=[without_folders(item) for item in first])
+        if isinstance(field.value, str):
+            return replace(field, value=without_folders(field.value))
+        return field
 
-def dump(model: Model, match: str | None, patterns: Iterable[tuple[str, str]]) -> Dump:
+    def rows(self, by_group: bool = False) -> list["TensorRow"]:
+        """The tensors that match, in file order or group after group."""
+        positions = {id(tensor): position for position, tensor in self.tensors.items()}
+        rows = [TensorRow(positions[id(t)], t, g) for g in self.groups for t in g.tensors]
+        return rows if by_group else sorted(rows, key=lambda row: row.position)
+
+
+def dump(
+    model: Model, match: str | None, patterns: Iterable[tuple[str, str]], for_card: bool = False
+) -> Dump:
     wanted = compile_pattern(match or "", "--match")
     tensors = {index: t for index, t in enumerate(model.tensors) if wanted.search(t.name)}
     summary, groups = summarize(model), group_tensors(tensors.values(), patterns)
-    return Dump(model, summary, match, tensors, groups, _fallback(model, summary.file_type))
+    summary = for_model_card(summary) if for_card else summary
+    return Dump(
+        model, summary, match, tensors, groups, _fallback(model, summary.file_type), for_card
+    )
 
 
 def _fallback(model: Model, label: str | None) -> Fallback | None:
@@ -61,8 +90,110 @@ def _fallback(model: Model, label: str | None) -> Fallback | None:
     return Fallback(wanted, size, len(unfit), sorted(set(map(row_length, unfit))), types)
 
 
+class TensorRow(NamedTuple):
+    position: int
+    tensor: Tensor
+    group: Group
+
+
+class TensorColumn(NamedTuple):
+    """One fact about a tensor, in each form that some table has."""
+
+    value: Callable[[TensorRow], str | int | float | None]
+    """For CSV."""
+    column: Column
+    cell: Callable[[TensorRow], Text] | None = None
+    """For a terminal or a page; by default, the value."""
+    gguf_dump: tuple[Column, Callable[[TensorRow], Text]] | None = None
+    """For the Markdown that follows gguf-dump's, where its title or text is another."""
+
+
+def _bits(row: TensorRow) -> float | None:
+    return 8 * row.tensor.nbytes / row.tensor.elements if row.tensor.elements else None
+
+
+def _estimate_mark(row: TensorRow) -> str:
+    return " (estimate)" if row.tensor.size_estimated else ""
+
+
+TENSOR_COLUMNS = {
+    "position": TensorColumn(lambda r: r.position, Column("T_ID", right=True)),
+    "name": TensorColumn(
+        lambda r: r.tensor.name,
+        Column("Tensor"),
+        lambda r: code(r.tensor.name),
+        (Column("Tensor Layer Name"), lambda r: code(r.tensor.name)),
+    ),
+    "group": TensorColumn(lambda r: r.group.name, Column("Group"), lambda r: r.group.title),
+    "role": TensorColumn(
+        lambda r: describe(r.tensor.name),
+        Column("Role"),
+        gguf_dump=(Column("Human Friendly Tensor Layer Name"), lambda r: describe(r.tensor.name)),
+    ),
+    "type": TensorColumn(lambda r: r.tensor.type, Column("Type", main=True)),
+    "dims": TensorColumn(
+        lambda r: dims_text(r.tensor.dims),
+        Column("Dims", right=True),
+        lambda r: number(dims_text(r.tensor.dims), r.tensor.elements),
+        (Column("Dims (GGUF order)"), lambda r: code(dims_text(r.tensor.dims))),
+    ),
+    "elements": TensorColumn(
+        lambda r: r.tensor.elements,
+        Column("Elements", right=True, total="count"),
+        lambda r: f"{r.tensor.elements:,}",
+        (
+            Column("Elements", right=True),
+            lambda r: f"({rounded_count(r.tensor.elements)}) {r.tensor.elements}",
+        ),
+    ),
+    "bytes": TensorColumn(
+        lambda r: r.tensor.nbytes,
+        Column("Size", right=True, total="bytes"),
+        lambda r: number(size_text(r.tensor), r.tensor.nbytes),
+        (Column("Data Size (B)", right=True), lambda r: f"{r.tensor.nbytes:#x}{_estimate_mark(r)}"),
+    ),
+    "bits_per_weight": TensorColumn(
+        _bits,
+        Column("Bits", right=True),
+        lambda r: bits(_bits(r)),
+        (Column("BPW", right=True), lambda r: bits(_bits(r), 4) + _estimate_mark(r)),
+    ),
+    "shard": TensorColumn(
+        lambda r: r.tensor.shard, Column("Shard", right=True), lambda r: str(r.tensor.shard + 1)
+    ),
+    "data_offset": TensorColumn(
+        lambda r: r.tensor.data_offset,
+        Column("Data Offset (B)", right=True),
+        lambda r: f"{r.tensor.data_offset:#x}",
+    ),
+    "bytes_estimated": TensorColumn(
+        lambda r: str(r.tensor.size_estimated).lower(), Column("Estimated")
+    ),
+}
+"""By their names in the CSV."""
+_IN_CSV = "name type elements bytes bits_per_weight dims group shard data_offset bytes_estimated"
+
+
+def tensor_table(rows: Sequence[TensorRow], names: str, *, like_gguf_dump: bool = False) -> Table:
+    """A table with the columns that `names` lists, with spaces between."""
+
+    def form(one: TensorColumn) -> tuple[Column, Callable[[TensorRow], Text]]:
+        usual = one.column, one.cell or (lambda row: str(one.value(row)))
+        return one.gguf_dump if like_gguf_dump and one.gguf_dump else usual
+
+    forms = [form(TENSOR_COLUMNS[name]) for name in names.split()]
+    cells = [[cell(row) for _, cell in forms] for row in rows]
+    return Table([column for column, _ in forms], cells, [row.tensor.name for row in rows])
+
+
+def dump_sheet(result: Dump) -> tuple[list[str], list[list[str | int | float | None]]]:
+    """For CSV: the columns, and a row for each tensor in file order."""
+    names = _IN_CSV.split()
+    values = [TENSOR_COLUMNS[name].value for name in names]
+    return names, [[value(row) for value in values] for row in result.rows()]
+
+
 _Entry = dict[str, Any]
-_COLUMNS = "name type elements bytes bits_per_weight dims group shard data_offset bytes_estimated"
 
 
 def dump_json(result: Dump, *, short: bool, tensors: bool, arrays: bool) -> _Entry:
@@ -109,26 +240,6 @@ def dump_json(result: Dump, *, short: bool, tensors: bool, arrays: bool) -> _Ent
     if result.match is not None:
         report["match"] = totals(list(result.tensors.values()))
     return report
-
-
-def dump_rows(result: Dump) -> tuple[Sequence[str], list[tuple[str | int | float | None, ...]]]:
-    """The columns, and a row for each tensor in file order."""
-    group_of = {tensor.name: group.name for group in result.groups for tensor in group.tensors}
-    return _COLUMNS.split(), [
-        (
-            tensor.name,
-            tensor.type,
-            tensor.elements,
-            tensor.nbytes,
-            totals([tensor]).bits_per_weight,
-            dims_text(tensor.dims),
-            group_of[tensor.name],
-            tensor.shard,
-            tensor.data_offset,
-            str(tensor.size_estimated).lower(),
-        )
-        for tensor in result.tensors.values()
-    ]
 
 
 def _by_name(entries: Iterable[tuple[str, _Entry]]) -> dict[str, _Entry]:

@@ -4,24 +4,20 @@ import re
 from collections.abc import Iterable, Sequence
 from string import ascii_lowercase
 
-from ggufscope.describe.dump import Dump
+from ggufscope.describe.dump import Dump, tensor_table
 from ggufscope.describe.dump_report import metadata_blocks
 from ggufscope.describe.dump_summary import summary_blocks
-from ggufscope.describe.grouping import Fold, describe, fold
+from ggufscope.describe.grouping import Fold, fold
 from ggufscope.describe.model_map import GREY, map_blocks
 from ggufscope.describe.summary import Summary, totals, totals_by_type
 from ggufscope.formats.header import Tensor
-from ggufscope.render.cells import DIMS_NOTE, bits, percent, size_text
+from ggufscope.render.cells import DIMS_NOTE, percent, size_text
 from ggufscope.render.document import (
     Block,
-    Column,
     Heading,
     Page,
     Paragraph,
     Span,
-    Table,
-    code,
-    number,
 )
 from ggufscope.render.pictures import Bar, Chart, MapCell, Mark
 from ggufscope.text import byte_size, dims_text
@@ -53,7 +49,9 @@ def html_report(result: Dump, *, short: bool, tensors: bool) -> Page:
         page += [*type_map(result), Heading("Where the bytes go"), *_charts(result)]
     page += metadata_blocks(result)
     if listed:
-        page += [Heading("Tensors"), Paragraph(Span(DIMS_NOTE, "dim")), _tensors(result)]
+        names = "name group role type dims elements bytes bits_per_weight"
+        table = tensor_table(result.rows(by_group=True), names)
+        page += [Heading("Tensors"), Paragraph(Span(DIMS_NOTE, "dim")), table]
     return page
 
 
@@ -101,28 +99,3 @@ def _charts(result: Dump) -> Iterable[Chart]:
     for tensor in shown:
         by_type[tensor.type].append(tensor)
     yield Chart("By type", [bar(name, same) for name, same in by_type.items() if same])
-
-
-def _tensors(result: Dump) -> Table:
-    placed = [(group, tensor) for group in result.groups for tensor in group.tensors]
-    columns = (
-        *(Column(title, main=title == "Type") for title in ("Tensor", "Group", "Role", "Type")),
-        Column("Dims", right=True),
-        Column("Elements", right=True, total="count"),
-        Column("Size", right=True, total="bytes"),
-        Column("Bits", right=True),
-    )
-    rows = [
-        (
-            code(tensor.name),
-            group.title,
-            describe(tensor.name),
-            tensor.type,
-            number(dims_text(tensor.dims), tensor.elements),
-            f"{tensor.elements:,}",
-            number(size_text(tensor), tensor.nbytes),
-            bits(totals([tensor]).bits_per_weight),
-        )
-        for group, tensor in placed
-    ]
-    return Table(columns, rows, [tensor.name for _, tensor in placed])

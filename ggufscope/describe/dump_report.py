@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
 
-from ggufscope.describe.dump import Dump
-from ggufscope.describe.dump_summary import brief_value, summary_blocks
-from ggufscope.describe.grouping import Fold, Group, describe, fold, is_remainder
+import numpy as np
+
+from ggufscope.describe.dump import Dump, TensorRow, tensor_table
+from ggufscope.describe.dump_summary import summary_blocks
+from ggufscope.describe.grouping import Fold, Group, fold, is_remainder
 from ggufscope.describe.summary import totals, totals_by_type
-from ggufscope.formats.header import Field, Tensor, value_text
+from ggufscope.formats.header import Field, value_text
 from ggufscope.model.tokenizer import chat_templates
-from ggufscope.render.cells import DIMS_NOTE, bits, percent, size_text
+from ggufscope.render.cells import DIMS_NOTE, bits, percent
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -25,37 +28,52 @@ from ggufscope.render.document import (
     bar,
     code,
 )
-from ggufscope.text import byte_size, dims_text, ranges, rounded_count, short_count
+from ggufscope.text import byte_size, ranges, rounded_count, short_count
+
+# GitHub gives these headings anchors of their own.
+_TAKEN_ANCHORS = ("summary", "problems")
+_LONGEST_VALUE = 120
 
 
 def terminal_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> Document:
     blocks = [Heading(result.model.source.title, level=1), *summary_blocks(result)]
-    return blocks if short else [*blocks, *folded_blocks(result, tensors=tensors, full=full)]
+    return blocks if short else [*blocks, *_folded_blocks(result, tensors=tensors, full=full)]
 
 
-def folded_blocks(result: Dump, *, tensors: bool, full: bool, quoted: bool = False) -> list[Block]:
-    """With `quoted`, values are code, so that Markdown makes no link or mention of one."""
-    blocks: list[Block] = [Heading("Metadata"), _metadata(result, full, quoted)]
+def _folded_blocks(result: Dump, *, tensors: bool, full: bool) -> list[Block]:
+    blocks: list[Block] = [Heading("Metadata"), _metadata(result, full)]
     if tensors and result.groups:
         folds = fold(result.groups)
         blocks += [Heading("Tensor groups"), _groups(folds, result.summary.elements)]
         if full or result.match is not None:
-            blocks += [Heading("Tensors"), _tensors(result), Paragraph(Span(DIMS_NOTE, "dim"))]
+            table = tensor_table(result.rows(by_group=True), "name type dims elements bytes")
+            blocks += [Heading("Tensors"), table, Paragraph(Span(DIMS_NOTE, "dim"))]
         else:
             blocks += _type_differences(folds)
     return blocks
 
 
-def _metadata(result: Dump, full: bool, quoted: bool) -> Table:
+def _metadata(result: Dump, full: bool) -> Table:
+    """For a card, values are code, so that Markdown makes no link or mention of one."""
+
+    def value(field: Field) -> Span:
+        text = value_text(field, 400) if full else _brief_value(result, field, 60)
+        return Span(text, code=result.for_card)
+
     rows = [
-        (
-            code(field.key),
-            Span(field.type_text, "dim"),
-            Span(value_text(field, 400) if full else brief_value(result, field, 60), code=quoted),
-        )
+        (code(field.key), Span(field.type_text, "dim"), value(result.shown(field)))
         for field in result.model.header.fields
     ]
     return Table((Column("Key"), Column("Type"), Column("Value", clip=not full)), rows)
+
+
+def _brief_value(result: Dump, field: Field, longest: int) -> str:
+    """A long array of numbers is cut too, unless it has one for each block."""
+    text, items = value_text(field, longest), field.items
+    blocks = result.summary.hyperparameters.get("block_count")
+    if not isinstance(items, np.ndarray) or len(text) <= longest or len(items) == blocks:
+        return text
+    return f"{text[:longest].rpartition(', ')[0]}, …]"
 
 
 def _groups(folds: list[Fold], all_elements: int) -> Table:
@@ -95,43 +113,20 @@ def _layers_by_type(layers: dict[str, list[int]]) -> str:
     )
 
 
-def _tensors(result: Dump) -> Table:
-    rows = [
-        (
-            code(tensor.name),
-            tensor.type,
-            dims_text(tensor.dims),
-            short_count(tensor.elements),
-            size_text(tensor),
-        )
-        for group in result.groups
-        for tensor in group.tensors
-    ]
-    numbers = [Column(title, right=True) for title in ("Dims", "Elements", "Size")]
-    return Table((Column("Tensor"), Column("Type"), *numbers), rows)
-
-
-# GitHub gives these headings anchors of their own.
-_TAKEN_ANCHORS = ("summary", "problems")
-_LONGEST_VALUE = 120
-
-
 def markdown_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> Document:
     filename = result.model.source.title
     if short:
-        return [Heading(code(filename)), *summary_blocks(result)]
+        return [Heading(code(filename)), *summary_blocks(result, level=3)]
     blocks = [
         Heading(f"{filename} - GGUF Internal File Dump", level=1),
-        Heading("Summary"),
-        *summary_blocks(result),
+        *summary_blocks(result, titled=True),
         *metadata_blocks(result, full),
     ]
     if tensors:
         anchors = _anchors(result.groups)
-        positions = {id(tensor): index for index, tensor in result.tensors.items()}
         blocks += [*_overview(result, anchors), *_offsets(result)]
-        for group in result.groups:
-            blocks += _group(group, anchors[group.name], positions, result.summary.elements)
+        for name, rows in groupby(result.rows(by_group=True), key=lambda row: row.group.name):
+            blocks += _group([*rows], anchors[name], result.summary.elements)
         total = _bits_sentence(result.summary.bits_per_weight)
         blocks.append(Paragraph(f"Total BPW for {filename}: {total}"))
     return blocks
@@ -141,7 +136,7 @@ def compact_report(result: Dump, *, tensors: bool, full: bool) -> Document:
     """The terminal's report, under a heading that fits into a model card."""
     blocks = [
         *summary_blocks(result),
-        *folded_blocks(result, tensors=tensors, full=full, quoted=True),
+        *_folded_blocks(result, tensors=tensors, full=full),
     ]
     lowered = [b._replace(level=b.level + 1) if isinstance(b, Heading) else b for b in blocks]
     return [Heading(code(result.model.source.title)), *lowered]
@@ -151,7 +146,7 @@ def metadata_blocks(result: Dump, full: bool = True) -> Iterator[Block]:
     def shown(field: Field) -> str:
         if full:
             return value_text(field, _LONGEST_VALUE)
-        return brief_value(result, field, _LONGEST_VALUE)
+        return _brief_value(result, field, _LONGEST_VALUE)
 
     yield Heading("Key Value Metadata Store")
     yield Paragraph(f"There are {len(result.fields)} key-value pairs in this file")
@@ -223,56 +218,20 @@ def _offsets(result: Dump) -> Iterator[Block]:
     split = result.model.shard_count > 1
     yield Heading("Tensor Data Offset", level=3)
     yield Paragraph(f"Offsets count from the start of the {'shard' if split else 'file'}.")
-    titles = ["Data Offset (B)", "Data Size (B)", *(["Shard"] if split else [])]
-    yield Table(
-        (
-            Column("T_ID", right=True),
-            Column("Tensor Layer Name"),
-            *(Column(title, right=True) for title in titles),
-        ),
-        [
-            (
-                str(index),
-                code(tensor.name),
-                f"{tensor.data_offset:#x}",
-                f"{tensor.nbytes:#x}{_estimate_mark(tensor)}",
-                *([str(tensor.shard + 1)] if split else []),
-            )
-            for index, tensor in result.tensors.items()
-        ],
-    )
+    names = "position name data_offset bytes" + " shard" * split
+    yield tensor_table(result.rows(), names, like_gguf_dump=True)
     yield Paragraph(DIMS_NOTE)
 
 
-def _group(group: Group, anchor: str, positions: dict[int, int], elements: int) -> Iterator[Block]:
+def _group(rows: list[TensorRow], anchor: str, elements: int) -> Iterator[Block]:
+    group = rows[0].group
     sums = totals(group.tensors)
     rounded = rounded_count(sums.elements)
     yield Heading(f"{group.title} Tensor Group : {rounded} Elements", level=3, anchor=anchor)
     if is_remainder(group):
         yield Paragraph("Only the tensors outside its blocks. The summary has the whole stack.")
-    yield Table(
-        (
-            Column("T_ID", right=True),
-            Column("Tensor Layer Name"),
-            Column("Human Friendly Tensor Layer Name"),
-            Column("Elements", right=True),
-            Column("Dims (GGUF order)"),
-            Column("Type"),
-            Column("BPW", right=True),
-        ),
-        [
-            (
-                str(positions[id(tensor)]),
-                code(tensor.name),
-                describe(tensor.name),
-                f"({rounded_count(tensor.elements)}) {tensor.elements}",
-                code(dims_text(tensor.dims)),
-                tensor.type,
-                bits(totals([tensor]).bits_per_weight, 4) + _estimate_mark(tensor),
-            )
-            for tensor in group.tensors
-        ],
-    )
+    names = "position name role elements dims type bits_per_weight"
+    yield tensor_table(rows, names, like_gguf_dump=True)
     yield Bullets(
         (
             f"Total elements in {group.name}: ({rounded}) {sums.elements}",
@@ -280,10 +239,6 @@ def _group(group: Group, anchor: str, positions: dict[int, int], elements: int) 
             f"Bits per Weight (BPW) for {group.name}: {_bits_sentence(sums.bits_per_weight)}",
         )
     )
-
-
-def _estimate_mark(tensor: Tensor) -> str:
-    return " (estimate)" if tensor.size_estimated else ""
 
 
 def _bits_sentence(bits_per_weight: float | None) -> str:

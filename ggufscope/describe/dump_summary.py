@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from ggufscope.describe.dump import Dump, Fallback
 from ggufscope.describe.summary import MAIN_KEYS, Summary, Totals, totals
-from ggufscope.formats.header import Field, value_text
 from ggufscope.model.model import Model
 from ggufscope.model.tokenizer import Tokenizer
-from ggufscope.render.cells import bits, percent, problem_blocks
+from ggufscope.render.cells import bits, percent, problem_list
 from ggufscope.render.document import (
     Block,
     Column,
     Facts,
+    Heading,
     Paragraph,
     Span,
     Table,
@@ -29,18 +27,23 @@ SETTING_LABELS = {key.removeprefix("*."): label for key, label in MAIN_KEYS.item
 _Fact = tuple[str, Text]
 
 
-def summary_blocks(result: Dump) -> list[Block]:
+def summary_blocks(result: Dump, *, level: int = 2, titled: bool = False) -> list[Block]:
+    """Any problems come first. The facts then get a heading, as they always do if `titled`."""
     summary = result.summary
     facts = [*identity_facts(summary), *parameter_facts(summary), *_sizes(summary)]
     if result.fallback:
         facts.append(("Fallback", _fallback(result.fallback)))
     facts += [*_files(result.model), *setting_facts(summary)]
-    blocks: list[Block] = [Facts(facts)]
+    problems = problem_list(result.model.problems)
+    blocks: list[Block] = [Heading("Problems", level), *problems] if problems else []
+    if problems or titled:
+        blocks.append(Heading("Summary", level))
+    blocks.append(Facts(facts))
     if summary.types:
         blocks.append(_type_table(summary))
     if result.match is not None:
         blocks.append(_match(result))
-    return blocks + problem_blocks(result.model.problems)
+    return blocks
 
 
 def identity_facts(summary: Summary) -> Iterator[_Fact]:
@@ -157,15 +160,6 @@ def _type_table(summary: Summary) -> Table:
         for name, same in summary.types.items()
     ]
     return Table(columns, rows)
-
-
-def brief_value(result: Dump, field: Field, longest: int) -> str:
-    """A long array of numbers is cut too, unless it has one for each block."""
-    text, items = value_text(field, longest), field.items
-    blocks = result.summary.hyperparameters.get("block_count")
-    if not isinstance(items, np.ndarray) or len(text) <= longest or len(items) == blocks:
-        return text
-    return f"{text[:longest].rpartition(', ')[0]}, …]"
 
 
 def _match(result: Dump) -> Paragraph:

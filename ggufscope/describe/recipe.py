@@ -5,7 +5,6 @@ which of the later ones get more bits, and the choice has to be searched for.
 """
 
 import re
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -32,112 +31,8 @@ from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import folded
 from ggufscope.model.problems import Problem
 from ggufscope.render.document import Bullets, CodeBlock, Document
-from ggufscope.render.escape import visible
+from ggufscope.render.escape import USER_SHELL, Shell, shell_command, visible
 from ggufscope.text import encode, listing, plural, shorten
-
-# The search keeps this many partial choices. Any number gives a right answer; more may be shorter.
-_BEAM = 32
-_LAYER = re.compile(r"(?<=\.)[0-9]+(?=\.)")
-
-
-class _Pins(NamedTuple):
-    types: frozenset[str] = frozenset()
-    size: int = 0
-    positions: int = 0
-    """A bit for each matrix that is overridden."""
-
-    @property
-    def cost(self) -> tuple[int, int]:
-        return len(self.types), self.size
-
-
-def overridden(mixtures: Sequence[Mixture], matrices: Sequence[QuantMatrix]) -> list[Tensor]:
-    """With these overridden, each of the mixtures gives all the others the types they have."""
-    by_class: dict[MatrixClass, list[Tensor]] = defaultdict(list)
-    for tensor, kind in matrices:
-        by_class[kind].append(tensor)
-    return [t for kind, same in by_class.items() for t in _in_class(mixtures, kind, same)]
-
-
-def _in_class(
-    mixtures: Sequence[Mixture], kind: MatrixClass, tensors: list[Tensor]
-) -> list[Tensor]:
-    def follows(tensor: Tensor, turn: int) -> bool:
-        return all(mixture.type_of(tensor, kind, turn) == tensor.type for mixture in mixtures)
-
-    best = {0: _Pins()}  # by the mixture's count so far
-    for position, tensor in enumerate(tensors):
-        steps = []
-        for turn, pins in best.items():
-            if follows(tensor, turn):
-                steps.append((turn + (kind in COUNTED), pins))
-            more = _Pins(pins.types | {tensor.type}, pins.size + 1, pins.positions | 1 << position)
-            steps.append((turn, more))
-        best = {}
-        for turn, pins in sorted(steps, key=lambda step: step[1].cost)[:_BEAM]:
-            best.setdefault(turn, pins)
-    positions = next(iter(best.values())).positions
-    chosen = {t.name for position, t in enumerate(tensors) if positions >> position & 1}
-
-    # A role that has one type throughout reads better whole than as a list of layers.
-    for role in _by_role(tensors).values():
-        if len({t.type for t in role}) == 1 and any(t.name in chosen for t in role):
-            wider = chosen | {t.name for t in role}
-            left = (t for t in tensors if t.name not in wider)
-            if all(follows(tensor, turn) for turn, tensor in enumerate(left)):
-                chosen = wider
-    return [tensor for tensor in tensors if tensor.name in chosen]
-
-
-def patterns(chosen: Sequence[Tensor], others: Sequence[Tensor]) -> Iterator[str]:
-    """One `REGEX=type` for each type. They take all of `chosen` and none of `others`.
-
-    The first pattern to match wins, so rare types go first and the last needs no list of layers.
-    """
-    untaken = {role: len(same) for role, same in _by_role([*chosen, *others]).items()}
-    for name, _ in reversed(Counter(tensor.type for tensor in chosen).most_common()):
-        endings: dict[str, list[str]] = defaultdict(list)
-        for role, same in _by_role([t for t in chosen if t.type == name]).items():
-            untaken[role] -= len(same)
-            start = _literal(role[0])
-            if len(role) > 1:
-                layers = [tensor.name[len(role[0]) : -len(role[1])] for tensor in same]
-                start += _either(layers) if untaken[role] else r"\d+"
-            endings[start].append(_literal(role[1][1:]) if role[1:] else "")
-        yield f"{'|'.join(_anchored(*entry) for entry in endings.items())}={name.lower()}"
-
-
-def role_count(tensors: Sequence[Tensor]) -> int:
-    return len(_by_role(tensors))
-
-
-def _by_role(tensors: Sequence[Tensor]) -> dict[tuple[str, ...], list[Tensor]]:
-    """By the text before and after the layer's number, or by the whole name if it has none."""
-    roles: dict[tuple[str, ...], list[Tensor]] = defaultdict(list)
-    for tensor in tensors:
-        roles[tuple(_LAYER.split(tensor.name, maxsplit=1))].append(tensor)
-    return roles
-
-
-def _anchored(start: str, endings: list[str]) -> str:
-    if endings == [""]:
-        return f"^{start}$"
-    suffix = r"\.weight" if all(ending.endswith(r"\.weight") for ending in endings) else ""
-    return rf"^{start}\.{_either([ending.removesuffix(suffix) for ending in endings])}{suffix}$"
-
-
-def _either(choices: list[str]) -> str:
-    return choices[0] if len(choices) == 1 else f"({'|'.join(choices)})"
-
-
-def _literal(text: str) -> str:
-    """llama-quantize lowers a pattern's case and cuts it at `=`, so odd bytes go by number."""
-    return re.sub(
-        rb"[^a-z0-9_]",
-        lambda odd: rb"\." if odd[0] == b"." else rb"\x%02x" % odd[0][0],
-        encode(text),
-    ).decode()
-
 
 # Real models have up to some 2,000 matrices in a few dozen roles.
 MAX_MATRICES = 16_384
@@ -149,6 +44,9 @@ _FLAGS = {
 }
 _WRITABLE = {*BASE_TYPES.values(), "NVFP4"}
 _NEED_IMATRIX = ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS")
+# The search keeps this many partial choices. Any number gives a right answer; more may be shorter.
+_BEAM = 32
+_LAYER = re.compile(r"(?<=\.)[0-9]+(?=\.)")
 
 Option = tuple[str, ...]
 """A flag, with its value if it takes one."""
@@ -171,17 +69,17 @@ class QuantRecipe:
     notes: tuple[str, ...]
     problems: tuple[Problem, ...]
 
-    def command(self, separator: str = " ") -> str:
-        """For a POSIX shell. `separator` goes between the options."""
-        files = ("input.gguf", "output.gguf", self.base_type)
-        words = map(shlex.join, (("llama-quantize",), *self.options, files))
-        return (separator if len(self.options) > 1 else " ").join(words)
+    def command(self, shell: Shell = "posix", *, wrapped: bool = False) -> str:
+        """With `wrapped`, each of several options gets a line, if the shell is POSIX."""
+        parts = (("llama-quantize",), *self.options, ("input.gguf", "output.gguf", self.base_type))
+        separator = " \\\n  " if wrapped and shell == "posix" and self.options[1:] else " "
+        return separator.join(shell_command(part, shell) for part in parts)
 
 
 def find_recipe(model: Model) -> QuantRecipe:
     everything = matrices_of(model)
     _refuse_unfit(model, everything)
-    beyond = [tensor for tensor in model.tensors if not _can_be_written(tensor)]
+    unwritable = [tensor for tensor in model.tensors if not _can_be_written(tensor)]
     matrices = [matrix for matrix in everything if _can_be_written(matrix.tensor)]
     label = stored_label(model)
     mixture = _choose_mixture(model, label, matrices)
@@ -199,14 +97,14 @@ def find_recipe(model: Model) -> QuantRecipe:
         options = [("--imatrix", (imatrix and imatrix.file) or "imatrix.gguf"), *options]
     return QuantRecipe(
         source=model.source.name,
-        ok=not beyond,
+        ok=not unwritable,
         build=OLDER_BUILD,
         base_type=mixture.label,
         options=tuple(options),
         arguments=tuple(word for option in portable for word in option),
         imatrix=imatrix,
         imatrix_required=required,
-        notes=tuple(_notes(model, mixture, label, beyond)),
+        notes=tuple(_notes(model, mixture, label, unwritable)),
         problems=model.problems,
     )
 
@@ -220,7 +118,7 @@ def _refuse_unfit(model: Model, matrices: list[QuantMatrix]) -> None:
         cause, remedy = f"some types are unknown: {why.message}", why.remedy
     elif not matrices:
         cause = "it has no matrix that llama-quantize would quantize"
-    elif len(matrices) > MAX_MATRICES or role_count([m.tensor for m in matrices]) > MAX_ROLES:
+    elif len(matrices) > MAX_MATRICES or _role_count([m.tensor for m in matrices]) > MAX_ROLES:
         cause = f"it has more than {MAX_MATRICES:,} matrices, or {MAX_ROLES:,} roles of matrix"
         remedy = "`ggufscope dump --format csv` lists their types."
     else:
@@ -265,13 +163,13 @@ def _types_in(kind: MatrixClass, matrices: Sequence[QuantMatrix]) -> set[str]:
 
 
 def _options(mixtures: Sequence[Mixture], matrices: list[QuantMatrix]) -> list[Option]:
-    chosen = {tensor.name for tensor in overridden(mixtures, matrices)}
+    chosen = {tensor.name for tensor in _overridden(mixtures, matrices)}
     ends = {
         kind: types.pop().lower() for kind in _FLAGS if len(types := _types_in(kind, matrices)) == 1
     }
     flagged = {kind for tensor, kind in matrices if kind in ends and tensor.name in chosen}
     rest = [tensor for tensor, kind in matrices if kind not in flagged]
-    found = patterns(
+    found = _patterns(
         [t for t in rest if t.name in chosen], [t for t in rest if t.name not in chosen]
     )
     typed: list[Option] = [("--tensor-type", pattern) for pattern in found]
@@ -284,11 +182,11 @@ def _options(mixtures: Sequence[Mixture], matrices: list[QuantMatrix]) -> list[O
 
 
 def _notes(
-    model: Model, mixture: Mixture, label: str | None, beyond: list[Tensor]
+    model: Model, mixture: Mixture, label: str | None, unwritable: list[Tensor]
 ) -> Iterator[str]:
-    if beyond:
-        types = listing(sorted({tensor.type for tensor in beyond}))
-        names = folded((tensor.name for tensor in beyond), 5)
+    if unwritable:
+        types = listing(sorted({tensor.type for tensor in unwritable}))
+        names = folded((tensor.name for tensor in unwritable), 5)
         yield f"llama-quantize cannot give these tensors their type ({types}): {names}."
     if label != mixture.label:
         stated = f"is labelled {label}" if label else "has no file-type label"
@@ -301,17 +199,125 @@ def _notes(
         yield "The command writes one file. llama-gguf-split makes shards of it."
 
 
-_CONTINUED = " \\\n  "
+# The search for the fewest overrides
+
+
+class _Overrides(NamedTuple):
+    types: frozenset[str] = frozenset()
+    size: int = 0
+    positions: int = 0
+    """A bit for each matrix that is overridden."""
+
+    @property
+    def cost(self) -> tuple[int, int]:
+        return len(self.types), self.size
+
+
+def _overridden(mixtures: Sequence[Mixture], matrices: Sequence[QuantMatrix]) -> list[Tensor]:
+    """With these overridden, each of the mixtures gives all the others the types they have."""
+    by_class: dict[MatrixClass, list[Tensor]] = defaultdict(list)
+    for tensor, kind in matrices:
+        by_class[kind].append(tensor)
+    return [t for kind, same in by_class.items() for t in _in_class(mixtures, kind, same)]
+
+
+def _in_class(
+    mixtures: Sequence[Mixture], kind: MatrixClass, tensors: list[Tensor]
+) -> list[Tensor]:
+    def follows(tensor: Tensor, turn: int) -> bool:
+        return all(mixture.type_of(tensor, kind, turn) == tensor.type for mixture in mixtures)
+
+    best = {0: _Overrides()}  # by the mixture's count so far
+    for position, tensor in enumerate(tensors):
+        steps = []
+        for turn, overrides in best.items():
+            if follows(tensor, turn):
+                steps.append((turn + (kind in COUNTED), overrides))
+            more = _Overrides(
+                overrides.types | {tensor.type},
+                overrides.size + 1,
+                overrides.positions | 1 << position,
+            )
+            steps.append((turn, more))
+        best = {}
+        for turn, overrides in sorted(steps, key=lambda step: step[1].cost)[:_BEAM]:
+            best.setdefault(turn, overrides)
+    positions = next(iter(best.values())).positions
+    chosen = {t.name for position, t in enumerate(tensors) if positions >> position & 1}
+
+    # A role that has one type throughout reads better whole than as a list of layers.
+    for role in _by_role(tensors).values():
+        if len({t.type for t in role}) == 1 and any(t.name in chosen for t in role):
+            wider = chosen | {t.name for t in role}
+            left = (t for t in tensors if t.name not in wider)
+            if all(follows(tensor, turn) for turn, tensor in enumerate(left)):
+                chosen = wider
+    return [tensor for tensor in tensors if tensor.name in chosen]
+
+
+def _patterns(chosen: Sequence[Tensor], others: Sequence[Tensor]) -> Iterator[str]:
+    """One `REGEX=type` for each type. They take all of `chosen` and none of `others`.
+
+    The first pattern to match wins, so rare types go first and the last needs no list of layers.
+    """
+    untaken = {role: len(same) for role, same in _by_role([*chosen, *others]).items()}
+    for name, _ in reversed(Counter(tensor.type for tensor in chosen).most_common()):
+        endings: dict[str, list[str]] = defaultdict(list)
+        for role, same in _by_role([t for t in chosen if t.type == name]).items():
+            untaken[role] -= len(same)
+            start = _literal(role[0])
+            if len(role) > 1:
+                layers = [tensor.name[len(role[0]) : -len(role[1])] for tensor in same]
+                start += _either(layers) if untaken[role] else r"\d+"
+            endings[start].append(_literal(role[1][1:]) if role[1:] else "")
+        yield f"{'|'.join(_anchored(*entry) for entry in endings.items())}={name.lower()}"
+
+
+def _role_count(tensors: Sequence[Tensor]) -> int:
+    return len(_by_role(tensors))
+
+
+def _by_role(tensors: Sequence[Tensor]) -> dict[tuple[str, ...], list[Tensor]]:
+    """By the text before and after the layer's number, or by the whole name if it has none."""
+    roles: dict[tuple[str, ...], list[Tensor]] = defaultdict(list)
+    for tensor in tensors:
+        roles[tuple(_LAYER.split(tensor.name, maxsplit=1))].append(tensor)
+    return roles
+
+
+def _anchored(start: str, endings: list[str]) -> str:
+    if endings == [""]:
+        return f"^{start}$"
+    suffix = r"\.weight" if all(ending.endswith(r"\.weight") for ending in endings) else ""
+    return rf"^{start}\.{_either([ending.removesuffix(suffix) for ending in endings])}{suffix}$"
+
+
+def _either(choices: list[str]) -> str:
+    return choices[0] if len(choices) == 1 else f"({'|'.join(choices)})"
+
+
+def _literal(text: str) -> str:
+    """llama-quantize lowers a pattern's case and cuts it at `=`, so odd bytes go by number."""
+    return re.sub(
+        rb"[^a-z0-9_]",
+        lambda odd: rb"\." if odd[0] == b"." else rb"\x%02x" % odd[0][0],
+        encode(text),
+    ).decode()
+
+
+# The reports
 
 
 def recipe_script(recipe: QuantRecipe) -> Document:
     """The notes are comments, so that the whole output can be run."""
     comments = "".join(f"# {visible(note)}\n" for note in _note_lines(recipe))
-    return [CodeBlock(comments + recipe.command(_CONTINUED), "sh")]
+    return [CodeBlock(comments + recipe.command(USER_SHELL, wrapped=True), "sh")]
 
 
 def recipe_document(recipe: QuantRecipe) -> Document:
-    return [CodeBlock(recipe.command(_CONTINUED), "sh"), Bullets(list(_note_lines(recipe)))]
+    command = CodeBlock(recipe.command(wrapped=True), "sh")
+    notes = Bullets(list(_note_lines(recipe)))
+    return [command, notes] if recipe.ok and not recipe.problems else [notes, command]
 
 
 def recipe_json(recipe: QuantRecipe) -> dict[str, Any]:
@@ -330,10 +336,10 @@ def recipe_json(recipe: QuantRecipe) -> dict[str, Any]:
 
 
 def _note_lines(recipe: QuantRecipe) -> Iterator[str]:
+    yield from (f"{problem.code}: {problem.message}." for problem in recipe.problems)
+    yield from recipe.notes
     yield f"For llama.cpp {recipe.build}. input.gguf is the model before it was quantized."
     if made := recipe.imatrix:
         chunks = f"{plural(made.chunks, 'chunk')} of " if made.chunks else ""
         origin = f", from {chunks}{shorten(made.dataset, 200)}" if made.dataset else ""
         yield f"Importance matrix: {shorten(made.file or 'not named', 200)}{origin}."
-    yield from recipe.notes
-    yield from (f"{problem.code}: {problem.message}." for problem in recipe.problems)

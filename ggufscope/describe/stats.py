@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import median
 from typing import Any, Literal
@@ -12,9 +12,9 @@ from ggufscope.describe.model_map import GREY, RED, YELLOW, Scale, map_blocks
 from ggufscope.errors import UsageError
 from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
-from ggufscope.model.names import parse_name
+from ggufscope.model.names import folded, parse_name
 from ggufscope.progress import Progress, no_progress
-from ggufscope.render.cells import problem_blocks
+from ggufscope.render.cells import problem_list
 from ggufscope.render.csv import Field
 from ggufscope.render.document import (
     Block,
@@ -24,7 +24,7 @@ from ggufscope.render.document import (
     Facts,
     Heading,
     LazyRows,
-    Page,
+    Paragraph,
     Span,
     Table,
     Text,
@@ -44,6 +44,18 @@ FAR_DEVIATIONS = 5.0
 FAR_RATIO_OF_FIRST_NORM = 25.0
 # With fewer layers, there is no telling which one is odd.
 FEWEST_LAYERS = 3
+# A longer table of tensors waits for --full.
+_FEW_TENSORS = 24
+
+SortKey = Literal["name", "min", "max", "absmax", "mean", "std", "rms", "nan", "inf", "zeros"]
+
+_MEASURES = ("min", "max", "mean", "std", "rms")
+_COUNTS = ("nan", "inf", "zeros")
+_COLUMNS = [
+    *(Column(title, right=True) for title in ("Min", "Max", "Mean", "Std")),
+    Column("RMS", right=True, main=True),
+    *(Column(title, right=True, total="count") for title in ("NaN", "Inf", "Zeros")),
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,9 +85,9 @@ def model_statistics(
 ) -> ModelStatistics:
     chosen = _matching(model, match)
     checked = in_file_order(model, model.tensors_by_name.values())
-    wanted = [(tensor, obstacle) for tensor, obstacle in checked if tensor.name in chosen]
-    skipped = {tensor.name: str(obstacle) for tensor, obstacle in wanted if obstacle}
-    readable = [tensor for tensor, obstacle in wanted if not obstacle]
+    wanted = [(tensor, reason) for tensor, reason in checked if tensor.name in chosen]
+    skipped = {tensor.name: str(reason) for tensor, reason in wanted if reason}
+    readable = [tensor for tensor, reason in wanted if not reason]
     found = measure_all([stored(model, t) for t in readable], threads_for(model), progress)
     by_name = {tensor.name: result for tensor, result in zip(readable, found, strict=True)}
     tensors = {name: by_name[name] for name in chosen if name in by_name}
@@ -115,23 +127,6 @@ def _outliers(tensors: dict[str, Statistics]) -> Iterator[Outlier]:
             small_first = "norm" in role and parse_name(name).layer == 0 and layers[name] < typical
             if distance > max(far, math.log(FAR_RATIO_OF_FIRST_NORM if small_first else FAR_RATIO)):
                 yield Outlier(name, role, layers[name], typical)
-
-
-SortKey = Literal["name", "min", "max", "absmax", "mean", "std", "rms", "nan", "inf", "zeros"]
-
-_MEASURES = ("min", "max", "mean", "std", "rms")
-_COUNTS = ("nan", "inf", "zeros")
-_COLUMNS = [
-    *(Column(title, right=True) for title in ("Min", "Max", "Mean", "Std")),
-    Column("RMS", right=True, main=True),
-    *(Column(title, right=True, total="count") for title in ("NaN", "Inf", "Zeros")),
-]
-
-
-def figure(value: float | None, digits: int = 4) -> str:
-    if value is None:
-        return "-"
-    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
 
 
 def statistics_json(found: Statistics) -> dict[str, Any]:
@@ -177,54 +172,73 @@ def stats_sheet(
     return ["tensor", "type", "layer", "role", "outlier", *figures, "skipped"], rows
 
 
-def stats_report(result: ModelStatistics, sort: SortKey | None, map: Iterable[Block]) -> Document:
-    """What is wrong comes last, where a terminal leaves it in view."""
-    title, tables, conclusions = stats_sections(result, sort)
-    return [title, *tables, *map, *conclusions]
+def figure(value: float | None, digits: int = 4) -> str:
+    if value is None:
+        return "-"
+    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
 
 
-def stats_sections(
-    result: ModelStatistics, sort: SortKey | None
-) -> tuple[Heading, list[Block], list[Block]]:
-    """The title, the tables, and what follows from them."""
-    model, tensors = result.model, _sorted(result.tensors, sort)
-    tables: list[Block] = []
-    blocks: list[Block] = []
-    if tensors:
-        rows = LazyRows(
-            list(tensors),
-            lambda name: [code(name), model.tensors_by_name[name].type, *_cells(tensors[name])],
-        )
-        groups = [[group.title, *_cells(found)] for group, found in result.groups]
-        tables += [
-            Heading("Tensors"),
-            Table([Column("Tensor"), Column("Type"), *_COLUMNS], rows, list(tensors)),
-            Heading("Groups"),
-            Table(
-                [Column("Group"), *_COLUMNS], [*groups, ["All", *_cells(result.total)]], totals=1
-            ),
-        ]
+def stats_report(
+    result: ModelStatistics, sort: SortKey | None, *, full: bool, map: bool
+) -> Document:
+    """The summary and what is wrong, then the tables. A long table of tensors needs `full`."""
+    model = result.model
+    blocks: list[Block] = [Heading(f"Statistics of {model.source.title}", 1)]
+    blocks += [*problem_list(model.problems), _summary(result)]
     if result.outliers:
         far = [_outlier(outlier) for outlier in result.outliers]
         blocks += [Heading("Far from the same role in other layers"), Bullets(far)]
     if result.skipped:
-        skipped = [(code(name), f": {reason}.") for name, reason in result.skipped.items()]
-        blocks += [Heading("Skipped"), Bullets(skipped)]
-    blocks += [*problem_blocks(model.problems), Heading("Summary"), _summary(result)]
-    return Heading(f"Statistics of {model.source.title}", 1), tables, blocks
+        blocks += [Heading("Skipped"), Bullets([*_skipped(result.skipped)])]
+    if map:
+        blocks += _magnitude_map(result)
+    if not result.tensors:
+        return blocks
+    listed = full or len(result.tensors) <= _FEW_TENSORS
+    if listed:
+        blocks += [Heading("Tensors"), _tensor_table(model, _sorted(result.tensors, sort))]
+    groups = [[group.title, *_cells(found)] for group, found in result.groups]
+    table = Table([Column("Group"), *_COLUMNS], [*groups, ["All", *_cells(result.total)]], totals=1)
+    blocks += [Heading("Groups"), table]
+    if not listed:
+        blocks.append(Paragraph(Span("--full, --sort or --match lists each tensor.", "dim")))
+    return blocks
+
+
+def _tensor_table(model: Model, tensors: dict[str, Statistics]) -> Table:
+    rows = LazyRows(
+        list(tensors),
+        lambda name: [code(name), model.tensors_by_name[name].type, *_cells(tensors[name])],
+    )
+    return Table([Column("Tensor"), Column("Type"), *_COLUMNS], rows, list(tensors))
+
+
+def _skipped(reasons: dict[str, str]) -> Iterator[Text]:
+    """One line for each reason."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for name, reason in reasons.items():
+        names[reason].append(name)
+    for reason, same in names.items():
+        each = f", each of {len(same):,}" if same[1:] else ""
+        yield code(folded(same, 5)), f"{each}: {reason}."
 
 
 def _summary(result: ModelStatistics) -> Facts:
-    total = result.total
+    total, everything = result.total, len(result.model.tensors_by_name)
+    found: Text = "none among those measured"
+    if bad := [name for name, one in result.tensors.items() if one.finite < one.count]:
+        counts = Span(f"{total.nan:,} NaN and {total.inf:,} infinite", "bad")
+        found = (counts, ", in ", code(listing(bad)))
     rows: list[tuple[str, Text]] = [
-        ("Measured", f"{plural(len(result.tensors), 'tensor')}, {plural(total.count, 'value')}")
+        ("Non-finite", found),
+        ("Outliers", Span(f"{len(result.outliers):,}", "warn") if result.outliers else "none"),
+        ("Measured", f"{plural(len(result.tensors), 'tensor')}, {plural(total.count, 'value')}"),
     ]
     if result.skipped:
         rows.append(("Not measured", Span(plural(len(result.skipped), "tensor"), "warn")))
-    if bad := [name for name, found in result.tensors.items() if found.finite < found.count]:
-        counts = Span(f"{total.nan:,} NaN and {total.inf:,} infinite", "bad")
-        return Facts([*rows, ("Non-finite", (counts, ", in ", code(listing(bad))))])
-    return Facts([*rows, ("Non-finite", "none among those measured")])
+    if unmatched := everything - len(result.tensors) - len(result.skipped):
+        rows.append(("Left out", f"{plural(unmatched, 'tensor')}, by --match"))
+    return Facts(rows)
 
 
 def _outlier(outlier: Outlier) -> Text:
@@ -271,12 +285,7 @@ _NON_FINITE = Mark("N", "NaN or infinity", RED)
 _UNMEASURED = Mark("?", "not measured", GREY)
 
 
-def stats_page(result: ModelStatistics, sort: SortKey | None) -> Page:
-    title, tables, conclusions = stats_sections(result, sort)
-    return [title, *conclusions, *magnitude_map(result), *tables]
-
-
-def magnitude_map(result: ModelStatistics) -> list[Block]:
+def _magnitude_map(result: ModelStatistics) -> list[Block]:
     far = {outlier.tensor: outlier for outlier in result.outliers}
     cells = [MapCell(name, _UNMEASURED, reason) for name, reason in result.skipped.items()]
     for name, found in result.tensors.items():

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gguf import Keys
@@ -52,6 +52,8 @@ _STACKS = {
 }
 # Early Mixtral files have a tensor for each expert: blk.0.ffn_up.7.weight.
 _ROUTED_EXPERT = r"_(?:ch)?exps(?:\.|\Z)|\.ffn_(?:gate|up|down)\.[0-9]+\."
+# The folders of a path that starts a word. `owner/model` and `Base / Chat` are no paths.
+_FOLDERS = r"(?s)(?<![^\s(\[=\"'])(?:file:|[A-Za-z]:|~\w*|\.\.?)?[/\\](?=\S)(?:.*[/\\])?"
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +164,16 @@ def summarize(model: Model) -> Summary:
         stacks=totals_by_stack(model.tensors),
         active_parameters=active_parameters(model),
     )
+
+
+def without_folders(text: str) -> str:
+    """Cut a local path in the text down to its last part, for what will be published."""
+    return re.sub(_FOLDERS, "", text.rstrip("/\\")) if re.search(_FOLDERS, text) else text
+
+
+def for_model_card(summary: Summary) -> Summary:
+    """The summary with no local path: converters often store one as the model's name."""
+    return replace(summary, name=summary.name and without_folders(summary.name))
 
 
 def _hyperparameters(model: Model) -> dict[str, Any]:

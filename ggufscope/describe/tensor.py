@@ -51,6 +51,10 @@ MAX_CHOSEN_VALUES = 2**24
 MOST_PLACES = 10
 MOST_ROWS = 100
 _BY_TOKEN = ("token_embd.weight", "output.weight", "per_layer_token_embd.weight")
+_GAP = "…"
+_BAR_WIDTH = 30
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,17 +133,19 @@ def inspect_tensor(
 
     shown = _edges(count, edge) if rows is None else list(range(len(rows)))
     columns = _edges(length, edge)
-    survey = _Survey(length, [row * length + column for row in shown for column in columns], rows)
+    seen = _Accumulator(
+        length, [row * length + column for row in shown for column in columns], rows
+    )
     fast.expect(data.size)
     for piece, found, counted in _measured(data, threads_for(model)):
-        survey.add(piece, found, counted)
+        seen.add(piece, found, counted)
         if npy:
             npy.write(piece.tobytes())
-        progress(survey.statistics.count, data.size)
+        progress(seen.statistics.count, data.size)
 
-    corners = np.array(survey.picked, dtype).reshape(len(shown), len(columns))
+    corners = np.array(seen.picked, dtype).reshape(len(shown), len(columns))
     preview = Preview(shown if rows is None else list(rows), columns, corners)
-    results = (survey.statistics, survey.non_finite, survey.histogram)
+    results = (seen.statistics, seen.non_finite, seen.histogram)
     return Inspection(model, tensor, expert, rows, chosen, preview, *results)
 
 
@@ -155,7 +161,7 @@ def _measured(data: Values, threads: int | None) -> Iterator[tuple[Numbers, Stat
         yield from pieces
 
 
-class _Survey:
+class _Accumulator:
     """Gathers what is known of a tensor as its pieces pass, in order."""
 
     def __init__(self, length: int, wanted: list[int], row_ids: Sequence[int] | None) -> None:
@@ -193,12 +199,6 @@ class _Survey:
         return row if self._row_ids is None else self._row_ids[row]
 
 
-_GAP = "…"
-_BAR_WIDTH = 30
-
-Item = TypeVar("Item")
-
-
 def tensor_json(result: Inspection) -> dict[str, Any]:
     tensor, rows = result.tensor, result.rows
     return {
@@ -219,12 +219,13 @@ def tensor_json(result: Inspection) -> dict[str, Any]:
 
 
 def tensor_report(result: Inspection) -> Document:
-    blocks: list[Block] = [Heading(code(result.tensor.name), 1), _facts(result)]
+    blocks: list[Block] = [Heading(code(result.tensor.name), 1)]
+    if result.non_finite.row_count:
+        blocks += [Heading("Non-finite values"), *_non_finite(result), Heading("Tensor")]
+    blocks.append(_facts(result))
     if result.preview.values.size:
         blocks += [Heading("Values"), _preview(result)]
     blocks += [Heading("Statistics"), _statistics(result.statistics)]
-    if result.non_finite.row_count:
-        blocks += [Heading("Non-finite values"), *_non_finite(result)]
     if result.statistics.min != result.statistics.max:
         blocks += [Heading("Histogram"), _histogram(result)]
     return blocks

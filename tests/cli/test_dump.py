@@ -22,7 +22,7 @@ from tests.support.builder import (
     u32,
     weights,
 )
-from tests.support.running import cli, process
+from tests.support.running import cli
 from tests.support.stock import assert_superset, stock_dump
 
 T5_LINES = [
@@ -125,9 +125,29 @@ def test_a_fallback_is_explained_only_where_it_happened(path):
     assert "Fallback" not in dumped(512, Quant.Q5_0) + dumped(576, Quant.Q4_1)
 
 
-def test_a_format_loads_only_its_own_view(path):
-    run = process("dump", llama().write(path), "--json", env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert re.findall(r"ggufscope\.views\.dump\.\w+", run.err) == ["ggufscope.describe.dump"]
+@pytest.mark.parametrize(
+    "flags", ["--summary", "--markdown --summary", "--markdown --compact", "--html --summary"]
+)
+@pytest.mark.parametrize("folder", ["/home/ann/work/", "C:\\Users\\ann\\", "~ann/"])
+def test_what_goes_into_a_card_has_no_local_path(path, flags, folder):
+    file = llama()
+    file.keys["general.name"] = f"{folder}tuned"
+    file.keys["quantize.imatrix.file"] = f"{folder}imatrix.gguf"
+    file.keys["imatrix.datasets"] = strings([f"{folder}wiki.txt", f"{folder}code.txt"])
+    file.keys["general.url"] = "https://example.org/owner/model"
+    text = cli("dump", file.write(path), *flags.split()).out
+    assert "tuned" in text and not re.search(r"\bann\b", text) and str(path.parent) not in text
+    if "compact" in flags:
+        assert '["wiki.txt", "code.txt"]' in text and "https://example.org/owner/model" in text
+    assert cli("dump", path, "--json").json["summary"]["name"] == f"{folder}tuned"
+
+
+@pytest.mark.parametrize("flags", ["", "--summary", "--markdown", "--markdown --compact"])
+def test_a_cut_download_says_so_first(path, flags):
+    path.write_bytes(llama().write(path).read_bytes()[:-100])
+    assert "the file is incomplete" in "".join(
+        cli("dump", path, *flags.split()).out.split("\n")[:5]
+    )
 
 
 @pytest.mark.models

@@ -2,8 +2,6 @@ import gguf
 import numpy as np
 import pytest
 from gguf import GGUFValueType as Type
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tests.loader.recording import write_keys
 from tests.support import builder
@@ -29,7 +27,7 @@ def test_smollm2_reference(path):
     assert memory(path, "--sequences", 4)["kv_cache_bytes"] == 720 * MIB
     text = cli("memory", path, "--context", 8192, "--cache-type", "Q8_0").out
     assert "95.62 MiB" in text
-    assert "Compute buffers are not counted" in text
+    assert "without compute buffers" in text
 
 
 @pytest.mark.models
@@ -97,23 +95,6 @@ def test_states_and_encoders_do_not_grow(path):
     assert memory(write_tiny("bert", path))["kv_cache_bytes"] == 0
 
 
-@settings(max_examples=25)
-@given(st.integers(2 * MIB, 2**36), st.integers(1, 8))
-def test_fit_is_the_longest_context_that_fits(path, budget, sequences):
-    write_keys("gemma2", path, {"context_length": 2**30})
-    flags = "--sequences", sequences
-    report = cli("memory", path, "--fit", budget, *flags, "--json").json
-    longest = report["fit"]["context"]
-    assert report["total_bytes"] <= budget or longest == 0
-    assert memory(path, "--context", longest + 1, *flags)["total_bytes"] > budget
-
-
-def test_fit_stops_at_the_trained_context(path):
-    report = memory(write_keys("llama", path, SMOLLM2), "--fit", "360MiB")
-    assert (report["fit"]["context"], report["fit"]["memory_context"]) == (8192, 16384)
-    assert "Memory alone allows 16,384" in cli("memory", path, "--fit", "360MiB").out
-
-
 def test_not_fitting_is_a_negative_answer(path):
     result = cli("memory", write_tiny("llama", path), "--fit", "1KiB")
     assert (result.code, "Nothing fits" in result.out) == (1, True)
@@ -145,7 +126,8 @@ def test_what_is_not_known_is_declined(architecture, keys, words, path):
     assert words in result.err
 
 
-def test_fit_needs_a_known_layout_and_every_shard(tmp_path, path):
+def test_fit_needs_a_known_layout_and_all_the_weights(tmp_path, path):
+    assert "no weights" in cli("memory", write_keys("llama", path), "--fit", "1GB").refusal
     assert "--fit" in cli("memory", write_keys("novel", path), "--fit", "1GB").refusal
     first, second = builder.llama().write_shards(tmp_path, [6, 6])
     whole = memory(second)

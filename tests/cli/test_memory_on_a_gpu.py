@@ -66,6 +66,44 @@ def test_the_advice_is_the_most_that_fits(small, mib):
     assert layers == 31 or sum(more["gpu"].values()) > room
 
 
+@given(st.integers(200, 2000), st.integers(1, 3))
+def test_fit_is_the_longest_context_at_which_vram_takes_every_layer(small, mib, sequences):
+    def ask(*flags):
+        return cli("memory", small, *flags, "--sequences", sequences, "--json").json
+
+    longest = ask("--fit", f"{mib}MiB")["fit"]["context"]
+    advice = ask("--vram", f"{mib}MiB", "--context", longest or 256)["vram"]
+    assert longest <= advice["whole_context"]
+    if longest:
+        assert sum(ask("-ngl", 0, "--context", longest)["host"].values()) <= mib * MIB
+    on_gpu = sum(ask("-ngl", "all", "--context", longest + 1)["gpu"].values())
+    on_host = sum(ask("-ngl", 0, "--context", longest + 1)["host"].values())
+    assert on_gpu > mib * MIB - advice["margin_bytes"] or on_host > mib * MIB
+
+
+def test_fit_counts_the_compute_buffer(small):
+    """llama-fit-params gives 130 MiB of weights, 90 of cache and 97 of compute at 4,096."""
+    assert cli("memory", small, "--fit", "300MiB", "--context", 4096).code == 1
+    assert cli("memory", small, "--fit", "370MiB", "--context", 4096).code == 0
+
+
+def test_fit_stops_at_the_trained_context(small):
+    fit = cli("memory", small, "--fit", "16GiB", "--json").json["fit"]
+    assert fit["context"] == 131072 < fit["memory_context"]
+    assert "Memory alone allows" in cli("memory", small, "--fit", "16GiB").out
+
+
+def test_vram_leads_with_plain_words(small):
+    def lead(*flags):
+        return cli("memory", small, "--vram", *flags).out.splitlines()[2]
+
+    assert lead("364MiB", "--context", "8k").endswith(
+        "it fits whole up to 4,096 tokens; at 8,192, 21 of 31 layers."
+    )
+    assert lead("24GiB").endswith("it fits whole up to 131,072 tokens.")
+    assert "does not fit whole; at 4,096 tokens, " in lead("200MiB", "--context", "4k")
+
+
 def test_experts_can_stay_on_the_host(path):
     write_tiny("qwen3moe", path)
     whole = cli("memory", path, "-ngl", "all", "--json").json
@@ -74,7 +112,7 @@ def test_experts_can_stay_on_the_host(path):
     assert moved == whole["experts"]["bytes"] > 0
 
 
-def test_a_card_that_holds_no_layer(small):
+def test_a_gpu_that_holds_no_layer(small):
     result = cli("memory", small, "--vram", "20MiB")
     assert (result.code, "No layer fits" in result.out) == (1, True)
 
@@ -107,8 +145,9 @@ def test_a_looped_model_is_not_shared_by_guess(loops, code, path):
     named = {"general.architecture": "nanbeige"} | {f"nanbeige.{k}": v for k, v in keys.items()}
     result = cli("memory", ModelFile(named, {"token_embd.weight": (32, 8)}).write(path), "-ngl", 1)
     assert (result.code, "every pass" in result.err) == (code, loops > 1)
+    assert cli("memory", path, "--fit", "1GiB").code == 0
 
 
 @pytest.mark.parametrize("size", ["8", "8192", "7.5"])
-def test_a_card_with_no_unit_is_not_taken_for_a_few_bytes(small, size):
+def test_a_gpu_with_no_unit_is_not_taken_for_a_few_bytes(small, size):
     assert "8GiB" in cli("memory", small, "--vram", size).refusal

@@ -1,6 +1,5 @@
 """The size of what llama.cpp keeps between tokens, with the defaults of its command line."""
 
-from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -8,7 +7,7 @@ from typing import Literal
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from ggufscope.architectures import keys as k
-from ggufscope.architectures.builds import CELL_PADDING, MAX_CONTEXT, padded
+from ggufscope.architectures.builds import padded
 from ggufscope.architectures.caches import Caching, Store
 from ggufscope.architectures.formula import Formula, choose
 from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
@@ -80,8 +79,8 @@ class CachePart:
 class CachePlan:
     """A model's cache, at any context."""
 
-    slots: dict[Cell, list[int]]
-    """With the blocks that have each."""
+    layers: dict[Cell, list[int]]
+    """The blocks that keep each kind of cell."""
     sequences: int
     notes: tuple[str, ...]
     batching: Batching
@@ -89,17 +88,17 @@ class CachePlan:
     def parts(self, context: int) -> tuple[CachePart, ...]:
         return tuple(
             CachePart(
-                slot.kind,
+                cell.kind,
                 tuple(layers),
-                slot.kv_heads,
-                slot.key_length,
-                slot.value_length,
-                slot.window,
-                cells=slot.cells(context),
-                cell_bytes=slot.bytes,
-                bytes=slot.bytes * slot.cells(context) * len(layers) * self.sequences,
+                cell.kv_heads,
+                cell.key_length,
+                cell.value_length,
+                cell.window,
+                cells=cell.cells(context),
+                cell_bytes=cell.bytes,
+                bytes=cell.bytes * cell.cells(context) * len(layers) * self.sequences,
             )
-            for slot, layers in self.slots.items()
+            for cell, layers in self.layers.items()
         )
 
     def bytes(self, context: int) -> int:
@@ -112,12 +111,6 @@ class CachePlan:
             for layer in part.layers:
                 shares[layer] += part.bytes // len(part.layers)
         return dict(sorted(shares.items()))
-
-    def longest(self, room: int) -> int | None:
-        """The longest context whose cache fits in `room` bytes; None if every one does."""
-        contexts = range(CELL_PADDING, MAX_CONTEXT + 1, CELL_PADDING)
-        fitting = bisect_right(contexts, room, key=self.bytes)
-        return None if fitting == len(contexts) else fitting * CELL_PADDING
 
 
 def plan_cache(
@@ -137,19 +130,19 @@ def plan_cache(
         return CachePlan(
             {}, sequences, (cache.note or "Every block reads another model's cache.",), batching
         )
-    slots: dict[Cell, list[int]] = defaultdict(list)
+    by_cell: dict[Cell, list[int]] = defaultdict(list)
     keeping = cache.attends & ~cache.borrows
     for layer in hparams.where(keeping if cache.prediction_cached else keeping & ~cache.predicts):
-        if slot := _attention(hparams, cache, layer, cache_type):
-            slots[slot].append(layer)
+        if cell := _attention(hparams, cache, layer, cache_type):
+            by_cell[cell].append(layer)
     for layer in hparams.where(cache.recurrent):
-        slots[_state(hparams.value(cache.state * cache.passes, layer))].append(layer)
-    if not slots:
+        by_cell[_state(hparams.value(cache.state * cache.passes, layer))].append(layer)
+    if not by_cell:
         raise Unknowable(f"{hparams[k.HEAD_COUNT_KV].key} gives no block any key/value heads")
     for store in cache.stores:
         for layer in hparams.where(~cache.predicts & store.blocks):
-            slots[_further(hparams, cache, store, layer, cache_type)].append(layer)
-    cells = {replace(cell, ubatch=batching.ubatch): layers for cell, layers in slots.items()}
+            by_cell[_further(hparams, cache, store, layer, cache_type)].append(layer)
+    cells = {replace(cell, ubatch=batching.ubatch): layers for cell, layers in by_cell.items()}
     if not batching.flash_attention:
         cells = _transposed(cells, cache_type)
     return CachePlan(cells, sequences, _notes(hparams, cache), batching)

@@ -4,23 +4,29 @@ A buffer holds the masks of one micro-batch and the widest step of the graph. Th
 were read off llama.cpp's Vulkan backend: docs/memory.md has the method, and how close they come.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ggufscope.architectures import keys as k
-from ggufscope.architectures.builds import padded
+from ggufscope.architectures.builds import CELL_PADDING, MAX_CONTEXT, padded
 from ggufscope.architectures.caches import Caching
 from ggufscope.describe.memory.cache import Batching, CachePlan
 from ggufscope.describe.summary import routed_experts
 from ggufscope.formats.header import Tensor
-from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
+from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.names import parse_name
 
 _FLOAT = 4
 _CHUNK = 2**30
 """Vulkan allocates in pieces of this size. A larger tensor gets one that nothing else reuses."""
+_LARGEST_MARGIN = 2**30
+"""What llama.cpp's own --fit leaves free. Of less than 8 GiB we leave an eighth."""
+_TABLE_CONTEXTS = tuple(2**power for power in range(12, 19))
+_LOOKED_UP_ON_HOST = ("token_embd", "position_embd", "token_types", "per_layer_token_embd")
+_OUTPUT, _EMBEDDING = "output.weight", "token_embd.weight"
 
 
 class BlockShape(NamedTuple):
@@ -36,7 +42,7 @@ class BlockShape(NamedTuple):
     value: int
     cached: int
     """Of its keys and values, as attention reads them."""
-    guest: bool
+    attends_on_gpu: bool
     """The GPU computes its attention even if the block is on the host."""
     slides: bool
     expert: int
@@ -61,13 +67,13 @@ class Graph:
         self,
         host: Iterable[BlockShape],
         gpu: Iterable[BlockShape],
-        visiting: Iterable[BlockShape],
+        host_experts: Iterable[BlockShape],
         logits_on_gpu: bool,
     ) -> tuple[int, int]:
-        """For the GPU and for the host. `visiting` blocks keep their experts on the host."""
+        """For the GPU and for the host. `host_experts` are the blocks whose experts stay there."""
         host, gpu = set(host), set(gpu)
         on_host = self._inputs(host | gpu) + self._host(host, not logits_on_gpu)
-        return self._gpu(host, gpu, set(visiting), logits_on_gpu), on_host
+        return self._gpu(host, gpu, set(host_experts), logits_on_gpu), on_host
 
     def _rows(self, width: int) -> int:
         return _FLOAT * self.tokens * width
@@ -94,7 +100,7 @@ class Graph:
     def _host(self, blocks: set[BlockShape], logits: bool) -> int:
         if not blocks:
             return self._rows(2 * self.width)
-        attending = {block for block in blocks if not block.guest}
+        attending = {block for block in blocks if not block.attends_on_gpu}
         copies = self._masks(attending) // 2 * self.flash_attention
         scores = self._scores(attending)
         widest = self._rows(max(block.widest for block in blocks))
@@ -105,26 +111,30 @@ class Graph:
         return copies + scores + self._rows(3 * self.width) + third + step
 
     def _gpu(
-        self, host: set[BlockShape], gpu: set[BlockShape], visiting: set[BlockShape], logits: bool
+        self,
+        host: set[BlockShape],
+        gpu: set[BlockShape],
+        host_experts: set[BlockShape],
+        logits: bool,
     ) -> int:
         stream = self._rows(self.width)
-        guests = {block for block in host if block.guest}
-        masks = self._masks(gpu | guests)
-        held = masks // 2 if self.flash_attention else self._inputs(gpu | guests)
+        offloaded = {block for block in host if block.attends_on_gpu}
+        masks = self._masks(gpu | offloaded)
+        held = masks // 2 if self.flash_attention else self._inputs(gpu | offloaded)
         # A mask is copied to half its size where the first block that needs it runs.
         fresh = {block for block in gpu if all(_unlike(block, other) for other in host)}
-        copied = self._masks(fresh | guests) * self.flash_attention
-        scores = self._scores(gpu | guests)
+        copied = self._masks(fresh | offloaded) * self.flash_attention
+        scores = self._scores(gpu | offloaded)
         steps = [3 * stream, *(stream + self._rows(2 * block.mixer) for block in host)]
         steps += [held + self._step(block) for block in gpu]
-        for block in (block for block in visiting if block.expert_bytes):
+        for block in (block for block in host_experts if block.expert_bytes):
             # Room that was freed is of no use to a larger tensor that comes later.
             weights = max(block.expert_bytes)
             wasted = copied * (weights > copied) + scores * (block in host and scores > weights)
-            steps.append(held + wasted + self._visit(block))
+            steps.append(held + wasted + self._expert_copy(block))
         if self.flash_attention:
-            keys = max((_FLOAT // 2 * self._cells(b) * b.cached for b in guests), default=0)
-            queries = self._rows(max((block.query for block in gpu | guests), default=0))
+            keys = max((_FLOAT // 2 * self._cells(b) * b.cached for b in offloaded), default=0)
+            queries = self._rows(max((block.query for block in gpu | offloaded), default=0))
             steps.append(held + copied + keys + 2 * (stream + queries))
         elif scores:
             twice = scores >= _CHUNK and not any(block.expert_bytes for block in host)
@@ -136,7 +146,7 @@ class Graph:
         experts = max(3 * block.expert, block.expert + 2 * block.experts_used * self.width)
         return self._rows(max(3 * block.widest, 2 * block.query, experts) + 2 * self.width)
 
-    def _visit(self, block: BlockShape) -> int:
+    def _expert_copy(self, block: BlockShape) -> int:
         """For a prompt, llama.cpp copies the host's experts to the GPU, one tensor at a time."""
         smallest, largest = min(block.expert_bytes), max(block.expert_bytes)
         weights = largest + (smallest if smallest > _CHUNK else 0)
@@ -145,10 +155,6 @@ class Graph:
 
 def _unlike(block: BlockShape, other: BlockShape) -> bool:
     return not other.heads or other.slides != block.slides
-
-
-_LOOKED_UP_ON_HOST = ("token_embd", "position_embd", "token_types", "per_layer_token_embd")
-_OUTPUT, _EMBEDDING = "output.weight", "token_embd.weight"
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,7 +182,7 @@ class Share:
 
 
 class Placer:
-    """Shares one model between the two sides. Raises Unknowable if a key is at fault."""
+    """Splits one model between the GPU and the host. Raises Unknowable if a key is at fault."""
 
     def __init__(self, hparams: Hyperparameters, plan: CachePlan, projector_bytes: int) -> None:
         assert hparams.spec
@@ -195,8 +201,8 @@ class Placer:
             else:
                 self._output_bytes += tensor.nbytes
         run = hparams.where(~cache.predicts)
-        if hparams.where(cache.passes > 1):
-            raise Unknowable("its blocks run several times, and -ngl counts every pass")
+        self.looped = bool(hparams.where(cache.passes > 1))
+        """Its blocks run several times, and -ngl counts every pass."""
         self._weights = {n: sum(tensor.nbytes for tensor in by_block[n]) for n in run}
         self._shapes = {n: _shape(hparams, cache, n, by_block[n], plan.batching) for n in run}
         generates = cache.cached or any(entry.name == _OUTPUT for entry in hparams.spec.tensors)
@@ -204,6 +210,11 @@ class Placer:
         head = tied or tensors.get(_OUTPUT)
         self._copied_bytes = tied.nbytes if tied else 0
         self._logits = head.dims[-1] if head and head.dims else 0
+
+    @property
+    def whole(self) -> Offload:
+        """Every layer on the GPU."""
+        return Offload(self.blocks + 1)
 
     @property
     def has_experts(self) -> bool:
@@ -229,11 +240,24 @@ class Placer:
             Share(loaded - moved, sum(caches.values()) - cached, compute[1]),
         )
 
+    def on_gpu(self, context: int) -> int:
+        """The bytes on a GPU that has every layer."""
+        return self.place(self.whole, context)[0].bytes
+
+    def without_gpu(self, context: int) -> int:
+        """The bytes on a host that has every layer."""
+        return self.place(Offload(0), context)[1].bytes + self._projector_bytes
+
+    def compute(self, context: int) -> int:
+        """The larger compute buffer of those two cases."""
+        gpu, host = self.place(self.whole, context)[0], self.place(Offload(0), context)[1]
+        return max(gpu.compute_bytes, host.compute_bytes)
+
     def _graph(self, context: int) -> Graph:
         plan, cells = self._plan, padded(context)
-        sliding = (cell.cells(context) for cell in plan.slots if cell.kind == "sliding")
+        sliding = (cell.cells(context) for cell in plan.layers if cell.kind == "sliding")
         tokens = min(plan.batching.ubatch, cells * plan.sequences)
-        attended = cells if plan.slots else tokens
+        attended = cells if plan.layers else tokens
         flash = plan.batching.flash_attention
         return Graph(
             tokens, self._width, self._logits, attended, max(sliding, default=attended), flash
@@ -258,7 +282,8 @@ def _shape(
         query=heads * hparams.value(k.KEY_LENGTH, layer),
         value=hparams.value(k.HEAD_COUNT_KV * k.VALUE_LENGTH, layer),
         cached=hparams.value(k.HEAD_COUNT_KV * (k.KEY_LENGTH + k.VALUE_LENGTH), layer),
-        guest=bool(heads) and ("attn_sinks" in matrices or (latent and batching.flash_attention)),
+        attends_on_gpu=bool(heads)
+        and ("attn_sinks" in matrices or (latent and batching.flash_attention)),
         slides=bool(hparams.value(cache.sliding, layer)),
         expert=used * (matrices.get("ffn_down_exps") or (0,))[0],
         experts_used=used,
@@ -266,13 +291,10 @@ def _shape(
     )
 
 
-_LARGEST_MARGIN = 2**30
-"""What llama.cpp's own --fit leaves free. On a card under 8 GiB we leave an eighth."""
-_TABLE_CONTEXTS = tuple(2**power for power in range(12, 19))
-
-
 @dataclass(frozen=True, slots=True)
 class Choice:
+    """The flags that put the most on the GPU at one context."""
+
     context: int
     gpu_layers: int
     n_cpu_moe: int
@@ -281,20 +303,73 @@ class Choice:
 
 @dataclass(frozen=True, slots=True)
 class Advice:
+    """What fits on a GPU of `bytes`."""
+
     bytes: int
     margin_bytes: int
     ok: bool
     """Whether any layer fits at the context that was asked for."""
+    layers: int
+    """All the model's, as -ngl counts them."""
+    whole_context: int | None
+    """The longest at which every layer fits, up to the trained one or a longer one asked for.
+    0 if there is none; None if nothing limits it."""
     contexts: tuple[Choice, ...]
 
+    def at(self, context: int) -> Choice:
+        return next(choice for choice in self.contexts if choice.context == context)
 
-def advise(placer: Placer, card: int, context: int, trained: int | None) -> tuple[Offload, Advice]:
-    margin = min(_LARGEST_MARGIN, card // 8)
+    def is_whole(self, choice: Choice) -> bool:
+        return choice.gpu_layers == self.layers and not choice.n_cpu_moe
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    """The context at which the whole model fits in `bytes`, of a GPU or of the host."""
+
+    bytes: int
+    context: int | None
+    """The longest that fits, up to the trained one. 0 if none does; None if nothing limits it."""
+    memory_context: int | None
+    """The same, if memory were the only limit."""
+    ok: bool
+    """Whether the context that was asked for fits or, if none was, any at all."""
+    margin_bytes: int
+
+
+def find_fit(placer: Placer, size: int, asked: int | None, trained: int | None) -> Fit:
+    """It must fit a GPU as `advise` fills one, and also a host that has no GPU."""
+    margin = _margin(size)
+    longest = _longest(
+        lambda n: placer.on_gpu(n) <= size - margin and placer.without_gpu(n) <= size
+    )
+    ok = longest is None or longest >= (asked or 1)
+    return Fit(size, _least(longest, trained), longest, ok, margin)
+
+
+def advise(placer: Placer, vram: int, context: int, trained: int | None) -> Advice:
+    margin = _margin(vram)
+    room, most = vram - margin, trained and max(trained, context)
+    whole = _least(_longest(lambda n: placer.on_gpu(n) <= room), most)
     others = (other for other in _TABLE_CONTEXTS if other <= (trained or context))
-    choices = {other: _best(placer, card - margin, other) for other in sorted({context, *others})}
-    own = choices[context]
-    advice = Advice(card, margin, own.gpu_layers > 0, tuple(choices.values()))
-    return Offload(own.gpu_layers, own.n_cpu_moe), advice
+    choices = {n: _best(placer, room, n) for n in sorted({context, whole or context, *others})}
+    ok = choices[context].gpu_layers > 0
+    return Advice(vram, margin, ok, placer.whole.gpu_layers, whole, tuple(choices.values()))
+
+
+def _margin(size: int) -> int:
+    return min(_LARGEST_MARGIN, size // 8)
+
+
+def _longest(fits: Callable[[int], bool]) -> int | None:
+    """The longest context that fits: 0 if none does, and None if all do."""
+    contexts = range(CELL_PADDING, MAX_CONTEXT + 1, CELL_PADDING)
+    fitting = bisect_left(contexts, True, key=lambda context: not fits(context))
+    return None if fitting == len(contexts) else fitting * CELL_PADDING
+
+
+def _least(*limits: int | None) -> int | None:
+    return min((limit for limit in limits if limit is not None), default=None)
 
 
 def _best(placer: Placer, room: int, context: int) -> Choice:
@@ -305,7 +380,7 @@ def _best(placer: Placer, room: int, context: int) -> Choice:
 
 
 def _fullest_first(placer: Placer) -> Iterator[Offload]:
-    """Experts leave the card first: a token uses few of them, and all of the rest."""
+    """Experts leave the GPU first: a token uses few of them, and all of the rest."""
     most = placer.blocks if placer.has_experts else 0
     yield from (Offload(placer.blocks + 1, count) for count in range(most + 1))
     yield from (Offload(layers, most) for layers in range(placer.blocks, 0, -1))

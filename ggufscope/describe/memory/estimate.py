@@ -13,19 +13,20 @@ from ggufscope.describe.memory.cache import (
     CacheType,
     plan_cache,
 )
-from ggufscope.describe.memory.devices import Advice, Offload, Placer, Share, advise
+from ggufscope.describe.memory.devices import Advice, Fit, Offload, Placer, Share, advise, find_fit
 from ggufscope.describe.summary import active_parameters, routed_experts, totals
 from ggufscope.errors import UsageError
 from ggufscope.formats.header import Tensor
 from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.problems import Problem
+from ggufscope.sizes import parse_size
 
-_COMPUTE_UNCOUNTED = (
-    "Compute buffers are not counted: they depend on the backend and batch size.",
-)
+USUAL_CONTEXT = 8192
+"""What a model is sized at when nobody has said, unless it was trained for less."""
+
 _COMPUTE_ESTIMATED = (
-    f"Compute is an estimate, held to the Vulkan backend of llama.cpp {OLDER_BUILD} on one GPU.",
+    f"Compute is an estimate, checked against llama.cpp {OLDER_BUILD} on Vulkan.",
     "The driver's own memory is not counted.",
 )
 _UNCOUNTED_PROJECTOR = (
@@ -42,8 +43,8 @@ class GpuRequest:
     gpu_layers: int | None = None
     cpu_experts: int = 0
     batching: Batching = USUAL_BATCHING
-    card_bytes: int | None = None
-    """Choose the layers and experts for a card of this size."""
+    vram: int | None = None
+    """Choose the layers and experts for a GPU of this size."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,18 +60,9 @@ class Experts:
 
 
 @dataclass(frozen=True, slots=True)
-class Fit:
-    bytes: int
-    context: int | None
-    """The longest that fits, up to the trained one. 0 if none does; None if nothing limits it."""
-    memory_context: int | None
-    """The same, if memory were the only limit."""
-    ok: bool
-    """Whether the context that was asked for fits or, if none was, any at all."""
+class MemoryResult:
+    """The bytes that a model takes in llama.cpp. The fields are those of `memory --json`."""
 
-
-@dataclass(frozen=True, slots=True)
-class Memory:
     source: str
     architecture: str | None
     context: int | None
@@ -85,6 +77,7 @@ class Memory:
     kv_cache_bytes: int | None
     """With any recurrent state. None if `declined` says why."""
     total_bytes: int | None
+    """Weights and cache, without compute buffers."""
     caches: tuple[CachePart, ...]
     declined: str | None
     fit: Fit | None
@@ -95,8 +88,18 @@ class Memory:
     gpu: Share | None = None
     host: Share | None = None
     arguments: tuple[str, ...] = ()
-    """llama.cpp's, for that sharing."""
+    """llama.cpp's, for that split."""
     vram: Advice | None = None
+    compute_bytes: int | None = None
+    """An estimate of the compute buffer, with every layer on one device: the larger of a GPU's
+    and a host's. None if the cache or the weights are not known."""
+
+    @property
+    def needed_bytes(self) -> int | None:
+        """Weights, cache and compute buffer."""
+        if self.total_bytes is None or self.compute_bytes is None:
+            return None
+        return self.total_bytes + self.compute_bytes
 
 
 def estimate_memory(
@@ -108,30 +111,39 @@ def estimate_memory(
     budget: int | None = None,
     gpu: GpuRequest | None = None,
     projector: Model | None = None,
-) -> Memory:
+) -> MemoryResult:
     """`context` defaults to the longest that fits in `budget`, or else to the trained one."""
     hparams = Hyperparameters(model)
     attached = _projector_tensors(projector) if projector else ()
     weights, batching = totals((*model.tensors, *attached)), (gpu or GpuRequest()).batching
     trained = hparams.integer(k.CONTEXT_LENGTH) or None
-    plan, fit, declined = None, None, None
+    projector_bytes = totals(attached).bytes
+    plan, placer, fit, declined = None, None, None, None
     try:
         plan = plan_cache(model, cache_type, sequences, batching)
     except Unknowable as reason:
         declined = str(reason)
-    if budget is not None:
-        if plan is None or model.partial:
-            cause = declined or "some shards are missing"
-            remedy = "Leave out --fit to see what is known."
-            raise UsageError(f"--fit: {cause}", source=model.source.name, remedy=remedy)
-        fit = _fit(plan, budget, weights.bytes, trained, context)
+    try:
+        placer = _placer(hparams, plan, declined, projector_bytes)
+    except Unknowable as reason:
+        if budget is not None or gpu:
+            flags = "--fit" if budget is not None else "the flags for a GPU"
+            remedy = f"Leave out {flags} to see what is known."
+            message = f"what fits cannot be told: {reason}"
+            raise UsageError(message, source=model.source.name, remedy=remedy) from None
+    if placer and budget is not None:
+        fit = find_fit(placer, budget, context, trained)
         context = context or (CELL_PADDING if fit.context == 0 else fit.context)
     context = context or trained
-    if plan and context is None and any(slot.kind != "recurrent" for slot in plan.slots):
-        plan, declined = None, "the file states no context length, so --context is needed"
+    if plan and context is None and any(cell.kind != "recurrent" for cell in plan.layers):
+        plan, placer = None, None
+        declined = "the file states no context length, so --context is needed"
+        if gpu:
+            raise UsageError(declined, source=model.source.name, remedy="Give one, such as 8k.")
+    compute = placer.compute(context or CELL_PADDING) if placer else None
     cache_bytes = plan.bytes(context or 0) if plan else None
     caches = plan.parts(context or 0) if plan else ()
-    memory = Memory(
+    memory = MemoryResult(
         source=model.source.name,
         architecture=model.architecture,
         context=context,
@@ -150,14 +162,40 @@ def estimate_memory(
         assumptions=(
             *_cache_assumptions(caches, context or 0, sequences, cache_type, gpu),
             *(plan.notes if plan else ()),
-            *_caveats(model, context, trained),
+            *_limits(model, context, trained),
             *(_UNCOUNTED_PROJECTOR,) * bool(attached),
-            *(_COMPUTE_ESTIMATED if gpu else _COMPUTE_UNCOUNTED),
+            *(_COMPUTE_ESTIMATED if compute is not None else ()),
         ),
         problems=(*model.problems, *(projector.problems if projector else ())),
-        projector_bytes=totals(attached).bytes,
+        projector_bytes=projector_bytes,
+        compute_bytes=compute,
     )
-    return _shared(memory, hparams, plan, gpu) if gpu else memory
+    return _split(memory, placer, gpu) if placer and gpu else memory
+
+
+def usual_context(model: Model) -> int:
+    return min(Hyperparameters(model).integer(k.CONTEXT_LENGTH) or USUAL_CONTEXT, USUAL_CONTEXT)
+
+
+def vram_size(given: int | str, what: str) -> int:
+    """Other tools take `8` as GiB and `8192` as MiB. No GPU has so few bytes."""
+    size = parse_size(str(given), what)
+    if size < 2**20 and not str(given).strip()[-1].isalpha():
+        raise UsageError(f"{what}: '{given}' has no unit", remedy="Write it as 8GiB or 8192MiB.")
+    return size
+
+
+def _placer(
+    hparams: Hyperparameters, plan: CachePlan | None, declined: str | None, projector_bytes: int
+) -> Placer:
+    """Raises Unknowable unless both the cache and all the weights are known."""
+    if plan is None:
+        raise Unknowable(declined)
+    if hparams.model.partial:
+        raise Unknowable("some shards are missing")
+    if not hparams.model.tensors:
+        raise Unknowable("the file holds no weights")
+    return Placer(hparams, plan, projector_bytes)
 
 
 def _projector_tensors(projector: Model) -> tuple[Tensor, ...]:
@@ -167,22 +205,17 @@ def _projector_tensors(projector: Model) -> tuple[Tensor, ...]:
     return projector.tensors
 
 
-def _shared(
-    memory: Memory, hparams: Hyperparameters, plan: CachePlan | None, request: GpuRequest
-) -> Memory:
-    try:
-        if plan is None or hparams.model.partial:
-            raise Unknowable(memory.declined or "some shards are missing")
-        placer = Placer(hparams, plan, memory.projector_bytes)
-    except Unknowable as reason:
-        remedy = "Leave out the flags for a GPU to see what is known."
-        message = f"the GPU's share cannot be told: {reason}"
-        raise UsageError(message, source=memory.source, remedy=remedy) from None
+def _split(memory: MemoryResult, placer: Placer, request: GpuRequest) -> MemoryResult:
+    """Add the shares of the GPU and the host."""
+    if placer.looped:
+        message = "its blocks run several times, and -ngl counts every pass"
+        raise UsageError(message, source=memory.source, remedy="Use --fit, for the whole model.")
     context, everything = memory.context or CELL_PADDING, placer.blocks + 1
     layers = everything if request.gpu_layers is None else min(request.gpu_layers, everything)
     offload, advice = Offload(layers, request.cpu_experts), None
-    if request.card_bytes is not None:
-        offload, advice = advise(placer, request.card_bytes, context, memory.trained_context)
+    if request.vram is not None:
+        advice = advise(placer, request.vram, context, memory.trained_context)
+        offload = Offload(advice.at(context).gpu_layers, advice.at(context).n_cpu_moe)
     gpu, host = placer.place(offload, context)
     arguments = (
         *_cache_arguments(context, memory.sequences, memory.cache_type),
@@ -208,14 +241,6 @@ def _gpu_arguments(offload: Offload, batching: Batching) -> Iterator[str]:
         yield from ("-ub", str(batching.ubatch))
     if batching.ubatch > _LARGEST_USUAL_UBATCH:
         yield from ("-b", str(batching.ubatch))
-
-
-def _fit(plan: CachePlan, budget: int, weights: int, trained: int | None, asked: int | None) -> Fit:
-    longest = plan.longest(budget - weights)
-    limits = [limit for limit in (longest, trained) if limit is not None]
-    return Fit(
-        budget, min(limits, default=None), longest, longest is None or longest >= (asked or 1)
-    )
 
 
 def _experts(hparams: Hyperparameters) -> Experts | None:
@@ -256,7 +281,7 @@ def _cache_assumptions(
     return said
 
 
-def _caveats(model: Model, context: int | None, trained: int | None) -> list[str]:
+def _limits(model: Model, context: int | None, trained: int | None) -> list[str]:
     said = []
     if context and trained and context > trained:
         said.append(f"The context is longer than the {trained:,} that the model was trained for.")

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from ggufscope.describe.memory.cache import CachePart
-from ggufscope.describe.memory.devices import Advice, Share
-from ggufscope.describe.memory.estimate import Experts, Fit, Memory
-from ggufscope.render.cells import problem_blocks
+from ggufscope.describe.memory.devices import Advice, Choice, Fit, Share
+from ggufscope.describe.memory.estimate import Experts, MemoryResult
+from ggufscope.render.cells import problem_list
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -17,6 +17,7 @@ from ggufscope.render.document import (
     Span,
     Table,
     Text,
+    Tone,
     code,
 )
 from ggufscope.text import byte_size, plural, ranges, short_count
@@ -25,31 +26,43 @@ _NUMBERS = ("KV heads", "K + V", "Cells", "Per cell", "Size")
 _SHARES = ("Weights", "Cache", "Compute (estimate)", "Total")
 
 
-def memory_report(memory: Memory, filename: str) -> Document:
+def memory_report(memory: MemoryResult, filename: str, *, full: bool) -> Document:
+    """A question about what fits gets the cache's parts only with `full`."""
     blocks: list[Block] = [Heading(("Memory for ", code(filename)), 1)]
-    if memory.fit:
-        blocks.append(Paragraph(_fit(memory, memory.fit)))
-    if memory.vram:
-        blocks.append(Paragraph(_advice(memory, memory.vram)))
-    blocks.append(Facts(list(_facts(memory))))
+    blocks += memory_answer(memory)
+    if full or not memory.vram:
+        blocks.append(Facts(list(_facts(memory))))
     if memory.gpu and memory.host:
         columns = [Column("Side"), *(Column(title, right=True) for title in _SHARES)]
         rows = [_share("GPU", memory.gpu), _share("Host", memory.host)]
         blocks += [Heading(("With ", code(" ".join(memory.arguments)))), Table(columns, rows)]
     if memory.vram:
         blocks += [Heading("Layers by context"), _choices(memory, memory.vram)]
-    if memory.caches:
+    if memory.caches and (full or not (memory.fit or memory.vram)):
         columns = [Column("Kind"), Column("Blocks"), *(Column(t, right=True) for t in _NUMBERS)]
         blocks += [Heading("Cache"), Table(columns, [*map(_row, memory.caches)])]
-    blocks += [Heading("Assumptions"), Bullets(memory.assumptions)]
-    return [*blocks, *problem_blocks(memory.problems)]
+    if memory.assumptions:
+        blocks += [Heading("Assumptions"), Bullets(memory.assumptions)]
+    return blocks
+
+
+def memory_answer(memory: MemoryResult) -> Iterator[Block]:
+    """Any problems of the file; then what fits, or else what the model needs."""
+    yield from problem_list(memory.problems)
+    if memory.fit:
+        yield Paragraph(_fit(memory, memory.fit))
+    if memory.vram:
+        yield from _advice(memory, memory.vram)
+    if not (memory.fit or memory.vram) and memory.needed_bytes is not None:
+        at = f" at {plural(memory.context, 'token')}" if memory.context else ""
+        yield Paragraph(Span(f"It needs about {byte_size(memory.needed_bytes)}{at}.", "strong"))
 
 
 def _size(count: int) -> str:
     return byte_size(count) + (f" ({count:,} bytes)" if count >= 1024 else "")
 
 
-def _facts(memory: Memory) -> Iterator[tuple[str, Text]]:
+def _facts(memory: MemoryResult) -> Iterator[tuple[str, Text]]:
     if memory.context and memory.caches:
         each = f" for each of {memory.sequences} sequences" if memory.sequences > 1 else ""
         yield "Context", plural(memory.context, "token") + each
@@ -66,14 +79,18 @@ def _facts(memory: Memory) -> Iterator[tuple[str, Text]]:
     label = "KV cache" if True not in recurrent else "KV cache and state"
     stored_as = f", {memory.cache_type}" if False in recurrent else ""
     yield "State" if recurrent == {True} else label, _size(memory.kv_cache_bytes) + stored_as
-    yield "Total", (Span(byte_size(memory.total_bytes), "strong"), ", without compute buffers")
+    if memory.compute_bytes is None or memory.needed_bytes is None:
+        yield "Total", f"{byte_size(memory.total_bytes)}, without compute buffers"
+    else:
+        yield "Compute", f"{byte_size(memory.compute_bytes)}, estimated"
+        yield "Total", Span(byte_size(memory.needed_bytes), "strong")
 
 
 def _parameters(count: int) -> str:
     return f"{short_count(count)} parameters"
 
 
-def _experts(memory: Memory, experts: Experts) -> Iterator[tuple[str, Text]]:
+def _experts(memory: MemoryResult, experts: Experts) -> Iterator[tuple[str, Text]]:
     rest = memory.weights_bytes - experts.bytes, memory.parameters - experts.parameters
     yield "In experts", f"{_size(experts.bytes)}, {_parameters(experts.parameters)}"
     yield "In the rest", f"{_size(rest[0])}, {_parameters(rest[1])}"
@@ -84,15 +101,14 @@ def _experts(memory: Memory, experts: Experts) -> Iterator[tuple[str, Text]]:
         yield "Active", f"{_parameters(experts.active_parameters)} for each token, with {chosen}"
 
 
-def _fit(memory: Memory, fit: Fit) -> Text:
-    budget = byte_size(fit.bytes)
+def _fit(memory: MemoryResult, fit: Fit) -> Text:
+    budget = f"{byte_size(fit.bytes)}, with {byte_size(fit.margin_bytes)} to spare,"
     if fit.context == 0:
-        cache = "" if memory.weights_bytes > fit.bytes else ", and the smallest cache is too much"
-        weights = byte_size(memory.weights_bytes)
-        nothing = Span(f"Nothing fits in {budget}: the weights take {weights}{cache}.", "bad")
-        return nothing, " For a graphics card, --vram finds the part that does."
+        least = f"it needs {byte_size(memory.needed_bytes or 0)} at {memory.context:,} tokens"
+        nothing = Span(f"Nothing fits in {budget} since {least}.", "bad")
+        return nothing, " For a GPU, --vram finds the part that does."
     if fit.context is None:
-        return Span(f"Any context fits in {budget}.", "good")
+        return Span(f"Any context fits in {budget[:-1]}.", "good")
     verdict = "" if fit.ok else f"A context of {memory.context:,} does not fit. "
     longest = Span(
         f"{verdict}The longest context that fits in {budget} is {fit.context:,} tokens",
@@ -117,12 +133,38 @@ def _row(part: CachePart) -> list[Text]:
     ]
 
 
-def _advice(memory: Memory, advice: Advice) -> Text:
-    card, margin = byte_size(advice.bytes), byte_size(advice.margin_bytes)
-    if not advice.ok:
-        return Span(f"No layer fits on a card of {card}, with a margin of {margin}.", "bad")
-    flags = code(" ".join(memory.arguments))
-    return Span(f"For a card of {card}, with a margin of {margin}, use ", "good"), flags
+def _advice(memory: MemoryResult, advice: Advice) -> Iterator[Block]:
+    choice = advice.at(memory.context) if memory.context else advice.contexts[0]
+    gpu = f"a GPU of {byte_size(advice.bytes)}"
+    margin = f"That leaves at least {byte_size(advice.margin_bytes)} free."
+    if not advice.ok and not advice.whole_context:
+        yield Paragraph(Span(f"No layer fits on {gpu} at {choice.context:,} tokens.", "bad"))
+        return
+    tone: Tone = "good" if advice.is_whole(choice) else "warn" if advice.ok else "bad"
+    yield Paragraph(Span(f"On {gpu}, it {fit_in_words(advice, choice)}.", tone))
+    if advice.ok:
+        flags = code(" ".join(memory.arguments))
+        yield Paragraph((f"For {choice.context:,} tokens, use ", flags, f". {margin}"))
+
+
+def fit_in_words(advice: Advice, choice: Choice) -> str:
+    """`fits whole up to 4,096 tokens; at 40,960, 23 of 41 layers`"""
+    if advice.whole_context is None:
+        return "fits whole at any context"
+    whole = f"fits whole up to {advice.whole_context:,} tokens"
+    if advice.is_whole(choice):
+        return whole
+    whole = whole if advice.whole_context else "does not fit whole"
+    unit = "" if advice.whole_context else " tokens"
+    return f"{whole}; at {choice.context:,}{unit}, {layers_in_words(advice, choice)}"
+
+
+def layers_in_words(advice: Advice, choice: Choice) -> str:
+    if not choice.gpu_layers:
+        return "no layer"
+    share = "all" if choice.gpu_layers == advice.layers else f"{choice.gpu_layers} of"
+    experts = f", less the experts of {plural(choice.n_cpu_moe, 'block')}" * bool(choice.n_cpu_moe)
+    return f"{share} {advice.layers} layers{experts}"
 
 
 def _share(side: str, share: Share) -> list[Text]:
@@ -130,8 +172,8 @@ def _share(side: str, share: Share) -> list[Text]:
     return [side, *map(byte_size, sizes)]
 
 
-def _choices(memory: Memory, advice: Advice) -> Table:
-    titles = ["Context", "-ngl", *["--n-cpu-moe"] * bool(memory.experts), "On the card"]
+def _choices(memory: MemoryResult, advice: Advice) -> Table:
+    titles = ["Context", "-ngl", *["--n-cpu-moe"] * bool(memory.experts), "On the GPU"]
     rows = [
         [
             f"{choice.context:,}",

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -26,25 +26,6 @@ from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
 from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
 from ggufscope.text import shorten
-
-
-def read_factors(model: Model, tensor: Tensor) -> tuple[float, ...]:
-    """Raises Unknowable, with a clause that names the tensor."""
-    unread = f"{tensor.name} was not read"
-    if tensor.type != "F32":
-        raise Unknowable(f"{unread}: it is {tensor.type}, and ggml takes only F32")
-    if tensor.elements > MAX_ROTARY_DIMS // 2:
-        raise Unknowable(f"{unread}: it has {tensor.elements:,} values, more than any head needs")
-    if not model.has_data(tensor):
-        raise Unknowable(f"{unread}: the file ends before its data does")
-    shard = model.shard_of(tensor)
-    try:
-        data = shard.source.read_at(tensor.data_offset, tensor.nbytes)
-    except SourceError as error:
-        raise Unknowable(f"{unread}: {error.message}") from None
-    values = np.frombuffer(data, np.dtype(np.float32).newbyteorder(shard.header.byte_order))
-    return tuple(float(str(value)) for value in values)
-
 
 PositionKind = Literal["rope", "learned", "buckets", "relative", "alibi", "none", "unknown"]
 Overrides = Mapping[str, Any]
@@ -85,7 +66,7 @@ class Rope:
     title: str | None = None
     architecture: str | None = None
     kind: PositionKind = "rope"
-    gist: str = ""
+    headline: str = ""
     """What takes the place of RoPE, or what cannot be known, as a sentence with no full stop."""
     detail: str = ""
     context: int | None = None
@@ -102,12 +83,69 @@ class Rope:
 
     @property
     def explanation(self) -> str:
-        return f"{self.gist}. {self.detail}".rstrip() if self.gist else ""
+        return f"{self.headline}. {self.detail}".rstrip() if self.headline else ""
 
     @property
     def obstacles(self) -> list[str]:
         groups = (group for group in (self.full, self.sliding) if group)
         return list(dict.fromkeys(text for group in groups for text in group.obstacles))
+
+
+@dataclass(frozen=True, slots=True)
+class RopeResult:
+    """How a model encodes position. What does not apply, or is not known, is None."""
+
+    encoding: str
+    """`rope`, `learned`, `buckets`, `relative`, `alibi`, `none` or `unknown`."""
+    explanation: str | None
+    context: int | None
+    layers: tuple[int, ...] | None
+    """The blocks that rotate with these arguments."""
+    head_size: int | None
+    rotates_last: bool
+    """Whether the rotated channels end each head, where they usually start it."""
+    obstacles: tuple[str, ...]
+    """Why an argument is not known, or cannot be used."""
+    mode: str | None = None
+    n_dims: int | None = None
+    n_ctx_orig: int | None = None
+    freq_base: float | None = None
+    freq_scale: float | None = None
+    ext_factor: float | None = None
+    attn_factor: float | None = None
+    beta_fast: float | None = None
+    beta_slow: float | None = None
+    sections: tuple[int, ...] | None = None
+    freq_factors: tuple[float, ...] | None = field(default=None, repr=False)
+    sliding: "RopeResult | None" = None
+    """The sliding-window blocks, if they have arguments of their own."""
+
+    @property
+    def arguments(self) -> dict[str, Any] | None:
+        """The keywords for `rotate`. None if nothing rotates, or if there are `obstacles`."""
+        if self.encoding != "rope" or self.obstacles:
+            return None
+        return {name: getattr(self, name) for name in _GGML_ORDER}
+
+
+def rope_result(report: Rope) -> RopeResult:
+    """The library's form of the report."""
+
+    def of(group: RotatingBlocks | None, sliding: RopeResult | None) -> RopeResult:
+        given = group.arguments if group else {}
+        return RopeResult(
+            report.kind,
+            report.explanation or None,
+            report.context,
+            group.layers if group else None,
+            group.head_size if group else None,
+            report.rotates_last,
+            group.obstacles if group else (),
+            sliding=sliding,
+            **{name: given[name].value for name in _GGML_ORDER if name in given},
+        )
+
+    return of(report.full, of(report.sliding, None) if report.sliding else None)
 
 
 def flag_name(name: str) -> str:
@@ -136,18 +174,18 @@ def explain_model(model: Model, context: int | None, overrides: Overrides) -> Ro
     try:
         spec = hparams.runnable()
     except Unknowable as reason:
-        return replace(report, gist=f"How position is encoded cannot be told: {reason}")
+        return replace(report, headline=f"How position is encoded cannot be told: {reason}")
     if spec is None:
         return _unknown(report, hparams, overrides)
     try:
         keys, cache = RopeKeys(hparams), spec.cache
         rotating = keys.rotating_layers(cache)
         if not rotating:
-            kind, gist, detail = _without_rope(hparams, spec.position, cache)
-            return replace(report, kind=kind, gist=gist, detail=detail)
+            kind, headline, detail = _without_rope(hparams, spec.position, cache)
+            return replace(report, kind=kind, headline=headline, detail=detail)
         return _rotary(report, keys, cache, rotating, overrides)
     except Unknowable as reason:
-        return replace(report, gist=f"llama.cpp will not run this file: {reason}")
+        return replace(report, headline=f"llama.cpp will not run this file: {reason}")
 
 
 def _rotary(
@@ -185,6 +223,24 @@ def _rotary(
     return replace(report, ignored=_ignored(keys))
 
 
+def read_factors(model: Model, tensor: Tensor) -> tuple[float, ...]:
+    """Raises Unknowable, with a clause that names the tensor."""
+    unread = f"{tensor.name} was not read"
+    if tensor.type != "F32":
+        raise Unknowable(f"{unread}: it is {tensor.type}, and ggml takes only F32")
+    if tensor.elements > MAX_ROTARY_DIMS // 2:
+        raise Unknowable(f"{unread}: it has {tensor.elements:,} values, more than any head needs")
+    if not model.has_data(tensor):
+        raise Unknowable(f"{unread}: the file ends before its data does")
+    shard = model.shard_of(tensor)
+    try:
+        data = shard.source.read_at(tensor.data_offset, tensor.nbytes)
+    except SourceError as error:
+        raise Unknowable(f"{unread}: {error.message}") from None
+    values = np.frombuffer(data, np.dtype(np.float32).newbyteorder(shard.header.byte_order))
+    return tuple(float(str(value)) for value in values)
+
+
 def _factors(keys: RopeKeys, named: Argument) -> Argument:
     model = keys.hparams.model
     try:
@@ -211,10 +267,10 @@ def _ignored(keys: RopeKeys) -> tuple[str, ...]:
 
 def _unknown(report: Rope, hparams: Hyperparameters, overrides: Overrides) -> Rope:
     keys = RopeKeys(hparams)
-    stranger = f"Architecture {shorten(report.architecture or '')} is not known to ggufscope"
+    unknown = f"Architecture {shorten(report.architecture or '')} is not known to ggufscope"
     if not keys.unread():
-        gist = f"{stranger} and the file has no RoPE keys, so its encoding cannot be told"
-        return replace(report, gist=gist)
+        headline = f"{unknown} and the file has no RoPE keys, so its encoding cannot be told"
+        return replace(report, headline=headline)
     arguments = keys.full(report.context)
     arguments["mode"] = Argument(None, "unknown", "the pairing is not stored in a file")
     if (tensor := arguments["freq_factors"].value) and "freq_factors" not in overrides:
@@ -225,7 +281,7 @@ def _unknown(report: Rope, hparams: Hyperparameters, overrides: Overrides) -> Ro
         "own are in the runtime's code, and cannot be told from the file."
     )
     group = _group(arguments, overrides, None, tensor, hparams.integer(k.KEY_LENGTH))
-    return replace(report, gist=stranger, detail=detail, full=group)
+    return replace(report, headline=unknown, detail=detail, full=group)
 
 
 def _without_rope(
@@ -337,7 +393,8 @@ def rotate_vector(
     group = report.full
     if group is None:
         raise refuse(
-            f"--rotate needs RoPE. {report.gist}", "Leave out the file to rotate by flags alone."
+            f"--rotate needs RoPE. {report.headline}",
+            "Leave out the file to rotate by flags alone.",
         )
     if group.rotation is None:
         raise refuse(group.obstacles[0], "A flag can override it: see `ggufscope rope --help`.")

@@ -16,7 +16,7 @@ from ggufscope.describe.rope.rotation import (
     on_all_axes,
     pairs,
 )
-from ggufscope.render.cells import problem_blocks
+from ggufscope.render.cells import problem_list
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -35,29 +35,145 @@ from ggufscope.text import listing, plural, ranges, shorten
 
 # A factor beyond this is there to stop a pair, and not to stretch it.
 _STOPPED = 1e12
+_COLUMNS = 64
+_ROWS = 14
+# A frequency factor of 1e30 stops a pair, and would squash all the others into one row.
+_MOST_DECADES_OF_SCALING = 3
+# A longer table of pairs waits for --full.
+_FEW_PAIRS = 8
+_TONES: dict[str, Tone] = {"stored": "good", "flag": "strong", "invalid": "bad", "unknown": "warn"}
+_ARGUMENTS = (
+    *("mode", "n_dims", "n_ctx_orig", "freq_base", "freq_scale", "ext_factor", "attn_factor"),
+    *("beta_fast", "beta_slow", "sections", "freq_factors", "xpos_base"),
+)
 
 
-def number(value: float) -> str:
+def rope_report(report: Rope, *, full: bool) -> Document:
+    title: Text = "Position encoding"
+    if report.title:
+        named = (" (", code(shorten(report.architecture)), ")") if report.architecture else ()
+        title = ("Position encoding of ", code(report.title), *named)
+    blocks: list[Block] = [Heading(title, 1), *problem_list(report.problems)]
+    if report.explanation:
+        blocks.append(Paragraph(report.explanation))
+    if report.obstacles:
+        blocks += [Heading("Faults"), Bullets([Span(f"{o}.", "bad") for o in report.obstacles])]
+    if report.full:
+        name = "Full-attention block" if report.sliding else "Block"
+        blocks += _group(report, report.full, name, list(_whole_model(report)), full)
+    if report.sliding:
+        blocks += _group(report, report.sliding, "Sliding-window block", [], full)
+    return blocks
+
+
+def rotated_lines(rotated: Floats) -> str:
+    """One line of numbers for each position, and nothing else, to paste or to parse."""
+    return "".join(" ".join(map(_value, row)) + "\n" for row in rotated.tolist())
+
+
+def rotated_report(report: Rope, positions: Sequence[Sequence[int]], rotated: Floats) -> Document:
+    rows = [
+        (":".join(map(str, position)), code(line))
+        for position, line in zip(positions, rotated_lines(rotated).splitlines(), strict=True)
+    ]
+    table = Table((Column("Position", right=True), Column("Rotated")), rows)
+    return [Heading("Rotated vectors", 1), table, *(_arguments(report.full) if report.full else ())]
+
+
+def _value(value: float) -> str:
+    return f"{value:z.4f}"
+
+
+def _whole_model(report: Rope) -> Iterator[str]:
+    if report.sliding:
+        yield "The sliding-window blocks have arguments of their own, shown below."
+    if report.unrotated:
+        yield f"These blocks do not rotate: {ranges(report.unrotated)}."
+    if abs(report.softmax_factor - 1) > 1e-6:
+        yield f"Attention scores are multiplied by {report.softmax_factor:.5g} before the softmax."
+    if report.ignored:
+        yield f"Stored, with no effect on this: {listing([*map(shorten, report.ignored)], 8)}."
+
+
+def _group(
+    report: Rope, group: RotatingBlocks, name: str, more: list[str], full: bool
+) -> Iterator[Block]:
+    layers = group.layers or ()
+    yield Heading(f"{name}{'s' * (len(layers) > 1)} {ranges(layers)}" if layers else "RoPE")
+    rotation = group.rotation
+    rows = pairs(rotation) if rotation else []
+    if said := [*(_sentences(report, group, rotation, rows) if rotation else ()), *more]:
+        yield Bullets(said)
+    yield from _arguments(group)
+    if rotation:
+        yield Heading("Pairs", 3)
+        yield CodeBlock(_wavelength_plot(rows, report.context))
+        if full or len(rows) <= _FEW_PAIRS:
+            yield _pair_table(rotation, rows, paired=group.arguments["mode"].value is not None)
+        else:
+            yield Paragraph(Span(f"--full lists the {len(rows):,} pairs.", "dim"))
+
+
+def _arguments(group: RotatingBlocks) -> Iterator[Block]:
+    yield Heading(("Arguments of ", code(group.function)) if group.function else "Arguments", 3)
+    rows = [
+        (name, _shown(name, a), Span(a.origin, _TONES.get(a.origin)), a.source)
+        for name, a in group.arguments.items()
+        if name != "sections" or a.value or a.origin != "defaulted"
+    ]
+    yield Table([Column(title) for title in ("Argument", "Value", "Origin", "From")], rows)
+
+
+def _shown(name: str, argument: Argument) -> str:
+    value = argument.value
+    if value is None:
+        return "?" if argument.origin in ("invalid", "unknown") else "NULL"
+    if name == "freq_factors":
+        return f"f32[{len(value)}]"
+    if name == "mode":
+        return f"{MODE_IDS[value]} ({value})"
+    return str(list(value) if isinstance(value, tuple) else value).lower()
+
+
+def _pair_table(rotation: Rotation, rows: list[Pair], *, paired: bool) -> Table:
+    first, second = rotation.channels()
+    columns = {
+        "Pair": [str(index) for index in range(len(rows))],
+        "Channels": [f"{a}, {b}" for a, b in zip(first, second, strict=True) if paired],
+        "Radians per token": [f"{pair.frequency:.4e}" for pair in rows],
+        "Wavelength": [_number(pair.wavelength) for pair in rows],
+        "Scaling": [f"{pair.scaling:.4g}" for pair in rows],
+        "Axis": [pair.axis for pair in rows if pair.axis],
+    }
+    filled = {title: cells for title, cells in columns.items() if cells}
+    titles = [Column(title, right=title != "Axis") for title in filled]
+    return Table(titles, list(zip(*filled.values(), strict=True)))
+
+
+# In words
+
+
+def _number(value: float) -> str:
     """`1,000,000`, `6.283`, `1.5e+30`"""
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
-def sentences(
+def _sentences(
     report: Rope, group: RotatingBlocks, rotation: Rotation, pairs: list[Pair]
 ) -> Iterator[str]:
     yield _pairing(group, rotation)
     yield _extent(report, group, rotation)
     yield (
-        f"With base {number(rotation.freq_base)}, wavelengths run from "
-        f"{number(min(pair.wavelength for pair in pairs))} to "
-        f"{number(max(pair.wavelength for pair in pairs))} tokens."
+        f"With base {_number(rotation.freq_base)}, wavelengths run from "
+        f"{_number(min(pair.wavelength for pair in pairs))} to "
+        f"{_number(max(pair.wavelength for pair in pairs))} tokens."
     )
     if rotation.sections:
         yield from _sections(rotation, pairs)
     if rotation.ext_factor:
         yield _yarn(rotation)
     elif rotation.freq_scale != 1:
-        yield f"Linear scaling: every position is divided by {number(1 / rotation.freq_scale)}."
+        yield f"Linear scaling: every position is divided by {_number(1 / rotation.freq_scale)}."
     elif not rotation.freq_factors:
         yield "The frequencies are not scaled."
     if rotation.freq_factors:
@@ -67,7 +183,7 @@ def sentences(
         yield f"Rotated channels are multiplied by {rotation.magnitude():.5g}{added}."
     if rotation.xpos_base:
         side = "Keys are divided" if rotation.xpos_down else "Queries are multiplied"
-        yield f"xPos: {side} by a decay to the power of position / {number(rotation.xpos_base)}."
+        yield f"xPos: {side} by a decay to the power of position / {_number(rotation.xpos_base)}."
 
 
 def _pairing(group: RotatingBlocks, rotation: Rotation) -> str:
@@ -111,7 +227,7 @@ def _sections(rotation: Rotation, pairs: list[Pair]) -> Iterator[str]:
 def _yarn(rotation: Rotation) -> str:
     low, high = rotation.correction_dims() or (0, 0)
     ramp = rotation.ramp() / rotation.ext_factor
-    factor = number(1 / rotation.freq_scale)
+    factor = _number(1 / rotation.freq_scale)
     kept = "keep their frequency"
     if rotation.ext_factor != 1:
         kept = f"take a share of {rotation.ext_factor:g} of their unscaled frequency"
@@ -131,7 +247,7 @@ def _yarn(rotation: Rotation) -> str:
 
 def _factors(group: RotatingBlocks, factors: tuple[float, ...]) -> str:
     moving = [factor for factor in factors if factor < _STOPPED] or [1.0]
-    least, most = number(min(moving)), number(max(moving))
+    least, most = _number(min(moving)), _number(max(moving))
     span = least if least == most else f"{least} to {most}"
     effect = f"divides the frequencies by {span}"
     if stopped := [pair for pair, factor in enumerate(factors) if factor >= _STOPPED]:
@@ -147,13 +263,10 @@ def _factors(group: RotatingBlocks, factors: tuple[float, ...]) -> str:
     )
 
 
-_COLUMNS = 64
-_ROWS = 14
-# A frequency factor of 1e30 stops a pair, and would squash all the others into one row.
-_MOST_DECADES_OF_SCALING = 3
+# The plot
 
 
-def wavelength_plot(pairs: Sequence[Pair], context: int | None) -> str:
+def _wavelength_plot(pairs: Sequence[Pair], context: int | None) -> str:
     """Pairs run to the right, and wavelengths upwards on a logarithmic scale."""
     stride = math.ceil(len(pairs) / _COLUMNS)
     shown = pairs[::stride]
@@ -202,110 +315,7 @@ def _power_of_ten(exponent: int) -> str:
     return f"{10**exponent:,}" if 0 <= exponent <= 5 else f"1e{exponent}"
 
 
-_TONES: dict[str, Tone] = {"stored": "good", "flag": "strong", "invalid": "bad", "unknown": "warn"}
-
-
-def rope_report(report: Rope) -> Document:
-    title: Text = "Position encoding"
-    if report.title:
-        named = (" (", code(shorten(report.architecture)), ")") if report.architecture else ()
-        title = ("Position encoding of ", code(report.title), *named)
-    blocks: list[Block] = [Heading(title, 1)]
-    if report.explanation:
-        blocks.append(Paragraph(report.explanation))
-    if report.obstacles:
-        blocks += [Heading("Faults"), Bullets([Span(f"{o}.", "bad") for o in report.obstacles])]
-    if report.full:
-        name = "Full-attention block" if report.sliding else "Block"
-        blocks += _group(report, report.full, name, list(_whole_model(report)))
-    if report.sliding:
-        blocks += _group(report, report.sliding, "Sliding-window block", [])
-    return [*blocks, *problem_blocks(report.problems)]
-
-
-def rotated_lines(rotated: Floats) -> str:
-    """One line of numbers for each position, and nothing else, to paste or to parse."""
-    return "".join(" ".join(map(_value, row)) + "\n" for row in rotated.tolist())
-
-
-def rotated_report(report: Rope, positions: Sequence[Sequence[int]], rotated: Floats) -> Document:
-    rows = [
-        (":".join(map(str, position)), code(line))
-        for position, line in zip(positions, rotated_lines(rotated).splitlines(), strict=True)
-    ]
-    table = Table((Column("Position", right=True), Column("Rotated")), rows)
-    return [Heading("Rotated vectors", 1), table, *(_arguments(report.full) if report.full else ())]
-
-
-def _value(value: float) -> str:
-    return f"{value:z.4f}"
-
-
-def _whole_model(report: Rope) -> Iterator[str]:
-    if report.sliding:
-        yield "The sliding-window blocks have arguments of their own, shown below."
-    if report.unrotated:
-        yield f"These blocks do not rotate: {ranges(report.unrotated)}."
-    if abs(report.softmax_factor - 1) > 1e-6:
-        yield f"Attention scores are multiplied by {report.softmax_factor:.5g} before the softmax."
-    if report.ignored:
-        yield f"Stored, with no effect on this: {listing([*map(shorten, report.ignored)], 8)}."
-
-
-def _group(report: Rope, group: RotatingBlocks, name: str, more: list[str]) -> Iterator[Block]:
-    layers = group.layers or ()
-    yield Heading(f"{name}{'s' * (len(layers) > 1)} {ranges(layers)}" if layers else "RoPE")
-    rotation = group.rotation
-    rows = pairs(rotation) if rotation else []
-    if said := [*(sentences(report, group, rotation, rows) if rotation else ()), *more]:
-        yield Bullets(said)
-    yield from _arguments(group)
-    if rotation:
-        yield Heading("Pairs", 3)
-        yield CodeBlock(wavelength_plot(rows, report.context))
-        yield _pair_table(rotation, rows, paired=group.arguments["mode"].value is not None)
-
-
-def _arguments(group: RotatingBlocks) -> Iterator[Block]:
-    yield Heading(("Arguments of ", code(group.function)) if group.function else "Arguments", 3)
-    rows = [
-        (name, _shown(name, a), Span(a.origin, _TONES.get(a.origin)), a.source)
-        for name, a in group.arguments.items()
-        if name != "sections" or a.value or a.origin != "defaulted"
-    ]
-    yield Table([Column(title) for title in ("Argument", "Value", "Origin", "From")], rows)
-
-
-def _shown(name: str, argument: Argument) -> str:
-    value = argument.value
-    if value is None:
-        return "?" if argument.origin in ("invalid", "unknown") else "NULL"
-    if name == "freq_factors":
-        return f"f32[{len(value)}]"
-    if name == "mode":
-        return f"{MODE_IDS[value]} ({value})"
-    return str(list(value) if isinstance(value, tuple) else value).lower()
-
-
-def _pair_table(rotation: Rotation, rows: list[Pair], *, paired: bool) -> Table:
-    first, second = rotation.channels()
-    columns = {
-        "Pair": [str(index) for index in range(len(rows))],
-        "Channels": [f"{a}, {b}" for a, b in zip(first, second, strict=True) if paired],
-        "Radians per token": [f"{pair.frequency:.4e}" for pair in rows],
-        "Wavelength": [number(pair.wavelength) for pair in rows],
-        "Scaling": [f"{pair.scaling:.4g}" for pair in rows],
-        "Axis": [pair.axis for pair in rows if pair.axis],
-    }
-    filled = {title: cells for title, cells in columns.items() if cells}
-    titles = [Column(title, right=title != "Axis") for title in filled]
-    return Table(titles, list(zip(*filled.values(), strict=True)))
-
-
-_ARGUMENTS = (
-    *("mode", "n_dims", "n_ctx_orig", "freq_base", "freq_scale", "ext_factor", "attn_factor"),
-    *("beta_fast", "beta_slow", "sections", "freq_factors", "xpos_base"),
-)
+# JSON
 
 
 def rope_json(report: Rope) -> dict[str, Any]:

@@ -70,8 +70,29 @@ def test_weights_and_cache_are_exact_and_compute_is_close(fit_params, path):
 
 
 @pytest.mark.parametrize("name", ["dense-70B", "experts-30B-A3B", "mla-16B", "hybrid-35B-A3B"])
-def test_the_advice_fits_the_card_and_fills_it(name, fit_params, path):
+def test_the_advice_fits_the_gpu_and_fills_it(name, fit_params, path):
     large_models.write_large(name, path)
     report = cli("memory", path, "--vram", "8GiB", "--context", "16k", "--json").json
-    on_card, _ = fit_params(path, report["arguments"])
-    assert 6 * 1024 < sum(on_card) < 7.5 * 1024
+    on_gpu, _ = fit_params(path, report["arguments"])
+    assert 6 * 1024 < sum(on_gpu) < 7.5 * 1024
+
+
+@pytest.mark.parametrize(
+    ("name", "gib"), [("dense-70B", 48), ("experts-30B-A3B", 24), ("mla-16B", 12)]
+)
+def test_the_context_that_fit_advises_fits(name, gib, fit_params, path):
+    large_models.write_large(name, path)
+    context = cli("memory", path, "--fit", f"{gib}GiB", "--json").json["fit"]["context"]
+    assert context
+    for layers, side in ("999", 0), ("0", 1):
+        shares = fit_params(path, ["-c", str(context), "-ngl", layers, "-fa", "on"])
+        assert sum(shares[side]) <= gib * 1024
+
+
+@pytest.mark.models
+def test_what_fit_advises_for_the_real_smollm2_fits(fit_params, models):
+    path = models / "gguf/SmolLM2-135M-Instruct-Q4_K_M.gguf"
+    context = cli("memory", path, "--fit", "256MiB", "--json").json["fit"]["context"]
+    on_gpu, _on_host = fit_params(path, ["-c", str(context), "-ngl", "999"])
+    assert 200 < sum(on_gpu) <= 256
+    assert sum(fit_params(path, ["-c", str(context), "-ngl", "0"])[1]) <= 256
