@@ -19,7 +19,7 @@ MAMBA2_STATE = MAMBA_STATE + convolution(2 * k.SSM_GROUP_COUNT * k.SSM_STATE_SIZ
 
 ABSORBED = (k.KEY_LENGTH_MLA > 0) & (k.VALUE_LENGTH_MLA > 0)
 """Newer MLA files describe the cached vector in key_length, and a head in the *_mla keys."""
-HEADLESS = k.HEAD_COUNT_KV.equals(0)
+NO_KV_HEADS = k.HEAD_COUNT_KV.equals(0)
 """How most hybrids mark a recurrent block."""
 _ZERO, _ONE = formula(0), formula(1)
 

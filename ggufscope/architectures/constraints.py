@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ggufscope.architectures import keys as k
 from ggufscope.architectures.builds import MAX_EXPERTS, OLDER_MAX_EXPERTS
-from ggufscope.architectures.formula import CURRENT, LAYER, Formula, choose
+from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, Formula, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Topic
 
@@ -107,7 +107,7 @@ HEADS = (
 EQUAL_HEAD_SIZES = Constraint(
     Topic.HEADS, k.KEY_LENGTH.equals(k.VALUE_LENGTH), "key and value heads must have one size"
 )
-UNGROUPED = Constraint(
+NO_GQA = Constraint(
     Topic.HEADS, k.HEAD_COUNT_KV.equals(k.HEAD_COUNT), "each head needs its own key and value"
 )
 HEADS_FILL_WIDTH = Constraint(
@@ -118,25 +118,25 @@ HEADS_FILL_WIDTH = Constraint(
 ROTATION_FITS = Constraint(
     Topic.ROTARY, k.ROPE_DIMENSION_COUNT <= k.KEY_LENGTH, "RoPE cannot be wider than a head"
 )
-_ROTATION_PAIRS = Constraint(
+_EVEN_ROPE = Constraint(
     Topic.ROTARY,
     (k.ROPE_DIMENSION_COUNT % 2).equals(0),
     "RoPE turns pairs, so its width must be even",
 )
-PARTIAL_ROTATION = (ROTATION_FITS, _ROTATION_PAIRS, positive(k.ROPE_DIMENSION_COUNT, Topic.ROTARY))
-OPTIONAL_ROTATION = (
-    *PARTIAL_ROTATION[:2],
+PARTIAL_ROPE = (ROTATION_FITS, _EVEN_ROPE, positive(k.ROPE_DIMENSION_COUNT, Topic.ROTARY))
+OPTIONAL_ROPE = (
+    *PARTIAL_ROPE[:2],
     positive(k.ROPE_DIMENSION_COUNT, Topic.ROTARY, advisory=True),
 )
 """For a graph that llama.cpp also runs with a RoPE of no width."""
-FULL_ROTATION = (
+FULL_ROPE = (
     Constraint(
         Topic.ROTARY, k.ROPE_DIMENSION_COUNT.equals(k.KEY_LENGTH), "RoPE must span the whole head"
     ),
-    *PARTIAL_ROTATION,
+    *PARTIAL_ROPE,
 )
 HAS_EXPERTS = positive(k.EXPERT_COUNT, Topic.EXPERTS)
-PREDICTION_FITS = Constraint(
+NEXTN_FITS = Constraint(
     Topic.VALUES,
     k.NEXTN_PREDICT_LAYERS < k.BLOCK_COUNT,
     "block_count includes the multi-token prediction blocks, so it must be larger",
@@ -149,29 +149,29 @@ KNOWN_POOLING = Constraint(
 )
 
 
-SLIDING_ROTATION = Constraint(
+SWA_ROPE = Constraint(
     Topic.ROTARY,
     (k.ROPE_DIMENSION_COUNT_SWA <= k.KEY_LENGTH_SWA) & (k.ROPE_DIMENSION_COUNT_SWA % 2).equals(0),
     "the RoPE of sliding blocks must be even, and no wider than a head",
 )
-FULL_SLIDING_ROTATION = Constraint(
+FULL_SWA_ROPE = Constraint(
     Topic.ROTARY,
     k.ROPE_DIMENSION_COUNT_SWA.equals(k.KEY_LENGTH_SWA),
     "the RoPE of sliding blocks must span the whole head",
 )
-"""With FULL_ROTATION, if the first block slides: the graph then takes its sizes for all."""
-SAME_SLIDING_HEADS = tuple(
+"""With FULL_ROPE, if the first block slides: the graph then takes its sizes for all."""
+SAME_SWA_HEADS = tuple(
     Constraint(Topic.HEADS, own.equals(full), f"{own.name} must be {full.name}")
     for own, full in ((k.KEY_LENGTH_SWA, k.KEY_LENGTH), (k.VALUE_LENGTH_SWA, k.VALUE_LENGTH))
 )
-EQUAL_SLIDING_HEAD_SIZES = Constraint(
+EQUAL_SWA_HEAD_SIZES = Constraint(
     Topic.HEADS,
     k.KEY_LENGTH_SWA.equals(k.VALUE_LENGTH_SWA),
     "the key and value heads of sliding blocks must have one size",
 )
 
 
-def flag_for_each(blocks: Formula) -> Constraint:
+def swa_pattern_length(blocks: Formula) -> Constraint:
     return Constraint(
         Topic.VALUES,
         k.SLIDING_WINDOW_PATTERN_ARRAY.length.equals(blocks),
@@ -179,27 +179,58 @@ def flag_for_each(blocks: Formula) -> Constraint:
     )
 
 
-def slides(condition: Formula, *, full_first: bool = False) -> tuple[Constraint, ...]:
+def sliding_window(condition: Formula, *, full_first: bool = False) -> tuple[Constraint, ...]:
     """What holds for a model that has sliding-window blocks if `condition` does."""
-    period, trunk = k.SLIDING_WINDOW_PATTERN, k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
+    period, main_blocks = k.SLIDING_WINDOW_PATTERN, k.MAIN_BLOCK_COUNT
     listed, flagged = period.length > 0, (period.length > LAYER) & (period > 0)
     some_slide = Constraint(
         Topic.VALUES,
         choose(
             listed,
             flagged.at(0) | flagged.at(1) | (flagged.summed(k.BLOCK_COUNT) > 0),  # seldom counted
-            period.equals(0) | ((period > 1) & (trunk > int(full_first))),
+            period.equals(0) | ((period > 1) & (main_blocks > int(full_first))),
         ),
         "llama.cpp aborts unless some block has a sliding window",
     )
     some_full = Constraint(
         Topic.VALUES,
-        CURRENT | listed | ((period > 0) & ((1 if full_first else period) <= trunk)),
+        CURRENT | listed | ((period > 0) & ((1 if full_first else period) <= main_blocks)),
         "some block must have full attention",
     )
-    return only_if(condition, some_slide, some_full, *SAME_SLIDING_HEADS, SLIDING_ROTATION)
+    return only_if(condition, some_slide, some_full, *SAME_SWA_HEADS, SWA_ROPE)
 
 
-ATTENDS = (*COMMON_CONSTRAINTS, *HEADS, EQUAL_HEAD_SIZES)
-DECODER = (*ATTENDS, *epsilon(k.LAYER_NORM_RMS_EPSILON))
+ATTENTION = (*COMMON_CONSTRAINTS, *HEADS, EQUAL_HEAD_SIZES)
+DECODER = (*ATTENTION, *epsilon(k.LAYER_NORM_RMS_EPSILON))
 """What holds for a transformer with RMS norms."""
+
+ENCODER = (*ATTENTION, HEADS_FILL_WIDTH, KNOWN_POOLING)
+SWA_DECODER = (
+    *DECODER,
+    positive(k.SLIDING_WINDOW),
+    *sliding_window(ALWAYS),
+    positive(k.ROPE_DIMENSION_COUNT_SWA, Topic.ROTARY),
+)
+
+
+def has_rope(sliding: Formula, rotates: Formula = ALWAYS) -> Formula:
+    """Of the blocks that would rotate, llama.cpp passes over those whose RoPE has no width."""
+    return rotates & (choose(sliding, k.ROPE_DIMENSION_COUNT_SWA, k.ROPE_DIMENSION_COUNT) > 0)
+
+
+def rope_with_swa(sliding: Formula, rotates: Formula = ALWAYS) -> tuple[Constraint, ...]:
+    """rope.dimension_count is for the full-attention blocks, and only if they rotate."""
+    some_turn = Constraint(
+        Topic.ROTARY,
+        has_rope(sliding, rotates).summed(k.MAIN_BLOCK_COUNT) > 0,
+        "llama.cpp aborts unless some block has RoPE",
+        applies=LAYER.equals(0),
+    )
+    return (some_turn, *only_if(rotates & ~sliding, *OPTIONAL_ROPE))
+
+
+# The graph takes the width of RoPE from the first block, whether that rotates or not.
+FULL_ROPE_IN_FIRST_BLOCK = (
+    *only_if(k.IS_SWA.at(0), FULL_SWA_ROPE),
+    *only_if(~k.IS_SWA.at(0), FULL_ROPE[0]),
+)

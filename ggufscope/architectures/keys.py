@@ -101,11 +101,14 @@ CONTEXT_LENGTH = Key("context_length", required=True)
 EMBEDDING_LENGTH = Key("embedding_length", required=True)
 BLOCK_COUNT = Key("block_count", required=True, maximum=MAX_LAYERS)
 EMBEDDING_LENGTH_OUT = Key("embedding_length_out", default=0)
+OUTPUT_WIDTH = EMBEDDING_LENGTH_OUT.otherwise(EMBEDDING_LENGTH)
 FEED_FORWARD_LENGTH = Key("feed_forward_length", default=0, form=Form.PER_LAYER)
 POOLING_TYPE = Key("pooling_type", default=0)
 VOCAB_SIZE = Key("vocab_size")
 NEXTN_PREDICT_LAYERS = Key("nextn_predict_layers", default=0)
-IS_NEXTN_LAYER = LAYER >= BLOCK_COUNT - NEXTN_PREDICT_LAYERS
+MAIN_BLOCK_COUNT = BLOCK_COUNT - NEXTN_PREDICT_LAYERS
+"""The number of blocks, less those for multi-token prediction."""
+IS_NEXTN_LAYER = LAYER >= MAIN_BLOCK_COUNT
 """Whether a block is for multi-token prediction."""
 DECODER_BLOCK_COUNT = Key("decoder_block_count", default=BLOCK_COUNT, maximum=MAX_LAYERS)
 DECODER_START_TOKEN_ID = Key("decoder_start_token_id")
@@ -129,6 +132,10 @@ SLIDING_WINDOW_PATTERN_ARRAY = Key(_PERIOD.name, default=0, form=Form.LIST).form
     Key(_PERIOD.name).per_layer()
 )
 """The same key, where it must be an array. The older build wants one entry for each block."""
+HAS_SWA = SLIDING_WINDOW > 0
+"""Whether the model has sliding-window attention."""
+IS_SWA = SLIDING_WINDOW_PATTERN_ARRAY > 0
+"""Whether the array marks this block as one with sliding-window attention."""
 RELATIVE_BUCKETS_COUNT = Key("attention.relative_buckets_count", required=True)
 Q_LORA_RANK = Key("attention.q_lora_rank", default=0)
 KV_LORA_RANK = Key("attention.kv_lora_rank", default=0)
@@ -221,6 +228,8 @@ COMMON_KEYS = (
     ),
 )
 """What llama.cpp reads for every architecture."""
+RMS_KEYS = (*COMMON_KEYS, LAYER_NORM_RMS_EPSILON)
+"""What it reads for every architecture with RMS norms."""
 
 
 def real(name: str, default: float = 0.0) -> Key:
@@ -236,3 +245,12 @@ def flag(name: str) -> Key:
 def derived(name: str, value: Formula) -> Key:
     """A block count that no single key holds. Findings call it `name`."""
     return Key(name, default=value, read_when=NEVER)
+
+
+SWA_KEYS = (*RMS_KEYS, SLIDING_WINDOW.needed())
+SWA_ARRAY_KEYS = (*SWA_KEYS, SLIDING_WINDOW_PATTERN_ARRAY.needed())
+OPTIONAL_SWA_KEYS = (
+    SLIDING_WINDOW,
+    SLIDING_WINDOW_PATTERN.defaulting_to(4).only_when(HAS_SWA),
+    ROPE_FREQ_BASE_SWA.only_when(HAS_SWA),
+)

@@ -35,7 +35,7 @@ def blocks(*parts: Part) -> tuple[Stack, ...]:
     tensors = group(*parts, _CACHE_SCALES)
     conditions = (f for t in tensors for f in (t.when, t.computed, t.inspected))
     predicts = any(v.name == k.NEXTN_PREDICT_LAYERS.name for f in conditions for v in f.variables())
-    return (Stack("blk", k.BLOCK_COUNT, tensors, ALWAYS if predicts else ~PREDICTS),)
+    return (Stack("blk", k.BLOCK_COUNT, tensors, ALWAYS if predicts else ~k.IS_NEXTN_LAYER),)
 
 
 def optional(*parts: Part) -> Tensors:
@@ -67,7 +67,7 @@ def computed_when(condition: Formula, *parts: Part) -> Tensors:
     return tuple(replace(t, computed=condition & t.computed) for t in group(*parts))
 
 
-def idle(*parts: Part) -> Tensors:
+def unused(*parts: Part) -> Tensors:
     """Optional tensors that llama.cpp loads and never computes with."""
     return computed_when(NEVER, optional(*parts))
 
@@ -89,7 +89,7 @@ def skipped_when(condition: Formula, *parts: Part) -> Tensors:
             when=~condition & t.when if t.is_scale else t.when,
         )
         for own in computed_when(~condition, *parts)
-        for t in _in_both_forms(condition & CURRENT, own)
+        for t in _fused_or_split(condition & CURRENT, own)
     )
 
 
@@ -97,7 +97,7 @@ _FUSED_ROLES = "attn_qkv", "ffn_gate_up_exps", "hc_attn_down_inject", "hc_ffn_do
 _FUSED = (Has("attn_qkv.bias"), *(Has(f"{role}.weight") for role in _FUSED_ROLES))
 
 
-def _in_both_forms(condition: Formula, t: TensorSpec) -> Tensors:
+def _fused_or_split(condition: Formula, t: TensorSpec) -> Tensors:
     """Where it skips a block, llama.cpp takes a fused matrix, its parts, both or neither."""
     if t.is_scale or not any(v in _FUSED for v in t.when.variables() if isinstance(v, Has)):
         return (t,)
@@ -157,7 +157,7 @@ def linear(role: str, inputs: Operand, outputs: Operand, *stacked: Formula) -> T
             Has(f"{role}.weight"),
             # The scales of experts are looked up, one for each.
             optional(tensor(f"{role}.scale", Use.TABLE if stacked else Use.VALUES, *count)),
-            idle(values(f"{role}.input_scale", *count)),
+            unused(values(f"{role}.input_scale", *count)),
         ),
     )
 
@@ -174,18 +174,18 @@ def mergeable(role: str, inputs: Operand, *, scaled: bool = True, **outputs: For
     )
 
 
-_CACHE_SCALES = when(CURRENT, idle(values("attn_k.k_scale", 1), values("attn_v.v_scale", 1)))
+_CACHE_SCALES = when(CURRENT, unused(values("attn_k.k_scale", 1), values("attn_v.v_scale", 1)))
 EMBEDDING = table("token_embd", k.EMBEDDING_LENGTH, VOCABULARY)
 OUTPUT = group(
     matrix("output", k.EMBEDDING_LENGTH, VOCABULARY),
     when(
         Has("output.weight", "NVFP4") | Has("token_embd.weight", "NVFP4"),
-        idle(values("output.scale", 1), values("output.input_scale", 1)),
+        unused(values("output.scale", 1), values("output.input_scale", 1)),
     ),
 )
-TIED_ENDS = group(EMBEDDING, norm("output_norm"), optional(OUTPUT))
+TIED_EMBEDDINGS = group(EMBEDDING, norm("output_norm"), optional(OUTPUT))
 """Without `output.weight`, llama.cpp multiplies by the embedding."""
-UNTIED_ENDS = group(EMBEDDING, norm("output_norm"), OUTPUT)
+UNTIED_EMBEDDINGS = group(EMBEDDING, norm("output_norm"), OUTPUT)
 
 RANKS = k.POOLING_TYPE.equals(4)
 RANKING_HEAD = computed_when(RANKS, optional(matrix("cls.output", k.EMBEDDING_LENGTH, LABELS)))
@@ -285,9 +285,8 @@ EXPERT_WIDTH_OR_SHARE = k.EXPERT_FEED_FORWARD_LENGTH.otherwise(
 )
 """Without a width of their own, the experts in use share the feed-forward length."""
 
-PREDICTS = k.IS_NEXTN_LAYER
-PREDICTION_HEAD = when(
-    PREDICTS,
+NEXTN_HEAD = when(
+    k.IS_NEXTN_LAYER,
     matrix("nextn.eh_proj", 2 * k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
     norm("nextn.enorm"),
     norm("nextn.hnorm"),
@@ -299,12 +298,12 @@ PREDICTION_HEAD = when(
 )
 
 
-def prediction_only(probe: str = "attn_norm.weight", builds: Formula = CURRENT) -> Formula:
+def nextn_only(probe: str = "attn_norm.weight", builds: Formula = CURRENT) -> Formula:
     """Whether the file holds just the prediction blocks, as a draft for another file."""
     return builds & (k.NEXTN_PREDICT_LAYERS > 0) & ~Has(f"blk.0.{probe}", whole=True)
 
 
-def with_prediction(
+def with_nextn(
     *parts: Part, probe: str = "attn_norm.weight", apart_in: Formula = CURRENT
 ) -> Tensors:
     """The tensors of a block, in a model whose prediction blocks may be in a file of their own.
@@ -312,12 +311,33 @@ def with_prediction(
     Either kind of block may be left out. The current build skips the prediction blocks, unless it
     is asked to draft with them. `apart_in` says which builds load a file without the trunk.
     """
-    left_out = CURRENT & ~Has("nextn.eh_proj.weight").at(k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS)
+    left_out = CURRENT & ~Has("nextn.eh_proj.weight").at(k.MAIN_BLOCK_COUNT)
     # Without the probe the whole trunk is optional, but a part of one is still of no use.
-    unprobed = ~PREDICTS & prediction_only(probe, apart_in)
+    unprobed = ~k.IS_NEXTN_LAYER & nextn_only(probe, apart_in)
     probed = (
         group(when(unprobed, expected(t)), when(~unprobed, t)) if t.name == probe else t
         for t in group(*parts)
     )
-    tensors = optional_when(PREDICTS & left_out, *probed)
-    return skipped_when(PREDICTS & CURRENT, computed_when(~PREDICTS, *tensors))
+    tensors = optional_when(k.IS_NEXTN_LAYER & left_out, *probed)
+    return skipped_when(k.IS_NEXTN_LAYER & CURRENT, computed_when(~k.IS_NEXTN_LAYER, *tensors))
+
+
+POST_LAYER_NORMS = group(layer_norm("attn_output_norm"), layer_norm("layer_output_norm"))
+SANDWICH_NORMS = group(NORMS, norm("post_attention_norm"), norm("post_ffw_norm"))
+ATTENTION_GATE = linear("attn_gate", k.EMBEDDING_LENGTH, QUERY_WIDTH)
+LLAMA_BLOCK = group(
+    NORMS,
+    ATTENTION,
+    OUTPUT_BIAS,
+    when(k.EXPERT_COUNT.equals(0), GATED_FFN, FFN_BIASES),
+    when(k.EXPERT_COUNT > 0, experts_with_optional_gate(k.FEED_FORWARD_LENGTH)),
+)
+UNGATED_FFN = group(
+    linear("ffn_up", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH),
+    linear("ffn_down", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
+)
+PER_HEAD_NORMS = group(
+    values("attn_q_norm.weight", k.KEY_LENGTH, k.HEAD_COUNT),
+    values("attn_k_norm.weight", k.KEY_LENGTH, k.HEAD_COUNT_KV),
+)
+"""Each head has norm weights of its own."""

@@ -33,7 +33,7 @@ BETA_SLOW = k.real("rope.scaling.yarn_beta_slow", 1.0)
 EXT_FACTOR = k.real("rope.scaling.yarn_ext_factor", -1.0)  # a negative one is unset
 YARN_ATTN_FACTOR = k.real("rope.scaling.yarn_attn_factor", 1.0)
 ALPHA = k.real("rope.scaling.alpha")
-ALIBI_BIAS = k.real("attention.max_alibi_bias")
+MAX_ALIBI_BIAS = k.real("attention.max_alibi_bias")
 _ZERO = formula(0)
 
 
@@ -92,7 +92,7 @@ BUCKETS = Positioning(Position.BUCKETS)
 RELATIVE = Positioning(Position.RELATIVE)
 NONE = Positioning(Position.NONE)
 ALIBI = replace(NONE, alibi=formula(8))
-LATENT = replace(NORMAL, rotates_last=True, scales_softmax=True)
+MLA = replace(NORMAL, rotates_last=True, scales_softmax=True)
 """As in DeepSeek's attention."""
 OWN_SLIDING_BASE = replace(
     NEOX, sliding_scaling=Scaling.UNSCALED, sliding_base=k.ROPE_FREQ_BASE_SWA.defaulting_to(10000.0)
@@ -101,3 +101,17 @@ OWN_SLIDING_BASE = replace(
 
 UNKNOWN = replace(NEOX, with_sections=Position.MROPE)
 """How to read the keys of an unknown architecture. The pairing is only a stand-in."""
+
+STORED_ALIBI = replace(NONE, alibi=MAX_ALIBI_BIAS)
+
+
+def swa_rope(rotates: Formula) -> Positioning:
+    return replace(
+        NEOX,
+        rotates=rotates,
+        sliding_scaling=Scaling.STORED,
+        sliding_dims=k.ROPE_DIMENSION_COUNT_SWA,
+    )
+
+
+SCALED_SWA = replace(NEOX, sliding_scaling=Scaling.STORED)

@@ -10,30 +10,33 @@ EACH_DIGIT = r"\p{N}"
 DIGITS = r"\p{N}+"
 PUNCTUATION = r"[\p{P}\$\+<=>\^~\|`]+"
 
-_ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
-_SIGNS = r" ?[^\s\p{L}\p{N}]+"
+_CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_WORD_PREFIX = r"[^\r\n\p{L}\p{N}]?"
+_SYMBOLS = r" ?[^\s\p{L}\p{N}]+"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _THREE_DIGITS = r"\p{N}{1,3}"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _BLOOM = r" ?[^(\s|[.,!?…。，、।۔،])]+"
-_BAILING_ENDINGS = r"'(?i:[sdmt]|ll|ve|re)"
+_BAILING_CONTRACTIONS = r"'(?i:[sdmt]|ll|ve|re)"
 
 
 def _either(*patterns: str) -> str:
     return "|".join(patterns)
 
 
-def _words(digits: str, signs: str = _SIGNS + r"[\r\n]*", letters: str = r"\p{L}+") -> str:
-    return _either(_ENDINGS, _LEAD + letters, digits, signs, _SPACES)
+def _words(digits: str, symbols: str = _SYMBOLS + r"[\r\n]*", letters: str = r"\p{L}+") -> str:
+    return _either(_CONTRACTIONS, _WORD_PREFIX + letters, digits, symbols, _SPACES)
 
 
 def _cased_words(digits: str, ending: str = "") -> str:
-    words = (f"{_LEAD}{_UPPER}*{_LOWER}+{ending}", f"{_LEAD}{_UPPER}+{_LOWER}*{ending}")
-    return _either(*words, digits, _SIGNS + r"[\r\n/]*", _SPACES)
+    words = (
+        f"{_WORD_PREFIX}{_UPPER}*{_LOWER}+{ending}",
+        f"{_WORD_PREFIX}{_UPPER}+{_LOWER}*{ending}",
+    )
+    return _either(*words, digits, _SYMBOLS + r"[\r\n/]*", _SPACES)
 
 
-_GPT_4O = _cased_words(_THREE_DIGITS, f"{_ENDINGS}?")
+_GPT_4O = _cased_words(_THREE_DIGITS, f"{_CONTRACTIONS}?")
 _DEEPSEEK_3 = _either(
     r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+""",
     r"[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+",
@@ -41,10 +44,10 @@ _DEEPSEEK_3 = _either(
     _SPACES,
 )
 _BAILING = _either(
-    _BAILING_ENDINGS,
-    _LEAD + r"+\p{L}+",
+    _BAILING_CONTRACTIONS,
+    _WORD_PREFIX + r"+\p{L}+",
     EACH_DIGIT,
-    _SIGNS + r"+[\r\n]*",
+    _SYMBOLS + r"+[\r\n]*",
     r"\s*[\r\n]|\s+(?!\S)|\s+",
 )
 _LLAMA_3 = "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano pixtral"

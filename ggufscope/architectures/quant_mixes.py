@@ -63,7 +63,7 @@ class Mixture(NamedTuple):
             return base
         return stored_type(self._departure(tensor, kind, turn) or base, tensor)
 
-    def _departure(self, tensor: Tensor, kind: MatrixClass, turn: int) -> str | None:
+    def _override(self, tensor: Tensor, kind: MatrixClass, turn: int) -> str | None:
         """The type, where it is not simply the base type."""
         if kind is MatrixClass.OUTPUT or (kind is MatrixClass.EMBEDDING and self.tied):
             return self._output(tensor)
@@ -124,7 +124,7 @@ class Mixture(NamedTuple):
                 return "Q4_K"
             if self.label in _NON_LINEAR:
                 return "Q5_K"
-        favoured = "Q6_K" if _is_favoured(turn, self.value_count) else None
+        more_bits = "Q6_K" if _use_more_bits(turn, self.value_count) else None
         return {
             "Q2_K": "Q3_K",
             "IQ3_XXS": None if self.imatrix else "IQ3_S",
@@ -132,8 +132,8 @@ class Mixture(NamedTuple):
             "Q3_K_M": "Q5_K" if turn < 2 else "Q4_K",
             "Q3_K_L": "Q5_K",
             "Q4_K_S": "Q5_K" if turn < 4 else None,
-            "Q4_K_M": favoured,
-            "Q5_K_M": favoured,
+            "Q4_K_M": more_bits,
+            "Q5_K_M": more_bits,
         }.get(self.label)
 
     def _attention_output(self) -> str | None:
@@ -152,22 +152,22 @@ class Mixture(NamedTuple):
 
     def _down(self, layer: int) -> str | None:
         first, early = layer < self.blocks // 16, layer < self.blocks // 8
-        favoured, falcon = _is_favoured(layer, self.blocks), self.falcon
+        more_bits, falcon = _use_more_bits(layer, self.blocks), self.falcon
         # For each label, the first choice whose condition holds.
         choices = {
             "Q2_K": {"Q3_K": True},
             "Q2_K_S": {"Q4_K": early},
             "IQ3_XXS": {"IQ3_XXS": self.imatrix, "Q4_K": early, "Q3_K": True},
-            "IQ3_M": {"Q4_K": early or (self.experts == 8 and favoured)},
-            "Q3_K_M": {"Q5_K": first, "Q4_K": favoured or not falcon},
+            "IQ3_M": {"Q4_K": early or (self.experts == 8 and more_bits)},
+            "Q3_K_M": {"Q5_K": first, "Q4_K": more_bits or not falcon},
             "Q3_K_L": {"Q4_K": falcon, "Q5_K": True},
             "IQ4_NL": {"Q5_K": early and not self.imatrix},
             "IQ4_XS": {"Q5_K": early and not self.imatrix},
             "Q4_0": {"Q4_1": early and self.imatrix},
             "Q4_K_S": {"Q5_K": early and not falcon},
-            "Q4_K_M": {"Q6_K": first if falcon else favoured, "Q5_K": favoured},
+            "Q4_K_M": {"Q6_K": first if falcon else more_bits, "Q5_K": more_bits},
             "Q5_0": {"Q5_1": early and self.imatrix},
-            "Q5_K_M": {"Q6_K": favoured},
+            "Q5_K_M": {"Q6_K": more_bits},
         }.get(self.label, {})
         return next((name for name, holds in choices.items() if holds), None)
 
@@ -179,6 +179,6 @@ def block_of(name: str) -> int:
     return int(number) if numbered else -1
 
 
-def _is_favoured(position: int, count: int) -> bool:
+def _use_more_bits(position: int, count: int) -> bool:
     """The first eighth, the last eighth, and every third in between."""
     return not count // 8 <= position < 7 * count // 8 or (position - count // 8) % 3 == 2

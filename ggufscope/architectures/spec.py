@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -99,7 +99,7 @@ class Spec:
     by_block: tuple[Key, ...] = ()
     """Of the head counts and feed-forward lengths, those that size each block by its own entry.
     For the others llama.cpp takes the first entry."""
-    conversion: Callable[[], Conversion] | None = None
+    conversion: Conversion | None = None
     """What llama.cpp's converter does to a checkpoint, if that is known."""
     is_70b: Formula = NEVER
     """Whether the loader calls the model "70B". llama-quantize then gives its values more bits."""

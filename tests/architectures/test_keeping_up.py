@@ -66,7 +66,7 @@ def test_new_architectures_get_drafts_that_are_mostly_right(
     assert f"  new: {', '.join(HIDDEN)}\n" in capsys.readouterr().out
 
     drafted = {name: runpy.run_path(tmp_path / f"{name}.py")["SPECS"][0] for name in HIDDEN}
-    monkeypatch.setattr(architectures, "_family", lambda module: drafted)
+    monkeypatch.setattr(architectures, "_specs_in", lambda module: drafted)
     build, trials = build_named(CURRENT), []
     for name, keys in HIDDEN.items():
         own = sample.Sample(name, keys)

@@ -106,7 +106,7 @@ def test_a_wrong_position_or_cache_would_be_noticed(name, topic, wrong, monkeypa
 
     def noticed(value, samples=samples):
         family = {name: replace(spec, **{topic: value})}
-        monkeypatch.setattr(architectures, "_family", lambda module: family)
+        monkeypatch.setattr(architectures, "_specs_in", lambda module: family)
         return any(any(facts.differences(s.model, s.facts, [topic])) for s in samples)
 
     assert not noticed(getattr(spec, topic), [replace(samples[0], facts=plain)])

@@ -1,6 +1,7 @@
 """A sample is the keys of one small model. The loader says which tensors go with them.
 
-Each module in samples/ has a list SAMPLES. Keys are written without the architecture's prefix.
+Each module in samples/ has a list SAMPLES, for the records in the families/ module of its name.
+Keys are written without the architecture's prefix.
 A sample gives only what sets it apart: the rest comes from the two tables here.
 """
 
@@ -123,6 +124,12 @@ UNABSORBED = LATENT | UNGROUPED | {"attention.key_length": 28, "attention.value_
 MLA = LATENT | {"attention.head_count_kv": 1}
 MLA |= {"attention.key_length": 48, "attention.value_length": 40}
 MLA |= {"attention.key_length_mla": 28, "attention.value_length_mla": 12}
+LATENT_EXPERTS = MLA | SHARED_EXPERTS
+STREAMS = {"hyper_connection.count": 4, "hyper_connection.sinkhorn_iterations": 3}
+SOME_INDEX = {"attention.indexer.types": [True, False, True, False]}
+UNTIED = "output.weight exp_probs_b.bias"
+NO_ATTENTION = {"attention.head_count": 0, "attention.head_count_kv": None, "rope.freq_base": None}
+SOME_ATTEND = {"attention.head_count_kv": [0, 2, 0, 2]}
 
 
 @cache

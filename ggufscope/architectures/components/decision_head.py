@@ -3,15 +3,24 @@
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.formula import CURRENT, LAYER, Operand
+from ggufscope.architectures.formula import (
+    ANY_SIZE,
+    CURRENT,
+    LAYER,
+    Dim,
+    Formula,
+    Has,
+    Operand,
+    choose,
+)
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Topic
 
 QUESTION_TYPES = 3
 
-BLOCKS = Key("decision.block_count", default=0, read_when=CURRENT)
-PRESENT = BLOCKS > 0
-INSIDE = LAYER >= k.BLOCK_COUNT - BLOCKS
+DECISION_BLOCK_COUNT = Key("decision.block_count", default=0, read_when=CURRENT)
+PRESENT = DECISION_BLOCK_COUNT > 0
+IS_HEAD_BLOCK = LAYER >= k.BLOCK_COUNT - DECISION_BLOCK_COUNT
 
 BLOCK = p.group(
     p.layer_norm("attn_norm"),
@@ -40,10 +49,10 @@ def scorer(outputs: Operand) -> p.Tensors:
 
 
 CONSTRAINTS = (
-    *c.only_if(INSIDE, c.positive(k.HEAD_COUNT_KV, Topic.HEADS)),
+    *c.only_if(IS_HEAD_BLOCK, c.positive(k.HEAD_COUNT_KV, Topic.HEADS)),
     Constraint(
         Topic.VALUES,
-        BLOCKS < k.BLOCK_COUNT,
+        DECISION_BLOCK_COUNT < k.BLOCK_COUNT,
         "block_count includes the decision blocks, so it must be larger",
         applies=PRESENT,
     ),
@@ -54,3 +63,9 @@ CONSTRAINTS = (
         applies=PRESENT,
     ),
 )
+
+
+def output_size(role: str) -> Formula:
+    """A size that only this matrix tells. Without the matrix, no other tensor is blamed."""
+    name = f"{role}.weight"
+    return choose(Has(name, whole=True), Dim(name, 1, whole=True), ANY_SIZE)

@@ -11,9 +11,9 @@ from ggufscope.architectures import parts as p
 from ggufscope.architectures.formula import CURRENT, LAYER, Formula, Has, choose
 from ggufscope.architectures.spec import Constraint, Topic
 
-_FLAGS = k.RECURRENT_LAYERS.defaulting_to(k.UNSET)
-_PERIODIC = _FLAGS.equals(k.UNSET)
-INTERVAL = k.FULL_ATTENTION_INTERVAL.only_when(_PERIODIC)
+_RECURRENT_LAYERS = k.RECURRENT_LAYERS.defaulting_to(k.UNSET)
+_PERIODIC = _RECURRENT_LAYERS.equals(k.UNSET)
+FULL_ATTENTION_INTERVAL = k.FULL_ATTENTION_INTERVAL.only_when(_PERIODIC)
 
 KEYS = (
     k.SSM_CONV_KERNEL,
@@ -21,16 +21,18 @@ KEYS = (
     k.SSM_STATE_SIZE,
     k.SSM_TIME_STEP_RANK,
     k.SSM_GROUP_COUNT.needed(),
-    _FLAGS,
-    INTERVAL,
+    _RECURRENT_LAYERS,
+    FULL_ATTENTION_INTERVAL,
 )
-RECURRENT = ~p.PREDICTS & choose(_PERIODIC, ~INTERVAL.divides(LAYER + 1), _FLAGS > 0)
+RECURRENT = ~k.IS_NEXTN_LAYER & choose(
+    _PERIODIC, ~FULL_ATTENTION_INTERVAL.divides(LAYER + 1), _RECURRENT_LAYERS > 0
+)
 """The blocks that the file lists, or else all but the last of each interval."""
 
 VALUE_WIDTH = k.SSM_STATE_SIZE * k.SSM_TIME_STEP_RANK
 QKV_WIDTH = 2 * k.SSM_STATE_SIZE * k.SSM_GROUP_COUNT + VALUE_WIDTH
 INPUTS = p.mergeable("attn_qkv_gate", k.EMBEDDING_LENGTH, attn_qkv=QKV_WIDTH, attn_gate=VALUE_WIDTH)
-RATES = p.mergeable(
+BETA_ALPHA = p.mergeable(
     "ssm_beta_alpha",
     k.EMBEDDING_LENGTH,
     ssm_beta=k.SSM_TIME_STEP_RANK,
@@ -43,7 +45,7 @@ CORE = p.group(
     p.norm("ssm_norm", k.SSM_STATE_SIZE),
     p.linear("ssm_out", VALUE_WIDTH, k.EMBEDDING_LENGTH),
 )
-DELTA_NET = p.group(INPUTS, RATES, CORE)
+DELTA_NET = p.group(INPUTS, BETA_ALPHA, CORE)
 UNMERGED = p.group(
     p.linear("attn_qkv", k.EMBEDDING_LENGTH, QKV_WIDTH),
     p.linear("attn_gate", k.EMBEDDING_LENGTH, VALUE_WIDTH),
@@ -62,8 +64,7 @@ GATED_ATTENTION = p.group(
 )
 MIXER = p.group(p.when(RECURRENT, DELTA_NET), p.when(~RECURRENT, GATED_ATTENTION))
 
-_TRUNK = k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
-_LISTED = (_FLAGS > 0).summed(_TRUNK)
+_LISTED = (_RECURRENT_LAYERS > 0).summed(k.MAIN_BLOCK_COUNT)
 
 
 def _pattern(demand: str, periodic: Formula, listed: Formula) -> tuple[Constraint, ...]:
@@ -76,11 +77,13 @@ def _pattern(demand: str, periodic: Formula, listed: Formula) -> tuple[Constrain
 
 _BOTH_KINDS = _pattern(
     "llama.cpp aborts unless there are both recurrent and full-attention blocks",
-    (INTERVAL > 1) & (INTERVAL <= _TRUNK),
-    (_LISTED > 0) & (_LISTED < _TRUNK),
+    (FULL_ATTENTION_INTERVAL > 1) & (FULL_ATTENTION_INTERVAL <= k.MAIN_BLOCK_COUNT),
+    (_LISTED > 0) & (_LISTED < k.MAIN_BLOCK_COUNT),
 )
 _SOME_ATTEND = _pattern(
-    "llama.cpp aborts unless some block has full attention", INTERVAL <= _TRUNK, _LISTED < _TRUNK
+    "llama.cpp aborts unless some block has full attention",
+    FULL_ATTENTION_INTERVAL <= k.MAIN_BLOCK_COUNT,
+    _LISTED < k.MAIN_BLOCK_COUNT,
 )
 _SIZES = (
     c.positive(k.SSM_GROUP_COUNT),
@@ -95,7 +98,7 @@ _SIZES = (
         "ssm.time_step_rank must be a multiple of ssm.group_count",
     ),
 )
-CONSTRAINTS = (c.positive(INTERVAL), *_BOTH_KINDS, *_SIZES)
-UNCACHED_CONSTRAINTS = (c.positive(INTERVAL), *_SOME_ATTEND, *_SIZES)
+CONSTRAINTS = (c.positive(FULL_ATTENTION_INTERVAL), *_BOTH_KINDS, *_SIZES)
+UNCACHED_CONSTRAINTS = (c.positive(FULL_ATTENTION_INTERVAL), *_SOME_ATTEND, *_SIZES)
 """For a model that reads its whole input at once, and so needs no recurrent block."""
 CACHE = caches.hybrid(RECURRENT, caches.MAMBA2_STATE)

@@ -7,18 +7,18 @@ from ggufscope.architectures.formula import CURRENT, LAYER, Formula, Has, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Topic, Use
 
-WEIGHTS_SCALE = k.real("expert_weights_scale")
-WEIGHTS_NORM = k.flag("expert_weights_norm")
-GATING = Key("expert_gating_func", default=0)
-ROUTING_KEYS = (WEIGHTS_SCALE, WEIGHTS_NORM, GATING)
+EXPERT_WEIGHTS_SCALE = k.real("expert_weights_scale")
+EXPERT_WEIGHTS_NORM = k.flag("expert_weights_norm")
+EXPERT_GATING_FUNC = Key("expert_gating_func", default=0)
+ROUTING_KEYS = (EXPERT_WEIGHTS_SCALE, EXPERT_WEIGHTS_NORM, EXPERT_GATING_FUNC)
 SIZE_KEYS = (
     k.LEADING_DENSE_BLOCK_COUNT,
     k.EXPERT_FEED_FORWARD_LENGTH.needed(),
     k.EXPERT_SHARED_COUNT.needed(),
 )
 KEYS = (*SIZE_KEYS, *ROUTING_KEYS)
-CLAMP = k.real("swiglu_clamp_exp").per_layer()
-CLAMPS = (CLAMP, k.real("swiglu_clamp_shexp").per_layer())
+SWIGLU_CLAMP_EXP = k.real("swiglu_clamp_exp").per_layer()
+CLAMP_KEYS = (SWIGLU_CLAMP_EXP, k.real("swiglu_clamp_shexp").per_layer())
 
 DENSE = LAYER < k.LEADING_DENSE_BLOCK_COUNT
 SHARED_WIDTH = k.EXPERT_FEED_FORWARD_LENGTH * k.EXPERT_SHARED_COUNT
@@ -27,17 +27,17 @@ SELECTION_BIAS = p.bias("exp_probs_b", k.EXPERT_COUNT)
 ROUTED = p.experts(k.EXPERT_FEED_FORWARD_LENGTH)
 SHARED = p.gated(SHARED_WIDTH, "_shexp")
 
-LATENT_SIZE = Key("moe_latent_size", required=True)
-NARROWING = (
-    p.matrix("ffn_latent_down", k.EMBEDDING_LENGTH, LATENT_SIZE),
-    p.matrix("ffn_latent_up", LATENT_SIZE, k.EMBEDDING_LENGTH),
+MOE_LATENT_SIZE = Key("moe_latent_size", required=True)
+LATENT_PROJECTIONS = (
+    p.matrix("ffn_latent_down", k.EMBEDDING_LENGTH, MOE_LATENT_SIZE),
+    p.matrix("ffn_latent_up", MOE_LATENT_SIZE, k.EMBEDDING_LENGTH),
 )
-NARROWED = p.group(
+LATENT_EXPERTS = p.group(
     p.ROUTER,
-    NARROWING,
-    p.linear("ffn_gate_exps", LATENT_SIZE, k.EXPERT_FEED_FORWARD_LENGTH, k.EXPERT_COUNT),
-    p.linear("ffn_up_exps", LATENT_SIZE, k.EXPERT_FEED_FORWARD_LENGTH, k.EXPERT_COUNT),
-    p.linear("ffn_down_exps", k.EXPERT_FEED_FORWARD_LENGTH, LATENT_SIZE, k.EXPERT_COUNT),
+    LATENT_PROJECTIONS,
+    p.linear("ffn_gate_exps", MOE_LATENT_SIZE, k.EXPERT_FEED_FORWARD_LENGTH, k.EXPERT_COUNT),
+    p.linear("ffn_up_exps", MOE_LATENT_SIZE, k.EXPERT_FEED_FORWARD_LENGTH, k.EXPERT_COUNT),
+    p.linear("ffn_down_exps", k.EXPERT_FEED_FORWARD_LENGTH, MOE_LATENT_SIZE, k.EXPERT_COUNT),
 )
 """Experts that work on a projection of the stream. The router reads all of it."""
 
@@ -78,12 +78,12 @@ NEEDED_AFTER_DENSE = Constraint(
 )
 KNOWN_GATING = Constraint(
     Topic.EXPERTS,
-    choose(CURRENT, 4, 3) >= GATING,
+    choose(CURRENT, 4, 3) >= EXPERT_GATING_FUNC,
     "the gating function must be one that llama.cpp knows",
 )
-STATED_GATING = c.positive(GATING, Topic.EXPERTS)
+GATING_REQUIRED = c.positive(EXPERT_GATING_FUNC, Topic.EXPERTS)
 """For an architecture that has no gating function to fall back on."""
-ROUTING = (c.scale(WEIGHTS_SCALE), KNOWN_GATING)
+ROUTING = (c.scale(EXPERT_WEIGHTS_SCALE), KNOWN_GATING)
 CONSTRAINTS = (
     NEEDED_AFTER_DENSE,
     *c.COMMON_CONSTRAINTS,
@@ -91,3 +91,11 @@ CONSTRAINTS = (
     *ROUTING,
 )
 """All but the attention of a model with RMS norms."""
+
+SWA_KEYS = (
+    *k.RMS_KEYS,
+    *(
+        key.needed()
+        for key in (k.EXPERT_FEED_FORWARD_LENGTH, k.SLIDING_WINDOW, k.SLIDING_WINDOW_PATTERN_ARRAY)
+    ),
+)

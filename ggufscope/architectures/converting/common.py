@@ -16,12 +16,14 @@ from ggufscope.architectures.converting.record import (
     Fixed,
     FixedFlag,
     Gather,
+    NegateExp,
     Parts,
     PermuteForRope,
     Pile,
     Rename,
     Renumber,
     Rewrite,
+    Transpose,
     Windows,
     change,
 )
@@ -38,24 +40,24 @@ _GATING_NAME = word(
     "expert_selection_fn",
     "moe_router_activation_func",
 )
-_SIGHT_AND_SOUND = (
+_VISION_AND_AUDIO = (
     r"visual\.|(vision|audio)[._]|projector\.|image_newline|connector\.|talker\.|(token|code)2wav\."
     r"|^(mlp[0-9]|vit|vpm|siglip2|conformer|merger|resampler|sound_\w+)\.|patch_(embed|merge)"
 )
 _LAYER_NORM_EPSILONS = ("layer_norm_eps", "layer_norm_epsilon", "norm_epsilon")
-_PREDICTING = number("num_nextn_predict_layers", "mtp_num_hidden_layers")
-_GENERATES = computed(lambda name: name.endswith("ForCausalLM"), word("architectures.0"))
+_NEXTN_LAYERS = number("num_nextn_predict_layers", "mtp_num_hidden_layers")
+_IS_CAUSAL_LM = computed(lambda name: name.endswith("ForCausalLM"), word("architectures.0"))
 _RMS_EPSILONS = ("rms_norm_eps", "norm_eps")
 
 # A transform needs these even where there is no config.
 QUERY_HEADS = first(o.HEADS, k.HEAD_COUNT)
-KEY_HEADS = first(o.KV_HEADS, o.HEADS, k.HEAD_COUNT_KV)
+KEY_HEADS = first(o.NUM_KEY_VALUE_HEADS, o.HEADS, k.HEAD_COUNT_KV)
 
 GATING = Key("expert_gating_func", default=0)
-_EXPERT_SCALE = k.real("expert_weights_scale")
-_EXPERT_NORM = k.flag("expert_weights_norm")
-_SCALE = number("routed_scaling_factor", "route_scale", "moe_routed_scaling_factor")
-_NORMALIZES = switch("norm_topk_prob", "route_norm")
+_EXPERT_WEIGHTS_SCALE = k.real("expert_weights_scale")
+_EXPERT_WEIGHTS_NORM = k.flag("expert_weights_norm")
+_ROUTED_SCALING_FACTOR = number("routed_scaling_factor", "route_scale", "moe_routed_scaling_factor")
+_NORM_TOPK_PROB = switch("norm_topk_prob", "route_norm")
 _SHARED_EXPERTS = number("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
 _DENSE_BLOCKS = number("first_k_dense_replace", "num_dense_layers", "moe_layer_start_index")
 _SHARED_WIDTH = number(
@@ -90,7 +92,7 @@ _NAMES = (
         r"blk.\1.ffn_gate_up_exps.weight",
     ),
     Drop(r"\.(rotary_\w+\.inv_freq|att(entio)?n\.(masked_)?bias)$", "a buffer, not a weight"),
-    Drop(_SIGHT_AND_SOUND, "for a projector"),
+    Drop(_VISION_AND_AUDIO, "for a projector"),
     Pile(r"(?<=\.experts)\.\d+"),
     # It lacks these, of a block for multi-token prediction, for some too.
     Rewrite(rf"{BLOCK}(eh_proj|[eh]norm|embed_tokens)\.", ((r"blk.\1.nextn.\2.", ()),)),
@@ -99,14 +101,14 @@ _NAMES = (
 _SIZES = (
     Expect(k.CONTEXT_LENGTH, o.CONTEXT),
     Expect(k.BLOCK_COUNT, o.BLOCKS + first(k.NEXTN_PREDICT_LAYERS, 0)),
-    if_stored(k.NEXTN_PREDICT_LAYERS, o.only_if(k.NEXTN_PREDICT_LAYERS > 0, _PREDICTING)),
+    if_stored(k.NEXTN_PREDICT_LAYERS, o.only_if(k.NEXTN_PREDICT_LAYERS > 0, _NEXTN_LAYERS)),
     Expect(k.DECODER_BLOCK_COUNT, number("num_decoder_layers")),
-    Expect(k.EMBEDDING_LENGTH, o.WIDTH),
-    Expect(k.FEED_FORWARD_LENGTH, o.FEED_FORWARD),
+    Expect(k.EMBEDDING_LENGTH, o.HIDDEN_SIZE),
+    Expect(k.FEED_FORWARD_LENGTH, o.INTERMEDIATE_SIZE),
     Expect(k.HEAD_COUNT, o.HEADS),
-    Expect(k.HEAD_COUNT_KV, o.KV_HEADS),
-    Expect(k.KEY_LENGTH, o.STATED_HEAD_SIZE),
-    Expect(k.VALUE_LENGTH, o.STATED_HEAD_SIZE),
+    Expect(k.HEAD_COUNT_KV, o.NUM_KEY_VALUE_HEADS),
+    Expect(k.KEY_LENGTH, o.HEAD_DIM),
+    Expect(k.VALUE_LENGTH, o.HEAD_DIM),
     Expect(k.RELATIVE_BUCKETS_COUNT, number("relative_attention_num_buckets")),
     if_stored(k.VOCAB_SIZE, number("vocab_size")),
     if_stored(k.LAYER_NORM_RMS_EPSILON, number(*_RMS_EPSILONS, *_LAYER_NORM_EPSILONS)),
@@ -114,10 +116,10 @@ _SIZES = (
     if_stored(k.SLIDING_WINDOW, o.WINDOW),
     if_stored(k.real("attn_logit_softcapping"), number("attn_logit_softcapping")),
     if_stored(k.real("final_logit_softcapping"), number("final_logit_softcapping")),
-    Expect(k.CAUSAL, first(switch("is_causal"), o.only_if(_GENERATES & ~k.CAUSAL, True))),
+    Expect(k.CAUSAL, first(switch("is_causal"), o.only_if(_IS_CAUSAL_LM & ~k.CAUSAL, True))),
 )
 _EXPERTS = (
-    Expect(k.EXPERT_COUNT, o.EXPERTS),
+    Expect(k.EXPERT_COUNT, o.NUM_EXPERTS),
     Expect(
         k.EXPERT_USED_COUNT,
         number(
@@ -128,15 +130,15 @@ _EXPERTS = (
             "ffn_config.moe_top_k",
         ),
     ),
-    if_stored(k.EXPERT_FEED_FORWARD_LENGTH, o.EXPERT_WIDTH),
+    if_stored(k.EXPERT_FEED_FORWARD_LENGTH, o.MOE_INTERMEDIATE_SIZE),
     if_stored(k.EXPERT_SHARED_FEED_FORWARD_LENGTH, _SHARED_WIDTH),
     if_stored(k.EXPERT_SHARED_COUNT, _SHARED_EXPERTS),
     if_stored(k.LEADING_DENSE_BLOCK_COUNT, _DENSE_BLOCKS),
     if_stored(k.EXPERT_GROUP_COUNT, number("n_group")),
     if_stored(k.EXPERT_GROUP_USED_COUNT, number("topk_group")),
     if_stored(GATING, computed(GATINGS.get, _GATING_NAME)),
-    if_stored(_EXPERT_SCALE, _SCALE),
-    if_stored(_EXPERT_NORM, _NORMALIZES),
+    if_stored(_EXPERT_WEIGHTS_SCALE, _ROUTED_SCALING_FACTOR),
+    if_stored(_EXPERT_WEIGHTS_NORM, _NORM_TOPK_PROB),
 )
 
 
@@ -156,8 +158,8 @@ def halves(pattern: str, one: str, other: str, *, axis: int = 0, when: Formula =
     return Rewrite(pattern, ((one, (first_half,)), (other, (second_half,))), when)
 
 
-SCALED_EXPERTS = Expect(_EXPERT_SCALE, _SCALE, unset=1.0)
-NORMALIZED_EXPERTS = Expect(_EXPERT_NORM, _NORMALIZES)
+SCALED_EXPERTS = Expect(_EXPERT_WEIGHTS_SCALE, _ROUTED_SCALING_FACTOR, unset=1.0)
+NORMALIZED_EXPERTS = Expect(_EXPERT_WEIGHTS_NORM, _NORM_TOPK_PROB)
 DENSE_FIRST = Expect(k.LEADING_DENSE_BLOCK_COUNT, _DENSE_BLOCKS)
 
 
@@ -183,12 +185,12 @@ def gating(function: int) -> Expect:
 
 
 def normalizes_experts(always: bool) -> Fixed:
-    return Fixed(_NORMALIZES, (always,))
+    return Fixed(_NORM_TOPK_PROB, (always,))
 
 
-def attending(blocks: Formula) -> Expect:
+def attention_layers(blocks: Formula) -> Expect:
     """A hybrid marks its other blocks by giving them no KV heads."""
-    return Expect(k.HEAD_COUNT_KV, o.KV_HEADS * blocks)
+    return Expect(k.HEAD_COUNT_KV, o.NUM_KEY_VALUE_HEADS * blocks)
 
 
 def multiplier(key: str, value: Formula, unset: Operand = 1.0) -> Expect:
@@ -197,9 +199,9 @@ def multiplier(key: str, value: Formula, unset: Operand = 1.0) -> Expect:
 
 UNPREFIXED = Rename(r"^transformer\.", "")
 OWN_CONTEXT = not_from_config(k.CONTEXT_LENGTH)
-FULL_WIDTH_EXPERTS = Expect(k.EXPERT_FEED_FORWARD_LENGTH, o.FEED_FORWARD)
+FULL_WIDTH_EXPERTS = Expect(k.EXPERT_FEED_FORWARD_LENGTH, o.INTERMEDIATE_SIZE)
 SILU = Fixed(word("hidden_act"), ("silu", "swish"))
-PERMUTED = (
+PERMUTED_QK = (
     change(r"q_proj\.(weight|bias)$", PermuteForRope(QUERY_HEADS)),
     change(r"k_proj\.(weight|bias)$", PermuteForRope(KEY_HEADS)),
 )
@@ -209,12 +211,14 @@ NUMBERED_EXPERTS = Rename(
     r"^(?:model\.)?(layers\.\d+)\.(?:block_sparse_moe|feed_forward)(\.experts\.\d+\.w\d)",
     r"\1.feed_forward\2",
 )
-FOURFOLD = Expect(
-    k.FEED_FORWARD_LENGTH, first(o.FEED_FORWARD, number("ffn_hidden_size"), 4 * o.WIDTH)
+DEFAULT_FFN_LENGTH = Expect(
+    k.FEED_FORWARD_LENGTH, first(o.INTERMEDIATE_SIZE, number("ffn_hidden_size"), 4 * o.HIDDEN_SIZE)
 )
 QKV_BY_HEAD = change(r"query_key_value\.", Gather("Q, K and V gathered", (1, 1, 1), QUERY_HEADS))
-PARALLEL = Expect(k.flag("use_parallel_residual"), switch("use_parallel_residual"), if_stored=True)
-CLAMPED = Expect(k.real("attention.clamp_kqv"), number("clip_qkv", "attn_config.clip_qkv"))
+PARALLEL_RESIDUAL = Expect(
+    k.flag("use_parallel_residual"), switch("use_parallel_residual"), if_stored=True
+)
+CLAMP_KQV = Expect(k.real("attention.clamp_kqv"), number("clip_qkv", "attn_config.clip_qkv"))
 LOGIT_SCALE = multiplier("logit_scale", number("logit_scale"))
 GRANITE_SCALES = (
     multiplier("embedding_scale", number("embedding_multiplier")),
@@ -224,7 +228,7 @@ GRANITE_SCALES = (
         "attention.scale", number("attention_multiplier"), computed(math.pow, o.HEAD_SIZE, -0.5)
     ),
 )
-WINDOWED = (
+SLIDING_WINDOW = (
     Expect(k.SLIDING_WINDOW, o.WINDOW),
     Windows(
         first(
@@ -236,21 +240,21 @@ WINDOWED = (
     ),
 )
 
-_PREDICTION_NAMES = {
+_MTP_NAMES = {
     "fc": "eh_proj",
     "pre_fc_norm_embedding": "enorm",
     "pre_fc_norm_hidden": "hnorm",
     "norm": "shared_head.norm",
 }
-PREDICTION: Parts = (
+MTP_BLOCKS: Parts = (
     Rename(r"^model\.mtp\.", "mtp."),
-    *(Rename(rf"^mtp\.{old}\.", f"mtp.layers.0.{new}.") for old, new in _PREDICTION_NAMES.items()),
+    *(Rename(rf"^mtp\.{old}\.", f"mtp.layers.0.{new}.") for old, new in _MTP_NAMES.items()),
     Renumber(r"(?<=^mtp\.layers\.)\d+", o.BLOCKS + LAYER),
     Drop(r"^mtp\.", "for multi-token prediction", k.NEXTN_PREDICT_LAYERS.equals(0)),
     Rename(r"^mtp\.", "model."),
 )
 """Blocks for multi-token prediction follow the others, unless the GGUF was made without them."""
-SPARE_BLOCKS = Drop(
+UNUSED_NEXTN_BLOCKS = Drop(
     r"^model\.layers\.\d+\.",
     "for multi-token prediction",
     k.NEXTN_PREDICT_LAYERS.equals(0)
@@ -262,3 +266,21 @@ NO_LEADING_SPACE = FixedFlag(Keys.Tokenizer.ADD_PREFIX, False)
 ADDS_BOS = FixedFlag(Keys.Tokenizer.ADD_BOS, True)
 ADDS_NO_BOS = FixedFlag(Keys.Tokenizer.ADD_BOS, False)
 ADDS_EOS = FixedFlag(Keys.Tokenizer.ADD_EOS, True)
+
+BIDIRECTIONAL = Expect(k.CAUSAL, o.first(False), if_stored=True)
+GATE_UP_EXPS, DOWN_EXPS = r"ffn_gate_up_exps\.weight$", r"\.experts\.down_proj\.weight$"
+# transformers 5 saves some of these the way llama.cpp wants them.
+TRANSPOSED_EXPERTS = (
+    change(GATE_UP_EXPS, Transpose(), when=o.first(o.SOURCE_ROWS.equals(o.HIDDEN_SIZE), True)),
+    change(DOWN_EXPS, Transpose(), when=o.first(o.SOURCE_COLUMNS.equals(o.HIDDEN_SIZE), True)),
+)
+HALF_ROPE = rope.dimension_count(share=0.5)
+NEGATED_A_LOG = change(r"\.A_log$", NegateExp())
+LAYERS_BY_TYPE = attention_layers(
+    o.first(
+        o.one_of(o.LAYER_TYPE, "attention", "full_attention"),
+        o.computed(lambda ones, n: n in ones, o.whole("attn_layer_indices"), LAYER),
+        o.computed(lambda ones, n: n in ones, o.whole("full_attn_idxs"), LAYER),
+        (LAYER % o.number("attn_layer_period")).equals(o.number("attn_layer_offset")),
+    )
+)

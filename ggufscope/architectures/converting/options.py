@@ -99,21 +99,21 @@ def only_if(condition: Formula, value: Operand) -> Formula:
 
 MODEL_TYPE = word("model_type")
 BLOCKS = number("num_hidden_layers", "n_layer", "n_layers", "num_layers")
-WIDTH = number("hidden_size", "n_embd", "d_model", "dim", "n_embed")
-FEED_FORWARD = number("intermediate_size", "n_inner", "d_ff", "hidden_dim")
+HIDDEN_SIZE = number("hidden_size", "n_embd", "d_model", "dim", "n_embed")
+INTERMEDIATE_SIZE = number("intermediate_size", "n_inner", "d_ff", "hidden_dim")
 HEADS = number("num_attention_heads", "n_head", "n_heads", "num_heads")
-KV_HEADS = number("num_key_value_heads", "n_kv_heads", "attn_config.kv_n_heads")
-STATED_HEAD_SIZE = number("head_dim", "d_kv")
-HEAD_SIZE = first(STATED_HEAD_SIZE, WIDTH // HEADS)
+NUM_KEY_VALUE_HEADS = number("num_key_value_heads", "n_kv_heads", "attn_config.kv_n_heads")
+HEAD_DIM = number("head_dim", "d_kv")
+HEAD_SIZE = first(HEAD_DIM, HIDDEN_SIZE // HEADS)
 CONTEXT = number("max_position_embeddings", "n_ctx", "n_positions", "max_seq_len")
-EXPERTS = number(
+NUM_EXPERTS = number(
     "num_local_experts",
     "num_experts",
     "n_routed_experts",
     "moe_num_experts",
     "ffn_config.moe_num_experts",
 )
-EXPERT_WIDTH = number("moe_intermediate_size", "expert_intermediate_size")
+MOE_INTERMEDIATE_SIZE = number("moe_intermediate_size", "expert_intermediate_size")
 LAYER_TYPE = word("layer_types")
 WINDOW = number("sliding_window")
 
@@ -123,8 +123,8 @@ ROPE_TYPE = first(
     computed(str.lower, word("rope.rope_type", "rope.type")),
     "default",
 )
-ROPE_BASE = number(
+ROPE_THETA = number(
     "attn_config.rope_theta", "rope.rope_theta", "global_rope_theta", "rotary_emb_base"
 )
-ROTATED_SHARE = number("rope.partial_rotary_factor", "rope_pct", "rotary_pct")
-ORIGINAL_CONTEXT = number("rope.original_max_position_embeddings")
+PARTIAL_ROTARY_FACTOR = number("rope.partial_rotary_factor", "rope_pct", "rotary_pct")
+ORIGINAL_MAX_POSITION_EMBEDDINGS = number("rope.original_max_position_embeddings")

@@ -21,16 +21,23 @@ from ggufscope.architectures.converting.record import (
 from ggufscope.architectures.formula import LAYER, Has
 from ggufscope.architectures.keys import Form, Key, flag
 
-_TYPE = Key("projector_type", GGUFValueType.STRING)
-_TRIED = ("gemma3", "idefics3", "pixtral", "qwen2vl_merger", "qwen2.5vl_merger", "qwen3vl_merger")
+_PROJECTOR_TYPE = Key("projector_type", GGUFValueType.STRING)
+_TESTED_TYPES = (
+    "gemma3",
+    "idefics3",
+    "pixtral",
+    "qwen2vl_merger",
+    "qwen2.5vl_merger",
+    "qwen3vl_merger",
+)
 _TOWER = r"visual\.|vision|projector|connector\.|^mlp1\.|^vpm\.|resampler\.|merger\.|audio"
 _HEADS = number("vision_config.num_attention_heads", "vision_config.num_heads")
 _ACTIVATION = o.word("vision_config.hidden_act")
-_DEEP = whole("vision_config.deepstack_visual_indexes")
+_DEEPSTACK_INDEXES = whole("vision_config.deepstack_visual_indexes")
 _QKV = tuple((f".{x}.", (Gather(x.upper(), (1, 1, 1), take=(n,)),)) for n, x in enumerate("qkv"))
 
 
-def _colours(name: str) -> Expect:
+def _per_channel(name: str) -> Expect:
     key = Key(f"vision.{name}", GGUFValueType.FLOAT32, form=Form.LIST)
     return Expect(key, number(f"preprocessor.{name}"))
 
@@ -53,7 +60,7 @@ _TENSORS = (
     Rename(r"^visual\.deepstack_merger_list\.(\d+)\.(?:linear_)?", r"v.deepstack.\1."),
     Renumber(r"(?<=^v\.deepstack\.)\d+", number("vision_config.deepstack_visual_indexes")),
     change(r"soft_emb_norm\.weight$", AddOne()),
-    change(r"[qk]_proj\.", PermuteForRope(_HEADS), when=_TYPE.equals("pixtral")),
+    change(r"[qk]_proj\.", PermuteForRope(_HEADS), when=_PROJECTOR_TYPE.equals("pixtral")),
     Rewrite(r"\.qkv\.", _QKV, when=~Has("v.blk.0.attn_qkv.weight")),
     # A convolution over two frames becomes one for each.
     halves(
@@ -74,7 +81,7 @@ _SETTINGS = (
         number("vision_config.spatial_merge_size", "spatial_merge_size"),
     ),
     if_stored(Key("vision.attention.head_count"), _HEADS),
-    if_stored(Key("vision.projection_dim"), o.WIDTH),
+    if_stored(Key("vision.projection_dim"), o.HIDDEN_SIZE),
     if_stored(Key("vision.projector.scale_factor"), number("scale_factor")),
     if_stored(Key("vision.n_wa_pattern"), number("vision_config.fullatt_block_indexes.0") + 1),
     if_stored(
@@ -83,16 +90,18 @@ _SETTINGS = (
     ),
     if_stored(
         Key("vision.is_deepstack_layers", GGUFValueType.BOOL, form=Form.LIST),
-        computed(lambda deep, layer: layer in deep, _DEEP, LAYER),
+        computed(lambda deep, layer: layer in deep, _DEEPSTACK_INDEXES, LAYER),
     ),
     Expect(
         flag("has_vision_encoder"), o.only_if(o.given(whole("vision_config")), True), if_stored=True
     ),
     Expect(flag("use_silu"), _ACTIVATION.equals("silu")),
     Expect(flag("use_gelu"), computed(str.startswith, _ACTIVATION, "gelu")),
-    _colours("image_mean"),
-    _colours("image_std"),
+    _per_channel("image_mean"),
+    _per_channel("image_std"),
 )
 PROJECTOR = Conversion(
-    (_TENSORS, _SETTINGS), known=first(o.one_of(_TYPE, *_TRIED), False), names_as="clip"
+    (_TENSORS, _SETTINGS),
+    known=first(o.one_of(_PROJECTOR_TYPE, *_TESTED_TYPES), False),
+    names_as="clip",
 )

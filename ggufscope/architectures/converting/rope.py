@@ -11,7 +11,7 @@ from ggufscope.architectures.formula import Formula, Operand, choose
 # Real heads have at most 512 channels.
 _MAX_PAIRS = 2**15
 # A frequency divided by this does not turn.
-_STILL = 1e30
+_NO_ROTATION = 1e30
 
 _YARN, _LONG = o.ROPE_TYPE.equals("yarn"), o.ROPE_TYPE.equals("longrope")
 _SCALED = o.one_of(o.ROPE_TYPE, "linear", "yarn")
@@ -40,23 +40,27 @@ def _llama3(
 
 
 def _proportional(dims: float, share: float) -> list[float]:
-    return [1.0 if pair < int(dims * share / 2) else _STILL for pair in _pairs(dims)]
+    return [1.0 if pair < int(dims * share / 2) else _NO_ROTATION for pair in _pairs(dims)]
 
 
 def _longrope_magnitude(context: float, original: float, kind: str) -> float:
-    stretch = max(0, math.log(context / original))
-    return 1 + 0.1 * stretch if kind == "yarn" else math.sqrt(1 + stretch / math.log(original))
+    log_factor = max(0, math.log(context / original))
+    return (
+        1 + 0.1 * log_factor if kind == "yarn" else math.sqrt(1 + log_factor / math.log(original))
+    )
 
 
-def usual_base(default: Operand) -> Expect:
+def default_base(default: Operand) -> Expect:
     """With the base that transformers assumes when a config names none."""
-    described = o.given(o.MODEL_TYPE) & o.given(first(o.WIDTH, o.BLOCKS, o.CONTEXT))
-    return Expect(k.ROPE_FREQ_BASE, first(o.ROPE_BASE, only_if(described, default)))
+    described = o.given(o.MODEL_TYPE) & o.given(first(o.HIDDEN_SIZE, o.BLOCKS, o.CONTEXT))
+    return Expect(k.ROPE_FREQ_BASE, first(o.ROPE_THETA, only_if(described, default)))
 
 
-def rotating(size: Formula = o.HEAD_SIZE, share: float = 1.0) -> Expect:
+def dimension_count(size: Formula = o.HEAD_SIZE, share: float = 1.0) -> Expect:
     """`share` is of each head, when the config does not say."""
-    return Expect(k.ROPE_DIMENSION_COUNT, computed(int, size * first(o.ROTATED_SHARE, share)))
+    return Expect(
+        k.ROPE_DIMENSION_COUNT, computed(int, size * first(o.PARTIAL_ROTARY_FACTOR, share))
+    )
 
 
 def log_multiplier(unit: float) -> Expect:
@@ -67,35 +71,41 @@ def log_multiplier(unit: float) -> Expect:
 
 
 def proportional(size: Formula) -> Generate:
-    factors = computed(_proportional, size, o.ROTATED_SHARE)
+    factors = computed(_proportional, size, o.PARTIAL_ROTARY_FACTOR)
     return Generate("rope_freqs.weight", only_if(o.ROPE_TYPE.equals("proportional"), factors))
 
 
 _LLAMA3_FACTORS = computed(
     _llama3,
-    first(o.ROPE_BASE, 10_000.0),
+    first(o.ROPE_THETA, 10_000.0),
     o.HEAD_SIZE,
     first(number("rope.factor"), 8),
     first(number("rope.low_freq_factor"), 1),
     first(number("rope.high_freq_factor"), 4),
-    first(o.ORIGINAL_CONTEXT, 8192),
+    first(o.ORIGINAL_MAX_POSITION_EMBEDDINGS, 8192),
 )
 _MAGNITUDE = computed(
-    _longrope_magnitude, o.CONTEXT, o.ORIGINAL_CONTEXT, o.word("rope.rope_type", "rope.type")
+    _longrope_magnitude,
+    o.CONTEXT,
+    o.ORIGINAL_MAX_POSITION_EMBEDDINGS,
+    o.word("rope.rope_type", "rope.type"),
 )
 _SECTIONS = only_if(o.given(whole("rope.mrope_section")), first(number("rope.mrope_section"), 0))
 
 ROPE_KEYS = (
-    Expect(k.ROPE_FREQ_BASE, o.ROPE_BASE),
+    Expect(k.ROPE_FREQ_BASE, o.ROPE_THETA),
     Expect(
         k.ROPE_FREQ_BASE_SWA,
         number("local_rope.rope_theta", "rope_local_base_freq", "local_rope_theta"),
     ),
-    rotating(),
+    dimension_count(),
     Expect(k.ROPE_DIMENSION_SECTIONS, _SECTIONS),
     Expect(k.ROPE_SCALING_TYPE, only_if(_SCALED, o.ROPE_TYPE)),
     Expect(k.ROPE_SCALING_FACTOR, choose(_SCALED, number("rope.factor"), _UNSCALED), unset=1.0),
-    Expect(k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH, only_if(_YARN | _LONG, o.ORIGINAL_CONTEXT)),
+    Expect(
+        k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH,
+        only_if(_YARN | _LONG, o.ORIGINAL_MAX_POSITION_EMBEDDINGS),
+    ),
     Expect(
         k.ROPE_SCALING_ATTN_FACTOR,
         choose(_LONG, _MAGNITUDE, only_if(o.ROPE_TYPE.equals("default"), 1.0)),
@@ -114,7 +124,7 @@ ROPE_KEYS = (
 )
 LONG_ROPE = (
     Expect(k.ROPE_SCALING_ATTN_FACTOR, only_if(_LONG, _MAGNITUDE)),
-    Expect(k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH, o.ORIGINAL_CONTEXT),
+    Expect(k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH, o.ORIGINAL_MAX_POSITION_EMBEDDINGS),
 )
 NO_ROPE = Expect(k.ROPE_FREQ_BASE, o.UNKNOWN)
 """With no base, no RoPE key is compared."""

@@ -1,4 +1,4 @@
-"""Cohere's Command models, which run attention and the feed-forward network side by side."""
+"""Cohere's Command models, which run attention and the feed-forward network in parallel."""
 
 from dataclasses import replace
 
@@ -7,18 +7,14 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts
-from ggufscope.architectures.converting import pieces as cv
+from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting.record import Expect
 from ggufscope.architectures.families import gpt
-from ggufscope.architectures.families.llama_like import NORMS_BY_HEAD
 from ggufscope.architectures.formula import ALWAYS, LAYER
 from ggufscope.architectures.spec import Spec
 
 _BLOCK = p.group(p.norm("attn_norm"), p.SQUARE_ATTENTION, p.GATED_FFN)
-_WINDOW_KEYS = (
-    k.SLIDING_WINDOW.needed(),
-    k.SLIDING_WINDOW_PATTERN.defaulting_to(4),
-    k.ROPE_FREQ_BASE_SWA,
-)
 
 COMMAND_R = Spec(
     name="command-r",
@@ -26,33 +22,39 @@ COMMAND_R = Spec(
     tensors=p.group(p.EMBEDDING, p.norm("output_norm")),
     # llama.cpp knows Command R+ by its size.
     stacks=tuple(
-        replace(stack, loads=~p.PREDICTS)
-        for stack in p.blocks(
-            _BLOCK, p.when(k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS >= 64, NORMS_BY_HEAD)
-        )
+        replace(stack, loads=~k.IS_NEXTN_LAYER)
+        for stack in p.blocks(_BLOCK, p.when(k.MAIN_BLOCK_COUNT >= 64, p.PER_HEAD_NORMS))
     ),
-    constraints=(*gpt.LAYER_NORMED, *c.PARTIAL_ROTATION, c.scale(k.LOGIT_SCALE)),
+    constraints=(*gpt.CONSTRAINTS, *c.PARTIAL_ROPE, c.scale(k.LOGIT_SCALE)),
     position=positions.NORMAL,
     cache=caches.FULL,
-    conversion=lambda: cv.conversion(cv.COMMAND_R),
+    conversion=cv.conversion(
+        cv.LOGIT_SCALE, Expect(k.CONTEXT_LENGTH, o.first(o.number("model_max_length"), o.CONTEXT))
+    ),
+)
+
+_WINDOW_KEYS = (
+    k.SLIDING_WINDOW.needed(),
+    k.SLIDING_WINDOW_PATTERN.defaulting_to(4),
+    k.ROPE_FREQ_BASE_SWA,
 )
 
 COHERE2 = COMMAND_R.variant(
     "cohere2",
     keys=(*gpt.KEYS, k.LOGIT_SCALE.needed(), *_WINDOW_KEYS),
     stacks=p.blocks(_BLOCK),
-    constraints=(*COMMAND_R.constraints, *c.slides(ALWAYS)),
+    constraints=(*COMMAND_R.constraints, *c.sliding_window(ALWAYS)),
     position=replace(positions.NORMAL, rotates=caches.periodic()),
     cache=caches.Caching(sliding=caches.periodic()),
-    conversion=lambda: cv.conversion(cv.LOGIT_SCALE, cv.WINDOWED),
+    conversion=cv.conversion(cv.LOGIT_SCALE, cv.SLIDING_WINDOW),
 )
 
 # The norms are RMS norms if their epsilon is given, and layer norms otherwise.
 _RMS_EPSILON = k.real(k.LAYER_NORM_RMS_EPSILON.name, -1.0)
 _LAYER_NORMS = _RMS_EPSILON.equals(-1)
-_DENSE = (LAYER < k.LEADING_DENSE_BLOCK_COUNT) & ~p.PREDICTS
+_DENSE = (LAYER < k.LEADING_DENSE_BLOCK_COUNT) & ~k.IS_NEXTN_LAYER
 _EXPERT_WIDTH = k.EXPERT_FEED_FORWARD_LENGTH.otherwise(k.FEED_FORWARD_LENGTH)
-_SLIDES = caches.periodic(full_first=True)
+_IS_SWA = caches.periodic(full_first=True)
 
 COHERE2MOE = Spec(
     name="cohere2moe",
@@ -66,9 +68,9 @@ COHERE2MOE = Spec(
         k.EXPERT_FEED_FORWARD_LENGTH.needed(),
         *experts.ROUTING_KEYS,
     ),
-    tensors=p.TIED_ENDS,
+    tensors=p.TIED_EMBEDDINGS,
     stacks=p.blocks(
-        p.with_prediction(
+        p.with_nextn(
             p.norm("attn_norm"),
             p.ATTENTION,
             p.when(_DENSE, p.GATED_FFN),
@@ -82,24 +84,39 @@ COHERE2MOE = Spec(
                     "_shexp",
                 ),
             ),
-            p.PREDICTION_HEAD,
+            p.NEXTN_HEAD,
         )
     ),
     constraints=(
         c.HAS_EXPERTS,
-        *c.ATTENDS,
-        *c.FULL_ROTATION,
-        *c.slides(ALWAYS, full_first=True),
-        *c.only_if(_SLIDES.at(0), c.FULL_SLIDING_ROTATION),
-        c.PREDICTION_FITS,
+        *c.ATTENTION,
+        *c.FULL_ROPE,
+        *c.sliding_window(ALWAYS, full_first=True),
+        *c.only_if(_IS_SWA.at(0), c.FULL_SWA_ROPE),
+        c.NEXTN_FITS,
         *experts.ROUTING,
         c.scale(k.LOGIT_SCALE),
         *c.only_if(~_LAYER_NORMS, *c.epsilon(_RMS_EPSILON)),
         *c.only_if(_LAYER_NORMS, *c.epsilon(k.LAYER_NORM_EPSILON)),
     ),
-    position=replace(positions.NORMAL, rotates=_SLIDES | _DENSE),
-    cache=caches.Caching(sliding=_SLIDES),
-    conversion=lambda: cv.conversion(cv.COHERE_EXPERTS, names_as="glm4moe"),
+    position=replace(positions.NORMAL, rotates=_IS_SWA | _DENSE),
+    cache=caches.Caching(sliding=_IS_SWA),
+    conversion=cv.conversion(
+        cv.LOGIT_SCALE,
+        cv.NORMALIZED_EXPERTS,
+        cv.SLIDING_WINDOW,
+        cv.UNUSED_NEXTN_BLOCKS,
+        cv.if_stored(
+            k.LEADING_DENSE_BLOCK_COUNT,
+            o.computed(lambda kinds: [*kinds].count("dense"), o.whole("mlp_layer_types")),
+        ),
+        cv.if_stored(
+            k.FEED_FORWARD_LENGTH,
+            o.first(o.number("prefix_dense_intermediate_size"), o.INTERMEDIATE_SIZE),
+        ),
+        cv.FULL_WIDTH_EXPERTS,
+        names_as="glm4moe",
+    ),
 )
 
 SPECS = COMMAND_R, COHERE2, COHERE2MOE

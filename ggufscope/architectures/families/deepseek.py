@@ -6,21 +6,17 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.components import experts, latent
-from ggufscope.architectures.converting import pieces as cv
-from ggufscope.architectures.formula import CURRENT, VOCABULARY
+from ggufscope.architectures.components import experts, mla
+from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.formula import CURRENT, VOCABULARY, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON)
-_OPTIONAL_BIAS = p.optional(experts.SELECTION_BIAS)
-FEED_FORWARD = experts.after_dense(experts.fusable(), _OPTIONAL_BIAS, experts.SHARED)
-POSITION = replace(positions.LATENT, log_multiplier_unit=0.1)
-
 DEEPSEEK = Spec(
     name="deepseek",
-    keys=(*_KEYS, *experts.SIZE_KEYS, experts.WEIGHTS_SCALE),
-    tensors=p.TIED_ENDS,
+    keys=(*k.RMS_KEYS, *experts.SIZE_KEYS, experts.EXPERT_WEIGHTS_SCALE),
+    tensors=p.TIED_EMBEDDINGS,
     stacks=p.blocks(
         p.NORMS, p.SQUARE_ATTENTION, experts.after_dense(experts.ROUTED, experts.SHARED)
     ),
@@ -28,55 +24,65 @@ DEEPSEEK = Spec(
         experts.NEEDED_AFTER_DENSE,
         *c.DECODER,
         c.HEADS_FILL_WIDTH,
-        *c.FULL_ROTATION,
-        c.scale(experts.WEIGHTS_SCALE),
+        *c.FULL_ROPE,
+        c.scale(experts.EXPERT_WEIGHTS_SCALE),
     ),
     position=positions.NORMAL,
     cache=caches.FULL,
-    conversion=lambda: cv.conversion(cv.PERMUTED, cv.routing(cv.SOFTMAX), tried=False),
+    conversion=cv.conversion(cv.PERMUTED_QK, cv.routing(cv.SOFTMAX), tried=False),
 )
 
+# llama.cpp takes a file that names no gating function for DeepSeek-V2, or else for GLM-4.7-Flash.
+_FLASH = o.one_of(k.BLOCK_COUNT, 47, 48) & VOCABULARY.equals(154880)
+_BIASED = o.first(o.word("topk_method").equals("noaux_tc"), o.MODEL_TYPE.equals("deepseek_v3"))
+_DEEPSEEK_ROUTING = cv.routing(
+    choose(_FLASH, cv.SIGMOID, cv.SOFTMAX), usually=o.only_if(_BIASED, cv.SIGMOID)
+)
+_OPTIONAL_BIAS = p.optional(experts.SELECTION_BIAS)
+FEED_FORWARD = experts.after_dense(experts.fusable(), _OPTIONAL_BIAS, experts.SHARED)
+POSITION = replace(positions.MLA, log_multiplier_unit=0.1)
 # llama.cpp knows the "lite" models, which have a plain Q matrix, by their size alone.
-_TRUNK = k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
-_LITE = _TRUNK.equals(26) | _TRUNK.equals(27) | (_TRUNK.equals(48) & VOCABULARY.equals(128256))
-_TEMPERATURE = k.real("attention.temperature_scale")
+_LITE = (
+    k.MAIN_BLOCK_COUNT.equals(26)
+    | k.MAIN_BLOCK_COUNT.equals(27)
+    | (k.MAIN_BLOCK_COUNT.equals(48) & VOCABULARY.equals(128256))
+)
+_TEMPERATURE_SCALE = k.real("attention.temperature_scale")
 _TEMPERATURE_LENGTH = Key("attention.temperature_length", default=0)
 
 DEEPSEEK2 = Spec(
     name="deepseek2",
     keys=(
-        *_KEYS,
+        *k.RMS_KEYS,
         *experts.KEYS,
         k.VOCAB_SIZE,
         k.Q_LORA_RANK.needed().only_when(~_LITE),
         k.KV_LORA_RANK.needed(),
         k.ROPE_SCALING_YARN_LOG_MULTIPLIER,
     ),
-    tensors=p.TIED_ENDS,
+    tensors=p.TIED_EMBEDDINGS,
     stacks=p.blocks(
-        p.with_prediction(
-            p.NORMS, latent.ATTENTION, FEED_FORWARD, p.when(CURRENT, p.PREDICTION_HEAD)
-        )
+        p.with_nextn(p.NORMS, mla.ATTENTION, FEED_FORWARD, p.when(CURRENT, p.NEXTN_HEAD))
     ),
     constraints=(
         *experts.CONSTRAINTS,
-        *latent.CONSTRAINTS,
-        c.PREDICTION_FITS,
+        *mla.CONSTRAINTS,
+        c.NEXTN_FITS,
         Constraint(
             Topic.VALUES,
-            _TEMPERATURE.equals(0) | (_TEMPERATURE_LENGTH > 0),
+            _TEMPERATURE_SCALE.equals(0) | (_TEMPERATURE_LENGTH > 0),
             "a temperature scale needs a temperature length",
         ),
     ),
     position=replace(POSITION, cancels_magnitude=True),
-    cache=latent.CACHE,
-    conversion=lambda: cv.conversion(cv.LATENT, cv.DEEPSEEK_ROUTING),
+    cache=mla.CACHE,
+    conversion=cv.conversion(mla.CONVERSION, _DEEPSEEK_ROUTING),
 )
 
 DEEPSEEK2_OCR = Spec(
     name="deepseek2-ocr",
-    keys=(*_KEYS, *experts.KEYS),
-    tensors=p.TIED_ENDS,
+    keys=(*k.RMS_KEYS, *experts.KEYS),
+    tensors=p.TIED_EMBEDDINGS,
     stacks=p.blocks(
         p.NORMS,
         p.when(CURRENT, p.projections(k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH)),
@@ -92,7 +98,7 @@ DEEPSEEK2_OCR = Spec(
         *c.HEADS,
         c.EQUAL_HEAD_SIZES,
         c.HEADS_FILL_WIDTH,
-        c.UNGROUPED,
+        c.NO_GQA,
         Constraint(Topic.ROTARY, k.ROPE_FREQ_BASE.equals(10000), "the base must be 10000"),
     ),
     position=replace(positions.NEOX, fixed=True, dims=k.KEY_LENGTH),
@@ -100,39 +106,41 @@ DEEPSEEK2_OCR = Spec(
 )
 
 SPARSE_KEYS = (
-    *_KEYS,
+    *k.RMS_KEYS,
     *experts.KEYS,
-    *latent.INDEXER_KEYS,
+    *mla.INDEXER_KEYS,
     k.Q_LORA_RANK.needed(),
     k.KV_LORA_RANK.needed(),
     k.ROPE_DIMENSION_SECTIONS,
 )
 SPARSE_BLOCK = p.group(
     p.NORMS,
-    latent.ABSORBED_ATTENTION,
+    mla.ABSORBED_ATTENTION,
     experts.after_dense(experts.ROUTED, _OPTIONAL_BIAS, experts.SHARED),
-    p.PREDICTION_HEAD,
+    p.NEXTN_HEAD,
 )
 """All but the indexer."""
 
 DEEPSEEK32 = Spec(
     name="deepseek32",
-    keys=(*SPARSE_KEYS, experts.GATING.needed(), k.ROPE_SCALING_YARN_LOG_MULTIPLIER),
-    tensors=p.TIED_ENDS,
-    stacks=p.blocks(p.with_prediction(SPARSE_BLOCK, latent.INDEXER)),
+    keys=(*SPARSE_KEYS, experts.EXPERT_GATING_FUNC.needed(), k.ROPE_SCALING_YARN_LOG_MULTIPLIER),
+    tensors=p.TIED_EMBEDDINGS,
+    stacks=p.blocks(p.with_nextn(SPARSE_BLOCK, mla.INDEXER)),
     constraints=(
         *experts.CONSTRAINTS,
-        experts.STATED_GATING,
-        latent.ONLY_ABSORBED,
-        *latent.CONSTRAINTS,
-        *latent.INDEXER_FITS,
-        latent.HADAMARD_FITS,
-        c.PREDICTION_FITS,
+        experts.GATING_REQUIRED,
+        mla.ONLY_ABSORBED,
+        *mla.CONSTRAINTS,
+        *mla.INDEXER_FITS,
+        mla.HADAMARD_FITS,
+        c.NEXTN_FITS,
     ),
     position=POSITION,
-    cache=latent.sparse_cache(),
+    cache=mla.sparse_cache(),
     new=True,
-    conversion=lambda: cv.conversion(cv.LATENT, cv.INDEXER, cv.DEEPSEEK_ROUTING, tried=False),
+    conversion=cv.conversion(
+        mla.CONVERSION, mla.INDEXER_CONVERSION, _DEEPSEEK_ROUTING, tried=False
+    ),
 )
 
 SPECS = DEEPSEEK, DEEPSEEK2, DEEPSEEK2_OCR, DEEPSEEK32

@@ -6,18 +6,18 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.components import experts, latent
-from ggufscope.architectures.converting import pieces as cv
+from ggufscope.architectures.components import experts, mla
+from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.formula import choose
 from ggufscope.architectures.keys import Form, Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON, *experts.KEYS)
+_KEYS = (*k.RMS_KEYS, *experts.KEYS)
 
 DOTS1 = Spec(
     name="dots1",
     keys=_KEYS,
-    tensors=p.UNTIED_ENDS,
+    tensors=p.UNTIED_EMBEDDINGS,
     stacks=p.blocks(
         p.NORMS,
         p.projections(p.QUERY_WIDTH, p.QUERY_WIDTH, p.QUERY_WIDTH),
@@ -27,23 +27,22 @@ DOTS1 = Spec(
     ),
     constraints=(
         *experts.CONSTRAINTS,
-        experts.STATED_GATING,
+        experts.GATING_REQUIRED,
         *c.HEADS,
         c.EQUAL_HEAD_SIZES,
-        c.UNGROUPED,
-        *c.FULL_ROTATION,
+        c.NO_GQA,
+        *c.FULL_ROPE,
     ),
     position=positions.NEOX,
     cache=caches.FULL,
-    conversion=lambda: cv.conversion(cv.routing(0)),
+    conversion=cv.conversion(cv.routing(0)),
 )
 
 # The sliding blocks of dots.3 have MLA of other sizes, and the rest have an indexer.
-_SLIDES = k.SLIDING_WINDOW_PATTERN_ARRAY > 0
-_INDEXER_TYPES = Key(latent.INDEXER_TYPES.name, default=0, required=True, form=Form.LIST)
-_INDEXES = ~p.PREDICTS & (_INDEXER_TYPES > 0)
+_INDEXER_TYPES = Key(mla.INDEXER_TYPES.name, default=0, required=True, form=Form.LIST)
+_INDEXES = ~k.IS_NEXTN_LAYER & (_INDEXER_TYPES > 0)
 _RANK, _HEAD_KEY, _HEAD_VALUE = (
-    choose(_SLIDES | p.PREDICTS, Key(f"{key.name}_swa", required=True), key)
+    choose(k.IS_SWA | k.IS_NEXTN_LAYER, Key(f"{key.name}_swa", required=True), key)
     for key in (k.KV_LORA_RANK, k.KEY_LENGTH_MLA, k.VALUE_LENGTH_MLA)
 )
 _ATTENTION = p.group(
@@ -63,59 +62,59 @@ DOTS3NOTE = Spec(
     name="dots3note",
     keys=(
         *_KEYS,
-        *latent.KEYS,
-        *latent.INDEXER_KEYS,
+        *mla.KEYS,
+        *mla.INDEXER_KEYS,
         _INDEXER_TYPES,
         k.Q_LORA_RANK.needed(),
         k.LEADING_DENSE_BLOCK_COUNT.needed(),
-        experts.GATING.needed(),
+        experts.EXPERT_GATING_FUNC.needed(),
         k.SLIDING_WINDOW.needed(),
         k.SLIDING_WINDOW_PATTERN_ARRAY.needed(),
         k.ROPE_FREQ_BASE_SWA.needed(),
     ),
-    tensors=p.TIED_ENDS,
+    tensors=p.TIED_EMBEDDINGS,
     stacks=p.blocks(
         p.skipped_when(
-            p.PREDICTS,
+            k.IS_NEXTN_LAYER,
             p.optional_when(
-                p.PREDICTS,
+                k.IS_NEXTN_LAYER,
                 p.NORMS,
                 _ATTENTION,
-                p.when(_INDEXES, p.computed_when(~_SLIDES, latent.INDEXER)),
-                p.when(p.PREDICTS | experts.DENSE, p.GATED_FFN),
+                p.when(_INDEXES, p.computed_when(~k.IS_SWA, mla.INDEXER)),
+                p.when(k.IS_NEXTN_LAYER | experts.DENSE, p.GATED_FFN),
                 p.when(
-                    ~p.PREDICTS & ~experts.DENSE,
+                    ~k.IS_NEXTN_LAYER & ~experts.DENSE,
                     experts.ROUTED,
                     experts.SELECTION_BIAS,
                     experts.SHARED,
                 ),
-                tuple(t for t in p.PREDICTION_HEAD if t.name != "nextn.shared_head_head.weight"),
+                tuple(t for t in p.NEXTN_HEAD if t.name != "nextn.shared_head_head.weight"),
             ),
         )
     ),
     by_block=(k.HEAD_COUNT,),
     constraints=(
         *experts.CONSTRAINTS,
-        experts.STATED_GATING,
-        latent.ONLY_ABSORBED,
-        *latent.CONSTRAINTS,
-        *latent.INDEXER_FITS,
-        latent.HADAMARD_FITS,
+        experts.GATING_REQUIRED,
+        mla.ONLY_ABSORBED,
+        *mla.CONSTRAINTS,
+        *mla.INDEXER_FITS,
+        mla.HADAMARD_FITS,
         *c.only_if(
-            ~p.PREDICTS,
+            ~k.IS_NEXTN_LAYER,
             Constraint(
-                Topic.VALUES, _SLIDES | _INDEXES, "a block that does not slide needs an indexer"
+                Topic.VALUES, k.IS_SWA | _INDEXES, "a block that does not slide needs an indexer"
             ),
             Constraint(
                 Topic.HEADS,
-                ~_SLIDES | k.KEY_LENGTH_SWA.equals(_RANK + k.ROPE_DIMENSION_COUNT),
+                ~k.IS_SWA | k.KEY_LENGTH_SWA.equals(_RANK + k.ROPE_DIMENSION_COUNT),
                 "attention.key_length_swa must be attention.kv_lora_rank_swa plus "
                 "rope.dimension_count",
             ),
         ),
     ),
     position=replace(positions.NORMAL, rotates_last=True, sliding_scaling=positions.Scaling.STORED),
-    cache=replace(latent.sparse_cache(_INDEXES & ~_SLIDES), sliding=_SLIDES),
+    cache=replace(mla.sparse_cache(_INDEXES & ~k.IS_SWA), sliding=k.IS_SWA),
     new=True,
 )
 

@@ -7,50 +7,71 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.builds import OLDER_BUILD
-from ggufscope.architectures.components import experts, kda, latent, streams
-from ggufscope.architectures.converting import pieces as cv
-from ggufscope.architectures.families.deepseek import SPARSE_BLOCK, SPARSE_KEYS
+from ggufscope.architectures.components import experts, kda, mla
+from ggufscope.architectures.components import hyper_connections as hc
+from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting.record import Expect, SplitPairs, change
+from ggufscope.architectures.families import deepseek
 from ggufscope.architectures.formula import CURRENT, LAYER, NEVER
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic, Use
 
-_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON)
-
 CHATGLM = Spec(
     name="chatglm",
-    keys=_KEYS,
-    tensors=p.TIED_ENDS,
+    keys=k.RMS_KEYS,
+    tensors=p.TIED_EMBEDDINGS,
     stacks=p.blocks(
         p.NORMS,
         p.projections(p.QUERY_WIDTH),
         p.linear("attn_output", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
         p.FUSED_FFN,
     ),
-    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROTATION),
+    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROPE),
     position=positions.NORMAL,
     cache=caches.FULL,
-    conversion=lambda: cv.conversion(cv.CHATGLM, cv.ADDS_NO_BOS),
+    conversion=cv.conversion(
+        cv.UNPREFIXED,
+        Expect(k.CONTEXT_LENGTH, o.first(o.number("seq_length"), o.CONTEXT)),
+        Expect(k.FEED_FORWARD_LENGTH, o.first(o.number("ffn_hidden_size"), o.INTERMEDIATE_SIZE)),
+        Expect(k.HEAD_COUNT_KV, o.first(o.number("multi_query_group_num"), o.NUM_KEY_VALUE_HEADS)),
+        cv.if_stored(k.LAYER_NORM_RMS_EPSILON, o.number("layernorm_epsilon", "rms_norm_eps")),
+        Expect(k.ROPE_FREQ_BASE, o.first(o.number("rope_ratio") * 1e4, o.ROPE_THETA, 1e4)),
+        cv.HALF_ROPE,
+        cv.ADDS_NO_BOS,
+    ),
 )
+
+_GLM_CONVERSION = (
+    cv.HALF_ROPE,
+    cv.UNUSED_NEXTN_BLOCKS,
+    change(
+        r"[qk]_proj\.",
+        SplitPairs(o.HEAD_SIZE, cv.HALF_ROPE.value),
+        when=o.given(o.whole("rope.mrope_section")) & ~o.given(o.NUM_EXPERTS),
+    ),
+)
+"""With several position axes, llama.cpp pairs a head's halves, and dense GLM pairs neighbours."""
 
 GLM4 = Spec(
     name="glm4",
-    keys=(*_KEYS, k.ROPE_DIMENSION_SECTIONS, k.NEXTN_PREDICT_LAYERS),
-    tensors=p.TIED_ENDS,
+    keys=(*k.RMS_KEYS, k.ROPE_DIMENSION_SECTIONS, k.NEXTN_PREDICT_LAYERS),
+    tensors=p.TIED_EMBEDDINGS,
     stacks=p.blocks(
         p.skipped_when(
-            p.PREDICTS,
+            k.IS_NEXTN_LAYER,
             p.NORMS,
             p.ATTENTION,
             p.norm("post_attention_norm"),
             p.FUSED_FFN,
             p.norm("post_ffw_norm"),
-            p.PREDICTION_HEAD,
+            p.NEXTN_HEAD,
         )
     ),
-    constraints=(*c.DECODER, c.PREDICTION_FITS, *c.PARTIAL_ROTATION),
+    constraints=(*c.DECODER, c.NEXTN_FITS, *c.PARTIAL_ROPE),
     position=replace(positions.NORMAL, with_sections=positions.Position.MROPE),
     cache=caches.FULL,
-    conversion=lambda: cv.conversion(cv.GLM),
+    conversion=cv.conversion(_GLM_CONVERSION),
 )
 
 GLM4MOE = GLM4.variant(
@@ -58,8 +79,8 @@ GLM4MOE = GLM4.variant(
     keys=(*GLM4.keys, *experts.KEYS),
     stacks=p.blocks(
         p.skipped_when(
-            p.PREDICTS,
-            p.with_prediction(
+            k.IS_NEXTN_LAYER,
+            p.with_nextn(
                 p.norm("attn_norm"),
                 p.ATTENTION,
                 p.optional(p.HEAD_NORMS),
@@ -72,80 +93,82 @@ GLM4MOE = GLM4.variant(
                         p.gated(p.EXPERT_WIDTH_OR_SHARE * k.EXPERT_SHARED_COUNT, "_shexp"),
                     ),
                 ),
-                p.PREDICTION_HEAD,
+                p.NEXTN_HEAD,
             ),
         )
     ),
     constraints=(c.HAS_EXPERTS, *GLM4.constraints, *experts.ROUTING),
     position=replace(GLM4.position, scheme=positions.Position.NEOX),
-    conversion=lambda: cv.conversion(cv.GLM, cv.routing(cv.SIGMOID, usually=cv.SIGMOID)),
+    conversion=cv.conversion(_GLM_CONVERSION, cv.routing(cv.SIGMOID, usually=cv.SIGMOID)),
 )
 
 # Without the key, llama.cpp takes a model with a long context for GLM 5.2, and knows its pattern.
 _PATTERN_OF_5_2 = (LAYER < 2) | ((LAYER < 78) & (LAYER % 4).equals(2))
-_INDEXES = latent.indexing((k.CONTEXT_LENGTH < 2**20) | _PATTERN_OF_5_2)
+_INDEXES = mla.has_indexer((k.CONTEXT_LENGTH < 2**20) | _PATTERN_OF_5_2)
 _LENIENT_INDEXER = p.group(
-    *(p.expected(tensor) if tensor.use is Use.VALUES else tensor for tensor in latent.INDEXER)
+    *(p.expected(tensor) if tensor.use is Use.VALUES else tensor for tensor in mla.INDEXER)
 )
 
 GLM_DSA = Spec(
     name="glm-dsa",
-    keys=(*SPARSE_KEYS, k.NEXTN_PREDICT_LAYERS, latent.OPTIONAL_TYPES),
-    tensors=p.TIED_ENDS,
+    keys=(*deepseek.SPARSE_KEYS, k.NEXTN_PREDICT_LAYERS, mla.OPTIONAL_INDEXER_TYPES),
+    tensors=p.TIED_EMBEDDINGS,
     stacks=p.blocks(
-        p.with_prediction(
-            p.optional_when(p.PREDICTS & ~CURRENT, SPARSE_BLOCK),
+        p.with_nextn(
+            p.optional_when(k.IS_NEXTN_LAYER & ~CURRENT, deepseek.SPARSE_BLOCK),
             # The older build needs every indexer, and uses none.
-            p.when(CURRENT, p.needed_when(~p.PREDICTS & _INDEXES, _LENIENT_INDEXER)),
-            p.when(~CURRENT, p.computed_when(NEVER, p.optional_when(p.PREDICTS, latent.INDEXER))),
+            p.when(CURRENT, p.needed_when(~k.IS_NEXTN_LAYER & _INDEXES, _LENIENT_INDEXER)),
+            p.when(
+                ~CURRENT, p.computed_when(NEVER, p.optional_when(k.IS_NEXTN_LAYER, mla.INDEXER))
+            ),
         )
     ),
     constraints=(
         *experts.CONSTRAINTS,
-        latent.ONLY_ABSORBED,
-        *latent.CONSTRAINTS,
-        *latent.INDEXER_FITS,
-        latent.HADAMARD_FITS,
-        latent.first_indexes(_INDEXES),
-        c.PREDICTION_FITS,
+        mla.ONLY_ABSORBED,
+        *mla.CONSTRAINTS,
+        *mla.INDEXER_FITS,
+        mla.HADAMARD_FITS,
+        mla.first_has_indexer(_INDEXES),
+        c.NEXTN_FITS,
     ),
-    position=positions.LATENT,
+    position=positions.MLA,
     cache=replace(
-        latent.sparse_cache(_INDEXES),
+        mla.sparse_cache(_INDEXES),
         note=f"llama.cpp {OLDER_BUILD} has no indexer cache for this model.",
     ),
-    conversion=lambda: cv.conversion(cv.LATENT, cv.INDEXER, cv.routing(cv.SIGMOID)),
+    conversion=cv.conversion(mla.CONVERSION, mla.INDEXER_CONVERSION, cv.routing(cv.SIGMOID)),
 )
 
-_POOL = Key("attention.indexer.kpool", required=True)
+_INDEXER_KPOOL = Key("attention.indexer.kpool", required=True)
 _POOLING_INDEXER = p.group(
-    latent.INDEXER,
-    p.matrix("indexer_compressor_gate", k.EMBEDDING_LENGTH, latent.INDEXER_LENGTH),
-    p.values("indexer_compressor_ape.weight", latent.INDEXER_LENGTH, _POOL),
+    mla.INDEXER,
+    p.matrix("indexer_compressor_gate", k.EMBEDDING_LENGTH, mla.INDEXER_KEY_LENGTH),
+    p.values("indexer_compressor_ape.weight", mla.INDEXER_KEY_LENGTH, _INDEXER_KPOOL),
 )
-_POOLS = caches.Store("indexer", 3 * latent.INDEXER_LENGTH, ~kda.RECURRENT & latent.OWN_INDEXER)
+_POOLS = caches.Store("indexer", 3 * mla.INDEXER_KEY_LENGTH, ~kda.RECURRENT & mla.HAS_INDEXER)
 """For each token its key, its gate, and the key of its pool."""
-_SHARES = ~p.PREDICTS & ~latent.OWN_INDEXER
+_SHARES = ~k.IS_NEXTN_LAYER & ~mla.HAS_INDEXER
 
 GLM5_NEXT = Spec(
     name="glm5-next",
     keys=(
-        *_KEYS,
+        *k.RMS_KEYS,
         *experts.KEYS,
-        *experts.CLAMPS,
+        *experts.CLAMP_KEYS,
         *kda.KEYS,
-        *streams.KEYS,
-        *latent.INDEXER_KEYS,
+        *hc.KEYS,
+        *mla.INDEXER_KEYS,
         k.Q_LORA_RANK.needed(),
         k.real(k.LAYER_NORM_EPSILON.name),
-        kda.LOWER_BOUND,
+        kda.GATE_LOWER_BOUND,
         k.flag("attention.indexer.kpool_select_tail"),
     ),
-    tensors=p.UNTIED_ENDS,
+    tensors=p.UNTIED_EMBEDDINGS,
     stacks=p.blocks(
-        p.with_prediction(
+        p.with_nextn(
             p.NORMS,
-            p.when(~p.PREDICTS, streams.MIXERS),
+            p.when(~k.IS_NEXTN_LAYER, hc.MIXERS),
             kda.mixer(
                 p.group(
                     kda.SPLIT_PROJECTIONS,
@@ -154,23 +177,23 @@ GLM5_NEXT = Spec(
                     p.values("ssm_a", k.HEAD_COUNT),
                 ),
                 p.group(
-                    latent.ABSORBED_ATTENTION,
+                    mla.ABSORBED_ATTENTION,
                     p.optional_when(_SHARES, p.computed_when(~_SHARES, _POOLING_INDEXER)),
                 ),
             ),
             experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS, experts.SHARED),
-            p.PREDICTION_HEAD,
+            p.NEXTN_HEAD,
         )
     ),
     constraints=(
         *experts.CONSTRAINTS,
         *kda.CONSTRAINTS,
-        kda.indexed(latent.OWN_INDEXER),
-        *streams.CONSTRAINTS,
-        c.PREDICTION_FITS,
+        kda.needs_indexer(mla.HAS_INDEXER),
+        *hc.CONSTRAINTS,
+        c.NEXTN_FITS,
         Constraint(
             Topic.VALUES,
-            (_POOL > 1) & _POOL.divides(latent.INDEXER_TOP),
+            (_INDEXER_KPOOL > 1) & _INDEXER_KPOOL.divides(mla.INDEXER_TOP_K),
             "the indexer picks whole pools of several tokens",
         ),
     ),

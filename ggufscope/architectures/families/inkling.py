@@ -12,24 +12,23 @@ from ggufscope.architectures.formula import LAYER, VOCABULARY, Has, Operand, cho
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic, Use
 
-_SPAN = Key("attn_res.block_size", required=True)  # the blocks that share a residual stream
-_KERNEL = Key("shortconv.l_cache", required=True)
-_RELATIVE = Key("attention.relative_length", required=True)
-_EXTENT = Key("attention.relative_extent", required=True)
-_LOG_FLOOR = Key("attention.log_scale_floor", required=True)
-_LOG_ALPHA = k.real("attention.log_scale_alpha").needed()
-_ROWS = k.VOCAB_SIZE.needed()
-_TOKENS = Key("vocab_size_unpadded", required=True)
+_ATTN_RES_BLOCK_SIZE = Key(
+    "attn_res.block_size", required=True
+)  # the blocks that share a residual stream
+_SHORTCONV_L_CACHE = Key("shortconv.l_cache", required=True)
+_RELATIVE_LENGTH = Key("attention.relative_length", required=True)
+_RELATIVE_EXTENT = Key("attention.relative_extent", required=True)
+_LOG_SCALE_FLOOR = Key("attention.log_scale_floor", required=True)
+_LOG_SCALE_ALPHA = k.real("attention.log_scale_alpha").needed()
+_VOCAB_SIZE = k.VOCAB_SIZE.needed()
+_VOCAB_SIZE_UNPADDED = Key("vocab_size_unpadded", required=True)
 _LIMITS = (
     k.real("attention.qk_clip").needed(),
     k.real("attention.relative_clip").needed(),
     k.real("activation.situ_beta").needed(),
     k.real("activation.situ_linear_beta").needed(),
 )
-
-_TRUNK = k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
-_SLIDES = k.SLIDING_WINDOW_PATTERN_ARRAY > 0
-_HEAD = choose(_SLIDES, k.KEY_LENGTH_SWA, k.KEY_LENGTH)
+_HEAD = choose(k.IS_SWA, k.KEY_LENGTH_SWA, k.KEY_LENGTH)
 _QUERIES, _KEYS = k.HEAD_COUNT * _HEAD, k.HEAD_COUNT_KV * _HEAD
 
 
@@ -44,16 +43,18 @@ def _queries(role: str, *count: Operand) -> p.Tensors:
 
 
 _BLOCK = p.group(
-    p.when(_SLIDES, p.norm("attn_norm")),
+    p.when(k.IS_SWA, p.norm("attn_norm")),
     p.when(
-        ~_SLIDES,
+        ~k.IS_SWA,
         *(p.norm(f"attn_{part}_inp_norm") for part in "qkv"),
         *(
-            p.matrix(f"attn_{part}_conv_proj", k.EMBEDDING_LENGTH, _KERNEL * k.HEAD_COUNT_KV)
+            p.matrix(
+                f"attn_{part}_conv_proj", k.EMBEDDING_LENGTH, _SHORTCONV_L_CACHE * k.HEAD_COUNT_KV
+            )
             for part in "kv"
         ),
     ),
-    p.when(LAYER > 0, _queries("attn_res_query", choose(_SLIDES, 1, 3))),
+    p.when(LAYER > 0, _queries("attn_res_query", choose(k.IS_SWA, 1, 3))),
     p.linear("attn_q", k.EMBEDDING_LENGTH, _QUERIES),
     p.linear("attn_k", k.EMBEDDING_LENGTH, _KEYS),
     p.linear("attn_v", k.EMBEDDING_LENGTH, _KEYS),
@@ -61,12 +62,16 @@ _BLOCK = p.group(
     p.linear("attn_output", _QUERIES, k.EMBEDDING_LENGTH),
     p.values("attn_q_clip.weight", _HEAD, k.HEAD_COUNT),
     p.matrix("attn_sink_proj", k.EMBEDDING_LENGTH, k.HEAD_COUNT),
-    p.matrix("attn_rel", k.EMBEDDING_LENGTH, _RELATIVE * k.HEAD_COUNT),
-    p.values("attn_rel_clip.weight", _RELATIVE, k.HEAD_COUNT),
-    p.values("attn_rel_bias.weight", _RELATIVE, choose(_SLIDES, k.SLIDING_WINDOW, _EXTENT)),
-    *(p.values(f"attn_{part}_conv.weight", _KERNEL, _KEYS) for part in "kv"),
+    p.matrix("attn_rel", k.EMBEDDING_LENGTH, _RELATIVE_LENGTH * k.HEAD_COUNT),
+    p.values("attn_rel_clip.weight", _RELATIVE_LENGTH, k.HEAD_COUNT),
+    p.values(
+        "attn_rel_bias.weight",
+        _RELATIVE_LENGTH,
+        choose(k.IS_SWA, k.SLIDING_WINDOW, _RELATIVE_EXTENT),
+    ),
+    *(p.values(f"attn_{part}_conv.weight", _SHORTCONV_L_CACHE, _KEYS) for part in "kv"),
     *(
-        p.values(f"{half}_post_conv.weight", _KERNEL, k.EMBEDDING_LENGTH)
+        p.values(f"{half}_post_conv.weight", _SHORTCONV_L_CACHE, k.EMBEDDING_LENGTH)
         for half in ("attn", "ffn")
     ),
     _queries("ffn_res_query"),
@@ -83,20 +88,19 @@ _BLOCK = p.group(
 INKLING2 = Spec(
     name="inkling2",
     keys=(
-        *k.COMMON_KEYS,
-        k.LAYER_NORM_RMS_EPSILON,
+        *k.RMS_KEYS,
         k.SLIDING_WINDOW.needed(),
         k.SLIDING_WINDOW_PATTERN_ARRAY.needed(),
         k.EXPERT_FEED_FORWARD_LENGTH.needed(),
-        _ROWS,
+        _VOCAB_SIZE,
     ),
     # The embedding and the output matrix have more rows than there are tokens.
     tensors=p.group(
-        p.table("token_embd", k.EMBEDDING_LENGTH, _ROWS),
+        p.table("token_embd", k.EMBEDDING_LENGTH, _VOCAB_SIZE),
         p.norm("token_embd_norm"),
         _queries("output_res_query"),
         p.norm("output_norm"),
-        p.matrix("output", k.EMBEDDING_LENGTH, _ROWS),
+        p.matrix("output", k.EMBEDDING_LENGTH, _VOCAB_SIZE),
         *(scale for scale in p.OUTPUT if scale.is_scale),
     ),
     stacks=p.blocks(_BLOCK),
@@ -105,75 +109,99 @@ INKLING2 = Spec(
         c.HAS_EXPERTS,
         c.positive(k.EXPERT_FEED_FORWARD_LENGTH, Topic.EXPERTS),
         *c.DECODER,
-        *map(c.positive, (_SPAN, _RELATIVE, _EXTENT, _LOG_FLOOR, k.SLIDING_WINDOW)),
+        *map(
+            c.positive,
+            (
+                _ATTN_RES_BLOCK_SIZE,
+                _RELATIVE_LENGTH,
+                _RELATIVE_EXTENT,
+                _LOG_SCALE_FLOOR,
+                k.SLIDING_WINDOW,
+            ),
+        ),
         *map(c.positive, (k.LAYER_NORM_RMS_EPSILON, *_LIMITS)),
-        *map(c.scale, (*_LIMITS, _LOG_ALPHA, experts.WEIGHTS_SCALE, k.FINAL_LOGIT_SOFTCAPPING)),
-        Constraint(Topic.VALUES, _LOG_ALPHA >= 0, f"{_LOG_ALPHA.name} cannot be negative"),
-        Constraint(
-            Topic.VALUES, (_KERNEL >= 2) & (_KERNEL <= 64), f"{_KERNEL.name} must be from 2 to 64"
+        *map(
+            c.scale,
+            (*_LIMITS, _LOG_SCALE_ALPHA, experts.EXPERT_WEIGHTS_SCALE, k.FINAL_LOGIT_SOFTCAPPING),
         ),
         Constraint(
-            Topic.VALUES, _TOKENS.equals(VOCABULARY), f"{_TOKENS.name} must be the number of tokens"
+            Topic.VALUES, _LOG_SCALE_ALPHA >= 0, f"{_LOG_SCALE_ALPHA.name} cannot be negative"
         ),
-        Constraint(Topic.VALUES, _TOKENS <= _ROWS, f"{_TOKENS.name} cannot exceed {_ROWS.name}"),
-        c.flag_for_each(_TRUNK),
         Constraint(
             Topic.VALUES,
-            _SLIDES.summed(_TRUNK) < _TRUNK,
+            (_SHORTCONV_L_CACHE >= 2) & (_SHORTCONV_L_CACHE <= 64),
+            f"{_SHORTCONV_L_CACHE.name} must be from 2 to 64",
+        ),
+        Constraint(
+            Topic.VALUES,
+            _VOCAB_SIZE_UNPADDED.equals(VOCABULARY),
+            f"{_VOCAB_SIZE_UNPADDED.name} must be the number of tokens",
+        ),
+        Constraint(
+            Topic.VALUES,
+            _VOCAB_SIZE_UNPADDED <= _VOCAB_SIZE,
+            f"{_VOCAB_SIZE_UNPADDED.name} cannot exceed {_VOCAB_SIZE.name}",
+        ),
+        c.swa_pattern_length(k.MAIN_BLOCK_COUNT),
+        Constraint(
+            Topic.VALUES,
+            k.IS_SWA.summed(k.MAIN_BLOCK_COUNT) < k.MAIN_BLOCK_COUNT,
             "llama.cpp aborts unless some block has full attention",
             applies=LAYER.equals(0),
         ),
-        c.EQUAL_SLIDING_HEAD_SIZES,
+        c.EQUAL_SWA_HEAD_SIZES,
     ),
     position=positions.RELATIVE,
     # Each block has room for the convolutions of the widest one.
     cache=caches.Caching(
-        sliding=_SLIDES,
+        sliding=k.IS_SWA,
         recurrent=~k.IS_NEXTN_LAYER,
-        state=(_KERNEL - 1) * 2 * (_KEYS.largest(_TRUNK) + k.EMBEDDING_LENGTH),
+        state=(_SHORTCONV_L_CACHE - 1)
+        * 2
+        * (_KEYS.largest(k.MAIN_BLOCK_COUNT) + k.EMBEDDING_LENGTH),
     ),
     new=True,
 )
 
-_START, _END, _PASSES, _RANK = (
+_LOOP_START, _LOOP_END, _LOOP_COUNT, _LOOP_GATE_RANK = (
     Key(f"loop.{name}", required=True) for name in ("start", "end", "count", "gate_rank")
 )
-_LOOPED = (LAYER >= _START) & (LAYER < _END)
+_LOOPED = (LAYER >= _LOOP_START) & (LAYER < _LOOP_END)
 _CONTROLS = p.group(
     _queries("loop_msg_query", 4),
     *(
         p.group(
-            p.matrix(f"loop_{part}_ctrl_down", 2 * k.EMBEDDING_LENGTH, _RANK),
-            p.matrix(f"loop_{part}_ctrl_gain", _RANK, k.EMBEDDING_LENGTH),
-            p.matrix(f"loop_{part}_ctrl_forget", _RANK, k.EMBEDDING_LENGTH),
+            p.matrix(f"loop_{part}_ctrl_down", 2 * k.EMBEDDING_LENGTH, _LOOP_GATE_RANK),
+            p.matrix(f"loop_{part}_ctrl_gain", _LOOP_GATE_RANK, k.EMBEDDING_LENGTH),
+            p.matrix(f"loop_{part}_ctrl_forget", _LOOP_GATE_RANK, k.EMBEDDING_LENGTH),
         )
         for part in ("q", "k", "v", "ffn")
     ),
 )
-(_STACK,) = p.blocks(_BLOCK, p.when(_LOOPED, p.computed_when(_PASSES > 1, _CONTROLS)))
-_REPEATED = (_PASSES - 1) * (_END - _START)
-_ORIGINAL = _START + (LAYER - k.BLOCK_COUNT) % (_END - _START)
+(_STACK,) = p.blocks(_BLOCK, p.when(_LOOPED, p.computed_when(_LOOP_COUNT > 1, _CONTROLS)))
+_REPEATED = (_LOOP_COUNT - 1) * (_LOOP_END - _LOOP_START)
+_ORIGINAL = _LOOP_START + (LAYER - k.BLOCK_COUNT) % (_LOOP_END - _LOOP_START)
 
 INKLING2_LOOP = INKLING2.variant(
     "inkling2_loop",
     stacks=(replace(_STACK, repeated=_REPEATED, original=_ORIGINAL),),
     constraints=(
         *INKLING2.constraints,
-        *map(c.positive, (_START, _RANK)),
+        *map(c.positive, (_LOOP_START, _LOOP_GATE_RANK)),
         Constraint(
             Topic.VALUES,
-            choose(k.flag("loop.varying"), 1, 2) <= _PASSES,
+            choose(k.flag("loop.varying"), 1, 2) <= _LOOP_COUNT,
             "a loop needs two passes, or one if their number varies",
         ),
         Constraint(
             Topic.VALUES,
-            (_START < _END) & (_END <= k.BLOCK_COUNT),
+            (_LOOP_START < _LOOP_END) & (_LOOP_END <= k.BLOCK_COUNT),
             "the loop must end after its start, and within the blocks",
         ),
         Constraint(
             Topic.VALUES,
-            _SPAN.divides(_START) & _SPAN.divides(_END),
-            f"the loop must start and end at multiples of {_SPAN.name}",
+            _ATTN_RES_BLOCK_SIZE.divides(_LOOP_START) & _ATTN_RES_BLOCK_SIZE.divides(_LOOP_END),
+            f"the loop must start and end at multiples of {_ATTN_RES_BLOCK_SIZE.name}",
         ),
         Constraint(
             Topic.VALUES,
@@ -186,7 +214,7 @@ INKLING2_LOOP = INKLING2.variant(
             "a model with a loop cannot have multi-token prediction blocks",
         ),
     ),
-    cache=replace(INKLING2.cache, passes=choose(_LOOPED, _PASSES, 1), note=caches.PASSES_NOTE),
+    cache=replace(INKLING2.cache, passes=choose(_LOOPED, _LOOP_COUNT, 1), note=caches.PASSES_NOTE),
     new=True,
 )
 

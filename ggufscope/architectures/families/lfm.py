@@ -6,75 +6,113 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.caches import HEADLESS
-from ggufscope.architectures.components import decision_head as head
-from ggufscope.architectures.components import experts
-from ggufscope.architectures.converting import pieces as cv
+from ggufscope.architectures.components import decision_head, experts
+from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting.record import Expect, Rename
 from ggufscope.architectures.families import mamba
-from ggufscope.architectures.formula import Has
+from ggufscope.architectures.formula import Has, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-TAPS = Key("shortconv.l_cache", required=True)
-SHORT_CONVOLUTION = p.group(
-    p.values("shortconv.conv.weight", TAPS, k.EMBEDDING_LENGTH),
+
+def _adjusted_width(width: float, factor: float, multiple: float) -> float:
+    return -(-int(factor * int(2 * width / 3)) // multiple) * multiple
+
+
+_BLOCK_WIDTH = o.number("block_ff_dim", "intermediate_size")
+_SHORT_CONVOLUTIONS = (
+    cv.LAYERS_BY_TYPE,
+    Rename(r"^lfm\.", "model."),
+    cv.DENSE_FIRST,
+    Expect(Key("shortconv.l_cache", default=0), o.number("conv_L_cache")),
+)
+_SHORTCONV_L_CACHE = Key("shortconv.l_cache", required=True)
+_KEYS = (*k.RMS_KEYS, _SHORTCONV_L_CACHE)
+_EMBEDDINGS = p.EMBEDDING, p.norm("token_embd_norm")  # the final norm, despite its name
+_OUTPUTS = p.optional(
+    p.OUTPUT,
+    p.matrix("dense_2", k.EMBEDDING_LENGTH, k.OUTPUT_WIDTH),
+    p.bias("dense_2", k.OUTPUT_WIDTH),
+)
+_SHORT_CONVOLUTION = p.group(
+    p.values("shortconv.conv.weight", _SHORTCONV_L_CACHE, k.EMBEDDING_LENGTH),
     p.matrix("shortconv.in_proj", k.EMBEDDING_LENGTH, 3 * k.EMBEDDING_LENGTH),
     p.matrix("shortconv.out_proj", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
 )
-SHORT_CONVOLUTION_STATE = k.EMBEDDING_LENGTH * (TAPS - 1)
-ENOUGH_TAPS = Constraint(Topic.VALUES, TAPS > 1, "shortconv.l_cache must be at least 2")
-
-_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON, TAPS)
-_OUTPUT_WIDTH = k.EMBEDDING_LENGTH_OUT.otherwise(k.EMBEDDING_LENGTH)
-_ENDS = p.EMBEDDING, p.norm("token_embd_norm")  # the final norm, despite its name
-_OUTPUTS = p.optional(
-    p.OUTPUT,
-    p.matrix("dense_2", k.EMBEDDING_LENGTH, _OUTPUT_WIDTH),
-    p.bias("dense_2", _OUTPUT_WIDTH),
-)
 _MIXER = p.group(
     p.NORMS,
-    p.when(HEADLESS, SHORT_CONVOLUTION),
-    p.when(~HEADLESS, p.SQUARE_ATTENTION, p.HEAD_NORMS),
+    p.when(caches.NO_KV_HEADS, _SHORT_CONVOLUTION),
+    p.when(~caches.NO_KV_HEADS, p.SQUARE_ATTENTION, p.HEAD_NORMS),
 )
-_CONSTRAINTS = (*mamba.STATEFUL, *mamba.ATTENDING, *c.PARTIAL_ROTATION, ENOUGH_TAPS)
-_CACHE = caches.hybrid(HEADLESS, SHORT_CONVOLUTION_STATE)
+_L_CACHE_FITS = Constraint(
+    Topic.VALUES, _SHORTCONV_L_CACHE > 1, "shortconv.l_cache must be at least 2"
+)
+_CONSTRAINTS = (
+    *mamba.RECURRENT_CONSTRAINTS,
+    *mamba.ATTENTION_CONSTRAINTS,
+    *c.PARTIAL_ROPE,
+    _L_CACHE_FITS,
+)
+_SHORT_CONVOLUTION_STATE = k.EMBEDDING_LENGTH * (_SHORTCONV_L_CACHE - 1)
+_CACHE = caches.hybrid(caches.NO_KV_HEADS, _SHORT_CONVOLUTION_STATE)
 
 LFM2 = Spec(
     name="lfm2",
-    keys=(*_KEYS, k.LAYER_NORM_EPSILON.only_when(head.PRESENT)),
+    keys=(*_KEYS, k.LAYER_NORM_EPSILON.only_when(decision_head.PRESENT)),
     tensors=p.group(
-        _ENDS,
-        p.when(~head.PRESENT, _OUTPUTS),
-        head.scorer(1),
-        p.when(head.PRESENT, p.optional(p.bias("dense_2", head.QUESTION_TYPES))),
+        _EMBEDDINGS,
+        p.when(~decision_head.PRESENT, _OUTPUTS),
+        decision_head.scorer(1),
+        p.when(decision_head.PRESENT, p.optional(p.bias("dense_2", decision_head.QUESTION_TYPES))),
     ),
     stacks=p.blocks(
-        p.when(~head.INSIDE, _MIXER, p.gated(k.FEED_FORWARD_LENGTH.at(0))),
-        p.when(head.INSIDE, head.BLOCK),
+        p.when(~decision_head.IS_HEAD_BLOCK, _MIXER, p.gated(k.FEED_FORWARD_LENGTH.at(0))),
+        p.when(decision_head.IS_HEAD_BLOCK, decision_head.BLOCK),
     ),
     by_block=(k.HEAD_COUNT_KV, k.FEED_FORWARD_LENGTH),
     constraints=(
         *_CONSTRAINTS,
         c.HEADS_FILL_WIDTH,
-        *head.CONSTRAINTS,
-        *c.only_if(~head.PRESENT, mamba.both_kinds()),
+        *decision_head.CONSTRAINTS,
+        *c.only_if(~decision_head.PRESENT, mamba.both_kinds()),
         *c.only_if(
-            head.PRESENT,
+            decision_head.PRESENT,
             *c.epsilon(k.LAYER_NORM_EPSILON),
             Constraint(Topic.VALUES, ~k.CAUSAL, "a decision model cannot be causal"),
-            Constraint(Topic.VALUES, TAPS.equals(3), "a decision model's convolution has 3 taps"),
+            Constraint(
+                Topic.VALUES,
+                _SHORTCONV_L_CACHE.equals(3),
+                "a decision model's convolution has 3 taps",
+            ),
         ),
     ),
-    position=replace(positions.NEOX, rotates=~head.INSIDE),
-    cache=replace(_CACHE, sliding=(k.SLIDING_WINDOW > 0) & ~HEADLESS, uncached=head.PRESENT),
-    conversion=lambda: cv.conversion(cv.SHORT_CONVOLUTIONS, cv.ADJUSTED_WIDTH),
+    position=replace(positions.NEOX, rotates=~decision_head.IS_HEAD_BLOCK),
+    cache=replace(
+        _CACHE, sliding=(k.SLIDING_WINDOW > 0) & ~caches.NO_KV_HEADS, uncached=decision_head.PRESENT
+    ),
+    conversion=cv.conversion(
+        _SHORT_CONVOLUTIONS,
+        Expect(
+            k.FEED_FORWARD_LENGTH,
+            choose(
+                o.switch("block_auto_adjust_ff_dim"),
+                o.computed(
+                    _adjusted_width,
+                    _BLOCK_WIDTH,
+                    o.first(o.number("block_ffn_dim_multiplier"), 1),
+                    o.number("block_multiple_of"),
+                ),
+                _BLOCK_WIDTH,
+            ),
+        ),
+    ),
 )
 
 LFM2MOE = Spec(
     name="lfm2moe",
-    keys=(*_KEYS, k.EXPERT_FEED_FORWARD_LENGTH.needed(), experts.GATING.needed()),
-    tensors=p.group(_ENDS, _OUTPUTS),
+    keys=(*_KEYS, k.EXPERT_FEED_FORWARD_LENGTH.needed(), experts.EXPERT_GATING_FUNC.needed()),
+    tensors=p.group(_EMBEDDINGS, _OUTPUTS),
     stacks=p.blocks(_MIXER, experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS)),
     by_block=(k.HEAD_COUNT_KV,),
     constraints=(
@@ -82,18 +120,15 @@ LFM2MOE = Spec(
         *_CONSTRAINTS,
         c.HEADS_FILL_WIDTH,
         mamba.both_kinds(),
-        experts.STATED_GATING,
+        experts.GATING_REQUIRED,
         experts.KNOWN_GATING,
     ),
     position=positions.NEOX,
     cache=_CACHE,
-    conversion=lambda: cv.conversion(
-        cv.SHORT_CONVOLUTIONS, cv.NUMBERED_EXPERTS, cv.gating(cv.SIGMOID)
-    ),
+    conversion=cv.conversion(_SHORT_CONVOLUTIONS, cv.NUMBERED_EXPERTS, cv.gating(cv.SIGMOID)),
 )
 
-_SLIDES = k.SLIDING_WINDOW_PATTERN_ARRAY > 0
-_FULL_BLOCKS = (~_SLIDES & ~HEADLESS).summed(k.BLOCK_COUNT)
+_FULL_BLOCKS = (~k.IS_SWA & ~caches.NO_KV_HEADS).summed(k.BLOCK_COUNT)
 
 LFM3 = Spec(
     name="lfm3",
@@ -104,15 +139,16 @@ LFM3 = Spec(
         k.ROPE_FREQ_BASE_SWA.needed(),
     ),
     tensors=p.group(
-        p.TIED_ENDS, p.when(_FULL_BLOCKS > 0, p.values("rope_freqs.weight", k.KEY_LENGTH // 2))
+        p.TIED_EMBEDDINGS,
+        p.when(_FULL_BLOCKS > 0, p.values("rope_freqs.weight", k.KEY_LENGTH // 2)),
     ),
     stacks=p.blocks(
         p.NORMS,
         p.optional_when(~Has("post_ffw_norm.weight"), p.norm("post_attention_norm")),
         p.optional_when(~Has("post_attention_norm.weight"), p.norm("post_ffw_norm")),
-        p.when(HEADLESS, SHORT_CONVOLUTION),
+        p.when(caches.NO_KV_HEADS, _SHORT_CONVOLUTION),
         p.when(
-            ~HEADLESS,
+            ~caches.NO_KV_HEADS,
             p.ATTENTION,
             p.HEAD_NORMS,
             p.linear("attn_gate", k.EMBEDDING_LENGTH, k.HEAD_COUNT),
@@ -123,10 +159,10 @@ LFM3 = Spec(
     constraints=(
         *_CONSTRAINTS,
         *c.only_if(k.CAUSAL, mamba.both_kinds()),
-        *c.only_if(_SLIDES & ~HEADLESS, c.EQUAL_SLIDING_HEAD_SIZES),
+        *c.only_if(k.IS_SWA & ~caches.NO_KV_HEADS, c.EQUAL_SWA_HEAD_SIZES),
     ),
     position=replace(positions.OWN_SLIDING_BASE, sliding_factors=False),
-    cache=replace(_CACHE, sliding=_SLIDES, uncached=~k.CAUSAL),
+    cache=replace(_CACHE, sliding=k.IS_SWA, uncached=~k.CAUSAL),
     new=True,
 )
 

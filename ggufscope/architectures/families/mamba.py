@@ -7,13 +7,14 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.converting import pieces as cv
+from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting.record import Expect, Rename, Reshape, change
 from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, Formula
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 MAMBA_KEYS = (
-    *k.COMMON_KEYS,
-    k.LAYER_NORM_RMS_EPSILON,
+    *k.RMS_KEYS,
     k.SSM_CONV_KERNEL,
     k.SSM_INNER_SIZE,
     k.SSM_STATE_SIZE,
@@ -35,10 +36,9 @@ DOUBLE_WIDTH = Constraint(
     k.SSM_INNER_SIZE.equals(2 * k.EMBEDDING_LENGTH),
     "ssm.inner_size must be twice the embedding length",
 )
-
+MAMBA2_KEYS = (*MAMBA_KEYS, k.SSM_GROUP_COUNT.needed())
 # In Mamba-2, ssm.time_step_rank is the number of heads.
 _CHANNELS = k.SSM_INNER_SIZE + 2 * k.SSM_GROUP_COUNT * k.SSM_STATE_SIZE
-MAMBA2_KEYS = (*MAMBA_KEYS, k.SSM_GROUP_COUNT.needed())
 MAMBA2_SCAN = p.group(
     p.linear("ssm_in", k.EMBEDDING_LENGTH, k.SSM_INNER_SIZE + _CHANNELS + k.SSM_TIME_STEP_RANK),
     p.values("ssm_conv1d.weight", k.SSM_CONV_KERNEL, _CHANNELS),
@@ -72,17 +72,16 @@ MAMBA2_CONSTRAINTS = (
         "ssm.inner_size must be a multiple of ssm.state_size",
     ),
 )
-
-STATEFUL = (*c.COMMON_CONSTRAINTS, *c.epsilon(k.LAYER_NORM_RMS_EPSILON))
+RECURRENT_CONSTRAINTS = (*c.COMMON_CONSTRAINTS, *c.epsilon(k.LAYER_NORM_RMS_EPSILON))
 """What holds for a model with RMS norms whose blocks need not attend."""
-ATTENDING = (*c.only_if(~caches.HEADLESS, *c.HEADS), c.EQUAL_HEAD_SIZES)
+ATTENTION_CONSTRAINTS = (*c.only_if(~caches.NO_KV_HEADS, *c.HEADS), c.EQUAL_HEAD_SIZES)
 """What holds for the heads of a hybrid that marks its other blocks with no key/value heads."""
 
 
 def both_kinds(
-    recurs: Formula = caches.HEADLESS, attends: Formula = ~caches.HEADLESS
+    recurs: Formula = caches.NO_KV_HEADS, attends: Formula = ~caches.NO_KV_HEADS
 ) -> Constraint:
-    blocks = k.BLOCK_COUNT - k.NEXTN_PREDICT_LAYERS
+    blocks = k.MAIN_BLOCK_COUNT
     return Constraint(
         Topic.HEADS,
         (recurs.summed(blocks) > 0) & (attends.summed(blocks) > 0),
@@ -91,15 +90,51 @@ def both_kinds(
     )
 
 
+D_STATE = o.number("state_size", "d_state", "mamba_d_state", "ssm_state_size")
+_N_HEADS = o.number("mamba_n_heads", "mamba_num_heads", "num_heads")
+D_INNER = o.first(
+    o.number("mamba_d_ssm"),
+    o.number("mamba_head_dim") * _N_HEADS,
+    o.number("expand", "mamba_expand") * o.HIDDEN_SIZE,
+)
+_DT_RANK = o.computed(
+    int, o.first(o.whole("time_step_rank"), o.whole("mamba_dt_rank"))
+)  # or "auto"
+MAMBA_CONVERSION = (
+    Rename(r"^model\.(backbone|lm_head)", r"\1"),
+    cv.NEGATED_A_LOG,
+    Expect(k.SSM_CONV_KERNEL, o.number("conv_kernel", "d_conv", "mamba_d_conv")),
+    Expect(k.SSM_STATE_SIZE, D_STATE),
+    Expect(k.SSM_INNER_SIZE, D_INNER),
+    Expect(k.SSM_TIME_STEP_RANK, _DT_RANK),
+)
+_NO_ATTENTION = (
+    cv.not_from_config(k.CONTEXT_LENGTH, k.HEAD_COUNT_KV, k.KEY_LENGTH, k.VALUE_LENGTH),
+    Expect(k.HEAD_COUNT, o.first(0)),
+    Expect(k.FEED_FORWARD_LENGTH, o.first(0)),
+)
+
 MAMBA = Spec(
     name="mamba",
     keys=(*MAMBA_KEYS, k.flag("ssm.dt_b_c_rms")),
-    tensors=p.TIED_ENDS,
+    tensors=p.TIED_EMBEDDINGS,
     stacks=p.blocks(p.norm("attn_norm"), MAMBA_MIXER),
-    constraints=(*STATEFUL, DOUBLE_WIDTH),
+    constraints=(*RECURRENT_CONSTRAINTS, DOUBLE_WIDTH),
     position=positions.NONE,
     cache=caches.hybrid(ALWAYS, caches.MAMBA_STATE),
-    conversion=lambda: cv.conversion(cv.MAMBA, cv.NO_ATTENTION, cv.FALCON_NORMS),
+    conversion=cv.conversion(
+        MAMBA_CONVERSION,
+        _NO_ATTENTION,
+        Expect(k.flag("ssm.dt_b_c_rms"), o.MODEL_TYPE.equals("falcon_mamba")),
+    ),
+)
+
+N_GROUPS = o.number("n_groups", "mamba_n_groups")
+MAMBA2_CONVERSION = (
+    MAMBA_CONVERSION,
+    change(r"(mixer|mamba)\.norm\.weight$", Reshape(o.first(N_GROUPS, k.SSM_GROUP_COUNT))),
+    Expect(k.SSM_TIME_STEP_RANK, _N_HEADS),
+    Expect(k.SSM_GROUP_COUNT, N_GROUPS),
 )
 
 MAMBA2 = MAMBA.variant(
@@ -107,7 +142,7 @@ MAMBA2 = MAMBA.variant(
     keys=MAMBA2_KEYS,
     stacks=p.blocks(p.norm("attn_norm"), MAMBA2_MIXER),
     constraints=(
-        *STATEFUL,
+        *RECURRENT_CONSTRAINTS,
         *MAMBA2_CONSTRAINTS,
         # The older build counts the heads by a key that its own converter sets to 0.
         *c.only_if(
@@ -121,7 +156,7 @@ MAMBA2 = MAMBA.variant(
         ),
     ),
     cache=caches.hybrid(ALWAYS, caches.MAMBA2_STATE),
-    conversion=lambda: cv.conversion(cv.MAMBA2, cv.NO_ATTENTION),
+    conversion=cv.conversion(MAMBA2_CONVERSION, _NO_ATTENTION),
 )
 
 SPECS = MAMBA, MAMBA2

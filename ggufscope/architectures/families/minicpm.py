@@ -1,25 +1,28 @@
-"""MiniCPM, and PLM. MiniCPM 3 and PLM have MLA, and cache whole keys and values all the same."""
+"""MiniCPM. MiniCPM 3 has MLA, but caches whole keys and values."""
 
+import math
 from dataclasses import replace
 
 from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.components import latent
-from ggufscope.architectures.converting import pieces as cv
-from ggufscope.architectures.families.llama import LLAMA
+from ggufscope.architectures.components import mla
+from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.formula import NEVER
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON)
 _LOGIT_SCALE = k.LOGIT_SCALE.defaulting_to(1.0)
 
-MINICPM = LLAMA.variant(
-    "minicpm",
-    keys=(*_KEYS, _LOGIT_SCALE),
+MINICPM = Spec(
+    name="minicpm",
+    keys=(*k.RMS_KEYS, _LOGIT_SCALE),
+    tensors=p.group(p.TIED_EMBEDDINGS, p.ROPE_FACTORS),
+    stacks=p.blocks(p.LLAMA_BLOCK),
     constraints=(
-        *LLAMA.constraints,
+        *c.DECODER,
+        *c.FULL_ROPE,
         Constraint(
             Topic.VALUES,
             (_LOGIT_SCALE > 0) | (_LOGIT_SCALE < 0),
@@ -28,48 +31,42 @@ MINICPM = LLAMA.variant(
         c.scale(k.EMBEDDING_SCALE),
         c.scale(k.RESIDUAL_SCALE),
     ),
-    conversion=lambda: cv.conversion(cv.PERMUTED, cv.MINICPM_SCALES),
+    position=positions.NORMAL,
+    cache=caches.FULL,
+    conversion=cv.conversion(
+        cv.PERMUTED_QK,
+        cv.multiplier("embedding_scale", o.number("scale_emb"), 12.0),
+        cv.if_stored(
+            k.real("residual_scale"),
+            o.ratio(o.number("scale_depth"), o.computed(math.sqrt, o.BLOCKS)),
+        ),
+        cv.if_stored(k.real("logit_scale"), o.ratio(o.HIDDEN_SIZE, o.number("dim_model_base"))),
+    ),
 )
 
-_LATENT_KEYS = (
-    *_KEYS,
+MLA_KEYS = (
+    *k.RMS_KEYS,
     k.KV_LORA_RANK.needed(),
     k.KEY_LENGTH_MLA.only_when(NEVER),
     k.VALUE_LENGTH_MLA.only_when(NEVER),
 )
-_BLOCK = p.group(p.NORMS, latent.COMPRESSION, latent.JOINT_EXPANSION, latent.OUTPUT)
+MLA_BLOCK = p.group(p.NORMS, mla.COMPRESSION, mla.JOINT_EXPANSION, mla.OUTPUT)
 
 MINICPM3 = Spec(
     name="minicpm3",
-    keys=(*_LATENT_KEYS, k.Q_LORA_RANK.needed()),
-    tensors=p.group(p.TIED_ENDS, p.LONG_ROPE_FACTORS),
-    stacks=p.blocks(_BLOCK, latent.LOW_RANK_QUERY, p.GATED_FFN),
+    keys=(*MLA_KEYS, k.Q_LORA_RANK.needed()),
+    tensors=p.group(p.TIED_EMBEDDINGS, p.LONG_ROPE_FACTORS),
+    stacks=p.blocks(MLA_BLOCK, mla.LOW_RANK_QUERY, p.GATED_FFN),
     constraints=(
         *c.COMMON_CONSTRAINTS,
         *c.epsilon(k.LAYER_NORM_RMS_EPSILON),
         *c.HEADS,
-        c.UNGROUPED,
-        *latent.ROTATION,
+        c.NO_GQA,
+        *mla.ROPE_CONSTRAINTS,
     ),
     position=replace(positions.NEOX, rotates_last=True),
     cache=caches.FULL,
-    conversion=lambda: cv.conversion(cv.LOW_RANK),
+    conversion=cv.conversion(mla.UNABSORBED_CONVERSION),
 )
 
-PLM = MINICPM3.variant(
-    "plm",
-    keys=_LATENT_KEYS,
-    tensors=p.group(p.EMBEDDING, p.norm("output_norm")),
-    stacks=p.blocks(
-        _BLOCK,
-        latent.PLAIN_QUERY,
-        p.linear("ffn_up", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH),
-        p.linear("ffn_down", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
-    ),
-    position=replace(positions.NORMAL, rotates_last=True),
-    cache=caches.Caching(
-        quantizable=False, note="llama.cpp aborts on this architecture unless it runs with -fa off."
-    ),
-)
-
-SPECS = MINICPM, MINICPM3, PLM
+SPECS = MINICPM, MINICPM3

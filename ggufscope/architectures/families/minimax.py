@@ -4,23 +4,28 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.components import experts, kda, latent
-from ggufscope.architectures.converting import pieces as cv
+from ggufscope.architectures.components import experts, kda, mla
+from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting import rope
+from ggufscope.architectures.converting.record import Expect
 from ggufscope.architectures.formula import LAYER, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON)
-_CONSTRAINTS = (*c.DECODER, *c.PARTIAL_ROTATION)
-
-_FLAGS = k.RECURRENT_LAYERS.defaulting_to(-1)
-_INTERVAL = k.FULL_ATTENTION_INTERVAL.defaulting_to(8).only_when(_FLAGS < 0)
-_LIGHTNING = choose(_FLAGS < 0, ~_INTERVAL.divides(LAYER + 1), _FLAGS > 0)
+_CONSTRAINTS = (*c.DECODER, *c.PARTIAL_ROPE)
+_RECURRENT_LAYERS = k.RECURRENT_LAYERS.defaulting_to(-1)
+_FULL_ATTENTION_INTERVAL = k.FULL_ATTENTION_INTERVAL.defaulting_to(8).only_when(
+    _RECURRENT_LAYERS < 0
+)
+_LIGHTNING = choose(
+    _RECURRENT_LAYERS < 0, ~_FULL_ATTENTION_INTERVAL.divides(LAYER + 1), _RECURRENT_LAYERS > 0
+)
 
 MINIMAX_01 = Spec(
     name="minimax-01",
-    keys=(*_KEYS, k.RESIDUAL_SCALE.needed(), _INTERVAL),
-    tensors=p.TIED_ENDS,
+    keys=(*k.RMS_KEYS, k.RESIDUAL_SCALE.needed(), _FULL_ATTENTION_INTERVAL),
+    tensors=p.TIED_EMBEDDINGS,
     stacks=p.blocks(
         p.NORMS,
         p.when(~_LIGHTNING, p.projections(p.QUERY_WIDTH)),
@@ -37,7 +42,7 @@ MINIMAX_01 = Spec(
         c.HAS_EXPERTS,
         *_CONSTRAINTS,
         c.scale(k.RESIDUAL_SCALE),
-        c.positive(_INTERVAL),
+        c.positive(_FULL_ATTENTION_INTERVAL),
         kda.both_kinds(_LIGHTNING),
     ),
     position=positions.NEOX,
@@ -47,8 +52,8 @@ MINIMAX_01 = Spec(
 
 MINIMAX_M2 = Spec(
     name="minimax-m2",
-    keys=(*_KEYS, k.EXPERT_FEED_FORWARD_LENGTH.needed(), experts.GATING),
-    tensors=p.UNTIED_ENDS,
+    keys=(*k.RMS_KEYS, k.EXPERT_FEED_FORWARD_LENGTH.needed(), experts.EXPERT_GATING_FUNC),
+    tensors=p.UNTIED_EMBEDDINGS,
     stacks=p.blocks(
         p.NORMS,
         p.newly_fusable(p.ATTENTION),
@@ -57,33 +62,40 @@ MINIMAX_M2 = Spec(
         p.experts(k.FEED_FORWARD_LENGTH),
         experts.SELECTION_BIAS,
     ),
-    constraints=(c.HAS_EXPERTS, *_CONSTRAINTS, experts.KNOWN_GATING, experts.STATED_GATING),
+    constraints=(c.HAS_EXPERTS, *_CONSTRAINTS, experts.KNOWN_GATING, experts.GATING_REQUIRED),
     position=positions.NEOX,
     cache=caches.FULL,
-    conversion=lambda: cv.conversion(cv.MINIMAX),
+    conversion=cv.conversion(
+        cv.NUMBERED_EXPERTS,
+        cv.FULL_WIDTH_EXPERTS,
+        Expect(
+            k.ROPE_DIMENSION_COUNT, o.first(o.number("rotary_dim"), rope.dimension_count().value)
+        ),
+        cv.gating(cv.SIGMOID),
+    ),
 )
 
-_BLOCK_SIZE = Key("attention.indexer.block_size", required=True)
-_INDEXES = latent.indexing(~experts.DENSE)
+_INDEXER_BLOCK_SIZE = Key("attention.indexer.block_size", required=True)
+_INDEXES = mla.has_indexer(~experts.DENSE)
 _INDEXER = p.group(
-    p.matrix("indexer.q_proj", k.EMBEDDING_LENGTH, latent.INDEXER_HEADS * latent.INDEXER_LENGTH),
-    p.matrix("indexer.k_proj", k.EMBEDDING_LENGTH, latent.INDEXER_LENGTH),
-    p.norm("indexer.q_norm", latent.INDEXER_LENGTH),
-    p.norm("indexer.k_norm", latent.INDEXER_LENGTH),
+    p.matrix("indexer.q_proj", k.EMBEDDING_LENGTH, mla.INDEXER_HEAD_COUNT * mla.INDEXER_KEY_LENGTH),
+    p.matrix("indexer.k_proj", k.EMBEDDING_LENGTH, mla.INDEXER_KEY_LENGTH),
+    p.norm("indexer.q_norm", mla.INDEXER_KEY_LENGTH),
+    p.norm("indexer.k_norm", mla.INDEXER_KEY_LENGTH),
 )
 # llama.cpp allocates values for the indexer too.
-_INDEXER_CACHE = caches.Store("indexer", latent.INDEXER_LENGTH, _INDEXES, k.VALUE_LENGTH)
+_INDEXER_CACHE = caches.Store("indexer", mla.INDEXER_KEY_LENGTH, _INDEXES, k.VALUE_LENGTH)
 
 MINIMAX_M3 = Spec(
     name="minimax-m3",
     keys=(
-        *_KEYS,
+        *k.RMS_KEYS,
         *experts.KEYS,
-        *latent.INDEXER_KEYS,
-        experts.GATING.needed(),
+        *mla.INDEXER_KEYS,
+        experts.EXPERT_GATING_FUNC.needed(),
         Key("attention.indexer.local_blocks", required=True),
     ),
-    tensors=p.UNTIED_ENDS,
+    tensors=p.UNTIED_EMBEDDINGS,
     stacks=p.blocks(
         p.NORMS,
         p.ATTENTION,
@@ -95,12 +107,12 @@ MINIMAX_M3 = Spec(
         experts.NEEDED_AFTER_DENSE,
         *_CONSTRAINTS,
         *experts.ROUTING,
-        experts.STATED_GATING,
-        *latent.INDEXER_FITS,
-        c.positive(_BLOCK_SIZE),
+        experts.GATING_REQUIRED,
+        *mla.INDEXER_FITS,
+        c.positive(_INDEXER_BLOCK_SIZE),
         Constraint(
             Topic.HEADS,
-            latent.INDEXER_HEADS.equals(k.HEAD_COUNT_KV),
+            mla.INDEXER_HEAD_COUNT.equals(k.HEAD_COUNT_KV),
             "the indexer must have one head for each key/value head",
         ),
     ),

@@ -6,36 +6,35 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.converting import pieces as cv
+from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import CURRENT, Has
 from ggufscope.architectures.spec import Spec
 
-# The older build loads a fused matrix here too, and then crashes.
-_ATTENTION = p.when(CURRENT | ~Has("attn_qkv.weight"), p.SQUARE_ATTENTION)
-
 OLMO = Spec(
     name="olmo",
-    keys=(*gpt.KEYS, gpt.CLAMP),
+    keys=(*gpt.KEYS, gpt.CLAMP_KQV),
     tensors=p.group(p.EMBEDDING, p.optional(p.OUTPUT)),  # its norms have no weights
     stacks=p.blocks(p.SQUARE_ATTENTION, p.GATED_FFN),
-    constraints=(*gpt.LAYER_NORMED, *c.FULL_ROTATION),
+    constraints=(*gpt.CONSTRAINTS, *c.FULL_ROPE),
     position=positions.NORMAL,
     cache=caches.FULL,
-    conversion=lambda: cv.conversion(cv.PERMUTED, cv.CLAMPED),
+    conversion=cv.conversion(cv.PERMUTED_QK, cv.CLAMP_KQV),
     is_70b=k.BLOCK_COUNT.equals(80),
 )
+
+# The older build loads a fused matrix here too, and then crashes.
+_ATTENTION = p.when(CURRENT | ~Has("attn_qkv.weight"), p.SQUARE_ATTENTION)
 
 OLMO2 = Spec(
     name="olmo2",
     keys=(
-        *k.COMMON_KEYS,
-        k.LAYER_NORM_RMS_EPSILON,
+        *k.RMS_KEYS,
         k.SLIDING_WINDOW,
         k.SLIDING_WINDOW_PATTERN.defaulting_to(4).only_when(k.SLIDING_WINDOW > 0),
         k.ROPE_FREQ_BASE_SWA.only_when(k.SLIDING_WINDOW > 0),
     ),
-    tensors=p.UNTIED_ENDS,
+    tensors=p.UNTIED_EMBEDDINGS,
     stacks=p.blocks(
         _ATTENTION,
         p.norm("attn_q_norm"),
@@ -47,21 +46,21 @@ OLMO2 = Spec(
     constraints=(
         *c.DECODER,
         c.HEADS_FILL_WIDTH,
-        *c.FULL_ROTATION,
-        *c.slides(k.SLIDING_WINDOW > 0),
-        *c.only_if(caches.SLIDING.sliding.at(0), c.FULL_SLIDING_ROTATION),
+        *c.FULL_ROPE,
+        *c.sliding_window(k.SLIDING_WINDOW > 0),
+        *c.only_if(caches.SLIDING.sliding.at(0), c.FULL_SWA_ROPE),
     ),
     position=replace(
         positions.NEOX, sliding_scaling=positions.Scaling.PLAIN, sliding_base=k.ROPE_FREQ_BASE
     ),
     cache=caches.SLIDING,
-    conversion=lambda: cv.conversion(cv.WINDOWED),
+    conversion=cv.conversion(cv.SLIDING_WINDOW),
 )
 
 OLMOE = Spec(
     name="olmoe",
-    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON),
-    tensors=p.UNTIED_ENDS,
+    keys=k.RMS_KEYS,
+    tensors=p.UNTIED_EMBEDDINGS,
     stacks=p.blocks(
         p.NORMS,
         _ATTENTION,
@@ -69,10 +68,10 @@ OLMOE = Spec(
         p.norm("attn_k_norm"),
         p.experts(k.FEED_FORWARD_LENGTH),
     ),
-    constraints=(c.HAS_EXPERTS, *c.DECODER, c.HEADS_FILL_WIDTH, c.UNGROUPED, *c.FULL_ROTATION),
+    constraints=(c.HAS_EXPERTS, *c.DECODER, c.HEADS_FILL_WIDTH, c.NO_GQA, *c.FULL_ROPE),
     position=positions.NEOX,
     cache=caches.FULL,
-    conversion=lambda: cv.conversion(cv.normalizes_experts(False)),
+    conversion=cv.conversion(cv.normalizes_experts(False)),
 )
 
 SPECS = OLMO, OLMO2, OLMOE

@@ -4,17 +4,16 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.caches import HEADLESS
 from ggufscope.architectures.families import mamba
 from ggufscope.architectures.formula import ALWAYS, larger
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 PLAMO = Spec(
     name="plamo",
-    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON),
-    tensors=p.UNTIED_ENDS,
+    keys=k.RMS_KEYS,
+    tensors=p.UNTIED_EMBEDDINGS,
     stacks=p.blocks(p.norm("attn_norm"), p.SQUARE_ATTENTION, p.GATED_FFN),
-    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.FULL_ROTATION),
+    constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.FULL_ROPE),
     position=positions.NEOX,
     cache=caches.FULL,
 )
@@ -47,12 +46,12 @@ _MAMBA = p.group(
 PLAMO2 = Spec(
     name="plamo2",
     keys=(*mamba.MAMBA2_KEYS, k.KEY_LENGTH.only_when(ALWAYS), k.VALUE_LENGTH.only_when(ALWAYS)),
-    tensors=p.TIED_ENDS,
+    tensors=p.TIED_EMBEDDINGS,
     stacks=p.blocks(
         _NORMS,
-        p.when(HEADLESS, _MAMBA),
+        p.when(caches.NO_KV_HEADS, _MAMBA),
         p.when(
-            ~HEADLESS,
+            ~caches.NO_KV_HEADS,
             _ATTENTION,
             p.values("attn_q_norm.weight", k.KEY_LENGTH, k.HEAD_COUNT),
             p.values("attn_k_norm.weight", k.KEY_LENGTH, k.HEAD_COUNT_KV),
@@ -61,8 +60,8 @@ PLAMO2 = Spec(
     ),
     by_block=(k.HEAD_COUNT, k.HEAD_COUNT_KV),
     constraints=(
-        *mamba.STATEFUL,
-        *c.only_if(~HEADLESS, *c.HEADS),
+        *mamba.RECURRENT_CONSTRAINTS,
+        *c.only_if(~caches.NO_KV_HEADS, *c.HEADS),
         mamba.both_kinds(),
         Constraint(
             Topic.HEADS,
@@ -71,25 +70,28 @@ PLAMO2 = Spec(
         ),
         *mamba.SCAN_HEADS,
         Constraint(Topic.VALUES, k.SSM_GROUP_COUNT.equals(0), "ssm.group_count must be 0"),
-        *c.PARTIAL_ROTATION,
+        *c.PARTIAL_ROPE,
     ),
     position=positions.NEOX,
-    cache=caches.hybrid(HEADLESS, caches.MAMBA2_STATE),
+    cache=caches.hybrid(caches.NO_KV_HEADS, caches.MAMBA2_STATE),
 )
-
-_SLIDES = k.SLIDING_WINDOW > 0
 
 PLAMO3 = PLAMO.variant(
     "plamo3",
     keys=(
         *PLAMO.keys,
-        k.SLIDING_WINDOW_PATTERN.defaulting_to(8).only_when(_SLIDES),
-        positions.OWN_SLIDING_BASE.sliding_base.only_when(_SLIDES),
+        k.SLIDING_WINDOW_PATTERN.defaulting_to(8).only_when(k.HAS_SWA),
+        positions.OWN_SLIDING_BASE.sliding_base.only_when(k.HAS_SWA),
     ),
-    tensors=p.TIED_ENDS,
+    tensors=p.TIED_EMBEDDINGS,
     stacks=p.blocks(_NORMS, _ATTENTION, p.HEAD_NORMS, p.FUSED_FFN),
     by_block=(k.HEAD_COUNT, k.HEAD_COUNT_KV, k.FEED_FORWARD_LENGTH),
-    constraints=(*mamba.STATEFUL, *c.HEADS, *c.PARTIAL_ROTATION, *c.slides(_SLIDES)),
+    constraints=(
+        *mamba.RECURRENT_CONSTRAINTS,
+        *c.HEADS,
+        *c.PARTIAL_ROPE,
+        *c.sliding_window(k.HAS_SWA),
+    ),
     position=positions.OWN_SLIDING_BASE,
     cache=caches.SLIDING,
 )

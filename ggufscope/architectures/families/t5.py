@@ -4,12 +4,16 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.converting import pieces as cv
-from ggufscope.architectures.formula import (
-    ALWAYS,
-    LAYER,
-)
+from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting.record import Rename
+from ggufscope.architectures.formula import ALWAYS, LAYER
 from ggufscope.architectures.spec import Constraint, Spec, Stack, Topic
+
+_T5_CONVERSION = (
+    Rename(r"^(en|de)coder\.embed_tokens\.", "shared."),
+    cv.if_stored(k.DECODER_START_TOKEN_ID, o.number("decoder_start_token_id")),
+)
 
 
 def _attention(prefix: str) -> p.Tensors:
@@ -33,34 +37,34 @@ _BLOCK = p.group(
     p.matrix("ffn_up", k.EMBEDDING_LENGTH, k.FEED_FORWARD_LENGTH),
     p.matrix("ffn_down", k.FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
 )
-# Old checkpoints carry this tensor in one block, and nothing uses it.
-_LEFTOVER = p.skipped_when(
-    ALWAYS, p.optional(p.table("cross_attn_rel_b", k.HEAD_COUNT, k.RELATIVE_BUCKETS_COUNT))
-)
-_ENCODER = Stack("enc.blk", k.BLOCK_COUNT, _BLOCK, loads=~p.PREDICTS)
-# llama.cpp looks for the decoder's scales under blk.N, as for any other model.
-_SCALES = p.when(
-    LAYER < k.DECODER_BLOCK_COUNT,
-    *(
-        p.idle(p.values(f"{role}.scale", 1), p.values(f"{role}.input_scale", 1))
-        for role in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
-    ),
-)
-
+_ENCODER = Stack("enc.blk", k.BLOCK_COUNT, _BLOCK, loads=~k.IS_NEXTN_LAYER)
 _CONSTRAINTS = (
     *c.DECODER,
-    c.UNGROUPED,
+    c.NO_GQA,
 )
 
 T5ENCODER = Spec(
     name="t5encoder",
-    keys=(*k.COMMON_KEYS, k.LAYER_NORM_RMS_EPSILON, k.RELATIVE_BUCKETS_COUNT),
-    tensors=p.group(p.EMBEDDING, p.norm("enc.output_norm"), p.idle(p.OUTPUT)),
+    keys=(*k.RMS_KEYS, k.RELATIVE_BUCKETS_COUNT),
+    tensors=p.group(p.EMBEDDING, p.norm("enc.output_norm"), p.unused(p.OUTPUT)),
     stacks=(_ENCODER, *p.blocks()),
     constraints=(*_CONSTRAINTS, c.KNOWN_POOLING),
     position=positions.BUCKETS,
     cache=caches.Caching(used=False),
-    conversion=lambda: cv.conversion(cv.T5),
+    conversion=cv.conversion(_T5_CONVERSION),
+)
+
+# Old checkpoints carry this tensor in one block, and nothing uses it.
+_LEFTOVER = p.skipped_when(
+    ALWAYS, p.optional(p.table("cross_attn_rel_b", k.HEAD_COUNT, k.RELATIVE_BUCKETS_COUNT))
+)
+# llama.cpp looks for the decoder's scales under blk.N, as for any other model.
+_SCALES = p.when(
+    LAYER < k.DECODER_BLOCK_COUNT,
+    *(
+        p.unused(p.values(f"{role}.scale", 1), p.values(f"{role}.input_scale", 1))
+        for role in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
+    ),
 )
 
 T5 = T5ENCODER.variant(
@@ -87,7 +91,7 @@ T5 = T5ENCODER.variant(
     cache=caches.Caching(
         note="The cache is the decoder's. Cross-attention keeps no keys or values."
     ),
-    conversion=lambda: cv.conversion(cv.T5),
+    conversion=cv.conversion(_T5_CONVERSION),
 )
 
-SPECS = T5, T5ENCODER
+SPECS = T5ENCODER, T5

@@ -1,15 +1,15 @@
-"""BERT and the other encoders."""
+"""Samples for the records of families/bert.py."""
 
 from tests.loader.sample import EXPERTS, TOKEN_TYPES, UNGROUPED, WINDOW, Sample
 
 _ENCODER = UNGROUPED | {"attention.causal": False, "pooling_type": 1}
 _BERT = _ENCODER | TOKEN_TYPES
-_RANKS = {"pooling_type": 4, "classifier.output_labels": ["yes", "no", "maybe"]}
 _BIASES = "attn_[qkv].bias attn_output.bias ffn_up.bias ffn_down.bias token_types.weight"
+_RANKS = {"pooling_type": 4, "classifier.output_labels": ["yes", "no", "maybe"]}
+_FUSED_GATES = {f"blk.{block}.ffn_up.weight": (96, 160) for block in range(4)}
 _MODERN = _ENCODER | WINDOW | {"attention.sliding_window_pattern": 3, "rope.freq_base_swa": 9000.0}
 _DECISION = {"decision.block_count": 1, "feed_forward_length": [80, 80, 80, 384]}
 _DECISION |= dict.fromkeys(TOKEN_TYPES, 3) | {"pooling_type": None}
-_FUSED_GATES = {f"blk.{block}.ffn_up.weight": (96, 160) for block in range(4)}
 
 SAMPLES = [
     Sample("bert", _BERT, tensors=_BIASES),

@@ -1,4 +1,4 @@
-"""Qwen models with a head that scores the options of a question."""
+"""Samples for the records of families/clef.py."""
 
 from tests.loader.sample import DELTA_NET, WIDE_HEADS, Sample
 
@@ -12,5 +12,4 @@ SAMPLES = [
         "output.weight",
         shapes={"decision.proj_memory.weight": (96, 40), "dec.blk.0.ffn_up.weight": (40, 56)},
     ),
-    Sample("vllm-decision2", WIDE_HEADS, shapes={"decision.key.weight": (96, 40)}),
 ]

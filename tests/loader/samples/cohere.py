@@ -1,4 +1,4 @@
-"""Cohere's Command models."""
+"""Samples for the records of families/cohere.py."""
 
 from tests.loader.sample import NEXTN, SHARED_EXPERTS, WIDE_HEADS, WINDOW, Sample
 

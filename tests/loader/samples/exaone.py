@@ -1,9 +1,9 @@
-"""EXAONE."""
+"""Samples for the records of families/exaone.py."""
 
 from tests.loader.sample import NEXTN, SHARED_EXPERTS, WIDE_HEADS, WINDOW, Sample
 
-_MIXTURE = SHARED_EXPERTS | WIDE_HEADS | WINDOW
 _SPLIT = "attn_[qkv].weight"
+_MIXTURE = SHARED_EXPERTS | WIDE_HEADS | WINDOW
 
 SAMPLES = [
     Sample("exaone", tensors="rope_freqs.weight"),

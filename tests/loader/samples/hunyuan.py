@@ -1,6 +1,6 @@
-"""Hunyuan, up to Hy 3."""
+"""Samples for the records of families/hunyuan.py."""
 
-from tests.loader.sample import EXPERTS, NEXTN, WIDE_HEADS, Sample
+from tests.loader.sample import EXPERTS, LATENT_EXPERTS, NEXTN, SOME_INDEX, WIDE_HEADS, Sample
 
 _XDROPE = {"rope.dimension_sections": [3, 3, 3, 3], "rope.scaling.alpha": 1000.0}
 _HY3 = """
@@ -10,6 +10,13 @@ _HY3 = """
 """
 
 SAMPLES = [
+    Sample(
+        "hy_v4",
+        LATENT_EXPERTS
+        | SOME_INDEX
+        | {"hyper_connection.count": 4, "attention.indexer.top_k": 9}
+        | {"attention.indexer.head_count": 7, "attention.indexer.key_length": 64},
+    ),
     Sample("hunyuan-dense", WIDE_HEADS),
     Sample("hunyuan_vl", WIDE_HEADS | _XDROPE),
     Sample("hunyuan-moe", EXPERTS),

@@ -1,4 +1,4 @@
-"""Inkling 2, and its form with a loop."""
+"""Samples for the records of families/inkling.py."""
 
 from tests.loader.sample import EXPERTS, WIDE_HEADS, WINDOW, Sample
 

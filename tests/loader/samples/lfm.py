@@ -1,7 +1,6 @@
-"""LFM 2 and 3."""
+"""Samples for the records of families/lfm.py."""
 
-from tests.loader.sample import EXPERTS, TOKEN_TYPES, WIDE_HEADS, WINDOW, Sample
-from tests.loader.samples.mamba import SOME_ATTEND
+from tests.loader.sample import EXPERTS, SOME_ATTEND, TOKEN_TYPES, WIDE_HEADS, WINDOW, Sample
 
 _DECISION = {"decision.block_count": 1, "attention.causal": False}
 _DECISION |= dict.fromkeys(TOKEN_TYPES, 3) | {"feed_forward_length": [80, 80, 80, 384]}

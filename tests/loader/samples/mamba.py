@@ -1,9 +1,6 @@
-"""Mamba and Mamba-2."""
+"""Samples for the records of families/mamba.py."""
 
-from tests.loader.sample import Sample
-
-NO_ATTENTION = {"attention.head_count": 0, "attention.head_count_kv": None, "rope.freq_base": None}
-SOME_ATTEND = {"attention.head_count_kv": [0, 2, 0, 2]}
+from tests.loader.sample import NO_ATTENTION, Sample
 
 _PURE = NO_ATTENTION | {"feed_forward_length": 0}
 

@@ -1,4 +1,4 @@
-"""Metis 1.6."""
+"""Samples for the records of families/metis.py."""
 
 from tests.loader.sample import EXPERTS, WIDE_HEADS, Sample
 
@@ -15,4 +15,6 @@ _METIS = {
     "attention.pass_lora_rank": 11,
 }
 
-SAMPLES = [Sample("metis16", EXPERTS | WIDE_HEADS | _METIS)]
+SAMPLES = [
+    Sample("metis16", EXPERTS | WIDE_HEADS | _METIS),
+]

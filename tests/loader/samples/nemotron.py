@@ -1,4 +1,4 @@
-"""Nemotron, and the Nemotron-H hybrids."""
+"""Samples for the records of families/nemotron.py."""
 
 from tests.loader.sample import EXPERTS, WIDE_HEADS, Sample
 

@@ -1,4 +1,4 @@
-"""OLMo."""
+"""Samples for the records of families/olmo.py."""
 
 from tests.loader.sample import EXPERTS, UNGROUPED, WINDOW, Sample
 

@@ -1,4 +1,4 @@
-"""Phi."""
+"""Samples for the records of families/phi.py."""
 
 from tests.loader.sample import EXPERTS, UNGROUPED, WINDOW, Sample
 

@@ -1,7 +1,6 @@
-"""PLaMo 1, 2 and 3."""
+"""Samples for the records of families/plamo.py."""
 
-from tests.loader.sample import WIDE_HEADS, WINDOW, Sample
-from tests.loader.samples.mamba import SOME_ATTEND
+from tests.loader.sample import SOME_ATTEND, WIDE_HEADS, WINDOW, Sample
 
 _PLAMO2 = SOME_ATTEND | WIDE_HEADS | {"ssm.group_count": 0}
 _SLIDING = WINDOW | {"attention.sliding_window_pattern": 2, "rope.freq_base_swa": 9000.0}

@@ -1,7 +1,6 @@
-"""RWKV 6 and 7, and the Qwen models distilled into them."""
+"""Samples for the records of families/rwkv.py."""
 
-from tests.loader.sample import Sample
-from tests.loader.samples.mamba import NO_ATTENTION
+from tests.loader.sample import NO_ATTENTION, Sample
 
 _RWKV = NO_ATTENTION | {"attention.layer_norm_epsilon": 1e-5}
 _DISTILLED = NO_ATTENTION | {"attention.layer_norm_rms_epsilon": 1e-5, "token_shift_count": 1}

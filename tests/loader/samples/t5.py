@@ -1,4 +1,4 @@
-"""T5, whole or as the encoder alone."""
+"""Samples for the records of families/t5.py."""
 
 from tests.loader.sample import UNGROUPED, WIDE_HEADS, Sample
 

@@ -1,0 +1,100 @@
+"""Falcon, and Falcon-H1, which runs Mamba-2 and attention in parallel."""
+
+from ggufscope.architectures import caches, positions
+from ggufscope.architectures import constraints as c
+from ggufscope.architectures import keys as k
+from ggufscope.architectures import parts as p
+from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting.record import Expect, Gather, Multiply, change
+from ggufscope.architectures.families import gpt, mamba
+from ggufscope.architectures.formula import ALWAYS, Has, Operand
+from ggufscope.architectures.spec import Spec
+
+_FALCON_KV = o.first(
+    o.only_if(o.switch("multi_query") & ~o.first(o.switch("new_decoder_architecture"), False), 1),
+    o.number("num_kv_heads", "n_head_kv"),
+    k.HEAD_COUNT_KV,
+)
+
+FALCON = Spec(
+    name="falcon",
+    keys=gpt.KEYS,
+    tensors=gpt.TIED_EMBEDDINGS,
+    stacks=p.blocks(
+        p.layer_norm("attn_norm"),
+        p.computed_when(Has("attn_norm_2.weight"), p.optional(p.layer_norm("attn_norm_2"))),
+        gpt.FUSED_ATTENTION,
+        p.UNGATED_FFN,
+    ),
+    constraints=(*gpt.CONSTRAINTS, *c.FULL_ROPE),
+    position=positions.NEOX,
+    cache=caches.FULL,
+    conversion=cv.conversion(
+        cv.DEFAULT_FFN_LENGTH,
+        cv.OWN_CONTEXT,
+        Expect(k.HEAD_COUNT_KV, _FALCON_KV),
+        change(
+            r"query_key_value\.",
+            Gather("Q, K and V gathered", (cv.QUERY_HEADS // _FALCON_KV, 1, 1), _FALCON_KV),
+        ),
+    ),
+    falcon_mixture=True,
+)
+
+
+def _multipliers(*sizes: Operand) -> list[Multiply]:
+    """For runs of rows, and then the rest."""
+    steps, start = [], o.first(0)
+    for n, size in enumerate((*sizes, None)):
+        steps.append(Multiply(o.number(f"ssm_multipliers.{n}"), start, size))
+        start += 0 if size is None else size
+    return steps
+
+
+FALCON_H1 = Spec(
+    name="falcon-h1",
+    keys=mamba.MAMBA2_KEYS,
+    tensors=p.group(p.TIED_EMBEDDINGS, p.unused(p.SINGLE_ROPE_FACTORS)),
+    stacks=p.blocks(
+        p.norm("attn_norm"),
+        mamba.MAMBA2_SCAN,
+        p.optional(mamba.MAMBA2_NORM),
+        p.ATTENTION,
+        p.unused(p.OUTPUT_BIAS),
+        p.values("ffn_norm", k.EMBEDDING_LENGTH),
+        p.GATED_FFN,
+        p.FFN_BIASES,
+    ),
+    constraints=(*c.DECODER, *mamba.MAMBA2_CONSTRAINTS, *c.PARTIAL_ROPE),
+    position=positions.NEOX,
+    cache=caches.Caching(recurrent=ALWAYS, state=caches.MAMBA2_STATE),
+    conversion=cv.conversion(
+        mamba.MAMBA2_CONVERSION,
+        *(
+            change(rf"\b{tensor}\.", Multiply(o.number(option)))
+            for tensor, option in (
+                ("gate_proj", "mlp_multipliers.0"),
+                ("down_proj", "mlp_multipliers.1"),
+                ("k_proj", "key_multiplier"),
+                ("[qkv]_proj", "attention_in_multiplier"),
+                ("o_proj", "attention_out_multiplier"),
+                ("out_proj", "ssm_out_multiplier"),
+                ("in_proj", "ssm_in_multiplier"),
+                ("lm_head", "lm_head_multiplier"),
+                ("embed_tokens", "embedding_multiplier"),
+            )
+        ),
+        change(
+            r"\.in_proj\.",
+            *_multipliers(
+                mamba.D_INNER,
+                mamba.D_INNER,
+                mamba.N_GROUPS * mamba.D_STATE,
+                mamba.N_GROUPS * mamba.D_STATE,
+            ),
+        ),
+    ),
+)
+
+SPECS = FALCON, FALCON_H1

@@ -1,5 +1,0 @@
-"""Talkie."""
-
-from tests.loader.sample import UNGROUPED, Sample
-
-SAMPLES = [Sample("talkie", UNGROUPED)]
