@@ -28,7 +28,7 @@ StoreKind = Literal["full", "sliding", "indexer", "compressed", "recurrent"]
 
 @dataclass(frozen=True)
 class Store:
-    """Something that blocks keep beside their keys and values, or their state.
+    """A further cache that blocks keep beside their KV cache or recurrent state.
 
     A recurrent store is one cell of float32 values for each sequence. The others grow with the
     context, a sliding one up to the window.
@@ -49,7 +49,7 @@ class Store:
 
 @dataclass(frozen=True)
 class Caching:
-    """Formulas describe one block at a time."""
+    """The KV cache and recurrent state of an architecture. Formulas describe one block."""
 
     cached: bool = True  # otherwise the model reads its whole input at once
     uncached: Formula = NEVER  # the same, for some files only
@@ -91,7 +91,7 @@ NONE = Caching(cached=False)
 
 
 def periodic(period: Key = k.SLIDING_WINDOW_PATTERN, *, full_first: bool = False) -> Formula:
-    """Every block slides but one of each period: the last, or else the first.
+    """Whether a block has a sliding window: all do but the last, or first, of each period.
 
     If the key holds an array, the blocks that it flags slide.
     """
@@ -100,7 +100,7 @@ def periodic(period: Key = k.SLIDING_WINDOW_PATTERN, *, full_first: bool = False
 
 
 def hybrid(recurrent: Formula, state: Formula) -> Caching:
-    """Each block keeps either a state, or keys and values."""
+    """The cache of a model whose blocks each keep either a recurrent state or a KV cache."""
     return Caching(attends=~recurrent, recurrent=recurrent, state=state)
 
 

@@ -30,7 +30,7 @@ def finite(key: Key) -> Formula:
 
 
 def scale(key: Key) -> Constraint:
-    """A factor that reaches the activations."""
+    """Require a factor that reaches the activations to be finite."""
     return Constraint(Topic.VALUES, finite(key), f"{key.name} must be finite")
 
 
@@ -180,7 +180,7 @@ def swa_pattern_length(blocks: Formula) -> Constraint:
 
 
 def sliding_window(condition: Formula, *, full_first: bool = False) -> tuple[Constraint, ...]:
-    """What holds for a model that has sliding-window blocks if `condition` does."""
+    """The constraints of a model that has sliding-window blocks if `condition` holds."""
     period, main_blocks = k.SLIDING_WINDOW_PATTERN, k.MAIN_BLOCK_COUNT
     listed, flagged = period.length > 0, (period.length > LAYER) & (period > 0)
     some_slide = Constraint(
@@ -214,19 +214,19 @@ SWA_DECODER = (
 
 
 def has_rope(sliding: Formula, rotates: Formula = ALWAYS) -> Formula:
-    """Of the blocks that would rotate, llama.cpp passes over those whose RoPE has no width."""
+    """Whether a block applies RoPE: llama.cpp skips it where its width is 0."""
     return rotates & (choose(sliding, k.ROPE_DIMENSION_COUNT_SWA, k.ROPE_DIMENSION_COUNT) > 0)
 
 
 def rope_with_swa(sliding: Formula, rotates: Formula = ALWAYS) -> tuple[Constraint, ...]:
-    """rope.dimension_count is for the full-attention blocks, and only if they rotate."""
-    some_turn = Constraint(
+    """RoPE constraints where rope.dimension_count applies only to full-attention blocks."""
+    some_rope = Constraint(
         Topic.ROTARY,
         has_rope(sliding, rotates).summed(k.MAIN_BLOCK_COUNT) > 0,
         "llama.cpp aborts unless some block has RoPE",
         applies=LAYER.equals(0),
     )
-    return (some_turn, *only_if(rotates & ~sliding, *OPTIONAL_ROPE))
+    return (some_rope, *only_if(rotates & ~sliding, *OPTIONAL_ROPE))
 
 
 # The graph takes the width of RoPE from the first block, whether that rotates or not.

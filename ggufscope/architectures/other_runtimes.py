@@ -1,4 +1,4 @@
-"""Values of `general.architecture` that are no language model of llama.cpp's."""
+"""Values of `general.architecture` that llama.cpp does not load as a language model."""
 
 from typing import NamedTuple
 

@@ -98,7 +98,7 @@ _FUSED = (Has("attn_qkv.bias"), *(Has(f"{role}.weight") for role in _FUSED_ROLES
 
 
 def _fused_or_split(condition: Formula, t: TensorSpec) -> Tensors:
-    """Where it skips a block, llama.cpp takes a fused matrix, its parts, both or neither."""
+    """Accept a fused matrix, its parts, both or neither, as llama.cpp does in a skipped block."""
     if t.is_scale or not any(v in _FUSED for v in t.when.variables() if isinstance(v, Has)):
         return (t,)
     either = t.when.supposing(_FUSED, True) | t.when.supposing(_FUSED, False)
@@ -184,7 +184,7 @@ OUTPUT = group(
     ),
 )
 TIED_EMBEDDINGS = group(EMBEDDING, norm("output_norm"), optional(OUTPUT))
-"""Without `output.weight`, llama.cpp multiplies by the embedding."""
+"""The embedding, final norm and output matrix. Without the last, llama.cpp uses the first."""
 UNTIED_EMBEDDINGS = group(EMBEDDING, norm("output_norm"), OUTPUT)
 
 RANKS = k.POOLING_TYPE.equals(4)
@@ -309,10 +309,10 @@ def with_nextn(
     """The tensors of a block, in a model whose prediction blocks may be in a file of their own.
 
     Either kind of block may be left out. The current build skips the prediction blocks, unless it
-    is asked to draft with them. `apart_in` says which builds load a file without the trunk.
+    is asked to draft with them. `apart_in` says which builds load a file without main blocks.
     """
     left_out = CURRENT & ~Has("nextn.eh_proj.weight").at(k.MAIN_BLOCK_COUNT)
-    # Without the probe the whole trunk is optional, but a part of one is still of no use.
+    # Without the probe the main blocks are optional, but an incomplete set is still of no use.
     unprobed = ~k.IS_NEXTN_LAYER & nextn_only(probe, apart_in)
     probed = (
         group(when(unprobed, expected(t)), when(~unprobed, t)) if t.name == probe else t
@@ -323,7 +323,9 @@ def with_nextn(
 
 
 POST_LAYER_NORMS = group(layer_norm("attn_output_norm"), layer_norm("layer_output_norm"))
+"""A layer norm after each sublayer, as in BERT."""
 SANDWICH_NORMS = group(NORMS, norm("post_attention_norm"), norm("post_ffw_norm"))
+"""A norm before and after each sublayer."""
 ATTENTION_GATE = linear("attn_gate", k.EMBEDDING_LENGTH, QUERY_WIDTH)
 LLAMA_BLOCK = group(
     NORMS,

@@ -49,7 +49,7 @@ class Scaling(Enum):
 
 @dataclass(frozen=True)
 class Positioning:
-    """Formulas describe one block at a time.
+    """The position encoding of an architecture. Formulas describe one block.
 
     Factor tensors apply where the record lists them as computed with.
     """
@@ -106,6 +106,7 @@ STORED_ALIBI = replace(NONE, alibi=MAX_ALIBI_BIAS)
 
 
 def swa_rope(rotates: Formula) -> Positioning:
+    """NeoX RoPE in which sliding-window blocks have their own base and width."""
     return replace(
         NEOX,
         rotates=rotates,

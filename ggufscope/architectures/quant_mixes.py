@@ -8,7 +8,7 @@ from ggufscope.formats.header import Tensor, row_length
 
 
 class MatrixClass(Enum):
-    """The matrices that a mixture treats alike, with the text that marks them in a name."""
+    """The matrices that a quant mix treats alike, with the text that marks them in a name."""
 
     OUTPUT = ("output.weight",)
     EMBEDDING = ("token_embd.weight", "per_layer_token_embd.weight")
@@ -25,7 +25,7 @@ class MatrixClass(Enum):
 ENDS = (MatrixClass.OUTPUT, MatrixClass.EMBEDDING)
 """Known by their whole name. Each has a flag of its own."""
 COUNTED = (MatrixClass.VALUE, MatrixClass.UP, MatrixClass.GATE, MatrixClass.DOWN)
-"""Their type can depend on how many of their class the mixture has already chosen for."""
+"""Their type can depend on how many of their class the quant mix has already chosen for."""
 
 _ONE_BIT = ("IQ1_S", "IQ1_M")
 _UPPER_TWO_BITS = ("IQ2_S", "IQ2_M")
@@ -42,7 +42,7 @@ def matrix_class(name: str) -> MatrixClass:
 
 
 class Mixture(NamedTuple):
-    """A label, and all that its choices depend on."""
+    """A quant mix: a label such as Q4_K_M, and the model properties that its types depend on."""
 
     label: str
     imatrix: bool
@@ -56,14 +56,14 @@ class Mixture(NamedTuple):
     tied: bool
     """There is no output matrix, so the embedding serves as one."""
 
-    def type_of(self, tensor: Tensor, kind: MatrixClass, turn: int) -> str | None:
-        """The type after any fallback. `turn` counts the earlier choices in this class."""
+    def type_of(self, tensor: Tensor, kind: MatrixClass, index: int) -> str | None:
+        """The type after any fallback. `index` counts the earlier choices in this class."""
         base = BASE_TYPES[self.label]
         if base in FLOAT_TYPES:
             return base
-        return stored_type(self._departure(tensor, kind, turn) or base, tensor)
+        return stored_type(self._override(tensor, kind, index) or base, tensor)
 
-    def _override(self, tensor: Tensor, kind: MatrixClass, turn: int) -> str | None:
+    def _override(self, tensor: Tensor, kind: MatrixClass, index: int) -> str | None:
         """The type, where it is not simply the base type."""
         if kind is MatrixClass.OUTPUT or (kind is MatrixClass.EMBEDDING and self.tied):
             return self._output(tensor)
@@ -72,13 +72,13 @@ class Mixture(NamedTuple):
         if kind is MatrixClass.EMBEDDING:
             return self._embedding()
         if self.label in _LOWEST:
-            return self._lowest(kind, turn)
-        layer = block_of(tensor.name) if self.experts > 1 else turn
+            return self._lowest(kind, index)
+        layer = block_of(tensor.name) if self.experts > 1 else index
         match kind:
             case MatrixClass.VALUE | MatrixClass.KEY if self.experts == 8:
                 return "Q8_0"
             case MatrixClass.VALUE:
-                chosen = self._value(turn) or BASE_TYPES[self.label]
+                chosen = self._value(index) or BASE_TYPES[self.label]
                 return "Q5_K" if self.is_70b and chosen in ("Q3_K", "Q4_K") else chosen
             case MatrixClass.KEY | MatrixClass.QUERY:
                 return {"IQ3_XS": "IQ3_XXS", "IQ3_XXS": "IQ2_S"}.get(self.label)
@@ -103,14 +103,14 @@ class Mixture(NamedTuple):
             return "Q2_K"
         return "Q4_K" if self.label in ("TQ1_0", "TQ2_0") else None
 
-    def _lowest(self, kind: MatrixClass, turn: int) -> str | None:
+    def _lowest(self, kind: MatrixClass, index: int) -> str | None:
         wider = "IQ3_S" if self.label in _UPPER_TWO_BITS else "Q2_K"
         match kind:
             case MatrixClass.VALUE:
                 return "Q4_K" if max(self.heads_per_kv_head, self.experts) >= 4 else wider
             case MatrixClass.KEY if self.experts == 8:
                 return "Q4_K"
-            case MatrixClass.DOWN if turn < self.blocks // 8:
+            case MatrixClass.DOWN if index < self.blocks // 8:
                 return wider
             case MatrixClass.ATTENTION_OUTPUT if self.experts == 8:
                 return "Q5_K"
@@ -118,20 +118,20 @@ class Mixture(NamedTuple):
                 return "IQ2_XXS" if self.label in _ONE_BIT else wider
         return None
 
-    def _value(self, turn: int) -> str | None:
+    def _value(self, index: int) -> str | None:
         if self.heads_per_kv_head >= 4:
             if self.label in ("Q2_K", "Q2_K_S", "IQ3_XXS", "IQ3_XS", "IQ3_S"):
                 return "Q4_K"
             if self.label in _NON_LINEAR:
                 return "Q5_K"
-        more_bits = "Q6_K" if _use_more_bits(turn, self.value_count) else None
+        more_bits = "Q6_K" if _use_more_bits(index, self.value_count) else None
         return {
             "Q2_K": "Q3_K",
             "IQ3_XXS": None if self.imatrix else "IQ3_S",
             "IQ3_M": "Q4_K",
-            "Q3_K_M": "Q5_K" if turn < 2 else "Q4_K",
+            "Q3_K_M": "Q5_K" if index < 2 else "Q4_K",
             "Q3_K_L": "Q5_K",
-            "Q4_K_S": "Q5_K" if turn < 4 else None,
+            "Q4_K_S": "Q5_K" if index < 4 else None,
             "Q4_K_M": more_bits,
             "Q5_K_M": more_bits,
         }.get(self.label)
@@ -180,5 +180,5 @@ def block_of(name: str) -> int:
 
 
 def _use_more_bits(position: int, count: int) -> bool:
-    """The first eighth, the last eighth, and every third in between."""
+    """Whether a position is in the first or last eighth, or is every third in between."""
     return not count // 8 <= position < 7 * count // 8 or (position - count // 8) % 3 == 2

@@ -111,7 +111,7 @@ class Spec:
     """Why llama.cpp runs no file of this architecture, as a clause."""
 
     def variant(self, name: str, **changes: Any) -> Spec:
-        """Another architecture that is much like this one. It is converted and quantized anew."""
+        """A copy for a similar architecture, without the conversion and the quantization rules."""
         own: dict[str, Any] = {
             "conversion": None,
             "is_70b": NEVER,

@@ -66,6 +66,6 @@ CONSTRAINTS = (
 
 
 def output_size(role: str) -> Formula:
-    """A size that only this matrix tells. Without the matrix, no other tensor is blamed."""
+    """A matrix's output size, which no key gives. Any size if the matrix is absent."""
     name = f"{role}.weight"
     return choose(Has(name, whole=True), Dim(name, 1, whole=True), ANY_SIZE)

@@ -68,7 +68,7 @@ _LISTED = (_RECURRENT_LAYERS > 0).summed(k.MAIN_BLOCK_COUNT)
 
 
 def _pattern(demand: str, periodic: Formula, listed: Formula) -> tuple[Constraint, ...]:
-    """One for each way to give the pattern, so that a finding names only the keys in use."""
+    """One constraint per form of the layer pattern, so a finding names only the keys in use."""
     return (
         Constraint(Topic.VALUES, periodic, demand, applies=_PERIODIC),
         Constraint(Topic.VALUES, listed, demand, applies=~_PERIODIC),

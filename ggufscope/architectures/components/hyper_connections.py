@@ -14,7 +14,7 @@ KEYS = (COUNT, EPSILON, SINKHORN_ITERATIONS)
 
 
 def mixer(role: str, weights: Operand, scales: int) -> p.Tensors:
-    """Makes this many weights from all the streams."""
+    """The tensors that compute `weights` mixing weights from the residual streams."""
     return p.group(
         p.matrix(f"{role}_fn", COUNT * k.EMBEDDING_LENGTH, weights),
         p.values(f"{role}_base.weight", weights),
@@ -24,7 +24,7 @@ def mixer(role: str, weights: Operand, scales: int) -> p.Tensors:
 
 MIXERS = p.group(*(mixer(role, (2 + COUNT) * COUNT, 3) for role in ("hc_attn", "hc_ffn")))
 HEAD = mixer("output_hc", COUNT, 1)
-"""Joins the streams after the last block."""
+"""Merges the residual streams after the last block."""
 
 CONSTRAINTS = (
     Constraint(Topic.VALUES, COUNT.equals(4), "llama.cpp mixes exactly 4 residual streams"),

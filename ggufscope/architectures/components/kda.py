@@ -43,7 +43,7 @@ def mixer(delta: p.Tensors, attention: p.Tensors, recurrent: Formula = RECURRENT
 
 
 def both_kinds(recurrent: Formula) -> Constraint:
-    """Asked of the first block alone, since the answer is the same in all."""
+    """Require both recurrent and attention blocks. One block is enough to check this on."""
     count = recurrent.summed(k.MAIN_BLOCK_COUNT)
     return Constraint(
         Topic.HEADS,

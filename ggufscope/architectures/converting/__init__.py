@@ -1,1 +1,1 @@
-"""What llama.cpp's converter does to a checkpoint, in pieces that records put together."""
+"""What llama.cpp's converter does to a checkpoint, in the parts that records share."""

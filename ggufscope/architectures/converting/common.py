@@ -68,15 +68,17 @@ _SHARED_WIDTH = number(
 
 
 def if_stored(key: Key, value: Formula) -> Expect:
+    """Expect a value of a key only if the file has the key."""
     return Expect(key, value, if_stored=True)
 
 
 def stored_count(name: str, value: Formula) -> Expect:
+    """`if_stored` for an integer key, by its name."""
     return if_stored(Key(name), value)
 
 
 def not_from_config(*keys: Key) -> Parts:
-    """The converter writes a value of its own, or the config's setting means something else."""
+    """Skip these keys: the converter hard-codes them, or the setting means something else."""
     return tuple(Expect(key, o.UNKNOWN) for key in keys)
 
 
@@ -143,7 +145,7 @@ _EXPERTS = (
 
 
 def conversion(*parts: Parts, tried: bool = True, names_as: str = "llama") -> Conversion:
-    """A language model's: what every one gets, and then these."""
+    """A language model's conversion: the parts common to all, then these."""
     return Conversion(
         (_NAMES, _SIZES, _EXPERTS, rope.ROPE_KEYS, parts), tried=tried, names_as=names_as
     )
@@ -153,6 +155,7 @@ NOT_KNOWN = Conversion(conversion().parts, known=NEVER, tried=False)
 
 
 def halves(pattern: str, one: str, other: str, *, axis: int = 0, when: Formula = ALWAYS) -> Rewrite:
+    """Split the matching tensors in two along an axis."""
     first_half = Gather("first half", (1, 1), take=(0,), axis=axis)
     second_half = Gather("second half", (1, 1), take=(1,), axis=axis)
     return Rewrite(pattern, ((one, (first_half,)), (other, (second_half,))), when)
@@ -164,7 +167,7 @@ DENSE_FIRST = Expect(k.LEADING_DENSE_BLOCK_COUNT, _DENSE_BLOCKS)
 
 
 def routing(unset: Operand, *, usually: Operand = o.UNKNOWN) -> Parts:
-    """A router that keys describe.
+    """Expect the keys that configure the expert router.
 
     The gating function is `unset` if the file names none, and `usually` if the config names none.
     """
@@ -180,20 +183,22 @@ def routing(unset: Operand, *, usually: Operand = o.UNKNOWN) -> Parts:
 
 
 def gating(function: int) -> Expect:
-    """For a model whose config does not name its gating function."""
+    """Expect this gating function, for a model whose config names none."""
     return Expect(GATING, first(function))
 
 
 def normalizes_experts(always: bool) -> Fixed:
+    """llama.cpp always, or never, normalizes the expert weights of this architecture."""
     return Fixed(_NORM_TOPK_PROB, (always,))
 
 
 def attention_layers(blocks: Formula) -> Expect:
-    """A hybrid marks its other blocks by giving them no KV heads."""
+    """Expect KV heads only in these blocks, which is how a hybrid marks its attention blocks."""
     return Expect(k.HEAD_COUNT_KV, o.NUM_KEY_VALUE_HEADS * blocks)
 
 
 def multiplier(key: str, value: Formula, unset: Operand = 1.0) -> Expect:
+    """Expect an f32 scale, for which llama.cpp uses `unset` if the key is absent or 0."""
     return Expect(k.real(key), value, unset)
 
 

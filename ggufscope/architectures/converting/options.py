@@ -29,6 +29,8 @@ SOURCE_PACKED = Variable("packed")
 
 @dataclass(frozen=True)
 class _First(Formula):
+    """The first operand that is known."""
+
     choices: tuple[Formula, ...]
 
     def evaluate(self, scope: Scope) -> Any:
@@ -42,6 +44,8 @@ class _First(Formula):
 
 @dataclass(frozen=True)
 class _Computed(_First):
+    """A function of the operands."""
+
     function: Callable[..., Any]
 
     def evaluate(self, scope: Scope) -> Any:
@@ -58,23 +62,27 @@ def first(*choices: Operand) -> Formula:
 
 
 def computed(function: Callable[..., Any], *operands: Operand) -> Formula:
-    """Unknown if an operand is, or if the function cannot take them."""
+    """Apply a function. The result is unknown if an operand is, or if the function fails."""
     return _Computed(tuple(map(formula, operands)), function)
 
 
 def number(*spellings: str) -> Formula:
+    """A numeric setting, under the first of these names that the config has."""
     return first(*map(Option, spellings))
 
 
 def switch(*spellings: str) -> Formula:
+    """A boolean setting, under the first of these names that the config has."""
     return first(*(Option(name, bool) for name in spellings))
 
 
 def word(*spellings: str) -> Formula:
+    """A string setting, under the first of these names that the config has."""
     return first(*(Option(name, str) for name in spellings))
 
 
 def whole(name: str) -> Formula:
+    """A setting of any type, such as an entire list."""
     return Option(name, object)
 
 
@@ -87,6 +95,7 @@ def one_of(value: Formula, *choices: str | int) -> Formula:
 
 
 def given(value: Formula) -> Formula:
+    """Whether a value is known."""
     return first(computed(lambda _: True, value), False)
 
 
@@ -94,6 +103,7 @@ UNKNOWN = first()
 
 
 def only_if(condition: Formula, value: Operand) -> Formula:
+    """`value` if the condition holds; otherwise unknown."""
     return choose(condition, value, UNKNOWN)
 
 

@@ -2,6 +2,9 @@
 
 Patterns are searched for in a checkpoint's tensor names. Renames and drops come first, in the order
 given. Then come stacking, the rewrites in order, and the gguf package's map to GGUF names.
+
+`check` imports these classes with every record. Each generated method adds to its start-up time, so
+they have only those that are used. Records share instances: never change one.
 """
 
 from collections.abc import Iterator
@@ -12,47 +15,49 @@ from ggufscope.architectures.formula import ALWAYS, Formula, Operand
 from ggufscope.architectures.keys import Key
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Transpose:
-    """The last two axes change places."""
+    """Swap the last two axes."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PermuteForRope:
-    """Rows are put in the order that adjacent-pair RoPE needs."""
+    """Reorder rows for RoPE on adjacent pairs."""
 
     heads: Formula
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class SplitPairs:
-    """Of each head's rotated rows, the even ones come first and then the odd ones."""
+    """Reorder each head's rotated rows: first the even ones, then the odd ones."""
 
     head_size: Formula
     rotated: Formula
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class AddOne:
-    pass
+    """Add 1 to each value."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class NegateExp:
-    pass
+    """Replace each value x with -exp(x)."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Multiply:
+    """Multiply a range of rows by a factor."""
+
     factor: Formula
     first_row: Operand = 0
     rows: Operand | None = None
     """None for all the rest."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Gather:
-    """An axis is `groups` runs, each divided in the proportions `shares`.
+    """Regroup an axis that consists of `groups` runs, each divided in the proportions `shares`.
 
     The result has the first share of every run, then the second of every run, and so on.
     """
@@ -67,25 +72,27 @@ class Gather:
     """How often `shares` comes in a run."""
     axis: int = 0
     skip: Operand = 0
-    """So many at the start stay where they are."""
+    """The number of leading entries that stay in place."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class KeepRows:
+    """Keep a range of rows."""
+
     start: Operand = 0
     stop: Operand | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PadRows:
-    """With zeros."""
+    """Append rows of zeros until there are `rows`."""
 
     rows: Formula
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Reshape:
-    """The first axis is divided into this many."""
+    """Split the first axis into `parts` equal parts."""
 
     parts: Formula
 
@@ -104,38 +111,44 @@ Step = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Rename:
+    """Replace a pattern in a tensor's name."""
+
     pattern: str
     replacement: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Renumber:
-    """What the pattern matches is a number. It becomes `number`, in which LAYER stands for it."""
+    """Replace the number that the pattern matches with `number`, in which LAYER is the old one."""
 
     pattern: str
     number: Formula
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Drop:
+    """Leave the matching tensors out of the GGUF."""
+
     pattern: str
     reason: str
     when: Formula = ALWAYS
     unless_beside: str = ""
-    """It is needed after all if a tensor's name has this pattern."""
+    """Keep the tensor if any tensor's name matches this pattern."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Pile:
-    """Tensors whose names differ only in what this matches, `.NUMBER`, are stacked."""
+    """Stack the tensors whose names differ only in the `.NUMBER` that the pattern matches."""
 
     pattern: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Rewrite:
+    """Turn each matching tensor into one or more, each with a name and steps."""
+
     pattern: str
     outputs: tuple[tuple[str, tuple[Step, ...]], ...]
     """For each tensor that it becomes: what replaces the pattern in its name, and the steps."""
@@ -143,77 +156,78 @@ class Rewrite:
 
 
 def change(pattern: str, *steps: Step, when: Formula = ALWAYS) -> Rewrite:
+    """Apply steps to the matching tensors, and keep their names."""
     return Rewrite(pattern, ((r"\g<0>", steps),), when)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class IntoKey:
-    """Tensors of one value, one in each block, become an array."""
+    """Store a tensor of one value per block as an array in the metadata."""
 
     pattern: str
     key: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class AnswerHead:
-    """In a reranker, the output matrix's rows for these tokens become the classifier."""
+    """Make a reranker's classifier from the output matrix's rows for these tokens."""
 
     tokens: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class TokenRow:
-    """If the GGUF has the tensor `name`, it is the matrix's row for this added token."""
+    """Store a matrix's row for an added token as the tensor `name`, if the GGUF has that."""
 
     pattern: str
     token: str
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Generate:
-    """A tensor that is worked out from the config, if `values` is known."""
+    """Compute a tensor from the config, if `values` is known."""
 
     name: str
     values: Formula
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Expect:
-    """What a key should hold, if `value` is known. It replaces an earlier one for that key."""
+    """The value that a key should have, if it is known. Replaces an earlier one for that key."""
 
     key: Key
     value: Formula
     unset: Operand | None = None
     """What llama.cpp does where the key is absent or 0, if the key's default does not say."""
     if_stored: bool = False
-    """Converters leave it out, or llama.cpp works it out, so its absence says nothing."""
+    """Compare the key only if the file has it: converters omit it, or llama.cpp derives it."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Windows:
-    """llama.cpp has sliding windows here, and the config wants one in these blocks."""
+    """The blocks in which the config asks for sliding-window attention."""
 
     blocks: Formula
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Fixed:
-    """llama.cpp always does this for the architecture, and no key can say otherwise."""
+    """A config setting that llama.cpp hard-codes for the architecture."""
 
     option: Formula
     values: tuple[bool | str, ...]
-    """Spellings of the one thing."""
+    """The config values that agree with llama.cpp."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class FoldedRope:
-    """Its "dynamic" RoPE scaling is constant, and the expected base accounts for it."""
+    """The config's "dynamic" RoPE scaling is constant, and is folded into the base."""
 
 
 @dataclass(frozen=True)
 class FixedFlag:
-    """The converter writes this setting of the tokenizer, whatever the checkpoint says."""
+    """A tokenizer flag that the converter hard-codes, whatever the checkpoint says."""
 
     key: str
     value: bool
@@ -239,13 +253,15 @@ Parts = Part | tuple["Parts", ...]
 _Kind = TypeVar("_Kind")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Conversion:
+    """What the converter does to the tensors and the config of a checkpoint."""
+
     parts: Parts
     known: Formula = ALWAYS
-    """Otherwise whatever does not match may be so by design."""
+    """Whether the conversion is known. If not, a mismatch may be intended."""
     tried: bool = True
-    """Otherwise it was read in the converter's source, and never held against its output."""
+    """Whether it was tested against the converter's output, and not just read from its source."""
     names_as: str = "llama"
     """Whose tensor names to use if the gguf package lacks the architecture."""
 

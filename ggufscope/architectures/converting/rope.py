@@ -10,7 +10,7 @@ from ggufscope.architectures.formula import Formula, Operand, choose
 
 # Real heads have at most 512 channels.
 _MAX_PAIRS = 2**15
-# A frequency divided by this does not turn.
+# A frequency divided by this gives no rotation.
 _NO_ROTATION = 1e30
 
 _YARN, _LONG = o.ROPE_TYPE.equals("yarn"), o.ROPE_TYPE.equals("longrope")
@@ -51,26 +51,27 @@ def _longrope_magnitude(context: float, original: float, kind: str) -> float:
 
 
 def default_base(default: Operand) -> Expect:
-    """With the base that transformers assumes when a config names none."""
+    """Expect the RoPE base, with the default that transformers uses if the config has none."""
     described = o.given(o.MODEL_TYPE) & o.given(first(o.HIDDEN_SIZE, o.BLOCKS, o.CONTEXT))
     return Expect(k.ROPE_FREQ_BASE, first(o.ROPE_THETA, only_if(described, default)))
 
 
 def dimension_count(size: Formula = o.HEAD_SIZE, share: float = 1.0) -> Expect:
-    """`share` is of each head, when the config does not say."""
+    """Expect the RoPE width. `share` is the default partial rotary factor."""
     return Expect(
         k.ROPE_DIMENSION_COUNT, computed(int, size * first(o.PARTIAL_ROTARY_FACTOR, share))
     )
 
 
 def log_multiplier(unit: float) -> Expect:
-    """`unit` is the stored value for an `mscale_all_dim` of 1."""
+    """Expect YaRN's log multiplier. `unit` is the stored value for an `mscale_all_dim` of 1."""
     return Expect(
         k.ROPE_SCALING_YARN_LOG_MULTIPLIER, only_if(_YARN, number("rope.mscale_all_dim") * unit)
     )
 
 
 def proportional(size: Formula) -> Generate:
+    """Generate the factors of proportional RoPE, which leave part of each head unrotated."""
     factors = computed(_proportional, size, o.PARTIAL_ROTARY_FACTOR)
     return Generate("rope_freqs.weight", only_if(o.ROPE_TYPE.equals("proportional"), factors))
 

@@ -59,7 +59,7 @@ CHAMELEON = Spec(
     ),
 )
 
-_SHARES = k.EXPERT_SHARED_COUNT > 0
+_HAS_SHARED_EXPERT = k.EXPERT_SHARED_COUNT > 0
 (_BLOCKS,) = p.blocks(
     p.norm("attn_norm"),
     p.norm("post_attention_norm"),
@@ -67,7 +67,7 @@ _SHARES = k.EXPERT_SHARED_COUNT > 0
     p.when(~delta_net.RECURRENT, delta_net.GATED_ATTENTION),
     experts.fusable(),
     p.when(
-        _SHARES,
+        _HAS_SHARED_EXPERT,
         p.matrix("ffn_gate_inp_shexp", k.EMBEDDING_LENGTH),
         p.gated(k.EXPERT_SHARED_FEED_FORWARD_LENGTH, "_shexp"),
     ),
@@ -82,7 +82,7 @@ CLOVER_MOE = Spec(
         delta_net.FULL_ATTENTION_INTERVAL.needed(),
         k.EXPERT_FEED_FORWARD_LENGTH.needed(),
         k.EXPERT_SHARED_COUNT.needed(),
-        k.EXPERT_SHARED_FEED_FORWARD_LENGTH.needed().only_when(_SHARES),
+        k.EXPERT_SHARED_FEED_FORWARD_LENGTH.needed().only_when(_HAS_SHARED_EXPERT),
     ),
     tensors=p.TIED_EMBEDDINGS,
     stacks=(replace(_BLOCKS, loads=~k.IS_NEXTN_LAYER),),
@@ -189,7 +189,7 @@ _KEY_LENGTH = choose(k.IS_SWA, k.KEY_LENGTH_SWA, k.KEY_LENGTH)
 _VALUE_LENGTH = choose(k.IS_SWA, k.VALUE_LENGTH_SWA, k.VALUE_LENGTH)
 _ROPE_PATTERN = Key("attention.rope_pattern", default=1, required=True, form=Form.LIST)
 _FLAGGED = _ROPE_PATTERN > 0
-_ROTATES = _FLAGGED & (choose(k.IS_SWA, k.ROPE_DIMENSION_COUNT_SWA, k.ROPE_DIMENSION_COUNT) > 0)
+_HAS_ROPE = _FLAGGED & (choose(k.IS_SWA, k.ROPE_DIMENSION_COUNT_SWA, k.ROPE_DIMENSION_COUNT) > 0)
 
 DOMYNEDGE = Spec(
     name="domynedge",
@@ -215,12 +215,12 @@ DOMYNEDGE = Spec(
         *c.only_if(_FLAGGED & ~k.IS_SWA, *c.OPTIONAL_ROPE),
         Constraint(
             Topic.ROTARY,
-            _ROTATES.summed(k.MAIN_BLOCK_COUNT) > 0,
+            _HAS_ROPE.summed(k.MAIN_BLOCK_COUNT) > 0,
             "llama.cpp aborts unless some block has RoPE",
             applies=LAYER.equals(0),
         ),
     ),
-    position=replace(positions.swa_rope(_ROTATES), sliding_base=k.ROPE_FREQ_BASE),
+    position=replace(positions.swa_rope(_HAS_ROPE), sliding_base=k.ROPE_FREQ_BASE),
     cache=caches.Caching(sliding=k.IS_SWA),
     new=True,
 )

@@ -14,7 +14,7 @@ from ggufscope.architectures.spec import Constraint, Stack, Topic
 
 
 def _unused_projection(role: str) -> p.Tensors:
-    """The Qwen loader takes it, for an output that here is one score wide."""
+    """A projection to one score, which the Qwen loader accepts and the graph never uses."""
     return p.unused(p.affine(role, k.EMBEDDING_LENGTH, 1))
 
 

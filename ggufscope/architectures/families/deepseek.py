@@ -33,10 +33,10 @@ DEEPSEEK = Spec(
 )
 
 # llama.cpp takes a file that names no gating function for DeepSeek-V2, or else for GLM-4.7-Flash.
-_FLASH = o.one_of(k.BLOCK_COUNT, 47, 48) & VOCABULARY.equals(154880)
+_IS_GLM_FLASH = o.one_of(k.BLOCK_COUNT, 47, 48) & VOCABULARY.equals(154880)
 _BIASED = o.first(o.word("topk_method").equals("noaux_tc"), o.MODEL_TYPE.equals("deepseek_v3"))
 _DEEPSEEK_ROUTING = cv.routing(
-    choose(_FLASH, cv.SIGMOID, cv.SOFTMAX), usually=o.only_if(_BIASED, cv.SIGMOID)
+    choose(_IS_GLM_FLASH, cv.SIGMOID, cv.SOFTMAX), usually=o.only_if(_BIASED, cv.SIGMOID)
 )
 _OPTIONAL_BIAS = p.optional(experts.SELECTION_BIAS)
 FEED_FORWARD = experts.after_dense(experts.fusable(), _OPTIONAL_BIAS, experts.SHARED)

@@ -115,12 +115,12 @@ _POSITION = replace(
 )
 _CACHE = caches.Caching(sliding=ALWAYS, latent=ALWAYS, value_length=_HEAD)
 # At a ratio of 4 the runs of tokens overlap, and an indexer picks among them.
-_FINE = _COMPRESS_RATIOS.equals(4)
+_RATIO_IS_4 = _COMPRESS_RATIOS.equals(4)
 # llama.cpp takes prediction blocks that lack this tensor for ordinary ones.
 _PROJECTS = Has("nextn.eh_proj.weight")
 _NEXTN_PREDICT_LAYERS = k.NEXTN_PREDICT_LAYERS.only_when(_PROJECTS.at(k.BLOCK_COUNT - 1))
 _HASHED = "ffn_gate_tid2eid.weight"
-_OVERLAP = choose(_FINE, 2, 1)
+_OVERLAP = choose(_RATIO_IS_4, 2, 1)
 
 
 def _compressor(role: str, size: Formula) -> p.Tensors:
@@ -132,7 +132,7 @@ def _compressor(role: str, size: Formula) -> p.Tensors:
     )
 
 
-_WHOLE_TRANSFORMS = Constraint(
+_HADAMARD_FITS = Constraint(
     Topic.HEADS, (_INDEX % 64).equals(0), "an indexer's head size must be a multiple of 64"
 )
 
@@ -145,7 +145,7 @@ DEEPSEEK4 = Spec(
             BLOCK,
             p.when(_COMPRESS_RATIOS > 0, _compressor("attn_compressor", _HEAD)),
             p.when(
-                _FINE,
+                _RATIO_IS_4,
                 _compressor("indexer_compressor", _INDEX),
                 mla.INDEXER_QUERY,
                 mla.INDEXER_PROJECTION,
@@ -173,10 +173,10 @@ DEEPSEEK4 = Spec(
             (~Has(_HASHED) | Has(_HASHED, "I32")).at(LAYER),
             f"{_HASHED} must be stored as I32",
         ),
-        *c.only_if(_FINE, *mla.INDEXER_FITS, _WHOLE_TRANSFORMS),
+        *c.only_if(_RATIO_IS_4, *mla.INDEXER_FITS, _HADAMARD_FITS),
         Constraint(
             Topic.VALUES,
-            _COMPRESS_RATIOS.equals(0) | _FINE | _COMPRESS_RATIOS.equals(128),
+            _COMPRESS_RATIOS.equals(0) | _RATIO_IS_4 | _COMPRESS_RATIOS.equals(128),
             "llama.cpp knows the compression ratios 0, 4 and 128",
         ),
     ),
@@ -186,11 +186,11 @@ DEEPSEEK4 = Spec(
         prediction_cached=True,
         stores=(
             caches.Store("compressed", _HEAD, _COMPRESS_RATIOS > 0, tokens=_COMPRESS_RATIOS),
-            caches.Store("indexer", _INDEX, _FINE, tokens=_COMPRESS_RATIOS),
+            caches.Store("indexer", _INDEX, _RATIO_IS_4, tokens=_COMPRESS_RATIOS),
             # The values and scores of the runs that are under way.
             caches.Store(
                 "recurrent",
-                2 * _COMPRESS_RATIOS * choose(_FINE, 4 * (_HEAD + _INDEX), _HEAD),
+                2 * _COMPRESS_RATIOS * choose(_RATIO_IS_4, 4 * (_HEAD + _INDEX), _HEAD),
                 _COMPRESS_RATIOS > 0,
             ),
         ),

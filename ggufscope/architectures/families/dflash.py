@@ -35,7 +35,7 @@ _HYPER_CONNECTION_SINGLE_PASS = k.flag("hyper_connection.single_pass").only_when
 _COMPRESS_RATIOS = Key(
     "attention.compress_ratios", default=0, form=Form.LIST, read_when=_HYPER_CONNECTED
 )
-_ROTATES = Key("attention.rope_pattern", default=1).per_layer() > 0
+_HAS_ROPE = Key("attention.rope_pattern", default=1).per_layer() > 0
 _FLAGGED = _PLAIN & (k.SLIDING_WINDOW > 0)
 # It may have one of two heads, which tie the tokens of a drafted run to each other.
 _BLOCK_SIZE, _CONV_KERNEL_SIZE, _CONV_GROUP_SIZE, _SELECTOR_RANK, _SELECTOR_TOP_K = (
@@ -96,7 +96,7 @@ _PLAIN_BLOCK = p.group(
 )
 _LATENT_POSITION = replace(
     positions.NORMAL,
-    rotates=_ROTATES,
+    rotates=_HAS_ROPE,
     rotates_last=True,
     log_multiplier_unit=1.0,
     apart=_HYPER_CONNECTED,
@@ -195,7 +195,7 @@ DFLASH = Spec(
     position=replace(
         positions.NEOX,
         with_sections=positions.Position.MROPE,
-        rotates=_ROTATES,
+        rotates=_HAS_ROPE,
         instead=(~_PLAIN, _LATENT_POSITION),
     ),
     cache=caches.Caching(

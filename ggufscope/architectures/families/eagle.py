@@ -33,7 +33,7 @@ CONSTRAINTS = (
 
 
 def attention(inputs: Formula) -> p.Tensors:
-    """All but the values."""
+    """The Q, K and output matrices."""
     return p.group(
         p.linear("attn_q", inputs, p.QUERY_WIDTH),
         p.linear("attn_k", inputs, p.KEY_WIDTH),

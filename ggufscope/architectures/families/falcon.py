@@ -44,7 +44,7 @@ FALCON = Spec(
 
 
 def _multipliers(*sizes: Operand) -> list[Multiply]:
-    """For runs of rows, and then the rest."""
+    """Multiply consecutive row ranges of these sizes, and then the rest, by ssm_multipliers."""
     steps, start = [], o.first(0)
     for n, size in enumerate((*sizes, None)):
         steps.append(Multiply(o.number(f"ssm_multipliers.{n}"), start, size))

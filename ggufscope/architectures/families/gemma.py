@@ -160,7 +160,7 @@ _ALWAYS_SLIDING = (*GEMMA.constraints, *c.sliding_window(ALWAYS))
 
 
 def per_layer_inputs(width: Operand) -> p.Tensors:
-    """What makes an input of this width for each block, out of the token's embedding."""
+    """The tensors that make each block's own input from the token's embedding."""
     return p.group(
         p.matrix("per_layer_model_proj", k.EMBEDDING_LENGTH, k.BLOCK_COUNT * width),
         p.values("per_layer_proj_norm.weight", width),
@@ -168,7 +168,7 @@ def per_layer_inputs(width: Operand) -> p.Tensors:
 
 
 def per_layer_input(width: Operand) -> p.Tensors:
-    """What takes that input into a block."""
+    """The tensors that add a block's own input to the block."""
     return (
         p.matrix("inp_gate", k.EMBEDDING_LENGTH, width),
         p.matrix("proj", width, k.EMBEDDING_LENGTH),

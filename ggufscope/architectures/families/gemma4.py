@@ -30,7 +30,7 @@ from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic, Use
 
 _GLOBAL_HEAD = o.number("global_head_dim")
-_LOCAL = o.LAYER_TYPE.equals("sliding_attention")
+_IS_SLIDING_LAYER = o.LAYER_TYPE.equals("sliding_attention")
 _DOUBLED = o.first(o.switch("use_double_wide_mlp") & (LAYER >= o.BLOCKS - gemma.SHARED_KV), False)
 _EMBEDDING_LENGTH_PER_LAYER_INPUT = Key("embedding_length_per_layer_input", required=True)
 _SHARED_KV_LAYERS = Key("attention.shared_kv_layers", default=0)
@@ -50,7 +50,7 @@ _SHARES_KV = LAYER >= k.BLOCK_COUNT - _SHARED_KV_LAYERS
 
 
 def _block(head: Formula) -> p.Tensors:
-    """All but the matrices that feed attention."""
+    """A block's tensors, except for the Q, K and V matrices."""
     return p.group(
         p.NORMS,
         gemma.POST_NORMS,
@@ -184,7 +184,7 @@ GEMMA4 = Spec(
         Expect(
             k.HEAD_COUNT_KV,
             choose(
-                _LOCAL,
+                _IS_SLIDING_LAYER,
                 o.NUM_KEY_VALUE_HEADS,
                 o.first(o.number("num_global_key_value_heads"), o.NUM_KEY_VALUE_HEADS),
             ),

@@ -148,7 +148,7 @@ _POOLING_INDEXER = p.group(
 )
 _POOLS = caches.Store("indexer", 3 * mla.INDEXER_KEY_LENGTH, ~kda.RECURRENT & mla.HAS_INDEXER)
 """For each token its key, its gate, and the key of its pool."""
-_SHARES = ~k.IS_NEXTN_LAYER & ~mla.HAS_INDEXER
+_SHARES_INDEXER = ~k.IS_NEXTN_LAYER & ~mla.HAS_INDEXER
 
 GLM5_NEXT = Spec(
     name="glm5-next",
@@ -178,7 +178,9 @@ GLM5_NEXT = Spec(
                 ),
                 p.group(
                     mla.ABSORBED_ATTENTION,
-                    p.optional_when(_SHARES, p.computed_when(~_SHARES, _POOLING_INDEXER)),
+                    p.optional_when(
+                        _SHARES_INDEXER, p.computed_when(~_SHARES_INDEXER, _POOLING_INDEXER)
+                    ),
                 ),
             ),
             experts.after_dense(experts.ROUTED, experts.SELECTION_BIAS, experts.SHARED),

@@ -34,17 +34,17 @@ _KEYS = (
     *_SCALES,
     k.EXPERT_SHARED_FEED_FORWARD_LENGTH,
 )
-_ROPE_SCALING_FINETUNED = k.ROPE_SCALING_FINETUNED.defaulting_to(
-    True
-)  # Granite borrows this key as its switch for RoPE
-_SHARES = (k.EXPERT_COUNT > 0) & (k.EXPERT_SHARED_FEED_FORWARD_LENGTH > 0)
+# Granite borrows this key as its switch for RoPE.
+_ROPE_SCALING_FINETUNED = k.ROPE_SCALING_FINETUNED.defaulting_to(True)
+_HAS_SHARED_EXPERT = (k.EXPERT_COUNT > 0) & (k.EXPERT_SHARED_FEED_FORWARD_LENGTH > 0)
 _DEEPSTACK_MAPPING = Key("deepstack_mapping", form=Form.LIST, read_when=CURRENT)
 
 GRANITE = llama.LLAMA.variant(
     "granite",
     keys=(*_KEYS, _ROPE_SCALING_FINETUNED, _DEEPSTACK_MAPPING),
     stacks=p.blocks(
-        p.LLAMA_BLOCK, p.when(_SHARES, p.gated(k.EXPERT_SHARED_FEED_FORWARD_LENGTH, "_shexp"))
+        p.LLAMA_BLOCK,
+        p.when(_HAS_SHARED_EXPERT, p.gated(k.EXPERT_SHARED_FEED_FORWARD_LENGTH, "_shexp")),
     ),
     constraints=(
         *llama.LLAMA.constraints,
@@ -84,7 +84,7 @@ GRANITE_SWA = GRANITE.variant(
         p.when(k.EXPERT_COUNT.equals(0), p.GATED_FFN, p.FFN_BIASES),
         p.when(k.EXPERT_COUNT > 0, experts.fusable(k.FEED_FORWARD_LENGTH)),
         p.when(
-            _SHARES,
+            _HAS_SHARED_EXPERT,
             p.linear("ffn_up_shexp", k.EMBEDDING_LENGTH, 2 * k.EXPERT_SHARED_FEED_FORWARD_LENGTH),
             p.linear("ffn_down_shexp", k.EXPERT_SHARED_FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
         ),
@@ -150,9 +150,8 @@ GRANITESWITCH = GRANITE.variant(
 )
 
 _GRANITEHYBRID_SCALES = k.LOGIT_SCALE, k.RESIDUAL_SCALE, k.EMBEDDING_SCALE, k.ATTENTION_SCALE
-_GRANITEHYBRID_ROPE_SCALING_FINETUNED = k.ROPE_SCALING_FINETUNED.defaulting_to(
-    True
-)  # Granite's switch for RoPE
+# Granite's switch for RoPE.
+_GRANITEHYBRID_ROPE_SCALING_FINETUNED = k.ROPE_SCALING_FINETUNED.defaulting_to(True)
 _SPARSE = k.EXPERT_COUNT > 0
 
 GRANITEHYBRID = Spec(

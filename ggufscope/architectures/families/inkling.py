@@ -12,9 +12,8 @@ from ggufscope.architectures.formula import LAYER, VOCABULARY, Has, Operand, cho
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic, Use
 
-_ATTN_RES_BLOCK_SIZE = Key(
-    "attn_res.block_size", required=True
-)  # the blocks that share a residual stream
+# The blocks that share a residual stream.
+_ATTN_RES_BLOCK_SIZE = Key("attn_res.block_size", required=True)
 _SHORTCONV_L_CACHE = Key("shortconv.l_cache", required=True)
 _RELATIVE_LENGTH = Key("attention.relative_length", required=True)
 _RELATIVE_EXTENT = Key("attention.relative_extent", required=True)

@@ -109,17 +109,17 @@ K2_HORIZON = Spec(
 """K2 Horizon: dense, or with experts that may also give attention its values."""
 
 _KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_EPSILON)
-_NARROW = Dim("position_embd.weight", 0).otherwise(k.EMBEDDING_LENGTH)
+_FACTORIZED_WIDTH = Dim("position_embd.weight", 0).otherwise(k.EMBEDDING_LENGTH)
 
 KOKORO = Spec(
     name="kokoro",
     keys=_KEYS,
     tensors=p.group(
         p.EMBEDDING,
-        p.table("position_embd", _NARROW, k.CONTEXT_LENGTH),
-        p.norm("token_embd_norm", _NARROW),
-        p.bias("token_embd_norm", _NARROW),
-        p.matrix("token_embd_proj", _NARROW, k.EMBEDDING_LENGTH),
+        p.table("position_embd", _FACTORIZED_WIDTH, k.CONTEXT_LENGTH),
+        p.norm("token_embd_norm", _FACTORIZED_WIDTH),
+        p.bias("token_embd_norm", _FACTORIZED_WIDTH),
+        p.matrix("token_embd_proj", _FACTORIZED_WIDTH, k.EMBEDDING_LENGTH),
         p.bias("token_embd_proj", k.EMBEDDING_LENGTH),
     ),
     # As in ALBERT, the one stored block runs block_count times.
@@ -131,7 +131,7 @@ KOKORO = Spec(
         *c.epsilon(k.LAYER_NORM_EPSILON),
         Constraint(
             Topic.VALUES,
-            _NARROW <= k.EMBEDDING_LENGTH,
+            _FACTORIZED_WIDTH <= k.EMBEDDING_LENGTH,
             "position_embd cannot be wider than the embedding",
         ),
     ),
@@ -174,7 +174,7 @@ KOLIBRI1 = Spec(
     new=True,
 )
 
-_ROTATION = replace(positions.NEOX, sliding_dims=k.ROPE_DIMENSION_COUNT_SWA)
+_ROPE = replace(positions.NEOX, sliding_dims=k.ROPE_DIMENSION_COUNT_SWA)
 _LAGUNA_IS_SWA = k.HAS_SWA & caches.periodic(full_first=True)
 # A gate is for a head, or for one channel of a head. Only the matrix tells which.
 _GATES = choose(Dim("attn_gate.weight", 1).equals(p.QUERY_WIDTH), p.QUERY_WIDTH, k.HEAD_COUNT)
@@ -213,7 +213,7 @@ LAGUNA = Spec(
         *c.sliding_window(k.HAS_SWA, full_first=True),
     ),
     position=replace(
-        _ROTATION,
+        _ROPE,
         rotates=c.has_rope(_LAGUNA_IS_SWA),
         extra_keys=(positions.BETA_FAST, positions.BETA_SLOW),
         sliding_scaling=positions.Scaling.BARE,

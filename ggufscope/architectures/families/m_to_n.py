@@ -208,7 +208,7 @@ _MUSE_GLIMMER_BLOCK = p.group(
     p.linear("attn_gate", k.EMBEDDING_LENGTH, p.QUERY_WIDTH),
     p.norm("post_ffw_norm"),
 )
-_ROTATION = replace(positions.NORMAL, rotates=_IS_SWA, sliding_dims=k.ROPE_DIMENSION_COUNT_SWA)
+_ROPE = replace(positions.NORMAL, rotates=_IS_SWA, sliding_dims=k.ROPE_DIMENSION_COUNT_SWA)
 
 MUSE_GLIMMER = Spec(
     name="muse-glimmer",
@@ -223,7 +223,7 @@ MUSE_GLIMMER = Spec(
         c.scale(k.LOGIT_SCALE),
         c.scale(k.FINAL_LOGIT_SOFTCAPPING),
     ),
-    position=replace(_ROTATION, sliding_scaling=positions.Scaling.UNSCALED),
+    position=replace(_ROPE, sliding_scaling=positions.Scaling.UNSCALED),
     cache=caches.Caching(sliding=_IS_SWA),
 )
 """Muse Glimmer: gated attention, with RoPE only in the sliding-window blocks."""

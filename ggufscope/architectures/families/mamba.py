@@ -97,9 +97,8 @@ D_INNER = o.first(
     o.number("mamba_head_dim") * _N_HEADS,
     o.number("expand", "mamba_expand") * o.HIDDEN_SIZE,
 )
-_DT_RANK = o.computed(
-    int, o.first(o.whole("time_step_rank"), o.whole("mamba_dt_rank"))
-)  # or "auto"
+# The config may also say "auto".
+_DT_RANK = o.computed(int, o.first(o.whole("time_step_rank"), o.whole("mamba_dt_rank")))
 MAMBA_CONVERSION = (
     Rename(r"^model\.(backbone|lm_head)", r"\1"),
     cv.NEGATED_A_LOG,

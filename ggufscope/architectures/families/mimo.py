@@ -45,7 +45,7 @@ DENSE_OR_ROUTED = p.group(
     ),
 )
 _SINKS = p.optional(p.values("attn_sinks.weight", k.HEAD_COUNT))
-FLAG_KEYS = (
+SWA_KEYS = (
     k.SLIDING_WINDOW.needed(),
     k.SLIDING_WINDOW_PATTERN_ARRAY.needed(),
     k.ROPE_FREQ_BASE_SWA.defaulting_to(10000.0),
@@ -65,7 +65,7 @@ CONSTRAINTS = (
 
 MIMO2 = Spec(
     name="mimo2",
-    keys=(*_KEYS, *FLAG_KEYS, k.NEXTN_PREDICT_LAYERS),
+    keys=(*_KEYS, *SWA_KEYS, k.NEXTN_PREDICT_LAYERS),
     tensors=p.UNTIED_EMBEDDINGS,
     stacks=p.blocks(
         p.skipped_when(

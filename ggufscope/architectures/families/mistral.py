@@ -67,11 +67,11 @@ MISTRAL4 = deepseek.DEEPSEEK2.variant(
 )
 
 # A block of Mistral Large 4 may do without RoPE, and may read the cache of an earlier one.
-_ROTATES = Key("attention.rope_pattern", default=1).per_layer(k.MAIN_BLOCK_COUNT) > 0
+_HAS_ROPE = Key("attention.rope_pattern", default=1).per_layer(k.MAIN_BLOCK_COUNT) > 0
 _KV_SOURCE_MAP = Key("attention.kv_source_map").per_layer(k.MAIN_BLOCK_COUNT).defaulting_to(k.UNSET)
 _SOURCE = choose(_KV_SOURCE_MAP.equals(k.UNSET), LAYER, _KV_SOURCE_MAP)
 _OWN_CACHE = _SOURCE.equals(LAYER)
-_ROTATED = choose(_ROTATES, k.ROPE_DIMENSION_COUNT, 0)
+_ROTATED = choose(_HAS_ROPE, k.ROPE_DIMENSION_COUNT, 0)
 
 
 def _softmax_scale(role: str, heads: Key) -> p.Tensors:
@@ -129,12 +129,12 @@ MISTRAL_LARGE4 = Spec(
         mla.first_has_indexer(),
         Constraint(
             Topic.VALUES,
-            (_SOURCE <= LAYER) & _OWN_CACHE.at(_SOURCE) & _ROTATES.at(_SOURCE).equals(_ROTATES),
+            (_SOURCE <= LAYER) & _OWN_CACHE.at(_SOURCE) & _HAS_ROPE.at(_SOURCE).equals(_HAS_ROPE),
             "a block can only read the cache of an earlier one that has its own, and rotates alike",
         ),
     ),
     position=replace(
-        positions.NORMAL, rotates=_ROTATES, rotates_last=True, log_multiplier_unit=1.0
+        positions.NORMAL, rotates=_HAS_ROPE, rotates_last=True, log_multiplier_unit=1.0
     ),
     cache=replace(mla.sparse_cache(mla.HAS_INDEXER), borrows=~_OWN_CACHE),
     new=True,

@@ -71,33 +71,31 @@ _IS_RECURRENT, _IS_ATTENTION = ~_IS_FFN & caches.NO_KV_HEADS, ~_IS_FFN & ~caches
 _IS_MOE = _IS_FFN & (k.EXPERT_COUNT > 0)
 _LATENT = Key("moe_latent_size", default=0).otherwise(k.EMBEDDING_LENGTH)
 # A pruned model has fewer experts in some blocks, and only the router tells.
-_KEPT = choose(
+_EXPERTS_IN_BLOCK = choose(
     CURRENT & ~k.IS_NEXTN_LAYER,
     Dim("ffn_gate_inp.weight", 1).otherwise(k.EXPERT_COUNT),
     k.EXPERT_COUNT,
 )
 _EXPERTS = p.group(
-    p.matrix("ffn_gate_inp", k.EMBEDDING_LENGTH, _KEPT),
-    p.bias("exp_probs_b", _KEPT),
+    p.matrix("ffn_gate_inp", k.EMBEDDING_LENGTH, _EXPERTS_IN_BLOCK),
+    p.bias("exp_probs_b", _EXPERTS_IN_BLOCK),
     p.optional_when(
         _LATENT.equals(k.EMBEDDING_LENGTH) | k.IS_NEXTN_LAYER,
         p.matrix("ffn_latent_down", k.EMBEDDING_LENGTH, _LATENT),
         p.matrix("ffn_latent_up", _LATENT, k.EMBEDDING_LENGTH),
     ),
-    p.linear("ffn_up_exps", _LATENT, p.EXPERT_WIDTH_OR_SHARE, _KEPT),
-    p.linear("ffn_down_exps", p.EXPERT_WIDTH_OR_SHARE, _LATENT, _KEPT),
+    p.linear("ffn_up_exps", _LATENT, p.EXPERT_WIDTH_OR_SHARE, _EXPERTS_IN_BLOCK),
+    p.linear("ffn_down_exps", p.EXPERT_WIDTH_OR_SHARE, _LATENT, _EXPERTS_IN_BLOCK),
     p.linear("ffn_up_shexp", k.EMBEDDING_LENGTH, k.EXPERT_SHARED_FEED_FORWARD_LENGTH),
     p.linear("ffn_down_shexp", k.EXPERT_SHARED_FEED_FORWARD_LENGTH, k.EMBEDDING_LENGTH),
 )
-_PREDICTION_HEAD = p.group(
+_NEXTN_HEAD = p.group(
     p.matrix("nextn.eh_proj", 2 * k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
     *(p.norm(f"nextn.{role}") for role in ("enorm", "hnorm", "shared_head_norm")),
     p.norm("post_attention_norm"),
 )
 # Elsewhere a skipped block may have no scales.
-_PREDICTION_SCALES = p.when(
-    CURRENT & k.IS_NEXTN_LAYER, p.unused(*(t for t in _EXPERTS if t.is_scale))
-)
+_NEXTN_SCALES = p.when(CURRENT & k.IS_NEXTN_LAYER, p.unused(*(t for t in _EXPERTS if t.is_scale)))
 _LAYER_NORM_RMS_EPSILON = k.LAYER_NORM_RMS_EPSILON.needed(~CURRENT).defaulting_to(
     k.LAYER_NORM_EPSILON
 )
@@ -121,9 +119,9 @@ NEMOTRON_H = Spec(
             p.when(k.IS_NEXTN_LAYER | _IS_ATTENTION, p.ATTENTION, p.OUTPUT_BIAS),
             p.when(~k.IS_NEXTN_LAYER & _IS_FFN & ~_IS_MOE, _FFN),
             p.when(k.IS_NEXTN_LAYER | _IS_MOE, _EXPERTS),
-            p.when(k.IS_NEXTN_LAYER, _PREDICTION_HEAD),
+            p.when(k.IS_NEXTN_LAYER, _NEXTN_HEAD),
         ),
-        _PREDICTION_SCALES,
+        _NEXTN_SCALES,
     ),
     by_block=(k.HEAD_COUNT, k.HEAD_COUNT_KV, k.FEED_FORWARD_LENGTH, k.EXPERT_FEED_FORWARD_LENGTH),
     constraints=(

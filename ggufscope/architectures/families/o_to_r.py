@@ -89,12 +89,12 @@ PLM = Spec(
 """PLM has MLA, but caches whole keys and values."""
 
 _KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_EPSILON)
-_HEADLESS_EMBEDDINGS = p.group(p.EMBEDDING, p.layer_norm("output_norm"))
+_EMBEDDINGS_WITHOUT_OUTPUT = p.group(p.EMBEDDING, p.layer_norm("output_norm"))
 
 POCKETTTS = Spec(
     name="pockettts",
     keys=_KEYS,
-    tensors=_HEADLESS_EMBEDDINGS,
+    tensors=_EMBEDDINGS_WITHOUT_OUTPUT,
     stacks=p.blocks(gpt.LAYER_NORMS, p.SQUARE_ATTENTION, p.UNGATED_FFN),
     constraints=(
         *c.ATTENTION,
@@ -119,7 +119,7 @@ REFACT = Spec(
 )
 
 
-def _everywhere_or_nowhere(part: p.Tensors) -> p.Tensors:
+def _as_in_first_block(part: p.Tensors) -> p.Tensors:
     """The first block decides whether all have this part."""
     return p.when(Has(part[0].name).at(0), part)
 
@@ -139,8 +139,8 @@ RICURSIVE = Spec(
         p.linear("attn_v", k.EMBEDDING_LENGTH, p.VALUE_WIDTH),
         p.linear("attn_output", p.QUERY_WIDTH, k.EMBEDDING_LENGTH),
         p.HEAD_NORMS,
-        _everywhere_or_nowhere(p.ATTENTION_GATE),
-        _everywhere_or_nowhere((p.values("attn_vres_lambda.weight", 1),)),
+        _as_in_first_block(p.ATTENTION_GATE),
+        _as_in_first_block((p.values("attn_vres_lambda.weight", 1),)),
         p.GATED_FFN,
     ),
     constraints=(

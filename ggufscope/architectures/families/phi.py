@@ -24,10 +24,7 @@ PHI2 = gpt.GPTNEOX.variant(
 
 PHI3 = Spec(
     name="phi3",
-    keys=(
-        *k.RMS_KEYS,
-        k.SLIDING_WINDOW,
-    ),  # llama.cpp reads the window, then ignores it
+    keys=(*k.RMS_KEYS, k.SLIDING_WINDOW),  # llama.cpp reads the window, then ignores it
     tensors=p.group(p.TIED_EMBEDDINGS, p.LONG_ROPE_FACTORS),
     stacks=p.blocks(p.norm("attn_norm"), p.SQUARE_ATTENTION, p.norm("ffn_norm"), p.FUSED_FFN),
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROPE),

@@ -65,7 +65,7 @@ _TILED_VALUE_HEADS = (
     _tiled("in_proj_[zab]|A_log|dt_proj"),
     _tiled("out_proj", axis=1),
 )
-"""The checkpoint keeps a key head's value heads together. ggml broadcasts, so they take turns."""
+"""The checkpoint keeps a key head's value heads together. ggml broadcasts, so they interleave."""
 _KEYS = (*k.RMS_KEYS, *delta_net.KEYS)
 _NORMS = p.norm("attn_norm"), p.norm("post_attention_norm")
 _CONSTRAINTS = (*c.DECODER, *delta_net.CONSTRAINTS, *c.PARTIAL_ROPE, c.NEXTN_FITS)
@@ -103,15 +103,15 @@ QWEN35MOE = QWEN35.variant(
 )
 
 # The first converter stored both inputs in ssm_in. llama.cpp prefers the two matrices.
-_APART = Has("attn_qkv.weight")
+_SPLIT_INPUTS = Has("attn_qkv.weight")
 _JOINT_INPUT = p.linear("ssm_in", k.EMBEDDING_LENGTH, delta_net.QKV_WIDTH + delta_net.VALUE_WIDTH)
 _NEXT_DELTA_NET = p.group(
     p.needed_when(
-        _APART | ~Has("ssm_in.weight"),
+        _SPLIT_INPUTS | ~Has("ssm_in.weight"),
         p.linear("attn_qkv", k.EMBEDDING_LENGTH, delta_net.QKV_WIDTH),
         p.linear("attn_gate", k.EMBEDDING_LENGTH, delta_net.VALUE_WIDTH),
     ),
-    p.computed_when(~_APART, p.optional(_JOINT_INPUT)),
+    p.computed_when(~_SPLIT_INPUTS, p.optional(_JOINT_INPUT)),
     p.matrix("ssm_ba", k.EMBEDDING_LENGTH, 2 * k.SSM_TIME_STEP_RANK),
     delta_net.CORE,
 )

@@ -25,7 +25,7 @@ def _stream_norm(role: str) -> p.Tensors:
 
 
 def _mixer(role: str) -> p.Tensors:
-    """Takes the place of a norm before each half of a block."""
+    """The hyper-connection that replaces the norm before each sublayer."""
     down = {f"{role}_down": _HYPER_CONNECTION_LOW_RANK, f"{role}_inject": hc.COUNT}
     return p.group(
         _stream_norm(f"{role}_norm"),
@@ -35,7 +35,7 @@ def _mixer(role: str) -> p.Tensors:
 
 
 def _head(role: str) -> p.Tensors:
-    """Joins the streams."""
+    """The tensors that merge the residual streams."""
     return p.group(
         _stream_norm(f"{role}_norm"),
         p.matrix(f"{role}_down", _ALL_STREAMS, _HYPER_CONNECTION_LOW_RANK),

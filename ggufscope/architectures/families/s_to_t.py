@@ -37,8 +37,8 @@ SEED_OSS = SMOLLM3.variant(
 
 _ROPE_FREQ_BASE_SPATIAL = k.real("rope.freq_base_spatial").needed()
 
-# Half of each head turns with a token's position. The two other quarters turn with its row and
-# column in an image, at a base of their own, and stay still for text.
+# Half of each head rotates with a token's position. The two other quarters rotate with its row
+# and column in an image, at a base of their own, and stay still for text.
 SENSENOVA_U1 = Spec(
     name="sensenova_u1",
     keys=(*k.RMS_KEYS, _ROPE_FREQ_BASE_SPATIAL),
@@ -92,7 +92,7 @@ SMALLTHINKER = Spec(
     ),
 )
 
-_ROTATION = replace(positions.NEOX, sliding_dims=k.ROPE_DIMENSION_COUNT_SWA)
+_ROPE = replace(positions.NEOX, sliding_dims=k.ROPE_DIMENSION_COUNT_SWA)
 
 SPARK2_5 = Spec(
     name="spark2_5",
@@ -109,9 +109,7 @@ SPARK2_5 = Spec(
     ),
     by_block=(k.HEAD_COUNT, k.HEAD_COUNT_KV),
     constraints=(*c.DECODER, *c.rope_with_swa(k.IS_SWA), *c.sliding_window(ALWAYS)),
-    position=replace(
-        _ROTATION, rotates=c.has_rope(k.IS_SWA), sliding_scaling=positions.Scaling.STORED
-    ),
+    position=replace(_ROPE, rotates=c.has_rope(k.IS_SWA), sliding_scaling=positions.Scaling.STORED),
     cache=caches.Caching(sliding=k.IS_SWA),
 )
 """Spark 2.5, which gates each attention head, and has a head count for each block."""
@@ -163,12 +161,12 @@ STARCODER2 = Spec(
     conversion=cv.conversion(),
 )
 
-# Full-attention blocks turn half of what rope.dimension_count says.
+# Full-attention blocks rotate half of what rope.dimension_count says.
 _PAIRS = larger(k.ROPE_DIMENSION_COUNT // 2, k.ROPE_DIMENSION_COUNT_SWA) // 2
 
 STEP35 = Spec(
     name="step35",
-    keys=(*_SMALLTHINKER_KEYS, *mimo.FLAG_KEYS, *experts.ROUTING_KEYS, *experts.CLAMP_KEYS),
+    keys=(*_SMALLTHINKER_KEYS, *mimo.SWA_KEYS, *experts.ROUTING_KEYS, *experts.CLAMP_KEYS),
     tensors=p.group(
         p.EMBEDDING,
         p.norm("output_norm"),
@@ -218,12 +216,12 @@ TALKIE = Spec(
 """Talkie, whose norms have no weights, and whose blocks each add the embedding again."""
 
 _TINY_VOCA_KEYS = (*k.COMMON_KEYS, k.LAYER_NORM_EPSILON)
-_HEADLESS_EMBEDDINGS = p.group(p.EMBEDDING, p.layer_norm("output_norm"))
+_EMBEDDINGS_WITHOUT_OUTPUT = p.group(p.EMBEDDING, p.layer_norm("output_norm"))
 
 TINY_VOCA = Spec(
     name="tiny-voca",
     keys=_TINY_VOCA_KEYS,
-    tensors=_HEADLESS_EMBEDDINGS,
+    tensors=_EMBEDDINGS_WITHOUT_OUTPUT,
     stacks=p.blocks(
         gpt.LAYER_NORMS,
         p.SQUARE_ATTENTION,

@@ -55,7 +55,7 @@ T5ENCODER = Spec(
 )
 
 # Old checkpoints carry this tensor in one block, and nothing uses it.
-_LEFTOVER = p.skipped_when(
+_UNUSED_CROSS_BIAS = p.skipped_when(
     ALWAYS, p.optional(p.table("cross_attn_rel_b", k.HEAD_COUNT, k.RELATIVE_BUCKETS_COUNT))
 )
 # llama.cpp looks for the decoder's scales under blk.N, as for any other model.
@@ -76,7 +76,9 @@ T5 = T5ENCODER.variant(
     stacks=(
         _ENCODER,
         Stack(
-            "dec.blk", k.DECODER_BLOCK_COUNT, p.group(_BLOCK, _attention("cross_attn"), _LEFTOVER)
+            "dec.blk",
+            k.DECODER_BLOCK_COUNT,
+            p.group(_BLOCK, _attention("cross_attn"), _UNUSED_CROSS_BIAS),
         ),
         *p.blocks(_SCALES),
     ),
