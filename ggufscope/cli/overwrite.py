@@ -21,15 +21,15 @@ InputPath = str | os.PathLike[str] | None
 
 _SAMPLE_BYTES = 2**16
 _NPY_MAGIC = b"\x93NUMPY"
-# Escape is left out: a report may have colours.
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
-_WEIGHTS_NAME = re.compile(r"(?is).*\.(gguf|ggml|safetensors|pt|pth|ckpt|onnx)(\.part\d+of\d+)?")
-_CHECKPOINT_NAME = re.compile(
+# The patterns are compiled only if an output exists. Escape is left out: a report may have colours.
+_CONTROL = rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]"
+_WEIGHTS_NAME = r"(?is).*\.(gguf|ggml|safetensors|pt|pth|ckpt|onnx)(\.part\d+of\d+)?"
+_CHECKPOINT_NAME = (
     r"(?is)(.*_)?config\.json|.*\.index\.json|.*\.(jinja|model|tiktoken)|(vocab|merges)\.txt"
     r"|(added_tokens|chat_template|config_sentence_transformers|modules|params"
     r"|special_tokens_map|tekken|tokenizer|vocab)\.json"
 )
-_STORED = re.compile(
+_STORED = (
     r"(?s).*/blobs/(sha256[-:])?[0-9a-f]{40,64}(\.incomplete|-partial.*)?"
     r"|.*/(models|datasets|spaces)--[^/]+/(blobs|refs)/.+"
 )
@@ -98,7 +98,7 @@ def _checkpoint_files(folder: Path) -> Iterator[Path]:
     """A checkpoint reaches one folder down, as to 1_Pooling/config.json."""
     for entry in _listed(folder):
         for file in (entry, *_listed(entry)):
-            if _WEIGHTS_NAME.fullmatch(file.name) or _CHECKPOINT_NAME.fullmatch(file.name):
+            if re.fullmatch(_WEIGHTS_NAME, file.name) or re.fullmatch(_CHECKPOINT_NAME, file.name):
                 yield file
 
 
@@ -113,7 +113,7 @@ def _kind_to_keep(path: Path, npy: bool) -> str | None:
     real = Path(os.path.realpath(path))
     if _is_in_store(real):
         return "a file of Ollama's store or the Hugging Face cache"
-    if _WEIGHTS_NAME.fullmatch(path.name) or _WEIGHTS_NAME.fullmatch(real.name):
+    if re.fullmatch(_WEIGHTS_NAME, path.name) or re.fullmatch(_WEIGHTS_NAME, real.name):
         return "a model file"
     # On macOS and the BSDs, opening /dev/fd/1 duplicates the descriptor, which may be write-only.
     if real.parent == Path("/dev/fd"):
@@ -125,19 +125,19 @@ def _kind_to_keep(path: Path, npy: bool) -> str | None:
         return "a file that cannot be read"
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # from > in PowerShell
         start = start.decode("utf-16", "replace").encode()
-    if _CONTROL.search(start) and not (npy and start.startswith(_NPY_MAGIC)):
+    if re.search(_CONTROL, start) and not (npy and start.startswith(_NPY_MAGIC)):
         return "a model or another binary file"
     return "a model file" if start == b"GGUF" else None
 
 
 def _is_in_store(real: Path) -> bool:
     """Whether it is a blob, a ref, a manifest, or a checkpoint's file in a snapshot."""
-    if _STORED.fullmatch(real.as_posix()):
+    if re.fullmatch(_STORED, real.as_posix()):
         return True
     stores = (
         above.parent
         for above in real.parents
         if above.name in ("manifests", "manifests-v2")
-        or (above.name == "snapshots" and _CHECKPOINT_NAME.fullmatch(real.name))
+        or (above.name == "snapshots" and re.fullmatch(_CHECKPOINT_NAME, real.name))
     )
     return any(os.path.isdir(store / "blobs") for store in stores)  # noqa: PTH112

@@ -5,7 +5,7 @@ import posixpath
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -24,6 +24,7 @@ from ggufscope.sources.local import LocalSource
 from ggufscope.sources.names import display_name, has_gguf_suffix
 from ggufscope.sources.session import (
     Session,
+    TransientError,
     UnreachableError,
     answered,
     origin,
@@ -31,6 +32,9 @@ from ggufscope.sources.session import (
     transport_error,
 )
 
+# The Hub advises at most 100,000 files in a repo. Folders count here too.
+MAX_ENTRIES = 200_000
+_ENTRIES_PER_PAGE = 1000
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
@@ -131,11 +135,6 @@ def _stored_token() -> str | None:
     return token
 
 
-# The Hub advises at most 100,000 files in a repo. Folders count here too.
-MAX_ENTRIES = 200_000
-_ENTRIES_PER_PAGE = 1000
-
-
 class Repo(Folder):
     """A repo at one revision. As a folder it is the one that its name's path leads to."""
 
@@ -214,28 +213,28 @@ class _OnlineRepo(Repo):
     def _list_once(self) -> list[str]:
         place, session = self.place, self.session
         api = huggingface_hub.HfApi(constants.ENDPOINT, token=session.token or False)
-        # The pages do not name their commit, so it is fixed first.
-        self.commit = self.commit or session.call(
-            lambda: (
-                api.repo_info(
-                    place.repo,
-                    repo_type=place.kind,
-                    revision=place.revision,
-                    timeout=session.timeout,
-                    expand=["sha"],  # type: ignore[arg-type]  # it is annotated as one name
-                ).sha
-            ),
-            self.name,
+        # The pages do not name their commit. This request also tells of a rate limit.
+        describe = partial(
+            api.repo_info,
+            place.repo,
+            repo_type=place.kind,
+            revision=self.commit or place.revision,
+            timeout=session.timeout,
+            expand=["sha"],  # type: ignore[arg-type]  # it is annotated as one name
         )
+        self.commit = session.call(describe, self.name).sha
         revision = self.commit or place.revision
         tree = iter(
             api.list_repo_tree(place.repo, repo_type=place.kind, revision=revision, recursive=True)
         )
         entries = []
-        while page := session.call(lambda: list(islice(tree, _ENTRIES_PER_PAGE)), self.name):
-            entries += page
-            if len(entries) > MAX_ENTRIES:
-                raise _bad_listing(f"lists over {MAX_ENTRIES:,} files and folders", self.name)
+        try:
+            while page := session.call(lambda: list(islice(tree, _ENTRIES_PER_PAGE)), self.name):
+                entries += page
+                if len(entries) > MAX_ENTRIES:
+                    raise _bad_listing(f"lists over {MAX_ENTRIES:,} files and folders", self.name)
+        except UnreachableError as error:  # huggingface_hub may be waiting out a rate limit
+            raise TransientError(error.message) from None
         return [str(entry.path) for entry in entries if hasattr(entry, "blob_id")]
 
 

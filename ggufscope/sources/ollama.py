@@ -14,9 +14,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ggufscope.errors import (
     FormatError,
@@ -56,8 +55,7 @@ _SPLIT_ROLES = ("model", "draft")
 _DIGEST = re.compile(r"sha256[:-]([0-9A-Za-z]+)")
 
 
-@dataclass(frozen=True, slots=True)
-class Layer:
+class Layer(NamedTuple):
     """One GGUF model."""
 
     role: str
@@ -65,8 +63,7 @@ class Layer:
     has_template: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Manifest:
+class Manifest(NamedTuple):
     path: Path
 
     @property

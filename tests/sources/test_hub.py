@@ -233,17 +233,19 @@ def test_a_listing_has_a_limit(repo, monkeypatch):
     assert "lists over 5 files" in cli("dump", "hf://o/r").refusal
 
 
-@pytest.mark.parametrize("good", [0, 1])
-def test_a_listing_that_never_arrives_has_a_deadline(hub, repo, monkeypatch, good):
+def test_a_listing_that_never_arrives_has_a_deadline(hub, repo, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.3)
-    hub.faults = [lambda answer: answer] * good
     hub.always = lambda answer: Answer(200, endless_headers=True, pause=0.02)
     assert "took over 0.9 s" in cli("dump", "hf://o/r").refusal
 
 
-def test_a_rate_limit_on_a_listing_keeps_to_the_longest_wait(hub, repo):
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_a_rate_limit_on_a_listing_keeps_to_the_longest_wait(hub, repo, monkeypatch, allowed):
+    monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.5)
+    hub.faults = [lambda answer: answer] * allowed
     hub.always = lambda answer: Answer(429, {"RateLimit": '"api";r=0;t=3550'})
-    assert "GGUFSCOPE_MAX_WAIT" in cli("ls", "hf://o/r").refusal
+    result = cli("ls", "hf://o/r")
+    assert (result.code, "GGUFSCOPE_MAX_WAIT" in result.err) == (2, True)
 
 
 def test_the_token_does_not_follow_a_redirected_listing(hub, server, repo, monkeypatch):
