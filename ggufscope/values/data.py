@@ -2,14 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from operator import attrgetter
-from typing import NamedTuple
 
 import numpy as np
-from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
 from ggufscope.errors import FormatError, UsageError
@@ -19,9 +18,7 @@ from ggufscope.formats.strings import ByteOrder
 from ggufscope.model.model import Model
 from ggufscope.model.problems import has_partial_blocks
 from ggufscope.sources.base import Source
-from ggufscope.values import fast
 from ggufscope.values.decode import Numbers, decode, decoded_dtype, has_decoder, swappable
-from ggufscope.values.fast import LANES, TILE
 from ggufscope.values.scales import SCALES
 from ggufscope.values.workers import ordered_map
 
@@ -99,7 +96,7 @@ def in_file_order(
 ) -> Iterator[tuple[Tensor, UnreadableReason | None]]:
     """For a pass over many tensors: each, with what keeps it from being read.
 
-    Here shared bytes are an obstacle too: a small file could otherwise ask for endless work.
+    Overlapping tensors are unreadable too, or a small file could ask for endless work.
     """
     reached, owner = (0, 0), ""
     # Tensors of one shard, type and dims differ only in whether the file reaches their end.
@@ -134,35 +131,33 @@ LONGEST_GAP = 4096
 """One read for several tensors goes through padding this long, but not through other tensors."""
 
 
-class KernelInput(NamedTuple):
-    """Values as a kernel takes them."""
+class Chunk:
+    """A range of a tensor's values in memory: decoded, or the little-endian blocks of `kind`."""
 
-    decoder: int
-    raw: NDArray[np.uint8]
-    kind: TensorType
-
-    @property
-    def arguments(self) -> tuple[int, NDArray[np.uint8], int]:
-        """The decoder's address, the bytes that it reads, and how many of them make a tile."""
-        return self.decoder, self.raw, TILE // self.kind.block_size * self.kind.block_bytes
+    def __init__(self, data: Numbers, kind: TensorType | None = None) -> None:
+        self.data, self.kind = data, kind
+        self.size = len(data) // kind.block_bytes * kind.block_size if kind else len(data)
+        self.dtype = decoded_dtype(kind) if kind else data.dtype
 
     def decoded(self) -> Numbers:
-        """For the numpy path, when a kernel gives up: a pipe cannot be read again."""
-        return decode(self.raw, self.kind, "little")
+        """Return all the values, and keep them in place of the blocks."""
+        if self.kind:
+            self.data, self.kind = decode(self.data, self.kind, "little"), None
+        return self.data
 
-    def pieces(self) -> Iterator[Numbers]:
-        """The same, PIECE at a time."""
-        step = PIECE // self.kind.block_size * self.kind.block_bytes
-        return (decode(self.raw[a:b], self.kind, "little") for a, b in spans(len(self.raw), step))
+    def pieces(self) -> Iterator["Chunk"]:
+        """Split it into chunks of PIECE values."""
+        step = PIECE // self.kind.block_size * self.kind.block_bytes if self.kind else PIECE
+        return (Chunk(self.data[a:b], self.kind) for a, b in spans(len(self.data), step))
 
-
-def kernel_input(values: Numbers) -> KernelInput | None:
-    """Of a flat array, or None if no kernel can take it."""
-    decoder = fast.decoder("F32")
-    if decoder is None or values.dtype != np.float32 or values.size % LANES:
-        return None
-    kind = tensor_type(GGMLQuantizationType.F32)
-    return KernelInput(decoder, np.ascontiguousarray(values).view(np.uint8), kind)
+    def rows(self, numbers: NDArray[np.intp], length: int) -> NDArray[np.float32]:
+        """Return these rows of `length` values, and decode no others."""
+        if self.kind and length % self.kind.block_size:
+            self.decoded()
+        chosen = self.data.reshape(self.size // length, -1)[numbers].reshape(-1)
+        with np.errstate(over="ignore"):
+            values = Chunk(chosen, self.kind).decoded().astype(np.float32, copy=False)
+        return values.reshape(-1, length)
 
 
 class Values(ABC):
@@ -188,9 +183,9 @@ class Values(ABC):
         values = self.read(start, stop)
         return (values[at : at + PIECE] for at in range(0, stop - start, PIECE))
 
-    def feed(self, start: int, stop: int) -> KernelInput | None:
-        """The same values as `read`, undecoded. None, with nothing read, if no kernel has them."""
-        return None
+    def chunk(self, start: int, stop: int) -> Chunk:
+        """The same values as `read`, left undecoded if possible."""
+        return Chunk(self.read(start, stop))
 
 
 def spans(size: int, step: int) -> Iterator[tuple[int, int]]:
@@ -215,13 +210,11 @@ class Stored(Values):
     def nbytes(self) -> int:
         return self._bytes(0, self.size)[1]
 
-    def feed(self, start: int, stop: int) -> KernelInput | None:
+    def chunk(self, start: int, stop: int) -> Chunk:
         block = self.kind.block_size
-        if self.order != "little" or start % block or (stop - start) % max(LANES, block):
-            return None
-        if not (decoder := fast.decoder(self.kind.name)):
-            return None
-        return KernelInput(decoder, np.frombuffer(self.raw(start, stop), np.uint8), self.kind)
+        if self.order != "little" or start % block or stop % block:
+            return super().chunk(start, stop)
+        return Chunk(np.frombuffer(self.raw(start, stop), np.uint8), self.kind)
 
     def raw(self, start: int, stop: int) -> bytes:
         """The blocks that hold these values."""
@@ -270,7 +263,7 @@ def unreadable_tensors(model: Model) -> dict[str, str]:
 
 
 def stored(model: Model, tensor: Tensor) -> Stored:
-    """Raises FormatError if the tensor's values cannot be had."""
+    """Raises FormatError if the tensor's values cannot be read."""
     shard = model.shard_of(tensor)
     if reason := unreadable_reason(model, tensor):
         raise FormatError(
@@ -346,3 +339,34 @@ def _require_index(what: str, index: int, count: int) -> None:
     if not 0 <= index < count:
         remedy = f"Choose from 0 to {count - 1}." if count else "There is nothing to choose."
         raise UsageError(f"{what} {index} is out of range", remedy=remedy)
+
+
+def read_together(tensors: Sequence[Values]) -> list[Numbers]:
+    """Read small tensors whole, with one read for neighbours and one decoding for each type."""
+    found: dict[int, Numbers] = {}
+    by_type: dict[tuple[TensorType, ByteOrder], dict[int, bytes]] = defaultdict(dict)
+    in_files = {n: data for n, data in enumerate(tensors) if isinstance(data, Stored)}
+    for (number, data), raw in zip(
+        in_files.items(), raw_together([*in_files.values()]), strict=True
+    ):
+        by_type[data.kind, data.order][number] = raw
+    for (kind, order), raws in by_type.items():
+        values, at = decode(np.frombuffer(b"".join(raws.values()), np.uint8), kind, order), 0
+        for number in raws:
+            found[number] = values[at : (at := at + tensors[number].size)]
+    return [found[n] if n in found else data.read(0, data.size) for n, data in enumerate(tensors)]
+
+
+def raw_together(tensors: Sequence[Stored]) -> Iterator[bytes]:
+    """Read the bytes of small tensors, with one read for neighbours in a file."""
+    first = 0
+    ends = [data.offset + data.nbytes for data in tensors]
+    for stop, data in enumerate(tensors, 1):
+        following = tensors[stop] if stop < len(tensors) else None
+        beside = following is not None and following.source is data.source
+        if following and beside and 0 <= following.offset - ends[stop - 1] <= LONGEST_GAP:
+            continue
+        base = tensors[first].offset
+        whole = data.source.read_at(base, ends[stop - 1] - base)
+        yield from (whole[tensors[n].offset - base : ends[n] - base] for n in range(first, stop))
+        first = stop

@@ -1,6 +1,6 @@
-"""The door to the compiled kernels of the `fast` extra: whether to load them, and the loading.
+"""Loads the compiled kernels of the `fast` extra, for jobs that are large enough to repay that.
 
-Every caller has a numpy path that gives the same answer, and takes it when it gets None from here.
+Callers announce their work with `expect`. `decode` and `sums` then choose a kernel or numpy.
 """
 
 import os
@@ -62,13 +62,13 @@ def expect(values: int, great_gain: bool = True) -> None:
 
 def decoder(type_name: str) -> int | None:
     """The address of the compiled decoder for that tensor type."""
-    found = _compiled(type_name, "decoder")
+    found = _compiled(type_name, "compile_decoder")
     return None if found is None else int(found.address)
 
 
 def kernel(name: str) -> Callable[..., Any] | None:
-    """A compiled loop from `kernels.compiler.LOOPS`."""
-    found: Callable[..., Any] | None = _compiled(name, "loop")
+    """A compiled loop from `kernels.loops.LOOPS`."""
+    found: Callable[..., Any] | None = _compiled(name, "compile_loop")
     return found
 
 
@@ -82,7 +82,7 @@ def _compiled(name: str, maker: str) -> Any:
 
 def _compile(name: str, maker: str) -> None:
     try:
-        module = import_module("ggufscope.values.kernels.compiler")
+        module = import_module("ggufscope.values.kernels.loops")
         state.compiled[name] = getattr(module, maker)(name)
     except Exception as error:  # numba has no one class for a bad install or an unusable cache
         state.active = False

@@ -15,16 +15,15 @@ from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress, no_progress
 from ggufscope.values import fast
-from ggufscope.values.batches import Range, jobs_of, read_together, runs_of
-from ggufscope.values.data import Values, kernel_input, spans, stored, threads_for
+from ggufscope.values.data import Chunk, Values, read_together, spans, stored, threads_for
 from ggufscope.values.decode import Numbers
-from ggufscope.values.workers import ordered_map
+from ggufscope.values.sums import dot, value_sums
+from ggufscope.values.workers import Range, jobs_of, ordered_map, runs_of
 
 # Below this share of the mean square, the variance has lost digits to cancellation.
 _CANCELLATION = 1e-4
 # Outside these, the squares of F64 values underflow or overflow.
 _SQUARABLE = (1e-140, 1e140)
-_DOT_ROW = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +56,20 @@ class Statistics:
 
 
 def measure(values: Numbers) -> Statistics:
-    """Of a flat array."""
-    count, nan = values.size, 0
-    kernel, feed = fast.kernel("measure"), kernel_input(values)
-    if count and kernel and feed and (found := _from_sums(count, *kernel(*feed.arguments, count))):
+    """Measure a flat array."""
+    return _measure_chunk(Chunk(values))
+
+
+def _measure_chunk(chunk: Chunk) -> Statistics:
+    summable = chunk.size and chunk.dtype == np.float32
+    if summable and (found := _from_sums(chunk.size, *value_sums(chunk))):
         return found
+    return merge(_measure_any(piece.decoded()) for piece in chunk.pieces())
+
+
+def _measure_any(values: Numbers) -> Statistics:
+    """The slower way, for other dtypes, NaN, infinity and values with almost no spread."""
+    count, nan = values.size, 0
     if count and not (math.isfinite(low := values.min()) & math.isfinite(high := values.max())):
         nan = int(np.count_nonzero(np.isnan(values)))
         values = values[np.isfinite(values)]
@@ -91,18 +99,18 @@ def measure_all(
         parts: list[Statistics] = []
         for run in runs_of(job):
             if len(run) > 1:
-                parts += _measure_each(read_together([tensors[stretch.number] for stretch in run]))
+                parts += _measure_each(read_together([tensors[each.number] for each in run]))
             else:
                 parts.append(_measure_span(tensors[run[0].number], run[0].start, run[0].stop))
-        return [(stretch.number, part) for stretch, part in zip(job, parts, strict=True)]
+        return [(each.number, part) for each, part in zip(job, parts, strict=True)]
 
-    stretches = (
+    ranges = (
         Range(n, *span) for n, data in enumerate(tensors) for span in spans(data.size, data.span)
     )
     found = [Statistics()] * len(tensors)
     done, total = 0, sum(data.size for data in tensors)
     fast.expect(total)
-    for parts in ordered_map(work, jobs_of(stretches), threads):
+    for parts in ordered_map(work, jobs_of(ranges), threads):
         for index, part in parts:
             found[index] = _merge_two(found[index], part) if found[index].count else part
             done += part.count
@@ -111,13 +119,7 @@ def measure_all(
 
 
 def _measure_span(data: Values, start: int, stop: int) -> Statistics:
-    kernel = fast.kernel("measure")
-    if kernel and (feed := data.feed(start, stop)):
-        count = stop - start
-        return _from_sums(count, *kernel(*feed.arguments, count)) or merge(
-            map(measure, feed.pieces())
-        )
-    return merge(map(measure, data.pieces(start, stop)))
+    return _measure_chunk(data.chunk(start, stop))
 
 
 def _measure_each(arrays: list[Numbers]) -> list[Statistics]:
@@ -148,13 +150,6 @@ def _from_sums(
     if not math.isfinite(square) or (low != high and variance < _CANCELLATION * square):
         return None
     return Statistics(count, 0, 0, zeros, low + 0, high + 0, total + 0, math.sqrt(variance))
-
-
-def dot(a: Numbers, b: Numbers) -> float:
-    """Short sums, added in float64. One long one would lose digits, and start BLAS's threads."""
-    whole = a.size - a.size % _DOT_ROW
-    rows = a[:whole].reshape(-1, 1, _DOT_ROW) @ b[:whole].reshape(-1, _DOT_ROW, 1)
-    return float(rows.sum(dtype=np.float64)) + float(a[whole:] @ b[whole:])
 
 
 def _moments(values: Numbers, peak: float) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Spreads work on tensor data over the processor's cores."""
+"""Cuts work on tensor data into even jobs, and spreads them over the processor's cores."""
 
 import math
 import os
@@ -6,8 +6,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from itertools import groupby
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,15 @@ from ggufscope.values import fast
 MOST_THREADS = 4
 _SCRATCH_BYTES = 2**24
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+SMALL = 2**13
+"""Up to this many values, a tensor costs more to ask for than to decode."""
+# Values in a job. Handing one to a thread takes as long as a kernel needs for 100,000.
+_JOB = 2**23
+# A longer range comes from a remote file, where each read is a request and so a job of its own.
+_LONGEST_LOCAL = 2**20
+# What a small tensor's values count for, which keeps a job of them to half a million.
+_SMALL_COST = 16
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -61,3 +71,43 @@ def ordered_map(
     # faulted in anew, at a quarter of the run time. Freeing one block raises that threshold.
     np.empty(_SCRATCH_BYTES, np.uint8)
     return thread_map(function, jobs, threads or thread_count())
+
+
+class Range(NamedTuple):
+    """Some values of one tensor, which is named by its place in the caller's list."""
+
+    number: int
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def small(self) -> bool:
+        return self.start == 0 and self.stop <= SMALL
+
+
+def jobs_of(ranges: Iterable[Range]) -> Iterator[list[Range]]:
+    """Gather ranges, in order, into jobs of about the same cost."""
+    job: list[Range] = []
+    cost = 0
+    for part in ranges:
+        job.append(part)
+        if part.small:
+            cost += _SMALL_COST * max(part.size, 1024)
+        else:
+            cost += _JOB if part.size > _LONGEST_LOCAL else part.size
+        if cost >= _JOB:
+            yield job
+            job, cost = [], 0
+    if job:
+        yield job
+
+
+def runs_of(job: list[Range]) -> Iterator[list[Range]]:
+    """Split a job into runs of small tensors, and single other ranges."""
+    for small, run in groupby(job, lambda part: part.small):
+        together = list(run)
+        yield from [together] if small else ([part] for part in together)

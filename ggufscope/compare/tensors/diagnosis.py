@@ -23,10 +23,9 @@ from ggufscope.compare.tensors.transforms import (
     transposed,
 )
 from ggufscope.text import plural
-from ggufscope.values.batches import SMALL, Range, jobs_of, read_together
-from ggufscope.values.data import Values, spans
+from ggufscope.values.data import Values, read_together, spans
 from ggufscope.values.decode import Numbers
-from ggufscope.values.workers import ordered_map
+from ggufscope.values.workers import SMALL, Range, jobs_of, ordered_map
 
 Cause = Literal[
     "transposed",
@@ -58,7 +57,7 @@ _NEAREST = 3
 # Each search for a swapped tensor goes through a sample of every other of its shape. Those are
 # thinned to this many values in all, though to no fewer than _LEAST_KEPT for each.
 _MOST_KEPT, _LEAST_KEPT = 2**19, 8
-# More small tensors than this are read together. Fewer may be remote, and go side by side.
+# More small tensors than this are read together. Fewer may be remote, and are read in parallel.
 _MANY = 500
 # Below this cosine, a tensor is no near relative of the other, and broken order says nothing.
 _RELATED = 0.8
@@ -86,9 +85,9 @@ class Diagnoser:
         self._expected = expected
         self._heads = heads
         self._by_shape: dict[tuple[int, ...], list[str]] = defaultdict(list)
-        for name, side in expected.items():
-            if side.values:
-                self._by_shape[side.shape].append(name)
+        for name, tensor in expected.items():
+            if tensor.values:
+                self._by_shape[tensor.shape].append(name)
         self._samples: dict[tuple[int, ...], Numbers] = {}
 
     def diagnose(
@@ -176,7 +175,7 @@ def diagnose_by_proof(proof: OrderProof, found: Difference, limit: float) -> Dia
     # The sine is the error that the best scale would leave.
     if proof.fault == "slope" and math.sqrt(1 - cosine**2) <= limit:
         return Diagnosis("scaled", f"scaled by about {proof.slope:.2f}")
-    if proof.inverted_rows == 1:
+    if proof.inverted_rows == 1 and proof.worst_row == proof.first_inverted_row:
         return Diagnosis("wrong-row", f"row {proof.first_inverted_row} holds other values")
     # Were every row as far off, the whole tensor would be too.
     if proof.fault == "row" and proof.worst_row_error > _STANDS_OUT * found.relative_error:
@@ -243,7 +242,7 @@ def _samples(tensors: list[Values], step: int) -> Numbers:
     start, stop = _sampled(size)
 
     def together(job: list[Range]) -> Numbers:
-        whole = read_together([tensors[stretch.number] for stretch in job])
+        whole = read_together([tensors[part.number] for part in job])
         return _finite(np.stack([values[start:stop:step] for values in whole]))
 
     if size <= SMALL and len(tensors) > _MANY:

@@ -1,32 +1,20 @@
 """How far one tensor's values are from another's, measured in pieces."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from ggufscope.compare.tensors.order import (
-    KERNEL_CONSTANTS,
-    OrderTally,
-    measured_length,
-    tally,
-    tally_of,
-)
-from ggufscope.values import fast
-from ggufscope.values.data import KernelInput, Values, kernel_input, spans
+from ggufscope.values.data import Chunk, Values, spans
 from ggufscope.values.decode import Numbers
-from ggufscope.values.statistics import dot
+from ggufscope.values.sums import PairSums, dot, pair_sums, peak_of
 from ggufscope.values.workers import ordered_map
 
 # Between these, float32 holds the squares of the values and of their differences.
-_SMALLEST, _LARGEST = 1e-12, 1e12
+_SMALLEST, LARGEST = 1e-12, 1e12
 # The cosine follows accurately from the three norms only while the two tensors' are this close.
 _ALIKE = 2.0
-
-Quantized = Literal["a", "b"]
-"""The side that holds the levels in an order test."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +33,6 @@ class Difference:
     non_finite: int = 0
     """Places where either is NaN or infinite and the other is not the same."""
     shared_non_finite: int = 0
-    order: OrderTally | None = None
 
     @property
     def relative_error(self) -> float:
@@ -77,84 +64,43 @@ class Difference:
             max(self.peak, other.peak),
             self.non_finite + other.non_finite,
             self.shared_non_finite + other.shared_non_finite,
-            self.order + other.order if self.order and other.order else self.order or other.order,
         )
 
 
 def difference(a: Numbers, b: Numbers) -> Difference:
-    """Of two flat arrays of one length."""
-    with np.errstate(all="ignore"):
-        return (a.dtype == b.dtype == np.float32 and _quickly(a, b)) or _carefully(a, b)
+    """Compare two flat arrays of one length."""
+    return compare_chunks(Chunk(a), Chunk(b))
+
+
+def compare_chunks(a: Chunk, b: Chunk, sums: PairSums | None = None) -> Difference:
+    """Compare two chunks of one size, whose sums the caller may have already."""
+    if a.size and a.dtype == b.dtype == np.float32:
+        found = _from_sums(a.size, sums or pair_sums(a, b, a.size))
+        if found:
+            return found
+    return _in_float64(a, b)
 
 
 def measure_pair(
-    a: Values, b: Values, parts: Iterable[tuple[int, int]] | None = None
+    a: Values, b: Values, parts: Iterable[tuple[int, int]] | None = None, exact: bool = False
 ) -> Difference:
-    """Over the given ranges of values, or all of them."""
+    """Compare the given ranges of values, or all of them.
+
+    With `exact` it is slower, and gives the same digits with the `fast` extra and without.
+    """
     parts = spans(a.size, span_of(a, b)) if parts is None else parts
-    return sum(ordered_map(lambda part: measure_span(a, b, *part), parts), Difference())
+    compare = _in_float64 if exact else compare_chunks
+    return sum(ordered_map(lambda at: compare(a.chunk(*at), b.chunk(*at)), parts), Difference())
 
 
 def span_of(a: Values, b: Values) -> int:
     return max(a.span, b.span)
 
 
-def measure_span(
-    a: Values,
-    b: Values,
-    start: int,
-    stop: int,
-    quantized: Quantized | None = None,
-    kernels: bool = True,
-) -> Difference:
-    """With `quantized`, the span is whole rows, and their order is tallied too."""
-    count, kernel = stop - start, fast.kernel("compare") if kernels else None
-    if not kernel or not count or count % fast.LANES:
-        return _by_numpy(a, b, start, stop, quantized)
-    held = [side.feed(start, stop) or side.read(start, stop) for side in (a, b)]
-    feed_a, feed_b = (
-        side if isinstance(side, KernelInput) else kernel_input(side) for side in held
-    )
-    if feed_a and feed_b:
-        row = row_of(a, b, quantized) if quantized else 0
-        sums = np.zeros((6, row and count // measured_length(row)))
-        order_test = sums, quantized == "a", *KERNEL_CONSTANTS
-        squares = kernel(*feed_a.arguments, *feed_b.arguments, count, *order_test)
-        if found := from_squares(count, *squares):
-            return replace(found, order=tally_of(sums, start, row)) if row else found
-    read_a, read_b = (side.decoded() if isinstance(side, KernelInput) else side for side in held)
-    return _of_arrays(a, b, read_a, read_b, start, quantized)
-
-
-def _by_numpy(
-    a: Values, b: Values, start: int, stop: int, quantized: Quantized | None
-) -> Difference:
-    if quantized:
-        return _of_arrays(a, b, a.read(start, stop), b.read(start, stop), start, quantized)
-    return sum(map(difference, a.pieces(start, stop), b.pieces(start, stop)), Difference())
-
-
-def _of_arrays(
-    a: Values, b: Values, read_a: Numbers, read_b: Numbers, start: int, quantized: Quantized | None
-) -> Difference:
-    found = difference(read_a, read_b)
-    if not quantized:
-        return found
-    levels, source = (read_a, read_b) if quantized == "a" else (read_b, read_a)
-    return replace(found, order=tally(levels, source, start, row_of(a, b, quantized)))
-
-
-def row_of(a: Values, b: Values, quantized: Quantized) -> int:
-    """The length of a row in the order test."""
-    return (a if quantized == "a" else b).shape[-1]
-
-
-def differences(
-    a: list[Numbers], b: list[Numbers], orders: Sequence[OrderTally | None]
-) -> Iterator[Difference]:
+def differences(a: list[Numbers], b: list[Numbers]) -> Iterator[Difference]:
     """`difference` of many short arrays, none empty, in a few calls to numpy."""
     if any(values.dtype != np.float32 for values in (*a, *b)):
-        yield from (replace(difference(a[n], b[n]), order=one) for n, one in enumerate(orders))
+        yield from map(difference, a, b)
         return
     sizes = [len(values) for values in a]
     starts = np.cumsum(sizes) - sizes
@@ -165,18 +111,16 @@ def differences(
         cosines = np.nan_to_num(np.add.reduceat(x * y, starts) / (norms[0] * norms[1]))
         peaks = [np.maximum.reduceat(np.abs(v), starts) for v in (error, y)]
     for n, row in enumerate(np.column_stack([*norms, cosines, *peaks]).tolist()):
-        if math.isfinite(row[0] + row[1]):
-            yield Difference(sizes[n], *row, order=orders[n])  # type: ignore[misc]
-        else:
-            yield replace(difference(a[n], b[n]), order=orders[n])
+        finite = math.isfinite(row[0] + row[1])
+        yield Difference(sizes[n], *row) if finite else difference(a[n], b[n])
 
 
-def from_squares(
-    count: int, of_a: float, of_b: float, of_error: float, largest: float, peak: float
-) -> Difference | None:
-    """From sums of squares made in float32. None if that is not enough for these values."""
-    if not (_SMALLEST < peak < _LARGEST and (largest == 0 or _SMALLEST < largest < _LARGEST)):
+def _from_sums(count: int, sums: PairSums) -> Difference | None:
+    """None if sums of squares made in float32 are not enough for these values."""
+    largest, peak = sums.largest, sums.peak
+    if not (_SMALLEST < peak < LARGEST and (largest == 0 or _SMALLEST < largest < LARGEST)):
         return None
+    of_a, of_b, of_error = float(sums.a.sum()), float(sums.b.sum()), float(sums.error.sum())
     norm_a, norm_b, distance = math.sqrt(of_a), math.sqrt(of_b), math.sqrt(of_error)
     if not norm_b / _ALIKE < norm_a < norm_b * _ALIKE:  # as when either is NaN
         return None
@@ -184,12 +128,14 @@ def from_squares(
     return Difference(count, norm_a, norm_b, distance, cosine, largest, peak)
 
 
-def _quickly(a: Numbers, b: Numbers) -> Difference | None:
-    error = a - b
-    return from_squares(a.size, dot(a, a), dot(b, b), dot(error, error), _peak(error), _peak(b))
+def _in_float64(a: Chunk, b: Chunk) -> Difference:
+    """The slower way, for any dtype and any values."""
+    pieces = zip(a.pieces(), b.pieces(), strict=True)
+    with np.errstate(all="ignore"):
+        return sum((_of_any(x.decoded(), y.decoded()) for x, y in pieces), Difference())
 
 
-def _carefully(a: Numbers, b: Numbers) -> Difference:
+def _of_any(a: Numbers, b: Numbers) -> Difference:
     finite = np.isfinite(a) & np.isfinite(b)
     shared = int(np.count_nonzero(~finite & ((a == b) | (np.isnan(a) & np.isnan(b)))))
     unmatched = a.size - int(np.count_nonzero(finite)) - shared
@@ -208,13 +154,9 @@ def _carefully(a: Numbers, b: Numbers) -> Difference:
 def _normalized(values: Numbers) -> tuple[Numbers, float, float]:
     """The unit vector, the norm and the largest magnitude, whatever the scale."""
     unit = values.astype(np.float64)
-    if not (peak := _peak(unit)):
+    if not (peak := peak_of(unit)):
         return unit, 0.0, 0.0
     unit /= peak
     length = math.sqrt(dot(unit, unit))
     unit /= length
     return unit, length * peak, peak
-
-
-def _peak(values: Numbers) -> float:
-    return max(float(values.max(initial=0)), -float(values.min(initial=0)))

@@ -1,101 +1,104 @@
-"""Measures many pairs of tensors on several threads, and small ones together."""
+"""Measures many pairs of tensors in one pass on several threads, and small ones together."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from typing import cast
+from collections.abc import Container, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
-from ggufscope.compare.tensors.distance import (
-    Difference,
-    Quantized,
-    differences,
-    measure_span,
-    row_of,
-    span_of,
-)
-from ggufscope.compare.tensors.order import OrderTally, measured_length, tallies
+from ggufscope.compare.tensors.codebook import CodebookTest
+from ggufscope.compare.tensors.distance import Difference, compare_chunks, differences, span_of
+from ggufscope.compare.tensors.proof import OrderTest
 from ggufscope.progress import Progress, no_progress
 from ggufscope.values import fast
-from ggufscope.values.batches import SMALL, Range, jobs_of, raw_together, read_together
-from ggufscope.values.data import Stored, Values, spans
-from ggufscope.values.decode import Numbers
-from ggufscope.values.workers import ordered_map
+from ggufscope.values.data import Stored, Values, raw_together, read_together, spans
+from ggufscope.values.sums import pair_sums
+from ggufscope.values.workers import SMALL, Range, jobs_of, ordered_map
 
-# Without kernels, the order test takes about this many times as long as statistics do.
-_ORDER_COST = 4
+QuantTest = OrderTest | CodebookTest
+
+
+class Pair(NamedTuple):
+    a: Values
+    b: Values
+    test: QuantTest | None = None
+
+
+class Measured(NamedTuple):
+    difference: Difference = Difference()
+    counts: Any = None
+    """What the pair's test counted, for that test to judge. None if no values were decoded."""
+
+    def then(self, later: "Measured") -> "Measured":
+        counts = self.counts + later.counts if self.counts else later.counts
+        return Measured(self.difference + later.difference, counts)
 
 
 def measure_pairs(
-    pairs: Sequence[tuple[Values, Values]],
-    shortcut: bool,
-    progress: Progress = no_progress,
-    quantized: Sequence[Quantized | None] = (),
-    kernels: bool = True,
-) -> list[Difference]:
-    """With `shortcut`, pairs stored as the same bytes are not decoded, and give only a count.
+    pairs: Sequence[Pair], shortcut: bool, progress: Progress = no_progress
+) -> list[Measured]:
+    """With `shortcut`, pairs stored as the same bytes are not decoded, and give only a count."""
+    found = [Measured()] * len(pairs)
+    done, total = 0, sum(pair.a.size for pair in pairs)
+    unequal = {n for n, pair in enumerate(pairs) if not (shortcut and _stored_alike(pair))}
+    large = [n for n, pair in enumerate(pairs) if not _small(pair)]
 
-    A pair with an entry in `quantized` has its order tallied in the same pass.
-    """
-    ordered = {index: side for index, side in enumerate(quantized) if side}
-    found = [Difference()] * len(pairs)
-    done, total = 0, sum(a.size for a, _ in pairs)
-    unequal = {index for index, pair in enumerate(pairs) if not (shortcut and _stored_alike(*pair))}
-    large = [index for index, pair in enumerate(pairs) if not _small(*pair)]
-
-    def together(job: list[Range]) -> Iterable[tuple[int, Difference]]:
-        numbers = [stretch.number for stretch in job]
-        return _measure_small(pairs, numbers, unequal, ordered).items()
-
-    small = (Range(n, 0, a.size) for n, (a, b) in enumerate(pairs) if _small(a, b))
-    for measured in ordered_map(together, jobs_of(small)):
-        for index, whole in measured:
-            done, found[index] = done + whole.count, whole
+    small = (Range(n, 0, pair.a.size) for n, pair in enumerate(pairs) if _small(pair))
+    for batch in ordered_map(lambda job: _measure_small(pairs, job, unequal), jobs_of(small)):
+        for number, whole in batch.items():
+            done, found[number] = done + whole.difference.count, whole
         progress(done, total)
 
-    def jobs(decoding: bool) -> Iterator[tuple[int, int, int]]:
-        for index in large:
-            a, b = pairs[index]
-            span = span_of(a, b)
-            if a.size and index in ordered:
-                row = measured_length(row_of(a, b, ordered[index]))
-                span = max(row, span - span % row)
-            for start, stop in spans(a.size, span):
-                if (index in unequal) != decoding:
+    def ranges(decoding: bool) -> Iterator[Range]:
+        for number in large:
+            for start, stop in _spans(pairs[number]):
+                if (number in unequal) != decoding:
                     break
-                yield index, start, stop
+                yield Range(number, start, stop)
 
-    def by_bytes(job: tuple[int, int, int]) -> tuple[int, Difference | None]:
-        index, start, stop = job
-        a, b = pairs[index]
-        assert isinstance(a, Stored) and isinstance(b, Stored)
-        return index, Difference(stop - start) if a.raw(start, stop) == b.raw(start, stop) else None
+    def by_bytes(part: Range) -> tuple[int, Measured | None]:
+        a, b = (cast("Stored", side).raw(part.start, part.stop) for side in pairs[part.number][:2])
+        return part.number, Measured(Difference(part.size)) if a == b else None
 
-    def by_values(job: tuple[int, int, int]) -> tuple[int, Difference | None]:
-        index, start, stop = job
-        return index, measure_span(*pairs[index], start, stop, ordered.get(index), kernels)
+    def by_values(part: Range) -> tuple[int, Measured | None]:
+        return part.number, measure_span(pairs[part.number], part.start, part.stop)
 
     for decoding, work in ((False, by_bytes), (True, by_values)):
         if decoding:
-            costs = ((n, _ORDER_COST if n in ordered else 1) for n in large if n in unequal)
-            fast.expect(sum(pairs[n][0].size * cost for n, cost in costs))
-        for index, part in ordered_map(work, jobs(decoding)):
-            if part is None:
-                unequal.add(index)
-                done, found[index] = done - found[index].count, Difference()
-            elif (index in unequal) == decoding:
-                done, found[index] = done + part.count, found[index] + part
+            fast.expect(sum(pairs[n].a.size for n in large if n in unequal))
+        for number, measured in ordered_map(work, ranges(decoding)):
+            if measured is None:
+                unequal.add(number)
+                done, found[number] = done - found[number].difference.count, Measured()
+            elif (number in unequal) == decoding:
+                done, found[number] = done + measured.difference.count, found[number].then(measured)
             progress(done, total)
     return found
 
 
-def _stored_alike(a: Values, b: Values) -> bool:
+def measure_span(pair: Pair, start: int, stop: int) -> Measured:
+    """Measure a range of values, which is whole rows if the pair has a test."""
+    a, b = pair.a.chunk(start, stop), pair.b.chunk(start, stop)
+    if not pair.test:
+        return Measured(compare_chunks(a, b))
+    sums = pair_sums(a, b, pair.test.length)
+    return Measured(compare_chunks(a, b, sums), pair.test.count(a, b, sums, start))
+
+
+def _spans(pair: Pair) -> Iterator[tuple[int, int]]:
+    span, row = span_of(pair.a, pair.b), pair.test.length if pair.test else 1
+    return spans(pair.a.size, max(row, span - span % row))
+
+
+def _stored_alike(pair: Pair) -> bool:
+    a, b, _ = pair
     if isinstance(a, Stored) and isinstance(b, Stored):
         return (a.kind, a.order) == (b.kind, b.order)
     return False
 
 
-def _small(a: Values, b: Values) -> bool:
-    """Remote ones are left to be asked for side by side."""
-    return 0 < a.size <= SMALL and _local(a) and _local(b)
+def _small(pair: Pair) -> bool:
+    """Whether to measure it with others. Remote ones are better requested in parallel."""
+    a, b, test = pair
+    return 0 < a.size <= SMALL and _local(a) and _local(b) and not isinstance(test, CodebookTest)
 
 
 def _local(values: Values) -> bool:
@@ -103,35 +106,23 @@ def _local(values: Values) -> bool:
 
 
 def _measure_small(
-    pairs: Sequence[tuple[Values, Values]],
-    numbers: list[int],
-    unequal: Container[int],
-    ordered: Mapping[int, Quantized],
-) -> dict[int, Difference]:
-    """Of many pairs, with a few reads. Those not known to be unequal are first tried by bytes."""
-    alike = [n for n in numbers if n not in unequal]
+    pairs: Sequence[Pair], job: list[Range], unequal: Container[int]
+) -> dict[int, Measured]:
+    """Measure many pairs with a few reads. Those that may be equal are first tried by bytes."""
+    alike = [part.number for part in job if part.number not in unequal]
     raws = (raw_together([cast("Stored", pairs[n][side]) for n in alike]) for side in (0, 1))
     same = (n for n, a, b in zip(alike, *raws, strict=True) if a == b)
-    found = {n: Difference(pairs[n][0].size) for n in same}
-    if rest := [n for n in numbers if n not in found]:
-        read_a, read_b = (read_together([pairs[n][side] for n in rest]) for side in (0, 1))
-        orders = _orders([(*pairs[n], ordered.get(n)) for n in rest], read_a, read_b)
-        found.update(zip(rest, differences(read_a, read_b, orders), strict=True))
-    return found
-
-
-def _orders(
-    pairs: list[tuple[Values, Values, Quantized | None]], a: list[Numbers], b: list[Numbers]
-) -> list[OrderTally | None]:
-    """From the values that were read of each pair. Those of one shape are tallied together."""
-    alike: dict[tuple[Quantized, int, int], list[int]] = defaultdict(list)
-    for n, (first, second, side) in enumerate(pairs):
-        if side:
-            alike[side, row_of(first, second, side), len(a[n])].append(n)
-    found: dict[int, OrderTally] = {}
-    for (side, row, _), numbers in alike.items():
-        levels, source = (
-            [read[n] for n in numbers] for read in ((a, b) if side == "a" else (b, a))
-        )
-        found.update(zip(numbers, tallies(levels, source, row), strict=True))
-    return [found.get(n) for n in range(len(pairs))]
+    found = {n: Measured(Difference(pairs[n].a.size)) for n in same}
+    if not (rest := [part.number for part in job if part.number not in found]):
+        return found
+    a, b = read_together([pairs[n].a for n in rest]), read_together([pairs[n].b for n in rest])
+    by_test: dict[OrderTest, list[int]] = defaultdict(list)
+    for at, number in enumerate(rest):
+        if isinstance(test := pairs[number].test, OrderTest):
+            by_test[test].append(at)
+    counts = {}
+    for test, places in by_test.items():
+        counted = test.count_whole([a[at] for at in places], [b[at] for at in places])
+        counts.update(zip(places, counted, strict=True))
+    measured = (Measured(one, counts.get(at)) for at, one in enumerate(differences(a, b)))
+    return found | dict(zip(rest, measured, strict=True))

@@ -1,4 +1,4 @@
-"""One side of a comparison of tensors, whether it comes from a GGUF or a checkpoint."""
+"""A tensor to be compared, whether it comes from a GGUF or a checkpoint."""
 
 import re
 from dataclasses import dataclass, replace
@@ -48,7 +48,7 @@ def tensor_refs(model: Model) -> dict[str, TensorRef]:
     reasons, quantizer = unreadable_tensors(model), _tuning_quantizer(model)
     shapes: dict[tuple[int, ...], tuple[int, ...]] = {}  # thousands of tensors share a few
 
-    def side(tensor: Tensor) -> TensorRef:
+    def reference(tensor: Tensor) -> TensorRef:
         shape = shapes.setdefault(tensor.dims, tensor.shape)
         if tensor.name in reasons:
             return TensorRef(tensor.type, shape, None, reasons[tensor.name])
@@ -56,7 +56,7 @@ def tensor_refs(model: Model) -> dict[str, TensorRef]:
         values = Stored(shard.source, tensor.data_offset, shape, kind, shard.header.byte_order)
         return TensorRef(tensor.type, shape, values, quantizer=quantizer)
 
-    return {name: side(tensor) for name, tensor in model.tensors_by_name.items()}
+    return {name: reference(tensor) for name, tensor in model.tensors_by_name.items()}
 
 
 def _tuning_quantizer(model: Model) -> str:

@@ -1,4 +1,4 @@
-"""How much error a storage type explains. docs/diff.md has the measurements."""
+"""How much error a storage type explains."""
 
 import math
 from dataclasses import dataclass
@@ -38,6 +38,8 @@ _TERNARY = dict.fromkeys(("TQ1_0", "TQ2_0"), _ROUNDING["F16"])
 # scale, which the largest code multiplies.
 _F16_STEP = 2.0**-24
 _SCALE_STEP = 2.0**-18
+UNDERFLOW = 2.0**-13
+"""Values this small may be lost: half of an F16 scale's last step, times Q6_K's largest code."""
 # Underflow explains no more than this: a tensor that has become all zeros never passes.
 _MOST_UNDERFLOW = 0.2
 
@@ -74,4 +76,5 @@ def tolerance_for(*types: str) -> Tolerance:
     relative = [bounds.get(name, 0.0) for name in types]
     # Quantization errors are independent; rounding errors can line up.
     total = math.hypot(*relative) if quantized else sum(relative)
-    return Tolerance(total, step, each_value=not quantized)
+    exact = all(name in _TERNARY or not is_quantized(name) for name in types)
+    return Tolerance(total, step, each_value=exact)

@@ -4,7 +4,7 @@ LLVM does not vectorize the unpacking of blocks by itself, nor a float sum witho
 may drop a NaN. So the kernels spell out their vectors, and LLVM fits those to the processor. The
 arithmetic is plain IEEE, with nothing fused or reordered.
 
-Lanes take `+ - * / & | << >>`, with lanes of the same type or one number on the right.
+Lanes take `+ - * & | << >>`, with lanes of the same type or one number on the right.
 """
 
 import operator
@@ -100,7 +100,6 @@ def _define_operator(function: Any, on_integers: str, on_floats: str = "") -> No
 _define_operator(operator.add, "add", "fadd")
 _define_operator(operator.sub, "sub", "fsub")
 _define_operator(operator.mul, "mul", "fmul")
-_define_operator(operator.truediv, "sdiv", "fdiv")
 _define_operator(operator.and_, "and_")
 _define_operator(operator.or_, "or_")
 _define_operator(operator.lshift, "shl")

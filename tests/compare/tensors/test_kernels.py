@@ -1,7 +1,6 @@
 """The compiled comparison against `gguf.dequantize` and float64, and against the numpy path."""
 
 from dataclasses import asdict
-from itertools import combinations
 
 import gguf
 import numpy as np
@@ -9,12 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ggufscope.compare.tensors import order
-from ggufscope.compare.tensors.distance import measure_span
-from ggufscope.compare.tensors.measuring import measure_pairs
+from ggufscope.compare.tensors.measuring import Pair, measure_pairs, measure_span
+from ggufscope.compare.tensors.proof import OrderTest
+from ggufscope.compare.tensors.tolerances import tolerance_for
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.model.model import Model
-from ggufscope.values.data import SPAN, InMemory, Stored, stored
+from ggufscope.values.data import SPAN, Chunk, InMemory, Stored, stored
+from ggufscope.values.sums import pair_sums
 from tests.support.blocks import EDGES, Repeating, each_kind, random_bytes, reference, seeds
 from tests.support.builder import Blob, File, Quant, blob, weights
 from tests.support.paths import both_ways, with_kernels
@@ -51,7 +51,7 @@ def test_differences_are_those_of_the_reference_values(path, kind, seed, rows, b
     finite = np.isfinite(a) & np.isfinite(b)
     a, b = a[finite].astype(float), b[finite].astype(float)
     expected = [*map(np.linalg.norm, (a, b, a - b)), *(abs(v).max(initial=0) for v in (a - b, b))]
-    for found in both_ways(lambda: measure_span(*sides, 0, values.size)):
+    for found in both_ways(lambda: measure_span(Pair(*sides), 0, values.size).difference):
         assert found.non_finite + found.shared_non_finite == values.size - a.size
         figures = [found.norm_a, found.norm_b, found.distance, found.largest, found.peak]
         assert figures == pytest.approx(expected, rel=1e-6, abs=0)
@@ -62,30 +62,23 @@ def test_one_non_finite_value_is_never_lost(place, value, side):
     pair = [weights(4112), weights(4112)]
     pair[side][place] = value
     with with_kernels():
-        assert measure_span(*map(held, pair), 0, 4112).non_finite == 1
+        assert measure_span(Pair(*map(held, pair)), 0, 4112).difference.non_finite == 1
 
 
-@given(seeds, st.integers(0, 4), st.sampled_from([16, 48, 256, 2064]), st.booleans())
-def test_inversions_are_those_of_the_definition(seed, changes, row, ties_differ):
-    random = np.random.default_rng(seed)
-    b = random.integers(-99, 99, (3, row)).astype(np.float32)
-    a = b // 8 * 8
-    if ties_differ:
-        b = b // 16 * 16
-    a.flat[random.integers(0, a.size, changes)] += 16
-    x, y = a.reshape(-1, 16).T, b.reshape(-1, 16).T
-    opposite = [(x[i] - x[j]) * (y[i] - y[j]) < 0 for i, j in combinations(range(16), 2)]
-    by_row = np.any(opposite, axis=0).reshape(3, -1).sum(axis=1)
-    plain, compiled = both_ways(lambda: measure_span(held(a), held(b), 0, a.size, "a").order)
-    assert (compiled.inversions, compiled.inverted_rows) == (by_row.sum(), (by_row > 0).sum())
-    assert_close(compiled, plain, 1e-6)
+@given(seeds, st.integers(1, 9), st.sampled_from([7, 16, 48, 256, 2064, 4096]))
+def test_each_row_has_its_own_sums(seed, rows, length):
+    a, b = weights(length, rows, seed=seed), weights(length, rows, seed=seed // 2 + 1)
+    expected = np.square([a, b, a - b], dtype=float).sum(axis=2)
+    for sums in both_ways(lambda: pair_sums(Chunk(a.ravel()), Chunk(b.ravel()), length)):
+        assert np.array(sums[:3]) == pytest.approx(expected, rel=2e-6)
+        assert sums[3:] == (abs(a - b).max(), abs(b).max())
 
 
 @pytest.mark.parametrize("kind", [Quant.Q8_0, Quant.Q5_1, Quant.Q4_0, Quant.MXFP4])
 @pytest.mark.parametrize("fault", [None, *FAULTS])
 @pytest.mark.parametrize("first", [True, False])
 def test_the_verdict_and_its_cause_are_the_same(kind, fault, first):
-    source = weights(96, 400)
+    source = weights(96, 3000)
     sides = [
         (rounded(FAULTS[fault](source) if fault else source, kind), kind.name),
         (source, "F32"),
@@ -114,22 +107,23 @@ def test_a_tolerance_between_the_two_figures_gives_one_verdict(tmp_path, seed):
     assert plain == compiled
 
 
-def test_small_tensors_tallied_together_come_out_as_each_alone(path):
+def test_small_tensors_tested_together_come_out_as_each_alone(path):
     sources = [weights(32 * (1 + n % 2), 40, seed=n) for n in range(12)]
     made = [[*FAULTS.values(), np.copy][n % 5](source) for n, source in enumerate(sources)]
     tensors = {f"a{n}": blob(values, Quant.Q8_0) for n, values in enumerate(made)}
     tensors |= {f"b{n}": blob(values) for n, values in enumerate(sources)}
     model = Model.open(File({}, tensors).write(path))
     data = [stored(model, tensor) for tensor in model.tensors]
-    pairs = [*zip(data[:12], data[12:], strict=True), *zip(data[12:], data[:12], strict=True)]
-    found = measure_pairs(pairs, True, quantized=["a"] * 12 + ["b"] * 12)
-    alone = [
-        order.tally(rounded(values, Quant.Q8_0).ravel(), source.ravel(), 0, source.shape[1])
-        for values, source in zip(made, sources, strict=True)
-    ]
+
+    def pair(a, b):
+        names, row = (a.kind.name, b.kind.name), a.shape[-1]
+        return Pair(a, b, OrderTest(*names, a.size, row, row, tolerance_for(*names)))
+
+    pairs = [*map(pair, data, data[12:] + data[:12])]
+    alone = [measure_span(one, 0, one.a.size).counts for one in pairs]
     assert {bool(one.inversions) for one in alone} == {True, False}
-    for together, one in zip(found, alone * 2, strict=True):
-        assert_close(together.order, one, 1e-12)
+    for together, one in zip(measure_pairs(pairs, True), alone, strict=True):
+        assert_close(together.counts, one, 1e-12)
 
 
 def test_sums_stay_accurate_over_five_billion_values():
@@ -141,7 +135,7 @@ def test_sums_stay_accurate_over_five_billion_values():
         for kind, raw in raws.items()
     ]
     with with_kernels():
-        [found] = measure_pairs([pair], False)
+        [(found, _)] = measure_pairs([Pair(*pair)], False)
     assert found.count > 5e9
     expected = [np.linalg.norm(values) * np.sqrt(4800) for values in (a, b, a - b)]
     assert [found.norm_a, found.norm_b, found.distance] == pytest.approx(expected, rel=1e-7)

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ggufscope.compare.tensors import order
-from ggufscope.compare.tensors.proof import SLOPE_LIMITS
+from ggufscope.compare.tensors import pairs
+from ggufscope.compare.tensors.proof import SLOPE_LIMITS, row_sums
 from ggufscope.values import data
 from tests.support.builder import File, Quant, blob, weights
 from tests.support.checkpoints import decoder
@@ -53,7 +53,7 @@ def test_inversions_are_those_of_the_definition(seed, changes):
         any((x[i] - x[j]) * (y[i] - y[j]) < 0 for i, j in combinations(range(16), 2))
         for x, y in zip(a.reshape(-1, 16), b.reshape(-1, 16), strict=True)
     ]
-    inversions, errors, squares, *_ = order.row_sums(a, b)
+    inversions, errors, squares, *_ = row_sums(a, b)
     assert inversions.tolist() == np.reshape(expected, (3, 2)).sum(axis=1).tolist()
     assert [errors.tolist(), squares.tolist()] == [(v**2).sum(axis=1).tolist() for v in (a - b, b)]
 
@@ -90,7 +90,7 @@ def test_a_small_fault_fails_that_tensor_alone_until_a_tolerance_allows_it(tmp_p
 @pytest.mark.parametrize("longest", [64, 2**19])
 def test_the_row_is_named_however_the_tensor_is_cut(monkeypatch, span, longest):
     monkeypatch.setattr(data, "SPAN", span)
-    monkeypatch.setattr(order, "_LONGEST_ROW", longest)
+    monkeypatch.setattr(pairs, "_LONGEST_ROW", longest)
     source = weights(96, 20, 3)
     wrong = FAULTS["zero row"](source.reshape(-1, 96)).reshape(source.shape)
     proof = judged(rounded(wrong, "Q4_0"), "Q4_0", source).proof
@@ -109,24 +109,141 @@ def test_two_ggufs_in_either_order(tmp_path, other):
 
 
 @pytest.mark.parametrize(
-    ("how", "test"),
+    ("how", "named"),
     [
-        ({"name": "model-AutoRound.gguf"}, "bound"),
-        ({"keys": {"general.quantized_by": "GPTQ"}}, "bound"),
-        ({"keys": {"general.name": "Hawq"}}, "order"),
+        ({"name": "model-AWQ-Q4_0.gguf"}, "AWQ"),
+        ({"name": "model-AutoRound.gguf"}, "AutoRound"),
+        ({"keys": {"general.quantized_by": "GPTQ"}}, "GPTQ"),
+        ({"keys": {"general.name": "Hawq"}}, None),
     ],
 )
-def test_a_file_that_names_a_tuning_quantizer_is_held_to_the_bound(tmp_path, how, test):
-    a = blob(FAULTS["1% noise"](SOURCE), Quant.Q4_0)
-    found = between(tmp_path, a, blob(SOURCE, Quant.F32), **how)
-    assert (found["test"], bool(found["fallback"])) == (test, test == "bound")
-    assert found["status"] == ("retyped" if test == "bound" else "different")
+def test_a_name_never_lets_other_weights_pass(tmp_path, how, named):
+    def result(values):
+        return between(tmp_path, blob(values, Quant.Q4_0), blob(SOURCE, Quant.F32), **how)
+
+    noisy = FAULTS["1% noise"](SOURCE)
+    found = result(noisy)
+    assert (found["test"], found["status"]) == ("order", "unverified" if named else "different")
+    assert not named or named in found["reason"]
+    assert result(SOURCE)["status"] == "retyped"
+    for wrong in (SOURCE * np.float32(1.04), FAULTS["zero row"](noisy), noisy[::-1]):
+        assert result(wrong)["status"] == "different"
 
 
-def test_a_codebook_type_is_held_to_the_bound():
-    found = judged(FAULTS["1% noise"](SOURCE), "IQ2_XS", SOURCE)
-    assert (found.status, found.test, found.proof) == ("close", "bound", None)
-    assert "IQ2_XS" in found.fallback
+def swapped_in(levels, source, row):
+    """Changes a source by a hair, so that one group of that row is out of order."""
+    order = np.argsort(source[row, :16])
+    step = np.flatnonzero(np.diff(levels[row, order]))[0]
+    low, high = order[step : step + 2]
+    source[row, [low, high]] = source[row, [high, low]]
+
+
+def test_one_inversion_fails():
+    levels, source = rounded(SOURCE, "Q4_0"), SOURCE.copy()
+    swapped_in(levels, source, 5)
+    found = judged(levels, "Q4_0", source)
+    assert (found.proof.inversions, found.proof.first_inverted_row) == (1, 5)
+    assert found.status == "different"
+
+
+@pytest.mark.parametrize(("factor", "ok"), [(1.05, True), (1.08, False)])
+def test_a_row_may_have_three_times_the_bound(factor, ok):
+    source = weights(256, 2048)
+    levels = rounded(source, "Q8_0")
+    levels[WRONG_ROW] *= factor
+    found = judged(levels, "Q8_0", source)
+    assert (found.ok, found.proof.row_limit) == (ok, pytest.approx(0.06))
+    assert (found.proof.worst_row, found.proof.fault) == (WRONG_ROW, None if ok else "row")
+
+
+@pytest.mark.parametrize(("factor", "ok"), [(1.006, True), (1.014, False), (0.986, False)])
+def test_the_slope_may_be_one_percent_off(factor, ok):
+    assert judged(rounded(SOURCE * np.float32(factor), "Q8_0"), "Q8_0", SOURCE).ok == ok
+
+
+LARGE = weights(512, 4200)
+
+
+@pytest.mark.parametrize("name", ["Q8_0", "Q5_0", "Q4_0"])
+def test_a_sample_tells_a_sound_quant_from_weights_one_percent_away(name):
+    levels = rounded(LARGE, name)
+    sound, other = (judged(levels, name, source) for source in (LARGE, FAULTS["1% noise"](LARGE)))
+    assert sound.ok and sound.proof.groups < LARGE.size / 16 / 20
+    assert other.diagnosis.cause == "other-weights"
+
+
+@pytest.mark.parametrize("row", [1, 2047, 2048, 4199])
+def test_a_row_outside_the_sample_still_counts(row):
+    levels = rounded(LARGE, "Q4_0")
+    near, zero = LARGE.copy(), levels.copy()
+    near[row] += weights(512, seed=1) / 6
+    zero[row] = 0
+    for found in (judged(levels, "Q4_0", near), judged(zero, "Q4_0", LARGE)):
+        assert (found.status, found.proof.worst_row) == ("different", row)
+
+
+def test_a_zero_row_does_not_hide_behind_a_dropped_outlier():
+    levels, source = rounded(LARGE, "Q4_1"), LARGE.copy()
+    source[3, 7], levels[3, 7] = 9, levels[3, :32].max()
+    assert judged(levels, "Q4_1", LARGE + (source - LARGE) / 9).proof.fault is None
+    levels[5] /= 8
+    assert judged(levels, "Q4_1", source).proof.worst_row == 5
+
+
+def test_one_expert_of_other_weights_is_in_the_sample():
+    source = weights(256, 128, 160)
+    levels = rounded(source, "Q8_0")
+    source[101] = FAULTS["1% noise"](source[101])
+    source[100:102, 5] *= np.float32(1.03)  # so that the worst row is in order
+    source[101, 5] = levels[101, 5]
+    assert judged(levels, "Q8_0", source).proof.first_inverted_row // 128 == 101
+
+
+def test_a_source_scaled_in_f16_is_tested_too():
+    source = SOURCE.astype(np.float16)
+    levels = rounded((source * np.float16(0.3)).astype(np.float32), "Q4_0")
+    exact = source.astype(np.float32) * np.float32(np.float16(0.3))
+    assert judged(levels, "Q4_0", exact, rounding=1e-3).ok
+    assert not judged(levels, "Q4_0", FAULTS["1% noise"](exact), rounding=1e-3).ok
+
+
+@pytest.mark.parametrize("value", [np.nan, 1e20])
+def test_a_quant_that_cannot_be_tested_is_unverified(value):
+    levels, source = rounded(SOURCE, "Q4_0"), SOURCE.copy()
+    levels[0, 0] = source[0, 0] = value
+    found = judged(levels, "Q4_0", source)
+    assert (found.status, found.test) == ("unverified", "bound")
+    assert "NaN" in found.reason
+
+
+def test_one_wrong_value_does_not_hide_in_a_ternary_tensor():
+    source = np.sign(weights(4096, 1100))
+    levels = source.copy()
+    levels[0, 0] = 1.0004 * source[0, 0]
+    assert judged(levels, "TQ2_0", source).ok
+    levels[0, 0] = 0
+    found = judged(levels, "TQ2_0", source)
+    assert found.difference.relative_error < found.tolerance and found.status == "different"
+
+
+@pytest.mark.parametrize(
+    ("shape", "conversion", "status"),
+    [
+        ((1, 4, 32), False, "reshaped"),
+        ((4, 32, 1), False, "reshaped"),
+        ((1, 4, 32), True, "equal"),
+        ((4, 1, 32), True, "equal"),
+        ((2, 4, 32), True, "reshaped"),
+        ((4, 32, 2), True, "reshaped"),
+        ((2, 2, 32), True, "reshaped"),
+        ((2, 4, 32), False, "reshaped"),
+    ],
+)
+def test_an_extra_axis_counts_unless_a_conversion_drops_it(shape, conversion, status):
+    plain = weights(32, 4)
+    sides = [(np.resize(plain, shape), "F32"), (plain, "F32")]
+    for a, b in (sides, sides[::-1]):
+        assert judged(*a, *b, conversion=conversion).status == status
 
 
 def test_an_outlier_that_an_imatrix_lets_go_is_no_wrong_row():
