@@ -36,8 +36,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ggufscope.api import ModelFile, find, memory, open
+    from ggufscope.checks.library import check
     from ggufscope.checks.results import CheckResult, Finding, Skip
-    from ggufscope.checks.run import check
     from ggufscope.compare.results import DiffItem, DiffResult
     from ggufscope.compare.sources import diff
     from ggufscope.describe.grouping import Group

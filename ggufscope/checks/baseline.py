@@ -2,67 +2,88 @@
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ggufscope.checks.results import CheckResult, Finding
+from ggufscope.checks.results import fingerprint
+from ggufscope.checks.rule import Hit, Rule
 from ggufscope.errors import UsageError
 
 MAX_BASELINE_BYTES = 2**28
 _NEVER_ACCEPTED = ("unreadable", "incomplete")
-_SAVE = "Save one with `ggufscope check SOURCE --json -o FILE`."
+_SAVE = "Save one with `ggufscope check SOURCE --baseline FILE --update-baseline`."
 
 
-@dataclass(frozen=True, slots=True)
-class _Saved:
-    """A finding in the report. The first release wrote no fingerprints."""
-
+class _SavedFinding(NamedTuple):
     rule: str
     severity: str
     message: str
     tensors: frozenset[str]
     fingerprint: str | None
+    """The first release wrote none."""
 
-    def covers(self, finding: Finding) -> bool:
-        if (self.rule, self.severity) != (finding.rule, finding.severity):
-            return False
+    def matches(self, hit: Hit) -> bool:
         if self.fingerprint:
-            return self.fingerprint == finding.fingerprint
-        named = (key for key in finding.keys if key in finding.message)
-        return self.tensors == set(finding.tensors) and all(key in self.message for key in named)
+            return self.fingerprint == fingerprint(self.rule, self.severity, hit)
+        named = (key for key in hit.keys if key in hit.message)
+        return self.tensors == set(hit.tensors) and all(key in self.message for key in named)
+
+
+@dataclass(slots=True)
+class Accepted:
+    """What a baseline accepts of one model."""
+
+    findings: list[_SavedFinding] = field(default_factory=list)
+    skipped: frozenset[str] = frozenset()
+    """The rules that could not verify the model."""
+    any_severity: bool = False
+    """The report is from before version 0.2, which raised some severities."""
+    everything: bool = False
+
+    def take(self, rule: Rule, hit: Hit) -> bool:
+        """Return whether the hit is accepted. Each saved finding accepts one hit at most."""
+        if rule.name in _NEVER_ACCEPTED:
+            return False
+        for saved in self.findings:
+            same_severity = self.any_severity or saved.severity == (hit.severity or rule.severity)
+            if saved.rule == rule.name and same_severity and saved.matches(hit):
+                self.findings.remove(saved)
+                return True
+        return self.everything
+
+    def may_skip(self, rule: Rule) -> bool:
+        return self.everything or rule.name in self.skipped
 
 
 class Baseline:
-    """Models are matched by file name, and among namesakes by the folders above them."""
+    """Matches models by file name, and those of one name by the folders above them."""
 
-    def __init__(self, path: Path) -> None:
-        self._by_name: dict[str, list[tuple[list[str], list[_Saved]]]] = defaultdict(list)
+    def __init__(self, path: Path | None = None, renewing: bool = False) -> None:
+        """Without a path it accepts nothing. While `renewing` it accepts all that it may."""
+        self._renewing = renewing
+        self._by_name: dict[str, list[tuple[list[str], Accepted]]] = defaultdict(list)
+        # An old file is read even when renewing, so that only a baseline is ever replaced.
+        if path is None or (renewing and not (path.is_file() and path.stat().st_size)):
+            return
         try:
             for model in _read(path)["models"]:
                 parts = _parts(model["source"])
-                self._by_name[parts[0]].append((parts, list(map(_saved, model["findings"]))))
+                self._by_name[parts[0]].append((parts, _accepted(model)))
         except (KeyError, TypeError, AttributeError):
             cause = "the baseline is not a report of `ggufscope check`"
             raise UsageError(cause, source=str(path), remedy=_SAVE) from None
 
-    def applied(self, result: CheckResult) -> CheckResult:
-        """With the known findings marked. Each saved finding accepts one at most."""
-        parts = _parts(result.source)
+    def for_model(self, source: str) -> Accepted:
+        parts = _parts(source)
 
-        def likeness(entry: tuple[list[str], list[_Saved]]) -> int:
+        def shared_folders(entry: tuple[list[str], Accepted]) -> int:
             return sum(takewhile(bool, map(str.__eq__, parts, entry[0])))
 
-        unused = list(max(self._by_name.get(parts[0], ()), key=likeness, default=([], []))[1])
-        findings = []
-        for finding in result.findings:
-            saved = next((saved for saved in unused if saved.covers(finding)), None)
-            if saved and finding.rule not in _NEVER_ACCEPTED:
-                unused.remove(saved)
-                finding = replace(finding, accepted=True)
-            findings.append(finding)
-        return replace(result, findings=tuple(findings))
+        entries = self._by_name.get(parts[0], ())
+        saved = max(entries, key=shared_folders)[1] if entries else Accepted()
+        return replace(saved, findings=list(saved.findings), everything=self._renewing)
 
 
 def _read(path: Path) -> Any:
@@ -79,9 +100,19 @@ def _read(path: Path) -> Any:
     raise UsageError(cause, source=str(path), remedy=_SAVE)
 
 
-def _saved(found: dict[str, Any]) -> _Saved:
-    tensors, fingerprint = frozenset(found["tensors"]), found.get("fingerprint")
-    return _Saved(found["rule"], found["severity"], str(found["message"]), tensors, fingerprint)
+def _accepted(model: dict[str, Any]) -> Accepted:
+    findings = [
+        _SavedFinding(
+            f["rule"],
+            f["severity"],
+            str(f["message"]),
+            frozenset(f["tensors"]),
+            f.get("fingerprint"),
+        )
+        for f in model["findings"]
+    ]
+    skipped = (skip["rule"] for skip in model.get("skipped", ()) if skip.get("unverified", True))
+    return Accepted(findings, frozenset(skipped), any_severity="verdict" not in model)
 
 
 def _parts(source: str) -> list[str]:

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import PurePath
 
-from ggufscope.checks.checked import Checked
-from ggufscope.checks.results import CheckResult, Finding
+from ggufscope.checks.pipeline import Checked, Run
+from ggufscope.checks.results import CheckResult, Finding, worst
 from ggufscope.checks.rule import Rule, Severity
-from ggufscope.checks.run import Run
 from ggufscope.describe.model_map import GREEN, GREY, RED, VIOLET, YELLOW, map_blocks
 from ggufscope.model.names import folded
 from ggufscope.render.csv import Field
@@ -34,27 +33,49 @@ from ggufscope.text import dims_text, listing, plural
 
 TONES: dict[Severity, Tone] = {"error": "bad", "warning": "warn", "note": "dim"}
 ACCEPTED = "It is in the baseline, so it is accepted."
+_FLAG_RULES = {
+    "reference": "--reference",
+    "base-model": "--base",
+    "llama-cpp": "--llama-cpp",
+    "max-size": "--max-size",
+}
 
 
 def check_json(run: Run, config: str | None) -> dict[str, object]:
     results = run.results
     return {
-        "ok": all(result.ok for result in results),
+        "ok": run.ok,
+        "verdict": "failed" if run.errors else worst(result.verdict for result in results),
         "complete": all(result.complete for result in results),
         "config": config,
         "excluded": run.excluded,
         "siblings": run.siblings,
+        "errors": [str(error) for error in run.errors],
         "models": results,
     }
 
 
 def model_blocks(result: CheckResult, format: str) -> Iterator[Block]:
-    yield Heading((code(result.source), ": ", verdict_word(result), f" ({tally(result)})"))
+    yield Heading((code(result.source), ": ", verdict_word(result), f" ({finding_counts(result)})"))
     if result.findings:
         yield _table(result) if format == "markdown" else _facts(result)
     if not result.complete:
         yield Heading("Not checked", level=3)
         yield Bullets([f"{reason} ({names})" for reason, names in skips_by_reason(result).items()])
+    if advice := how_to_waive(result):
+        yield Paragraph(advice)
+
+
+def how_to_waive(result: CheckResult) -> str:
+    """Say which skipped rules keep the model from passing, if any do."""
+    rules = dict.fromkeys(s.rule for s in result.skipped if s.unverified and not s.accepted)
+    if not rules or result.verdict != "not-verified":
+        return ""
+    own_flag = [name for name in rules if name in _FLAG_RULES]
+    ignored = ",".join(name for name in rules if name not in own_flag)
+    ways = [f"pass --ignore {ignored}"] if ignored else []
+    ways += [f"leave out {_FLAG_RULES[name]}" for name in own_flag]
+    return f"What was not checked could hide a fault. To accept that, {' and '.join(ways)}."
 
 
 def closing_blocks(run: Run, config: str | None) -> list[Block]:
@@ -68,17 +89,21 @@ def closing_blocks(run: Run, config: str | None) -> list[Block]:
     return [Paragraph(text) for text in said]
 
 
+def usage_blocks(run: Run) -> list[Block]:
+    return [Paragraph((Span("error", "bad"), f": {error}")) for error in run.usage_errors]
+
+
 def verdict_word(result: CheckResult) -> Span:
     if not result.ok:
-        return Span("FAILED", "bad")
+        return Span("FAILED" if result.verdict == "failed" else "NOT VERIFIED", "bad")
     return Span("passed", "good") if result.complete else Span("passed in part", "warn")
 
 
 def headline(result: CheckResult) -> str:
-    return f"{verdict_word(result).text} ({tally(result)})"
+    return f"{verdict_word(result).text} ({finding_counts(result)})"
 
 
-def tally(result: CheckResult) -> str:
+def finding_counts(result: CheckResult) -> str:
     """`1 error, 2 notes; not checked: non-finite`"""
     counts = Counter(finding.severity for finding in result.findings if not finding.accepted)
     accepted = len(result.findings) - counts.total()
@@ -88,7 +113,8 @@ def tally(result: CheckResult) -> str:
 
 
 def not_checked(results: Sequence[CheckResult]) -> str:
-    names = list(dict.fromkeys(skip.rule for result in results for skip in result.skipped))
+    skips = sorted((s for r in results for s in r.skipped), key=lambda skip: not skip.unverified)
+    names = list(dict.fromkeys(skip.rule for skip in skips))
     if unselected := {name for result in results for name in result.unselected}:
         names.insert(0, plural(len(unselected), "unselected rule"))
     return f"not checked: {listing(names, 3)}" if names else ""
@@ -96,11 +122,13 @@ def not_checked(results: Sequence[CheckResult]) -> str:
 
 def overall(results: Sequence[CheckResult]) -> str:
     passed = [result for result in results if result.ok]
+    verdicts = Counter(result.verdict for result in results)
     partly = sum(not result.complete for result in passed)
     return (
         f"{plural(len(results), 'model')} checked: {len(passed)} passed"
         + (f" ({partly} of them in part)" if partly else "")
-        + f", {len(results) - len(passed)} failed."
+        + (f", {verdicts['not-verified']} not verified" if verdicts["not-verified"] else "")
+        + f", {verdicts['failed']} failed."
     )
 
 
@@ -136,13 +164,13 @@ def _table(result: CheckResult) -> Table:
 
 COLUMNS = (
     *("source", "row", "ok", "complete", "rule", "severity", "message", "hint"),
-    *("keys", "tensors", "shard", "offset", "fingerprint", "accepted"),
+    *("keys", "tensors", "shard", "offset", "fingerprint", "accepted", "verdict"),
 )
 
 
-def check_rows(results: Sequence[CheckResult]) -> Iterator[list[Field]]:
+def check_rows(run: Run) -> Iterator[list[Field]]:
     """For each model its result, then its findings, then what was not checked."""
-    for result in results:
+    for result in run.results:
         rows: list[dict[str, Field]] = [{"row": "result", "message": headline(result)}]
         rows += [
             {name: getattr(f, name, None) for name in COLUMNS}
@@ -151,9 +179,12 @@ def check_rows(results: Sequence[CheckResult]) -> Iterator[list[Field]]:
             for f in result.findings
         ]
         rows += [{"row": "skipped", "rule": s.rule, "message": s.reason} for s in result.skipped]
-        each = {"source": result.source, "ok": _truth(result.ok)}
+        each = {"source": result.source, "ok": _truth(result.ok), "verdict": result.verdict}
         each["complete"] = _truth(result.complete)
         yield from ([(row | each).get(name) for name in COLUMNS] for row in rows)
+    for error in run.usage_errors:
+        usage: dict[str, Field] = {"row": "error", "ok": "false", "message": str(error)}
+        yield [usage.get(name) for name in COLUMNS]
 
 
 def _truth(value: bool) -> str:
@@ -173,7 +204,7 @@ def check_page(run: Run, config: str | None) -> Page:
     results = run.results
     names = [PurePath(result.source).name or result.source for result in results]
     page: list[Block] = [Heading(f"Check of {listing(names, 2) or 'no models'}", level=1)]
-    page += closing_blocks(run, config)
+    page += [*usage_blocks(run), *closing_blocks(run, config)]
     if len(results) > 1:
         page.append(_verdicts(results))
     for position, one in enumerate(run.checked):
@@ -196,7 +227,7 @@ def _verdicts(results: Sequence[CheckResult]) -> Bullets:
                 Span(result.source, code=True, link=_anchor(position)),
                 ": ",
                 verdict_word(result),
-                f" ({tally(result)})",
+                f" ({finding_counts(result)})",
             )
             for position, result in sorted(enumerate(results), key=lambda pair: pair[1].ok)
         ]
@@ -245,7 +276,7 @@ def _tensors(checked: Checked) -> list[Block]:
 
 
 def rules_json(rules: Sequence[Rule]) -> dict[str, object]:
-    fields = ("name", "severity", "topic", "description", "hint")
+    fields = ("name", "severity", "topic", "description", "hint", "scope")
     return {"rules": [{name: getattr(rule, name) for name in fields} for rule in rules]}
 
 

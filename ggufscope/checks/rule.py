@@ -1,4 +1,4 @@
-"""What a rule is.
+"""What a rule is, and the list of all rules.
 
 A rule is a small generator with a docstring, which is its help:
 
@@ -8,18 +8,26 @@ A rule is a small generator with a docstring, which is its help:
 
 It yields nothing to pass, a `Hit` for each fault, and a `Skipped` reason for what it could not
 check. It yields `NOT_APPLICABLE` if the file has nothing of the kind that it looks at.
+
+Its scope says what it is given: a `Subject` for "file", a `Sibling` for "group", and for "result"
+the names of the rules that did not run in full.
 """
 
 import inspect
+import pkgutil
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import import_module
+from typing import Any, Literal, TypeVar
 
-from ggufscope.checks.subject import Subject
-from ggufscope.model.model import Kind
+from ggufscope.checks.settings import Settings
+from ggufscope.errors import UsageError
+from ggufscope.model.model import Kind, Model
+from ggufscope.text import nearest
 
 Severity = Literal["error", "warning", "note"]
-Scope = Literal["file", "group"]
+Scope = Literal["file", "group", "result"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +50,8 @@ class Hit:
     shard: int | None = None
     """The shard that holds that byte, from 0. By default, that of the first tensor."""
     unknown: bool = False
-    """The fault is only a name that our tables lack. If `--llama-cpp` loads it, it is a note."""
+    """The fault is a name that no known llama.cpp loads, so the model is not verified. If
+    `--llama-cpp` loads it, it is a note."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +61,8 @@ class Skipped:
     reason: str
     unknown: bool = False
     """For want of a record of the architecture, which `--llama-cpp` makes up for."""
+    unverified: bool = False
+    """It could hide a broken model and the user did not waive it, so the model is not verified."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +72,8 @@ class NotApplicable:
 
 NOT_APPLICABLE = NotApplicable()
 Outcome = Hit | Skipped | NotApplicable
-Test = Callable[[Subject], Iterable[Outcome]]
+Test = Callable[[Any], Iterable[Outcome]]
+_Test = TypeVar("_Test", bound=Test)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +91,6 @@ class Rule:
     kinds: frozenset[Kind] = frozenset(Kind)
     """The kinds of file that it runs on. For the others it is not applicable."""
     scope: Scope = "file"
-    """Whether it looks at one file, or compares a file with the other quants of its model."""
 
 
 RULES: dict[str, Rule] = {}
@@ -92,10 +103,11 @@ def rule(
     hint: str,
     on_request: bool = False,
     kinds: Collection[Kind] = frozenset(Kind),
-) -> Callable[[Test], Test]:
+    scope: Scope = "file",
+) -> Callable[[_Test], _Test]:
     """Register the decorated generator as a rule."""
 
-    def register(test: Test) -> Test:
+    def register(test: _Test) -> _Test:
         assert name not in RULES, f"two rules are named {name}"
         description = " ".join((inspect.getdoc(test) or "").split())
         topic = test.__module__.rpartition(".")[2]
@@ -105,3 +117,42 @@ def rule(
         return test
 
     return register
+
+
+@cache
+def all_rules() -> dict[str, Rule]:
+    """Every rule in the `rules` package, by name, topic by topic."""
+    package = import_module("ggufscope.checks.rules")
+    for module in pkgutil.iter_modules(package.__path__):
+        import_module(f"{package.__name__}.{module.name}")
+    return dict(sorted(RULES.items(), key=lambda entry: entry[1].topic))
+
+
+def find_rule(name: str) -> Rule:
+    if found := all_rules().get(name):
+        return found
+    remedy = nearest(name, all_rules()) or "`ggufscope rules` lists them."
+    raise UsageError(f"no rule is named {name}", remedy=remedy)
+
+
+def chosen_rules(settings: Settings) -> list[Rule]:
+    """Return the rules to run. Raises UsageError if the settings name one that does not exist."""
+    by_glob = (name for override in settings.overrides for name in override.ignore)
+    for name in (*settings.select, *settings.ignore, *by_glob):
+        find_rule(name)
+    wanted = set(settings.select or all_rules()) - set(settings.waived) | settings.requested_rules
+    return [rule for name, rule in all_rules().items() if name in wanted]
+
+
+def located(hit: Hit, model: Model) -> Hit:
+    """Fill in a hit's offset, and its shard if the model has several."""
+    tensor = next(filter(None, map(model.tensors_by_name.get, hit.tensors)), None)
+    shard, offset = tensor.shard if tensor else min(model.shards), hit.offset
+    if offset is not None:
+        shard = shard if hit.shard is None else hit.shard
+    elif tensor:
+        offset = tensor.data_offset
+    elif field := next(filter(None, map(model.fields.get, hit.keys)), None):
+        offset = field.offset
+    is_split = model.shard_count > 1 and offset is not None
+    return replace(hit, offset=offset, shard=shard if is_split else None)

@@ -9,6 +9,8 @@ from ggufscope.errors import UsageError
 from ggufscope.sizes import parse_pair
 from ggufscope.sources.base import Source
 
+_COMPANION_KEYS = ("adapter.", "clip.", "controlvector.", "imatrix.")
+
 
 @dataclass(frozen=True, slots=True)
 class Override:
@@ -24,7 +26,7 @@ class Settings:
     strict: bool = False
     """Warnings fail too."""
     data: bool | None = None
-    """Whether to scan tensor data. None scans it unless the file is remote."""
+    """Whether to scan tensor data. None scans a local file, and samples a remote one."""
     select: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     expect: Mapping[str, str] = field(default_factory=dict)
@@ -34,8 +36,12 @@ class Settings:
     exclude: tuple[str, ...] = ()
     overrides: tuple[Override, ...] = ()
     baseline: Path | None = None
+    update_baseline: bool = False
+    """Accept this run's findings, which are to replace the baseline's."""
     render: bool = True
     """Run the chat templates on sample conversations."""
+    render_requested: bool = False
+    """`render` was asked for by name, so it runs even if `select` omits it."""
     llama_cpp: Path | None = None
     """A program to run. It comes only from a flag, never from a file."""
     base: str | None = None
@@ -44,17 +50,27 @@ class Settings:
     """The GGUF or checkpoint that every model must have been made from."""
 
     def why_no_data(self, source: Source) -> str | None:
-        """The reason that tensor data is not to be read, if there is one."""
+        """The reason that the tensor data is not to be read in full, if there is one."""
         if self.data is None and source.remote:
-            return "only the headers of a remote file are read; --data scans its tensor data"
+            return "a remote file is only sampled; --data reads all of its tensor data"
         return "tensor data was not read, on request (--no-data)" if self.data is False else None
 
     @property
-    def gates(self) -> set[str]:
-        """The rules that were asked for by a setting of their own, and so always run."""
+    def waived(self) -> dict[str, str]:
+        """The rules that the user has turned off, each with the words that say so."""
+        unrendered = (
+            {} if self.render else {"render": "no template was run, on request (--no-render)"}
+        )
+        return dict.fromkeys(self.ignore, "ignored on request") | unrendered
+
+    @property
+    def requested_rules(self) -> set[str]:
+        """The rules that have a setting of their own. They run even if `select` omits them."""
         asked = {
             "expect": bool(self.expect),
             "max-size": self.max_size is not None,
+            "incomplete": self.require_complete,
+            "render": self.render and self.render_requested,
             "llama-cpp": self.llama_cpp is not None,
             "base-model": self.base is not None,
             "reference": self.reference is not None,
@@ -62,7 +78,7 @@ class Settings:
         return {name for name, is_asked in asked.items() if is_asked}
 
     def ignoring(self, names: Iterable[str]) -> "Settings":
-        """With more rules ignored. Naming a gate here takes back what it was to hold."""
+        """Ignore more rules. A rule that has a setting of its own loses that setting."""
         more = tuple(names)
         return replace(
             self,
@@ -71,15 +87,17 @@ class Settings:
             max_size=None if "max-size" in more else self.max_size,
             base=None if "base-model" in more else self.base,
             reference=None if "reference" in more else self.reference,
-            render=self.render and "render" not in more,
+            render_requested=self.render_requested and "render" not in more,
         )
 
-    def overrides_of(self, name: str) -> list[Override]:
-        return [override for override in self.overrides if matches(name, override.files)]
-
-    def for_file(self, name: str) -> "Settings":
+    def for_file(self, name: str, beside_models: bool = False) -> "Settings":
+        """Apply the overrides that match. For a companion `beside_models`, first drop the
+        expectations that are meant for those models."""
         own = self
-        for override in self.overrides_of(name):
+        if beside_models:
+            kept = {k: value for k, value in self.expect.items() if k.startswith(_COMPANION_KEYS)}
+            own = replace(own, expect=kept)
+        for override in (o for o in self.overrides if matches(name, o.files)):
             own = own.ignoring(override.ignore)
             own = replace(own, expect={**own.expect, **override.expect})
         return own

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """The other files that a file is held to, open."""
+    """The other files that a file is checked against, open."""
 
     base: Model | None = None
     why_no_base: str = "the run has no model beside it"

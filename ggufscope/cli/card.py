@@ -28,7 +28,7 @@ from ggufscope.render.markdown import markdown as markdown_text
 from ggufscope.sources.names import STDIN, scheme
 
 
-class _Yardstick(NamedTuple):
+class _Reference(NamedTuple):
     name: str
     """With no local folder in it."""
     paths: list[Path | None]
@@ -104,6 +104,7 @@ def command(
     name = against.name if against else None
     inputs = [*card.paths, *(against.paths if against else ())]
     if not update:
+        inputs.append(None if reference is None else Path(reference))  # all of a checkpoint folder
         out.report(
             document=lambda: card_document(card, name),
             data=lambda: card_json(card, name),
@@ -116,7 +117,7 @@ def command(
         write_file(update, text, inputs)
 
 
-def _open_reference(name: str, closing: ExitStack) -> _Yardstick:
+def _open_reference(name: str, closing: ExitStack) -> _Reference:
     from ggufscope.compare.checkpoint.files import open_either
     from ggufscope.compare.diff import diff
 
@@ -133,6 +134,6 @@ def _open_reference(name: str, closing: ExitStack) -> _Yardstick:
         return None
 
     if isinstance(other, Model):
-        return _Yardstick(other.source.title, files_of(other), error_of)
+        return _Reference(other.source.title, files_of(other), error_of)
     shown = other.name if scheme(name) else Path(name).resolve().name
-    return _Yardstick(shown, [source.path for source in other.sources], error_of)
+    return _Reference(shown, [source.path for source in other.sources], error_of)

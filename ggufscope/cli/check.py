@@ -1,29 +1,15 @@
 """The `check` command."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated
 
 import typer
 
-from ggufscope.checks.checked import unreadable
-from ggufscope.checks.ci_reports import github_report, junit_report, sarif_report
-from ggufscope.checks.llama_cpp import find_program
-from ggufscope.checks.report import (
-    COLUMNS,
-    check_json,
-    check_page,
-    check_rows,
-    closing_blocks,
-    finding_map,
-    model_blocks,
-)
-from ggufscope.checks.run import Run, check_run
-from ggufscope.checks.settings import Settings, parse_expectation, split_names
-from ggufscope.checks.settings_file import find_config, read_config
+from ggufscope.checks.config import find_config, read_config, with_options
+from ggufscope.checks.pipeline import run_check
+from ggufscope.checks.settings import Settings, parse_expectation
+from ggufscope.cli.check_reports import Format, Reports
 from ggufscope.cli.output import (
     HtmlFlag,
     JsonFlag,
@@ -31,16 +17,12 @@ from ggufscope.cli.output import (
     MarkdownFlag,
     Output,
     OutputOption,
-    file_to_write,
 )
 from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.speed import ThreadsOption
 from ggufscope.cli.streams import tell
 from ggufscope.errors import GGUFScopeError, UsageError
-from ggufscope.render.document import Block, Document
-from ggufscope.sizes import parse_pair, parse_size
 
-_Format = Literal["table", "markdown", "json", "html", "csv", "github", "junit", "sarif"]
 _Names = list[str] | None
 
 
@@ -56,7 +38,10 @@ def command(
     ] = None,
     data: Annotated[
         bool | None,
-        typer.Option("--data/--no-data", help="Scan tensor data.  [default: unless it is remote]"),
+        typer.Option(
+            "--data/--no-data",
+            help="Scan all tensor data, or none.  [default: all of a local file, a sample of a remote one]",
+        ),
     ] = None,
     select: Annotated[
         _Names, typer.Option(metavar="RULES", help="Run only these rules, with commas between.")
@@ -77,7 +62,10 @@ def command(
     ] = None,
     render: Annotated[
         bool | None,
-        typer.Option("--render/--no-render", help="Run the chat template on sample conversations."),
+        typer.Option(
+            "--render/--no-render",
+            help="Run the chat templates on sample conversations.  [default: render]",
+        ),
     ] = None,
     exclude: Annotated[
         _Names, typer.Option(metavar="GLOB", help="Leave out the files that match. Repeatable.")
@@ -86,9 +74,15 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Accept the findings in this saved --json report."),
     ] = None,
+    update_baseline: Annotated[
+        bool,
+        typer.Option("--update-baseline", help="Save this run's findings as the baseline."),
+    ] = False,
     reference: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Hold each model's weights to this GGUF or checkpoint."),
+        typer.Option(
+            metavar="FILE", help="Check each model's weights against this GGUF or checkpoint."
+        ),
     ] = None,
     base: Annotated[
         str | None,
@@ -117,7 +111,7 @@ def command(
     map: MapFlag = False,
     threads: ThreadsOption = None,
     format: Annotated[
-        _Format | None,
+        Format | None,
         typer.Option("--format", help="The output format.  [default: table]"),
     ] = None,
     markdown: MarkdownFlag = False,
@@ -130,7 +124,8 @@ def command(
 ) -> None:
     """Tell whether a model will load, and whether its weights are sound.
 
-    Exit 1 means errors, or with --strict warnings. `ggufscope rules` explains each rule.
+    Exit 1 means errors, with --strict warnings, or a model that could not be verified.
+    `ggufscope rules` explains each rule.
 
     \b
     Examples:
@@ -140,107 +135,41 @@ def command(
       ggufscope check model.gguf --ignore chat-template --no-data
       ggufscope check quants/ --strict --reference my-checkpoint/
       ggufscope check mmproj.gguf --base model.gguf
+      ggufscope check models/ --baseline known.json --update-baseline
       ggufscope check models/ --baseline known.json --report sarif=check.sarif
     """
-    outputs = _outputs(
-        Output.choose(format, output, markdown=markdown, json=json, html=html), report
-    )
-    with _no_stale_reports(outputs, sources):
+    main = Output.choose(format, output, markdown=markdown, json=json, html=html)
+    reports = Reports(main, report or (), with_map=map)
+    reports.protect(*sources)
+    reports.protect_whole(config, baseline, base, reference)
+    try:
         if config and no_config:
             raise UsageError("--config and --no-config contradict each other", remedy="Choose one.")
         config = config or (None if no_config else find_config(Path.cwd()))
         stored = read_config(config) if config else Settings()
-        selected = split_names(select or ())
-        still_ignored = tuple(name for name in stored.ignore if name not in selected)
-        stored = replace(stored, ignore=still_ignored).ignoring(split_names(ignore or ()))
-        settings = replace(
-            stored,
-            strict=stored.strict if strict is None else strict,
-            data=stored.data if data is None else data,
-            select=selected or stored.select,
-            expect={**stored.expect, **dict(parse_expectation(text) for text in expect or ())},
-            max_size=stored.max_size if max_size is None else parse_size(max_size, "--max-size"),
-            require_complete=stored.require_complete
-            if require_complete is None
-            else require_complete,
-            render=stored.render if render is None else render,
-            exclude=(*stored.exclude, *(exclude or ())),
-            baseline=baseline or stored.baseline,
+        reports.protect_whole(config, stored.baseline)
+        settings = with_options(
+            replace(stored, update_baseline=update_baseline),
+            strict=strict,
+            data=data,
+            select=select or (),
+            ignore=ignore or (),
+            expect=dict(parse_expectation(text) for text in expect or ()),
+            max_size=max_size,
+            require_complete=require_complete,
+            render=render,
+            exclude=exclude or (),
+            baseline=baseline,
             base=base,
             reference=reference,
-            llama_cpp=None if llama_cpp is None else find_program(llama_cpp),
+            llama_cpp=llama_cpp,
         )
-        drawn = map or any(out.format == "html" for out in outputs)
-        run = check_run(sources, settings, lambda: progress_bar("Checking"), keep_tensors=drawn)
+        reports.check_baseline(settings)
+        run = run_check(sources, settings, lambda: progress_bar("Checking"), reports.need_tensors)
+    except GGUFScopeError as error:
+        reports.write_refusal(error)
+        raise
     for failure in run.errors:
         tell("error", str(failure))
-    unwritten = False
-    for out in outputs:
-        try:
-            _report(out, run, settings, config, map)
-        except GGUFScopeError as error:  # the other reports must not stay as the last run left them
-            tell("error", str(error))
-            unwritten = True
-    raise typer.Exit(2 if run.errors or unwritten else int(not all(run.results)))
-
-
-@contextmanager
-def _no_stale_reports(outputs: list[Output], sources: list[str]) -> Iterator[None]:
-    """CI reads JUnit and SARIF files whatever the exit code, so a refusal goes there too."""
-    try:
-        yield
-    except GGUFScopeError as error:
-        refused = unreadable(error, Settings(), "the request was refused")
-        run = Run([refused], errors=[error], names=sources)
-        for out in outputs:
-            if out.path and out.format in ("junit", "sarif"):
-                with suppress(GGUFScopeError):
-                    _report(out, run, Settings(), None, with_map=False)
-        raise
-
-
-def _outputs(main: Output, reports: list[str] | None) -> list[Output]:
-    """Files first, so that a closed pipe costs none of them."""
-    outputs = [main]
-    for text in reports or ():
-        name, file = parse_pair(text, "--report", "FORMAT=FILE")
-        if name.lower() not in get_args(_Format):
-            remedy = f"The formats are {', '.join(get_args(_Format))}."
-            raise UsageError(f"--report: no format is named {name}", remedy=remedy)
-        outputs.append(Output.choose(name.lower(), file_to_write(os.path.expanduser(file.strip()))))  # noqa: PTH111
-    places = [out.path and os.path.realpath(out.path) for out in outputs]
-    if twice := [out for out, at in zip(outputs, places, strict=True) if places.count(at) > 1]:
-        place = twice[0].path or "standard output"
-        raise UsageError(f"two reports would go to {place}", remedy="Give each its own file.")
-    return sorted(outputs, key=lambda out: out.path is None)
-
-
-def _report(out: Output, run: Run, settings: Settings, config: Path | None, with_map: bool) -> None:
-    config_name = config.name if config else None
-    # Only JSON can take the baseline's place.
-    baseline = None if out.format == "json" else settings.baseline
-    inputs = [config, baseline, *map(Path, (*run.names, *run.excluded)), *run.given]
-
-    def document() -> Document:
-        blocks: list[Block] = []
-        for one in run.checked:
-            blocks += model_blocks(one.result, out.format)
-            blocks += finding_map(one) if with_map else ()
-        return blocks + closing_blocks(run, config_name)
-
-    if out.format == "github":
-        out.write(github_report(run.results), inputs)
-    elif out.format == "junit":
-        out.write(junit_report(run.results, settings.strict), inputs)
-    elif out.format == "sarif":
-        out.write(sarif_report(run.results, not run.errors), inputs)
-    elif (
-        len(run.checked) > len(run.errors) or out.format != "table" or out.path
-    ):  # or the errors have said it all
-        out.report(
-            document=document,
-            data=lambda: check_json(run, str(config) if config else None),
-            page=lambda: check_page(run, config_name),
-            sheet=lambda: (COLUMNS, check_rows(run.results)),
-            inputs=inputs,
-        )
+    written = reports.write(run, settings, config)
+    raise typer.Exit(2 if run.errors or not written else int(not run.ok))

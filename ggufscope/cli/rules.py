@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ggufscope.checks.report import rules_json, rules_report
-from ggufscope.checks.runner import all_rules, find_rule
+from ggufscope.checks.rule import all_rules, find_rule
 from ggufscope.cli.output import FormatOption, JsonFlag, MarkdownFlag, Output, OutputOption
 
 

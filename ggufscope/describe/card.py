@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ggufscope.architectures import keys as k
 from ggufscope.describe.dump_summary import SETTING_LABELS, parameter_facts, setting_facts
 from ggufscope.describe.memory.estimate import estimate_memory
+from ggufscope.describe.quant_groups import Identity, identity_of, quant_groups
 from ggufscope.describe.quant_mix import imatrix_record
 from ggufscope.describe.summary import Summary, for_model_card, summarize
 from ggufscope.errors import FormatError, UsageError
@@ -143,8 +144,7 @@ class Card:
 class _Described(NamedTuple):
     entry: CardEntry
     summary: Summary
-    family: object
-    """The same for the quants of one model."""
+    identity: Identity
     paths: list[Path | None]
 
 
@@ -171,16 +171,22 @@ def make_card(
             return found
 
     threads = REMOTE_THREADS if any(map(is_remote, names)) and not error_of else 1
-    families: dict[object, list[_Described]] = defaultdict(list)
-    paths: list[Path | None] = []
-    for done, found in enumerate(thread_map(read, names, threads), 1):
-        families[found.family].append(found)
-        paths += found.paths
-        progress(done, len(names))
-    for family in families.values():
-        family.sort(key=lambda found: (found.entry.bytes, found.entry.files[0].filename))
-    companions = tuple(found.entry for found in families.pop(None, ()))
-    return Card(tuple(map(_card_model, families.values())), companions, tuple(paths))
+    files: dict[str, _Described] = {}
+    for name, found in zip(names, thread_map(read, names, threads), strict=True):
+        files[name] = found
+        progress(len(files), len(names))
+    quants = {name: found for name, found in files.items() if found.entry.kind is Kind.MODEL}
+    groups = [group for same_name in quant_groups(names, quants.get) for group in same_name]
+    companions = _by_size(found for name, found in files.items() if name not in quants)
+    return Card(
+        tuple(_card_model(_by_size(group)) for group in groups),
+        tuple(found.entry for found in companions),
+        tuple(path for found in files.values() for path in found.paths),
+    )
+
+
+def _by_size(files: Iterable[_Described]) -> list[_Described]:
+    return sorted(files, key=lambda found: (found.entry.bytes, found.entry.files[0].filename))
 
 
 def _card_model(quants: Sequence[_Described]) -> CardModel:
@@ -197,6 +203,7 @@ def _card_model(quants: Sequence[_Described]) -> CardModel:
 def _settings(summary: Summary) -> frozenset[tuple[str, object]]:
     """What the card says once for all the quants of a model."""
     said: dict[str, object] = {key: str(value) for key, value in summary.hyperparameters.items()}
+    said |= {"architecture": summary.architecture, "elements": summary.elements}
     if found := summary.tokenizer:
         said["tokenizer"] = found.model, found.pre, found.tokens, found.merges
         said["special_tokens"] = frozenset(found.special_tokens)
@@ -220,15 +227,12 @@ def _describe(model: Model, linker: Linker, context: int | None) -> _Described:
         estimated=summary.estimated,
         imatrix=imatrix_record(model) is not None,
     )
-    family = None
     if entry.kind is Kind.MODEL:
         trained = Hyperparameters(model).integer(k.CONTEXT_LENGTH) or DEFAULT_CONTEXT
         context = context or min(trained, DEFAULT_CONTEXT)
         memory = estimate_memory(model, context=context).total_bytes
         entry = replace(entry, context=context, memory_bytes=memory)
-        sizes = hash(frozenset((tensor.name, tensor.elements) for tensor in model.tensors))
-        family = summary.name, summary.architecture, sizes, context
-    return _Described(entry, summary, family, [source.path for source in sources])
+    return _Described(entry, summary, identity_of(model), [source.path for source in sources])
 
 
 _KINDS = {
@@ -239,6 +243,8 @@ _KINDS = {
     Kind.VOCABULARY: "Vocabulary",
 }
 _LABELS = SETTING_LABELS | {
+    "architecture": "Architecture",
+    "elements": "Parameters",
     "tokenizer": "Tokenizer",
     "special_tokens": "Special tokens",
     "chat_templates": "Chat template",
@@ -277,28 +283,30 @@ def _model(model: CardModel, reference: str | None) -> Iterator[Block]:
         [("Architecture", architecture), *parameter_facts(summary), *setting_facts(summary)]
     )
     yield Heading("Quants", level=3)
+    context = Counter(quant.context for quant in quants).most_common(1)[0][0]
     columns = [
         Column("File"),
         Column("Type"),
         Column("Bits per weight", right=True),
         Column("Size", right=True),
         Column("Imatrix"),
-        Column(f"Memory at {quants[0].context:,} tokens", right=True),
+        Column(f"Memory at {context:,} tokens", right=True),
     ]
     if reference:
         columns.append(Column("Weight error", right=True))
-    yield Table(columns, [_row(quant)[: len(columns)] for quant in quants])
+    yield Table(columns, [_row(quant, context)[: len(columns)] for quant in quants])
     yield Bullets([*_exceptions(quants), *_notes(model, reference)])
 
 
-def _row(quant: CardEntry) -> tuple[Text, ...]:
+def _row(quant: CardEntry, context: int | None) -> tuple[Text, ...]:
+    own_context = "" if quant.context == context else f" at {quant.context:,} tokens"
     return (
         _files(quant),
         _type(quant),
         bits(quant.bits_per_weight) + " (estimate)" * quant.estimated,
         byte_size(quant.bytes),
         "yes" if quant.imatrix else "no",
-        "-" if quant.memory_bytes is None else byte_size(quant.memory_bytes),
+        "-" if quant.memory_bytes is None else byte_size(quant.memory_bytes) + own_context,
         "-" if quant.relative_error is None else percent(quant.relative_error, 1),
     )
 

@@ -13,20 +13,32 @@ from ggufscope.formats.identify import MAGIC
 from ggufscope.formats.reader import read_header
 from ggufscope.model.shards import claimed_count, shard_name
 from ggufscope.sources.folder import is_local_folder, open_hub_repo
-from ggufscope.sources.local import LocalSource, identity, walk
+from ggufscope.sources.local import LocalSource, identity, is_hidden, walk
 from ggufscope.sources.names import OLLAMA, SHARD_NAME, display_name, has_gguf_suffix
 from ggufscope.sources.ollama import ollama_models
 
+# Backups, and what editors, browsers, huggingface_hub and Ollama leave of an unfinished file.
+_LEFTOVER = re.compile(
+    r"(?i)(?:~|-partial(?:-[0-9]+)?|[.](?:bak|backup|old|orig|te?mp|swp|part|partial|incomplete"
+    r"|(?:cr)?download|downloading|!qb)(?:[.]?[0-9]+)?)$"
+)
+
 
 def find_models(name: str | os.PathLike[str]) -> Iterator[str]:
-    """Names that `Model.open` accepts. A name that is no collection gives itself."""
+    """Names that `Model.open` accepts. A name that is no collection gives itself.
+
+    Hidden files and folders, backups and unfinished downloads are found only if they are named.
+    """
     if is_local_folder(name):
         yield from _in_folder(Path(name))
     elif name == OLLAMA:
         yield from ollama_models()
     elif repo := open_hub_repo(name, whole=True):
         with closing(repo):
-            yield from repo.models()
+            named = os.fspath(name).split("/")
+            for model in repo.models():
+                if not any(is_hidden(part) and part not in named for part in model.split("/")):
+                    yield model
     else:
         yield os.fspath(name)
 
@@ -40,7 +52,7 @@ def distinct_models(names: Iterable[str]) -> list[str]:
     for alike in by_set.values():
         if len(alike) > 1 and _stands_alone(alike[0]):
             for name in alike:
-                models.setdefault(identity(name), name)
+                models.setdefault((identity(name),), name)
         else:
             models.setdefault(_files_of(alike[0]), alike[0])
     return list(models.values())
@@ -51,7 +63,7 @@ def _in_folder(folder: Path) -> list[str]:
     for path in walk(folder):
         if has_gguf_suffix(path.name) or is_local_folder(path):
             named.append(str(path))
-        elif _starts_as_gguf(path):
+        elif not _LEFTOVER.search(path.name) and _starts_as_gguf(path):
             others.append(str(path))
     # Hugging Face's cache keeps each file under a hash, with a link that has its real name.
     taken = {identity(name) for name in named}
@@ -82,10 +94,15 @@ def _set_key(name: str) -> Hashable:
 
 def _files_of(name: str) -> Hashable:
     """Two revisions in Hugging Face's cache are one model only if they share every shard."""
+    return tuple(map(identity, shard_names(name)))
+
+
+def shard_names(name: str) -> list[str]:
+    """The names of every shard in the set that a name suggests, or else the name alone."""
     if not (parts := _shard_parts(name)):
-        return identity(name)
+        return [name]
     count = int(parts["count"])
-    return tuple(identity(shard_name(parts["stem"], number, count)) for number in range(count))
+    return [shard_name(parts["stem"], number, count) for number in range(count)]
 
 
 def _stands_alone(name: str) -> bool:

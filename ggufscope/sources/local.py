@@ -9,6 +9,14 @@ from pathlib import Path
 from ggufscope.errors import SourceError
 from ggufscope.sources.base import Source, changed, named_errors
 
+_SYSTEM_FOLDERS = {
+    "$recycle.bin",
+    "#recycle",
+    "system volume information",
+    "lost+found",
+    "__macosx",
+}
+
 
 class LocalSource(Source):
     """Opens the file anew for each read.
@@ -70,6 +78,7 @@ def anchored(path: Path) -> Path:
 def walk(folder: Path) -> Iterator[Path]:
     """Regular files and broken links, in order of name. Links are followed, each folder once.
 
+    Hidden files and folders below `folder` are passed over.
     A folder that cannot be listed is given too, so that it is not passed over in silence.
     """
     seen: set[Hashable] = set()
@@ -87,8 +96,7 @@ def walk(folder: Path) -> Iterator[Path]:
             continue
         below = []
         for entry in entries:
-            # macOS leaves a `._` file of attributes beside each file on a foreign disk.
-            if entry.name == ".git" or entry.name.startswith("._"):
+            if is_hidden(entry.name):
                 continue
             path = current / entry.name
             # These never raise, where their pathlib twins do.
@@ -97,6 +105,11 @@ def walk(folder: Path) -> Iterator[Path]:
             elif os.path.isfile(path) or not os.path.exists(path):  # noqa: PTH110, PTH113
                 yield path
         waiting += reversed(below)
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder is hidden, or belongs to the system, as a trash folder does."""
+    return name.startswith(".") or name.lower() in _SYSTEM_FOLDERS
 
 
 def identity(path: str | os.PathLike[str]) -> Hashable:

@@ -6,7 +6,7 @@ import pytest
 
 import ggufscope
 from fixtures.build import broken_llama, quantized_llama
-from ggufscope.checks.runner import all_rules
+from ggufscope.checks.rule import all_rules
 from tests.support.builder import Type, array, llama, u32
 from tests.support.running import cli
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ggufscope.checks.runner import check_model
+from ggufscope.checks.pipeline import check_model
 from ggufscope.checks.settings import Settings
 from ggufscope.model.model import Model
 from tests.support.llama import run_llama

@@ -1,17 +1,21 @@
-"""Says how the odd one out differs. Only digests were kept, so both files are read again."""
+"""Says how a quant differs from its siblings. Only digests were kept, so both are read again."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from gguf import GGMLQuantizationType, quants
 
 from ggufscope.checks.expectations import first_difference
 from ggufscope.checks.loader.wording import quoted
-from ggufscope.checks.release.portrait import Trait, true_dims
-from ggufscope.checks.release.siblings import Example
-from ggufscope.checks.rule import Hit
+from ggufscope.checks.release.digests import Category, true_dims
+from ggufscope.checks.release.matrices import comparable
+from ggufscope.checks.release.siblings import Example, Sibling
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, located
 from ggufscope.compare.keys import compare_keys
+from ggufscope.describe.quant_groups import IDENTITY_KEYS
+from ggufscope.errors import GGUFScopeError
 from ggufscope.formats.header import Field, Tensor, value_text
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded
@@ -25,14 +29,67 @@ MOST_KEYS = 20
 _ARITHMETIC = 1e-6
 _BF16_STEP, _F16_SMALLEST = 2.0**-7, 2.0**-24
 
+_Explain = Callable[[Model, Model, str, Sequence[str]], Iterator[Hit]]
 
-def differences(
-    trait: Trait, model: Model, sibling: Model, example: Example, items: Sequence[str]
-) -> Iterator[Hit]:
-    where = shorten(example.filename, 120)
-    where += f" and {plural(example.others, 'other sibling')}" if example.others else ""
-    find = {Trait.KEYS: _keys, Trait.SHAPES: _shapes, Trait.VALUES: _values}[trait]
-    return find(model, sibling, where, items)
+
+def compare_hashes(sibling: Sibling, category: Category) -> Iterator[Outcome]:
+    """Yield what was not compared, and a hit for each way in which the file is an outlier."""
+    digest, group = sibling
+    if len(group.digests) == 1:
+        yield Skipped(group.why_alone) if group.why_alone else NOT_APPLICABLE
+        return
+    if category in digest.unread:
+        yield Skipped(digest.unread[category])
+    elif len(group.voters(category)) == 1:
+        yield Skipped("this could not be read of any sibling")
+    explain = {Category.KEYS: _keys, Category.SHAPES: _shapes, Category.VALUES: _values}[category]
+    for example, items in group.differences(digest, category).items():
+        yield from _explained(explain, digest.name, example, items)
+
+
+def compare_matrices(sibling: Sibling) -> Iterator[Outcome]:
+    """Yield a hit if the file's sampled matrices are of other weights than its siblings'."""
+    digest, group = sibling
+    others = [other.samples for other in group.digests if other is not digest and other.samples]
+    for example, names in group.other_weights(digest).items():
+        yield from _explained(_matrices, digest.name, example, names)
+        return
+    own = digest.samples
+    sharp = (
+        own[n].ordered and other[n].ordered for other in others for n in comparable(own, other)
+    )
+    if own and others and not any(sharp):
+        yield Skipped(
+            "its sampled matrices cannot tell a near fine-tune; --reference tests them all"
+        )
+
+
+def _explained(explain: _Explain, name: str, example: Example, items: list[str]) -> Iterator[Hit]:
+    try:
+        with Model.open(name) as model, Model.open(example.name) as sibling:
+            same_name = example.filename == model.source.filename  # Q4_0/m.gguf and F16/m.gguf
+            where = shorten(sibling.source.name if same_name else example.filename, 120)
+            where += f" and {plural(example.others, 'other sibling')}" if example.others else ""
+            for hit in explain(model, sibling, where, items):
+                message = hit.message + _other_identity(model, sibling)
+                yield located(replace(hit, message=message), model)
+    except GGUFScopeError as error:
+        message = (
+            f"it differs from {example.filename}, and reading both again failed: {error.cause}"
+        )
+        yield Hit(message, error.remedy, about="unread")
+
+
+def _other_identity(model: Model, sibling: Model) -> str:
+    for key in IDENTITY_KEYS[1:]:
+        if (own := model.string(key) or "") != (other := sibling.string(key) or ""):
+            return f"; its {key} is {quoted(own)}, not {quoted(other)}"
+    return ""
+
+
+def _matrices(model: Model, sibling: Model, where: str, names: Sequence[str]) -> Iterator[Hit]:
+    message = f"made from other weights than {where}, in {len(names):,} of the sampled matrices"
+    yield Hit(f"{message}: {folded(names, 5)}", tensors=tuple(names), about="matrices")
 
 
 def _keys(model: Model, sibling: Model, where: str, keys: Sequence[str]) -> Iterator[Hit]:

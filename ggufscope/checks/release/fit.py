@@ -1,7 +1,8 @@
 """Whether a companion fits a model, as llama.cpp tests it when it loads the two."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 from gguf import Keys
 
@@ -12,8 +13,7 @@ from ggufscope.checks.loader.key_types import encoders, projector_type_key
 from ggufscope.checks.loader.layout import padded
 from ggufscope.checks.loader.validation import validated
 from ggufscope.checks.loader.wording import quoted
-from ggufscope.checks.release.parts import direction_layer, fault, pairs_of
-from ggufscope.checks.rule import Hit, Outcome, Skipped
+from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped
 from ggufscope.checks.settings import Settings
 from ggufscope.checks.subject import Subject
 from ggufscope.formats.ggml_types import is_quantizable
@@ -25,6 +25,7 @@ from ggufscope.text import dims_text, plural, shorten
 
 _EMBEDDING = "token_embd.weight"
 _MODEL_HINT = "controlvector.model_hint"
+_DIRECTION = re.compile(r"direction\.0*([1-9][0-9]{0,8})")
 _PARTIAL = Skipped("some shards of the base model are missing")
 
 
@@ -36,6 +37,35 @@ def fit(model: Model, base: Model) -> Iterator[Outcome]:
         Kind.CONTROL_VECTOR: _control_vector,
     }[model.kind]
     return test(model, base, shorten(base.source.filename, 120))
+
+
+def fault(
+    about: str, what: str, names: Iterable[str], severity: Severity = "error"
+) -> Iterator[Hit]:
+    """One hit for all the tensors, if there are any."""
+    if listed := tuple(names):
+        yield Hit(f"{what}: {folded(listed, 10)}", severity=severity, tensors=listed, about=about)
+
+
+def pairs_of(
+    model: Model, first: str, second: str
+) -> tuple[list[tuple[Tensor, Tensor]], list[str]]:
+    """The tensors whose names differ only in these suffixes, and the halves that are absent."""
+    tensors, pairs, absent = model.tensors_by_name, [], []
+    for name, tensor in tensors.items():
+        for own, other in ((first, second), (second, first)):
+            partner = name.removesuffix(own) + other
+            if name.endswith(own) and partner not in tensors:
+                absent.append(partner)
+            elif name.endswith(own) and own == first:
+                pairs.append((tensor, tensors[partner]))
+    return pairs, [] if model.partial else absent
+
+
+def direction_layer(name: str) -> int | None:
+    """The block that a control vector's tensor is for."""
+    found = _DIRECTION.match(name)
+    return int(found[1]) if found else None
 
 
 def _adapter(model: Model, base: Model, name: str) -> Iterator[Outcome]:
@@ -151,8 +181,8 @@ def _imatrix(model: Model, base: Model, name: str) -> Iterator[Outcome]:
     if base.partial:
         yield _PARTIAL
     else:
-        strays = (own.name for target, own in sums.items() if target not in targets)
-        yield from fault("absent", f"{name} has no tensor for", strays, "warning")
+        unexpected = (own.name for target, own in sums.items() if target not in targets)
+        yield from fault("absent", f"{name} has no tensor for", unexpected, "warning")
     if not model.partial:
         yield from _uncovered(model, base, name)
 
@@ -164,13 +194,13 @@ def _uncovered(model: Model, base: Model, name: str) -> Iterator[Hit]:
         for tensor in filter(is_quantizable, base.tensors_by_name.values())
         if tensor.name.startswith("blk.") and f"{tensor.name}.in_sum2" not in model.tensors_by_name
     ]
-    idle = _never_multiplied(base) if lacking else set()
+    unused = _never_multiplied(base) if lacking else set()
     effect = "IQ1, IQ2, IQ3_XXS and Q2_K_S refuse them, and other types lose accuracy"
-    if missed := tuple(tensor for tensor in lacking if tensor not in idle):
+    if missed := tuple(tensor for tensor in lacking if tensor not in unused):
         message = f"it lacks {plural(len(missed), 'tensor')} of {name}: {folded(missed, 10)}"
         hint = f"Compute it again on this model: {effect}."
         yield Hit(message, hint, "warning", missed, about="uncovered")
-    if unrun := tuple(tensor for tensor in lacking if tensor in idle):
+    if unrun := tuple(tensor for tensor in lacking if tensor in unused):
         message = f"llama-imatrix collects nothing for these tensors of {name}: {folded(unrun, 10)}"
         hint = "IQ1, IQ2, IQ3_XXS and Q2_K_S refuse them: give them a wider --tensor-type."
         yield Hit(message, hint, "note", unrun, about="idle")

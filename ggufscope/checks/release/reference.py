@@ -1,4 +1,4 @@
-"""Holds a quant's values to the GGUF or checkpoint that it should have been made from."""
+"""Checks a quant's values against the GGUF or checkpoint that it should have been made from."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +32,7 @@ class _BetweenFiles(Options):
         return tolerance_for(a.type, b.type)
 
 
-def held_to(reference: Model | Checkpoint, subject: Subject) -> Iterator[Outcome]:
+def check_against(reference: Model | Checkpoint, subject: Subject) -> Iterator[Outcome]:
     model, progress = subject.model, subject.progress
     if isinstance(reference, Model):
         if _place(reference) == _place(model):
@@ -40,14 +40,18 @@ def held_to(reference: Model | Checkpoint, subject: Subject) -> Iterator[Outcome
             return
         rules = _BetweenFiles(True, True, None, Heads.of(reference))
         tensors = compare_tensors(tensor_refs(model), tensor_refs(reference), bool, rules, progress)
-        name, doubts = reference.source.filename, []
+        name, unverified_reasons = reference.source.filename, []
     else:
         made = diff(model, reference, values=True, render=False, progress=progress)
-        name, tensors, doubts = reference.name, made.tensors, [p.rstrip(".") for p in made.problems]
+        name, tensors, unverified_reasons = (
+            reference.name,
+            made.tensors,
+            [p.rstrip(".") for p in made.problems],
+        )
     if model.partial:
-        doubts.append("some shards are missing")
+        unverified_reasons.append("some shards are missing")
         tensors = {tensor: found for tensor, found in tensors.items() if found.a}
-    yield from _outcomes(tensors, name, doubts)
+    yield from _outcomes(tensors, name, unverified_reasons)
 
 
 def _place(model: Model) -> object:
@@ -55,7 +59,9 @@ def _place(model: Model) -> object:
     return identity(source.path) if source.path else source.name
 
 
-def _outcomes(tensors: Mapping[str, TensorDiff], name: str, doubts: list[str]) -> Iterator[Outcome]:
+def _outcomes(
+    tensors: Mapping[str, TensorDiff], name: str, unverified_reasons: list[str]
+) -> Iterator[Outcome]:
     by_status: dict[str, list[TensorDiff]] = defaultdict(list)
     for found in tensors.values():
         by_status[found.status].append(found)
@@ -65,9 +71,14 @@ def _outcomes(tensors: Mapping[str, TensorDiff], name: str, doubts: list[str]) -
             message += folded(names, 5) + _cause(by_status[status])
             yield Hit(message, tensors=names, about=status)
     unverified = tuple(found.name for found in by_status["unverified"])
-    if doubts := [*doubts, *dict.fromkeys(found.reason for found in by_status["unverified"])]:
-        reasons = listing(doubts, 3, "; ")
-        yield Skipped(f"some tensors could not be compared with the reference: {reasons}")
+    if unverified_reasons := [
+        *unverified_reasons,
+        *dict.fromkeys(found.reason for found in by_status["unverified"]),
+    ]:
+        reasons = listing(unverified_reasons, 3, "; ")
+        yield Skipped(
+            f"some tensors could not be compared with the reference: {reasons}", unverified=True
+        )
         which = f" ({folded(unverified, 5)})" if unverified else ""
         message = f"not everything could be compared with {name}{which}: {reasons}"
         hint = "`ggufscope diff` shows each tensor."
@@ -77,7 +88,8 @@ def _outcomes(tensors: Mapping[str, TensorDiff], name: str, doubts: list[str]) -
         reasons = listing(list(dict.fromkeys(found.fallback for found in loose)), 3, "; ")
         yield Skipped(
             f"for {plural(len(loose), 'tensor')} only the size of the error was judged, "
-            f"which a near fine-tune passes: {reasons}"
+            f"which a near fine-tune passes: {reasons}",
+            unverified=True,
         )
 
 

@@ -1,19 +1,16 @@
-"""Among files of one title: which are quants of one model, and which is the odd one out."""
+"""Compares the quants of one model by their digests, and finds the outliers by majority."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ggufscope.checks.release.naming import title_of
-from ggufscope.checks.release.portrait import IDENTITY_KEYS, Portrait, Trait
-
-# So many files that agree on who they are make their title a claim about a lone other.
-_ESTABLISHED = 3
+from ggufscope.checks.release.digests import Category, Digest
+from ggufscope.checks.release.matrices import Samples, allowing_requantized, other_weights
+from ggufscope.describe.quant_groups import IDENTITY_KEYS, base_name
 
 
 class Example(NamedTuple):
-    """A sibling that has it right."""
+    """The sibling that counts as right."""
 
     name: str
     filename: str
@@ -21,72 +18,103 @@ class Example(NamedTuple):
     """How many more agree with it. None do where it counts only for its wide type."""
 
 
-@dataclass(slots=True)
-class Standing:
-    """One file among those of its title."""
-
-    odd: dict[Trait, dict[Example, list[str]]] = field(default_factory=dict)
-    """For each trait that was compared, the keys or tensors in which it differs."""
-    gaps: dict[Trait, str] = field(default_factory=dict)
+Differences = dict[Example, list[str]]
+"""The keys or tensors in which a file is an outlier, by the sibling that shows it."""
 
 
-def kin_groups(portraits: Sequence[Portrait], titled: bool = True) -> list[list[Portrait]]:
-    """Each with its widest type first. Unless `titled`, the files' names claim nothing."""
-    by_identity = defaultdict(list)
-    for portrait in portraits:
-        by_identity[portrait.identity].append(portrait)
-    first, *rest = sorted(by_identity.values(), key=len, reverse=True)
-    if titled and len(first) >= _ESTABLISHED and 2 * len(first) > len(portraits):
-        # The converter names a model after its folder, so a stale quant may be "Checkpoint 500".
-        first += [group[0] for group in rest if len(group) == 1]
-        rest = [group for group in rest if len(group) > 1]
-    return [sorted(group, key=lambda portrait: -portrait.bits) for group in (first, *rest)]
+class Sibling(NamedTuple):
+    """What a group rule looks at: one file among the quants of its model."""
+
+    digest: Digest
+    group: "QuantGroup"
 
 
-def standings(groups: Sequence[Sequence[Portrait]]) -> Iterator[tuple[Portrait, Standing]]:
-    for group in groups:
-        if len(group) > 1:
-            yield from zip(group, _voted(group), strict=True)
-        elif other := _namesake(group[0], groups):
-            pairs = zip(IDENTITY_KEYS, group[0].identity, other.identity, strict=True)
+class QuantGroup:
+    """The quants of one model. Each vote is taken once, when a rule first asks for it."""
+
+    def __init__(self, digests: Sequence[Digest], why_alone: str = "") -> None:
+        self.digests = sorted(digests, key=lambda digest: -digest.bits)
+        """Widest type first."""
+        self.why_alone = why_alone
+        """For a lone file that is named like a quant of another model, how it differs."""
+        self._outliers: dict[Category, dict[str, Differences]] = {}
+        self._other_weights: dict[str, Differences] | None = None
+
+    def voters(self, category: Category) -> list[Digest]:
+        return [digest for digest in self.digests if category in digest.hashes]
+
+    def differences(self, digest: Digest, category: Category) -> Differences:
+        if category not in self._outliers:
+            self._outliers[category] = _vote_on_hashes(self.voters(category), category)
+        return self._outliers[category].get(digest.name, {})
+
+    def other_weights(self, digest: Digest) -> Differences:
+        if self._other_weights is None:
+            self._other_weights = _vote_on_matrices([d for d in self.digests if d.samples])
+        return self._other_weights.get(digest.name, {})
+
+
+def siblings_of(groups: Sequence[Sequence[Digest]]) -> Iterator[list[Sibling]]:
+    """Yield the files of each group of one base name, widest type first."""
+    for digests in groups:
+        group = QuantGroup(digests, "" if digests[1:] else _why_alone(digests[0], groups))
+        yield [Sibling(digest, group) for digest in group.digests]
+
+
+def _why_alone(lone: Digest, groups: Sequence[Sequence[Digest]]) -> str:
+    others = (d for group in groups for d in sorted(group, key=lambda d: -d.bits) if d is not lone)
+    for other in others:
+        if base_name(other.name) == base_name(lone.name):
+            pairs = zip(IDENTITY_KEYS, lone.identity, other.identity, strict=True)
             key = next(key for key, own, theirs in pairs if own != theirs)
-            reason = f"it is named like {other.filename}, but has another {key}"
-            yield group[0], Standing(gaps=dict.fromkeys(Trait, reason))
+            return f"it is named like {other.filename}, but has another {key}"
+    return ""
 
 
-def _namesake(lone: Portrait, groups: Sequence[Sequence[Portrait]]) -> Portrait | None:
-    title = title_of(lone.name)
-    others = (other for group in groups for other in group if other is not lone)
-    return next((other for other in others if title_of(other.name) == title), None)
+def _vote_on_hashes(digests: Sequence[Digest], category: Category) -> dict[str, Differences]:
+    """Vote key by key, or tensor by tensor. With no majority, the widest type is right."""
+    outliers: dict[str, Differences] = defaultdict(dict)
+    for item in dict.fromkeys(item for digest in digests for item in digest.hashes[category]):
+        votes = [(digest, digest.hashes[category].get(item)) for digest in digests]
+        if category is Category.VALUES:  # an absent or unreadable tensor has no values to be wrong
+            votes = [vote for vote in votes if vote[1] is not None]
+        if len({value for _, value in votes}) == 1:
+            continue
+        valid = [v for v in votes if category is Category.KEYS or not v[0].fails_reference] or votes
+        counts = Counter(value for _, value in valid)
+        right, count = counts.most_common(1)[0]
+        right = right if 2 * count > len(valid) else valid[0][1]
+        widest = next(digest for digest, value in valid if value == right)
+        example = Example(widest.name, widest.filename, counts[right] - 1)
+        for digest, value in votes:
+            if value != right:
+                outliers[digest.name].setdefault(example, []).append(item)
+    return outliers
 
 
-def _voted(group: Sequence[Portrait]) -> list[Standing]:
-    found = [Standing(gaps=dict(portrait.gaps)) for portrait in group]
-    for trait in Trait:
-        voters = [(p, own) for p, own in zip(group, found, strict=True) if trait in p.marks]
-        for _, standing in voters:
-            if len(voters) > 1:
-                standing.odd[trait] = {}
-            else:
-                standing.gaps.setdefault(trait, "this could not be read of any sibling")
-        for item in dict.fromkeys(item for p, _ in voters for item in p.marks[trait]):
-            _vote(trait, item, voters)
-    return found
-
-
-def _vote(trait: Trait, item: str, voters: list[tuple[Portrait, Standing]]) -> None:
-    if trait is Trait.VALUES:  # a tensor that is absent or unreadable has no values to be wrong
-        voters = [voter for voter in voters if item in voter[0].marks[trait]]
-    ballots = [(portrait, portrait.marks[trait].get(item)) for portrait, _ in voters]
-    if len({mark for _, mark in ballots}) == 1:
-        return
-    valid = [ballot for ballot in ballots if trait is Trait.KEYS or not ballot[0].disproved]
-    valid = valid or ballots
-    counts = Counter(mark for _, mark in valid)
+def _vote_on_matrices(digests: Sequence[Digest]) -> dict[str, Differences]:
+    """Vote on which set of weights is right. A quant too coarse to tell them apart abstains."""
+    samples = {digest.name: digest.samples for digest in digests}
+    if len(_distinct_weights(digests, samples)) < 2:
+        return {}
+    samples = {d.name: allowing_requantized(d.samples, samples.values()) for d in digests}
+    valid = [digest for digest in digests if not digest.fails_reference] or digests
+    candidates = _distinct_weights(valid, samples)
+    found = {
+        digest.name: [other_weights(samples[digest.name], samples[c.name]) for c in candidates]
+        for digest in digests
+    }
+    counts = Counter(found[d.name].index([]) for d in valid if found[d.name].count([]) == 1)
     right, count = counts.most_common(1)[0]
-    right = right if 2 * count > len(valid) else valid[0][1]
-    widest = next(portrait for portrait, mark in valid if mark == right)
-    example = Example(widest.name, widest.filename, counts[right] - 1)
-    for (_, mark), (_, standing) in zip(ballots, voters, strict=True):
-        if mark != right:
-            standing.odd[trait].setdefault(example, []).append(item)
+    right = right if 2 * count > counts.total() else 0
+    example = Example(candidates[right].name, candidates[right].filename, counts[right] - 1)
+    return {name: {example: each[right]} for name, each in found.items() if each[right]}
+
+
+def _distinct_weights(digests: Sequence[Digest], samples: Mapping[str, Samples]) -> list[Digest]:
+    """Return the widest file of each set of weights."""
+    widest: list[Digest] = []
+    for digest in digests:
+        if all(other_weights(samples[digest.name], samples[other.name]) for other in widest):
+            widest.append(digest)
+    return widest

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from gguf import Keys
@@ -13,8 +14,7 @@ from ggufscope.checks.loader.key_types import encoders, projector_types
 from ggufscope.checks.loader.layout import blocks_present, padded
 from ggufscope.checks.loader.validation import validated
 from ggufscope.checks.loader.wording import quoted
-from ggufscope.checks.release.fit import fit
-from ggufscope.checks.release.parts import direction_layer, fault, pairs_of
+from ggufscope.checks.release.fit import direction_layer, fault, fit, pairs_of
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.formats.header import Tensor
@@ -29,13 +29,15 @@ _HEADS = ("cls.weight", "cls.output.weight")
 _MOST_COUNTS = 2**14
 
 
-@rule("adapter", "error", hint="Convert the adapter again with convert_lora_to_gguf.py.")
+@rule(
+    "adapter",
+    "error",
+    hint="Convert the adapter again with convert_lora_to_gguf.py.",
+    kinds={Kind.ADAPTER},
+)
 def adapter(subject: Subject) -> Iterator[Outcome]:
     """A LoRA adapter is not made of `lora_a` and `lora_b` pairs of one rank, for tensors that its
     architecture has."""
-    if subject.model.kind is not Kind.ADAPTER:
-        yield NOT_APPLICABLE
-        return
     model = subject.model
     for key, needed in ((Keys.General.TYPE, "adapter"), (Keys.Adapter.TYPE, "lora")):
         if (found := model.string(key)) not in (None, needed):
@@ -47,8 +49,8 @@ def adapter(subject: Subject) -> Iterator[Outcome]:
     pairs, absent = pairs_of(model, ".lora_a", ".lora_b")
     yield from fault("half", "half of a LoRA pair is missing", absent)
     suffixes = (".lora_a", ".lora_b", "_norm.weight")  # llama.cpp passes over norms
-    strays = (name for name in model.tensors_by_name if not name.endswith(suffixes))
-    yield from fault("suffix", "neither lora_a nor lora_b", strays)
+    unexpected = (name for name in model.tensors_by_name if not name.endswith(suffixes))
+    yield from fault("suffix", "neither lora_a nor lora_b", unexpected)
     if uneven := [(a, b) for a, b in pairs if not _same_rank(a, b)]:
         a, b = uneven[0]
         what = f"the ranks differ, as in lora_a {dims_text(a.dims)} and lora_b {dims_text(b.dims)}"
@@ -56,8 +58,8 @@ def adapter(subject: Subject) -> Iterator[Outcome]:
     spec = spec_for(model.architecture)
     if spec and spec.stacks and subject.context.base is None:  # a base model tells more
         roles = {parse_name(tensor.name).role for tensor in spec.all_tensors}
-        aliens = (a.name for a, _ in pairs if parse_name(a.name).role not in roles)
-        yield from fault("role", f"for tensors that {spec.name} does not have", aliens, "warning")
+        unknown = (a.name for a, _ in pairs if parse_name(a.name).role not in roles)
+        yield from fault("role", f"for tensors that {spec.name} does not have", unknown, "warning")
 
 
 def _same_rank(a: Tensor, b: Tensor) -> bool:
@@ -66,13 +68,15 @@ def _same_rank(a: Tensor, b: Tensor) -> bool:
     return padded(a.dims, 2)[axis] == padded(b.dims, 2)[0]
 
 
-@rule("projector", "error", hint="Convert it again with convert_hf_to_gguf.py --mmproj.")
+@rule(
+    "projector",
+    "error",
+    hint="Convert it again with convert_hf_to_gguf.py --mmproj.",
+    kinds={Kind.PROJECTOR},
+)
 def projector(subject: Subject) -> Iterator[Outcome]:
     """A multimodal projector declares no encoder, or lacks blocks or tensors of one. A type of
-    projector that llama.cpp is not known to have is a warning."""
-    if subject.model.kind is not Kind.PROJECTOR:
-        yield NOT_APPLICABLE
-        return
+    projector that llama.cpp is not known to have leaves it not verified."""
     model = subject.model
     yield Skipped("the shapes, and the tensors particular to each type of projector, have no spec")
     if not encoders(model):
@@ -86,8 +90,8 @@ def projector(subject: Subject) -> Iterator[Outcome]:
         elif name not in PROJECTOR_TYPES:
             message = f"{key} is {quoted(name)}, which llama.cpp {LLAMA_CPP_BUILD} does not know"
             near = nearest(shorten(name), sorted(PROJECTOR_TYPES))
-            hint = f"That build refuses the file; another may load it. {near}".strip()
-            yield Hit(message, hint, "warning", keys=(key,))
+            hint = f"{near} If your build loads it, pass --ignore projector.".strip()
+            yield Hit(message, hint, "warning", keys=(key,), unknown=True)
     for sense in () if model.partial else encoders(model):
         yield from _encoder_blocks(model, sense)
 
@@ -105,13 +109,10 @@ def _encoder_blocks(model: Model, sense: str) -> Iterator[Hit]:
     yield from fault("missing", "missing", absent)
 
 
-@rule("imatrix", "error", hint="Compute it again with llama-imatrix.")
+@rule("imatrix", "error", hint="Compute it again with llama-imatrix.", kinds={Kind.IMATRIX})
 def imatrix(subject: Subject) -> Iterator[Outcome]:
     """An importance matrix is not made of F32 pairs of `in_sum2` and `counts`, with one count for
     each matrix."""
-    if subject.model.kind is not Kind.IMATRIX:
-        yield NOT_APPLICABLE
-        return
     model = subject.model
     if not model.tensors:
         yield Hit("the importance matrix has no tensors", about="empty")
@@ -122,13 +123,15 @@ def imatrix(subject: Subject) -> Iterator[Outcome]:
     yield from fault("counts", "fewer counts than rows of sums", uneven)
 
 
-@rule("control-vector", "error", hint="Make it again with llama-cvector-generator.")
+@rule(
+    "control-vector",
+    "error",
+    hint="Make it again with llama-cvector-generator.",
+    kinds={Kind.CONTROL_VECTOR},
+)
 def control_vector(subject: Subject) -> Iterator[Outcome]:
     """A control vector's tensors are not F32 vectors of one length, named `direction.N` with N
     from 1."""
-    if subject.model.kind is not Kind.CONTROL_VECTOR:
-        yield NOT_APPLICABLE
-        return
     tensors = subject.model.tensors
     if not tensors:
         yield Hit("the control vector has no tensors", about="empty")
@@ -143,18 +146,25 @@ def control_vector(subject: Subject) -> Iterator[Outcome]:
         yield from fault("length", f"{what}; not a vector of that length", (t.name for t in odd))
 
 
-@rule("base-model", "error", hint="Make it again from this model, or name its own with --base.")
+@rule(
+    "base-model",
+    "error",
+    hint="Make it again from this model, or name its own with --base.",
+    kinds=[kind for kind in Kind if kind.is_companion],
+)
 def base_model(subject: Subject) -> Iterator[Outcome]:
     """A projector, LoRA, control vector or importance matrix was made for another model than
     `--base`, or than the one model beside it: the architecture, a width or a shape does not fit.
     What llama.cpp lets through is a warning, as for matrices that an importance matrix lacks."""
     context = subject.context
-    if not subject.model.kind.is_companion:
-        yield NOT_APPLICABLE
-    elif context.base is None:
+    if context.base is None:
         yield Skipped(f"{context.why_no_base}; --base names the model that it must fit")
     else:
-        yield from fit(subject.model, context.base)
+        requested = subject.settings.base is not None
+        for outcome in fit(subject.model, context.base):
+            yield (
+                replace(outcome, unverified=requested) if isinstance(outcome, Skipped) else outcome
+            )
 
 
 @rule("unused-experts", "warning", hint="Compute it again on more text, of more kinds.")
@@ -170,9 +180,9 @@ def unused_experts(subject: Subject) -> Iterator[Outcome]:
         yield Skipped(reason)
         return
     unused: dict[str, list[str]] = defaultdict(list)
-    for counts, obstacle in in_file_order(model, stacks):
-        if obstacle or counts.elements > _MOST_COUNTS:
-            yield Skipped(obstacle.in_general if obstacle else f"over {_MOST_COUNTS:,} experts")
+    for counts, unreadable in in_file_order(model, stacks):
+        if unreadable or counts.elements > _MOST_COUNTS:
+            yield Skipped(unreadable.in_general if unreadable else f"over {_MOST_COUNTS:,} experts")
         elif len(zeros := np.flatnonzero(stored(model, counts).read(0, counts.elements) == 0)):
             ids = f"id{'s' * (len(zeros) > 1)} {shorten(ranges(zeros.tolist()))}"
             unused[f"{ids} (of {counts.elements} experts)"].append(counts.name)

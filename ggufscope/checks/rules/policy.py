@@ -1,6 +1,6 @@
-"""Rules that hold a file to what its publisher asked for."""
+"""Rules that check a file against what its publisher asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ggufscope.checks.expectations import unmet
 from ggufscope.checks.llama_cpp import loader_answer
@@ -8,7 +8,7 @@ from ggufscope.checks.loader.wording import NO_SIZE
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.describe.summary import file_bytes
-from ggufscope.text import byte_size, nearest, shorten
+from ggufscope.text import byte_size, listing, nearest, shorten
 
 
 @rule(
@@ -39,7 +39,7 @@ def max_size(subject: Subject) -> Iterator[Outcome]:
     if limit is None:
         yield NOT_APPLICABLE
     elif size is None:
-        yield Skipped(NO_SIZE)
+        yield Skipped(NO_SIZE, unverified=True)
     elif size > limit:
         yield Hit(
             f"the model takes {byte_size(size)} ({size:,} bytes), "
@@ -47,7 +47,7 @@ def max_size(subject: Subject) -> Iterator[Outcome]:
             about=str(limit),
         )
     elif subject.model.partial:
-        yield Skipped("the sizes of the missing shards are not known")
+        yield Skipped("the sizes of the missing shards are not known", unverified=True)
 
 
 @rule("llama-cpp", "error", hint="Correct that, or try a newer build.", on_request=True)
@@ -57,7 +57,7 @@ def llama_cpp(subject: Subject) -> Iterator[Outcome]:
     if (answer := loader_answer(subject)) is None:
         yield NOT_APPLICABLE
     elif answer.loads is None:
-        yield Skipped(answer.reason)
+        yield Skipped(answer.reason, unverified=True)
         hint = "Run it on a local copy, by itself."
         yield Hit(f"your llama.cpp was to be asked, but {answer.reason}", hint, "warning")
     elif not answer.loads:
@@ -69,9 +69,11 @@ def llama_cpp(subject: Subject) -> Iterator[Outcome]:
     "error",
     hint='Remove the causes under "Not checked", or ignore those rules by name.',
     on_request=True,
+    scope="result",
 )
-def incomplete(subject: Subject) -> Iterator[Outcome]:
+def incomplete(partial: Sequence[str]) -> Iterator[Outcome]:
     """With `--require-complete`, a rule was left out or ran only in part. A rule that is ignored
     by name does not count."""
-    if not subject.settings.require_complete:  # the runner judges it, after the others
-        yield NOT_APPLICABLE
+    if partial:
+        names = listing(partial, 8)
+        yield Hit(f"a complete check is required, and these rules fell short: {names}")

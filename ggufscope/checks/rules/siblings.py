@@ -1,41 +1,52 @@
-"""Rules that hold a quant to the other quants of its model, and to what they were made from."""
+"""Rules that check a quant against the other quants of its model, and against their source."""
 
 from collections.abc import Iterator
 
-from ggufscope.checks.release.portrait import Trait
-from ggufscope.checks.rule import NOT_APPLICABLE, Outcome, rule
+from ggufscope.checks.release.differences import compare_hashes, compare_matrices
+from ggufscope.checks.release.digests import Category
+from ggufscope.checks.release.siblings import Sibling
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.model.model import Kind
 
-# The run judges the three rules on siblings, once it has seen them all.
-
 
 @rule(
-    Trait.KEYS.value,
+    "sibling-keys",
     "warning",
     hint="Quantize it again from the same file as its siblings, or make the same edit to all.",
+    scope="group",
 )
-def sibling_keys(subject: Subject) -> Iterator[Outcome]:
+def sibling_keys(sibling: Sibling) -> Iterator[Outcome]:
     """The tokenizer, a chat template, a special id or a hyperparameter is not as in the run's
     other quants of this model. The majority counts as right, or else the widest type."""
-    yield NOT_APPLICABLE
-
-
-@rule(Trait.SHAPES.value, "warning", hint="Quantize it again from the same file as its siblings.")
-def sibling_shapes(subject: Subject) -> Iterator[Outcome]:
-    """The file has other tensors, or other shapes, than the run's other quants of this model."""
-    yield NOT_APPLICABLE
+    return compare_hashes(sibling, Category.KEYS)
 
 
 @rule(
-    Trait.VALUES.value,
+    "sibling-shapes",
     "warning",
-    hint="It is from another checkpoint, or damaged. Quantize it again from its siblings' source.",
+    hint="Quantize it again from the same file as its siblings.",
+    scope="group",
 )
-def sibling_values(subject: Subject) -> Iterator[Outcome]:
-    """Tensors that quantizing leaves alone, such as norms, have other values than in the run's
-    other quants of this model."""
-    yield NOT_APPLICABLE
+def sibling_shapes(sibling: Sibling) -> Iterator[Outcome]:
+    """The file has other tensors, or other shapes, than the run's other quants of this model."""
+    return compare_hashes(sibling, Category.SHAPES)
+
+
+@rule(
+    "sibling-values",
+    "error",
+    hint="It is from another checkpoint, or damaged. Quantize it again from its siblings' source, "
+    "or give it a name of its own if it is another model.",
+    scope="group",
+)
+def sibling_values(sibling: Sibling) -> Iterator[Outcome]:
+    """The file was made from other weights than the run's other quants of this model. Tensors that
+    quantizing leaves alone, such as norms, are compared whole, and matrices on a sample."""
+    outcomes = list(compare_hashes(sibling, Category.VALUES))
+    yield from outcomes
+    if not any(isinstance(outcome, Hit) for outcome in outcomes):  # one cause, one finding
+        yield from compare_matrices(sibling)
 
 
 @rule(
@@ -43,15 +54,15 @@ def sibling_values(subject: Subject) -> Iterator[Outcome]:
     "error",
     hint="Quantize it again from the reference. `ggufscope diff` shows each tensor.",
     on_request=True,
+    kinds={Kind.MODEL, Kind.FOREIGN, Kind.HEADLESS},
 )
 def reference(subject: Subject) -> Iterator[Outcome]:
     """The weights were not made from those of `--reference`, a GGUF or a checkpoint: they are
-    further away than their type explains, or fail the order test. Tensors that could not be
-    compared are a warning."""
-    given = subject.context.reference
-    if given is None or subject.model.kind.reported is not Kind.MODEL:
+    further away than their type explains, or fail the order test. If some tensors could not be
+    compared, the model is not verified."""
+    if subject.context.reference is None:
         yield NOT_APPLICABLE
     else:
-        from ggufscope.checks.release.reference import held_to
+        from ggufscope.checks.release.reference import check_against
 
-        yield from held_to(given, subject)
+        yield from check_against(subject.context.reference, subject)

@@ -1,7 +1,7 @@
 import pytest
 
 import ggufscope
-from ggufscope.checks.runner import all_rules
+from ggufscope.checks.rule import all_rules
 from tests.support.builder import Blob, File, Quant, Type, array, blob, hole, llama, u32, weights
 from tests.support.llama import run_llama
 

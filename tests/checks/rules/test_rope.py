@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from ggufscope.checks.runner import check_model
+from ggufscope.checks.pipeline import check_model
 from ggufscope.checks.settings import Settings
 from ggufscope.model.model import Model
 from tests.loader.recording import write_keys

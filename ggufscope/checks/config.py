@@ -1,18 +1,22 @@
-"""Settings from `ggufscope.toml`, or from `[tool.ggufscope]` in `pyproject.toml`."""
+"""Makes settings from `ggufscope.toml` or `pyproject.toml`, and from flags or keywords."""
 
 import json
+import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ggufscope.checks.runner import chosen_rules
+from ggufscope.checks.llama_cpp import find_program
+from ggufscope.checks.rule import chosen_rules
 from ggufscope.checks.settings import Override, Settings, parse_expectation, split_names
 from ggufscope.errors import UsageError
 from ggufscope.sizes import parse_size
 from ggufscope.text import nearest
 
 _OWN, _SHARED = "ggufscope.toml", "pyproject.toml"
+_Name = str | os.PathLike[str]
 _Typed = tuple[tuple[type, ...], str]
 """A setting's types, and how to write one."""
 _SETTINGS: dict[str, _Typed] = {
@@ -23,7 +27,7 @@ _SETTINGS: dict[str, _Typed] = {
     "expect": ((dict, list), '{ "general.architecture" = "llama" }'),
     "max-size": ((str, int), '"4GiB"'),
     "require-complete": ((bool,), "true"),
-    "render": ((bool,), "true"),
+    "render": ((bool,), "false"),
     "exclude": ((list, str), '["*-draft.gguf"]'),
     "baseline": ((str,), '"baseline.json"'),
     "overrides": ((list,), '[{ files = "mmproj-*", ignore = ["projector"] }]'),
@@ -33,6 +37,45 @@ _IN_OVERRIDE: dict[str, _Typed] = {
     "ignore": _SETTINGS["ignore"],
     "expect": _SETTINGS["expect"],
 }
+
+
+def with_options(
+    stored: Settings,
+    *,
+    strict: bool | None,
+    data: bool | None,
+    select: Iterable[str],
+    ignore: Iterable[str],
+    expect: Mapping[str, object],
+    max_size: int | str | None,
+    require_complete: bool | None,
+    render: bool | None,
+    exclude: Iterable[str],
+    baseline: _Name | None,
+    base: _Name | None,
+    reference: _Name | None,
+    llama_cpp: _Name | None,
+) -> Settings:
+    """Lay the command's flags, or the library's keywords, over a settings file's values."""
+    selected = split_names(select)
+    still_ignored = tuple(name for name in stored.ignore if name not in selected)
+    stored = replace(stored, ignore=still_ignored).ignoring(split_names(ignore))
+    return replace(
+        stored,
+        strict=stored.strict if strict is None else strict,
+        data=stored.data if data is None else data,
+        select=selected or stored.select,
+        expect={**stored.expect, **expectations(expect)},
+        max_size=stored.max_size if max_size is None else parse_size(str(max_size), "--max-size"),
+        require_complete=stored.require_complete if require_complete is None else require_complete,
+        render=stored.render or "render" in selected if render is None else render,
+        render_requested=stored.render_requested or bool(render),
+        exclude=(*stored.exclude, *_globs(exclude)),
+        baseline=stored.baseline if baseline is None else Path(baseline),
+        base=None if base is None else os.fspath(base),
+        reference=None if reference is None else os.fspath(reference),
+        llama_cpp=None if llama_cpp is None else find_program(os.fspath(llama_cpp)),
+    )
 
 
 def find_config(folder: Path) -> Path | None:
@@ -89,6 +132,7 @@ def _settings(table: Mapping[str, Any], folder: Path) -> Settings:
         max_size=None if size is None else parse_size(str(size), "max-size"),
         require_complete=values.get("require-complete", False),
         render=values.get("render", True),
+        render_requested=values.get("render", False),
         exclude=_globs(values.get("exclude", ())),
         overrides=tuple(map(_override, values.get("overrides", ()))),
         baseline=folder / baseline if baseline else None,
