@@ -100,17 +100,14 @@ def _read(path: Path) -> Any:
     raise UsageError(cause, source=str(path), remedy=_SAVE)
 
 
+def _saved_finding(found: dict[str, Any]) -> _SavedFinding:
+    rule, severity, message = found["rule"], found["severity"], str(found["message"])
+    tensors = frozenset(found["tensors"])
+    return _SavedFinding(rule, severity, message, tensors, found.get("fingerprint"))
+
+
 def _accepted(model: dict[str, Any]) -> Accepted:
-    findings = [
-        _SavedFinding(
-            f["rule"],
-            f["severity"],
-            str(f["message"]),
-            frozenset(f["tensors"]),
-            f.get("fingerprint"),
-        )
-        for f in model["findings"]
-    ]
+    findings = list(map(_saved_finding, model["findings"]))
     skipped = (skip["rule"] for skip in model.get("skipped", ()) if skip.get("unverified", True))
     return Accepted(findings, frozenset(skipped), any_severity="verdict" not in model)
 

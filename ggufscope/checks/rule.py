@@ -112,7 +112,7 @@ def rule(
         description = " ".join((inspect.getdoc(test) or "").split())
         topic = test.__module__.rpartition(".")[2]
         RULES[name] = Rule(
-            name, severity, hint, description, topic, test, on_request, frozenset(kinds)
+            name, severity, hint, description, topic, test, on_request, frozenset(kinds), scope
         )
         return test
 

@@ -104,7 +104,6 @@ def command(
     name = against.name if against else None
     inputs = [*card.paths, *(against.paths if against else ())]
     if not update:
-        inputs.append(None if reference is None else Path(reference))  # all of a checkpoint folder
         out.report(
             document=lambda: card_document(card, name),
             data=lambda: card_json(card, name),

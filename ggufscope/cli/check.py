@@ -18,6 +18,7 @@ from ggufscope.cli.output import (
     Output,
     OutputOption,
 )
+from ggufscope.cli.overwrite import protect
 from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.speed import ThreadsOption
 from ggufscope.cli.streams import tell
@@ -40,7 +41,8 @@ def command(
         bool | None,
         typer.Option(
             "--data/--no-data",
-            help="Scan all tensor data, or none.  [default: all of a local file, a sample of a remote one]",
+            help="Scan all tensor data, or none.  "
+            "[default: all of a local file, a sample of a remote one]",
         ),
     ] = None,
     select: Annotated[
@@ -138,16 +140,15 @@ def command(
       ggufscope check models/ --baseline known.json --update-baseline
       ggufscope check models/ --baseline known.json --report sarif=check.sarif
     """
-    main = Output.choose(format, output, markdown=markdown, json=json, html=html)
-    reports = Reports(main, report or (), with_map=map)
-    reports.protect(*sources)
-    reports.protect_whole(config, baseline, base, reference)
+    chosen = Output.choose(format, None, markdown=markdown, json=json, html=html).format
+    reports = Reports(chosen, output, report or (), with_map=map)
     try:
         if config and no_config:
             raise UsageError("--config and --no-config contradict each other", remedy="Choose one.")
         config = config or (None if no_config else find_config(Path.cwd()))
+        protect(config)
         stored = read_config(config) if config else Settings()
-        reports.protect_whole(config, stored.baseline)
+        protect(stored.baseline)
         settings = with_options(
             replace(stored, update_baseline=update_baseline),
             strict=strict,
@@ -164,7 +165,7 @@ def command(
             reference=reference,
             llama_cpp=llama_cpp,
         )
-        reports.check_baseline(settings)
+        reports.require_writable(settings)
         run = run_check(sources, settings, lambda: progress_bar("Checking"), reports.need_tensors)
     except GGUFScopeError as error:
         reports.write_refusal(error)

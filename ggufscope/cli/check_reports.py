@@ -20,21 +20,21 @@ from ggufscope.checks.report import (
 )
 from ggufscope.checks.settings import Settings
 from ggufscope.cli.output import Output, file_to_write
+from ggufscope.cli.overwrite import require_replaceable, unprotect
 from ggufscope.cli.streams import tell
 from ggufscope.errors import GGUFScopeError, UsageError
-from ggufscope.model.discovery import shard_names
 from ggufscope.render.document import Block, Document
 from ggufscope.sizes import parse_pair
-from ggufscope.sources.folder import is_local_folder
 from ggufscope.sources.local import identity
 
 Format = Literal["table", "markdown", "json", "html", "csv", "github", "junit", "sarif"]
 
 
 class Reports:
-    def __init__(self, main: Output, others: Iterable[str], with_map: bool) -> None:
-        """`others` are the values of `--report`."""
-        outputs = [main, *map(_parse_report, others)]
+    def __init__(self, main: str, path: Path | None, others: Iterable[str], with_map: bool) -> None:
+        """`main` and `path` are the values of `--format` and `-o`, and `others` of `--report`."""
+        asked = [(main, path), *map(_parse_report, others)]
+        outputs = [Output(name, None if file == Path("-") else file) for name, file in asked]
         places = [out.path and os.path.realpath(out.path) for out in outputs]
         if twice := [out for out, at in zip(outputs, places, strict=True) if places.count(at) > 1]:
             place = twice[0].path or "standard output"
@@ -42,29 +42,21 @@ class Reports:
         # Files come first, so that a closed pipe costs none of them.
         self._outputs = sorted(outputs, key=lambda out: out.path is None)
         self._with_map = with_map
-        self._inputs: list[Path] = []
 
     @property
     def need_tensors(self) -> bool:
         return self._with_map or any(out.format == "html" for out in self._outputs)
 
-    def protect(self, *sources: str) -> None:
-        """Keep reports off these models and their shards. A folder of models may take a report."""
-        self.protect_whole(*(name for name in sources if not is_local_folder(name)))
-
-    def protect_whole(self, *names: str | Path | None) -> None:
-        """Keep reports off these files, their shards, and the files of these folders."""
-        self._inputs += [Path(each) for name in names if name for each in shard_names(str(name))]
-
-    def check_baseline(self, settings: Settings) -> None:
-        """Refuse a report in the baseline's place, and `--update-baseline` with no baseline."""
+    def require_writable(self, settings: Settings) -> None:
+        """Refuse, before the slow work, a report in the place of an input."""
         if settings.update_baseline and settings.baseline is None:
             remedy = "Name it with --baseline FILE, or in the settings."
             raise UsageError("--update-baseline needs a baseline to write", remedy=remedy)
-        for out in self._outputs:
-            if out.path and settings.baseline and identity(out.path) == identity(settings.baseline):
+        for path in filter(None, (out.path for out in self._outputs)):
+            if settings.baseline and identity(path) == identity(settings.baseline):
                 remedy = "Pass --update-baseline to renew it, or give the report another name."
-                raise UsageError("it is this run's baseline", source=str(out.path), remedy=remedy)
+                raise UsageError("it is this run's baseline", source=str(path), remedy=remedy)
+            require_replaceable(path)
 
     def write_refusal(self, error: GGUFScopeError) -> None:
         """Replace the last run's JUnit and SARIF reports, which CI reads whatever the exit code.
@@ -74,15 +66,14 @@ class Reports:
         for out in self._outputs:
             with suppress(GGUFScopeError, OSError):
                 if out.path and out.format in ("junit", "sarif") and _holds_no_other(out.path):
-                    self._write(out, Run(usage_errors=[error]), False, None, self._inputs)
+                    self._write(out, Run(usage_errors=[error]), False, None)
 
     def write(self, run: Run, settings: Settings, config: Path | None) -> bool:
         """Write every report that can be written, and return whether all were."""
-        self.protect(*run.names, *run.excluded)
         written = True
         for out in self._outputs:
             try:
-                self._write(out, run, settings.strict, config, self._inputs)
+                self._write(out, run, settings.strict, config)
             except GGUFScopeError as error:
                 tell("error", str(error))
                 written = False
@@ -90,13 +81,11 @@ class Reports:
             if run.errors or not written:
                 tell("warning", f"{settings.baseline}: the baseline was left as it is.")
             else:
-                others = [path for path in self._inputs if _is_other(path, settings.baseline)]
-                self._write(Output("json", settings.baseline), run, False, config, others)
+                unprotect(settings.baseline)
+                self._write(Output("json", settings.baseline), run, settings.strict, config)
         return written
 
-    def _write(
-        self, out: Output, run: Run, strict: bool, config: Path | None, inputs: list[Path]
-    ) -> None:
+    def _write(self, out: Output, run: Run, strict: bool, config: Path | None) -> None:
         config_name = config.name if config else None
         # On a terminal, the lines on standard error have said these things already.
         beside_errors = out.format == "table" and out.path is None
@@ -110,27 +99,26 @@ class Reports:
             return blocks + closing_blocks(run, config_name)
 
         if out.format == "github":
-            out.write(github_report(run), inputs)
+            out.write(github_report(run))
         elif out.format == "junit":
-            out.write(junit_report(run, strict), inputs)
+            out.write(junit_report(run, strict))
         elif out.format == "sarif":
-            out.write(sarif_report(run), inputs)
+            out.write(sarif_report(run))
         elif len(run.checked) > len(run.source_errors) or not beside_errors:
             out.report(
                 document=document,
                 data=lambda: check_json(run, str(config) if config else None),
                 page=lambda: check_page(run, config_name),
                 sheet=lambda: (COLUMNS, check_rows(run)),
-                inputs=inputs,
             )
 
 
-def _parse_report(text: str) -> Output:
+def _parse_report(text: str) -> tuple[str, Path]:
     name, file = parse_pair(text, "--report", "FORMAT=FILE")
     if name.lower() not in get_args(Format):
         remedy = f"The formats are {', '.join(get_args(Format))}."
         raise UsageError(f"--report: no format is named {name}", remedy=remedy)
-    return Output.choose(name.lower(), file_to_write(os.path.expanduser(file.strip())))  # noqa: PTH111
+    return name.lower(), file_to_write(os.path.expanduser(file.strip()))  # noqa: PTH111
 
 
 def _holds_no_other(path: Path) -> bool:
@@ -140,8 +128,3 @@ def _holds_no_other(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(256)
     return not start or is_ci_report(start)
-
-
-def _is_other(path: Path, baseline: Path) -> bool:
-    """Whether an input is neither the baseline nor a folder, which may hold it."""
-    return identity(path) != identity(baseline) and not is_local_folder(path)

@@ -73,7 +73,8 @@ def _in_folder(folder: Path) -> list[str]:
 def _starts_as_gguf(path: Path) -> bool:
     try:
         with path.open("rb", buffering=0) as file:
-            return file.read(len(MAGIC)) == MAGIC
+            start = file.read(8)
+        return start.startswith(MAGIC) and 0 in start  # a version follows, unlike in a README
     except OSError:
         return False
 
@@ -94,10 +95,10 @@ def _set_key(name: str) -> Hashable:
 
 def _files_of(name: str) -> Hashable:
     """Two revisions in Hugging Face's cache are one model only if they share every shard."""
-    return tuple(map(identity, shard_names(name)))
+    return tuple(map(identity, _shard_names(name)))
 
 
-def shard_names(name: str) -> list[str]:
+def _shard_names(name: str) -> list[str]:
     """The names of every shard in the set that a name suggests, or else the name alone."""
     if not (parts := _shard_parts(name)):
         return [name]

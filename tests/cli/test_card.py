@@ -30,21 +30,21 @@ def quant(kind, label, name="Tiny"):
 @pytest.fixture
 def release(tmp_path):
     folder = tmp_path / "private" / "release"
-    quant(Quant.F32, 0).write_shards(folder / "F32", [6, 6], "m-F32")
+    quant(Quant.F32, 0).write_shards(folder / "F32", [6, 6], "m (new)-F32")
     quant(Quant.Q8_0, 7).write(folder / "m (new)-Q8_0.gguf")
     small = quant(Quant.Q4_0, 2)
     small.keys["quantize.imatrix.file"] = str(tmp_path / "private/imatrix.gguf")
-    small.write(folder / "m-Q4_0.gguf")
+    small.write(folder / "m (new)-Q4_0.gguf")
     File({"general.type": "imatrix"}, {"x.counts": hole([1])}).write(folder / "imatrix.gguf")
     File({"general.architecture": "clip"}, {"v.x": hole([64])}).write(folder / "mmproj.gguf")
     return folder
 
 
 LINKS = [
-    "m-Q4_0.gguf",
+    "m (new)-Q4_0.gguf",
     "m (new)-Q8_0.gguf",
-    "F32/m-F32-00001-of-00002.gguf",
-    "F32/m-F32-00002-of-00002.gguf",
+    "F32/m (new)-F32-00001-of-00002.gguf",
+    "F32/m (new)-F32-00002-of-00002.gguf",
     "imatrix.gguf",
     "mmproj.gguf",
 ]
@@ -58,7 +58,7 @@ def links(text):
 def test_the_model_once_then_quants_by_size_then_the_rest(release):
     text = cli("card", release).out
     assert (links(text), text.count("Architecture")) == (LINKS, 1)
-    assert text.index("m-F32") < text.index("Other files") < text.index("Importance matrix")
+    assert text.index("m (new)-F32") < text.index("Other files") < text.index("Importance matrix")
     report = cli("card", release, "--json", "--context", "1k")
     assert "private" not in text + report.out
     quants = report.json["models"][0]["quants"]

@@ -246,11 +246,11 @@ def test_bad_reports_are_refused(flags, words):
     assert words in cli("check", "models", *flags).refusal
 
 
-def test_a_report_never_replaces_a_model_and_the_others_are_written():
+def test_a_report_never_replaces_a_model_and_ci_is_told():
     before = Path("broken.gguf").read_bytes()
     result = cli("check", "broken.gguf", "--report", "json=broken.gguf", "--report", "junit=a.xml")
     assert (result.code, Path("broken.gguf").read_bytes()) == (2, before)
-    assert ElementTree.parse("a.xml").getroot().get("failures") == "3"
+    assert ElementTree.parse("a.xml").getroot().get("failures") == "1"
 
 
 def test_csv():

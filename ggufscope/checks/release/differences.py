@@ -59,9 +59,7 @@ def compare_matrices(sibling: Sibling) -> Iterator[Outcome]:
         own[n].ordered and other[n].ordered for other in others for n in comparable(own, other)
     )
     if own and others and not any(sharp):
-        yield Skipped(
-            "its sampled matrices cannot tell a near fine-tune; --reference tests them all"
-        )
+        yield Skipped("these types hide a near fine-tune in a sample; --reference reads all")
 
 
 def _explained(explain: _Explain, name: str, example: Example, items: list[str]) -> Iterator[Hit]:

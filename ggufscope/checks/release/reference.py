@@ -7,9 +7,8 @@ from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped
 from ggufscope.checks.subject import Subject
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.diff import diff
-from ggufscope.compare.tensors.pairs import Options, TensorDiff, compare_tensors
-from ggufscope.compare.tensors.refs import Heads, TensorRef, tensor_refs
-from ggufscope.compare.tensors.tolerances import Tolerance, is_quantized, tolerance_for
+from ggufscope.compare.tensors.pairs import TensorDiff
+from ggufscope.compare.tensors.tolerances import is_quantized
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded
 from ggufscope.sources.local import identity
@@ -25,33 +24,19 @@ _FAULTS = {
 }
 
 
-class _BetweenFiles(Options):
-    """A GGUF that serves as the reference has rounding of its own."""
-
-    def explained(self, a: TensorRef, b: TensorRef) -> Tolerance:
-        return tolerance_for(a.type, b.type)
-
-
 def check_against(reference: Model | Checkpoint, subject: Subject) -> Iterator[Outcome]:
-    model, progress = subject.model, subject.progress
-    if isinstance(reference, Model):
-        if _place(reference) == _place(model):
-            yield NOT_APPLICABLE
-            return
-        rules = _BetweenFiles(True, True, None, Heads.of(reference))
-        tensors = compare_tensors(tensor_refs(model), tensor_refs(reference), bool, rules, progress)
-        name, unverified_reasons = reference.source.filename, []
-    else:
-        made = diff(model, reference, values=True, render=False, progress=progress)
-        name, tensors, unverified_reasons = (
-            reference.name,
-            made.tensors,
-            [p.rstrip(".") for p in made.problems],
-        )
+    model = subject.model
+    if isinstance(reference, Model) and _place(reference) == _place(model):
+        yield NOT_APPLICABLE
+        return
+    made = diff(
+        model, reference, values=True, render=False, as_source=True, progress=subject.progress
+    )
+    name = reference.source.filename if isinstance(reference, Model) else reference.name
+    tensors, problems = made.tensors, [problem.rstrip(".") for problem in made.problems]
     if model.partial:
-        unverified_reasons.append("some shards are missing")
         tensors = {tensor: found for tensor, found in tensors.items() if found.a}
-    yield from _outcomes(tensors, name, unverified_reasons)
+    yield from _outcomes(tensors, name, problems)
 
 
 def _place(model: Model) -> object:
@@ -60,7 +45,7 @@ def _place(model: Model) -> object:
 
 
 def _outcomes(
-    tensors: Mapping[str, TensorDiff], name: str, unverified_reasons: list[str]
+    tensors: Mapping[str, TensorDiff], name: str, problems: list[str]
 ) -> Iterator[Outcome]:
     by_status: dict[str, list[TensorDiff]] = defaultdict(list)
     for found in tensors.values():
@@ -71,11 +56,11 @@ def _outcomes(
             message += folded(names, 5) + _cause(by_status[status])
             yield Hit(message, tensors=names, about=status)
     unverified = tuple(found.name for found in by_status["unverified"])
-    if unverified_reasons := [
-        *unverified_reasons,
+    if problems := [
+        *problems,
         *dict.fromkeys(found.reason for found in by_status["unverified"]),
     ]:
-        reasons = listing(unverified_reasons, 3, "; ")
+        reasons = listing(problems, 3, "; ")
         yield Skipped(
             f"some tensors could not be compared with the reference: {reasons}", unverified=True
         )

@@ -149,7 +149,7 @@ def test_a_base_that_cannot_be_used_or_is_not_used_is_refused(base, path):
     assert "folder" in cli("check", path, "--base", path.parent).refusal
     assert "no such file" in cli("check", path, "--base", path.with_name("x")).refusal
     idle = cli("check", base, "--base", base)
-    assert (idle.code, "--base: no file was held to" in idle.err) == (2, True)
+    assert (idle.code, "--base: no file was checked against" in idle.err) == (2, True)
 
 
 def test_either_file_may_come_through_a_pipe(base, path):

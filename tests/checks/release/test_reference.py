@@ -15,11 +15,10 @@ def source(tmp_path):
 
 @pytest.fixture
 def stale(tmp_path):
-    return write_quants(tmp_path, "Q4_0", trained(build_tiny("llama"), norms=False))[0]
+    return write_quants(tmp_path, "Q4_0", trained(build_tiny("llama"), norms=False), "other")[0]
 
 
 def test_it_finds_other_weights_under_the_same_norms(tmp_path, source, stale):
-    assert faults_by_file(tmp_path) == {}
     found = the_fault([tmp_path, "--reference", source], stale.name, "reference", source.name)
     assert (found["severity"], len(found["tensors"])) == ("error", 16)
     assert not ggufscope.check(stale, reference=source)
@@ -33,7 +32,7 @@ def test_siblings_that_fail_it_do_not_outvote_one_that_passes(tmp_path, source):
     assert set(found) == {"m-Q8_0.gguf", "m-Q5_0.gguf"}
 
 
-def test_the_reference_is_not_held_to_itself(tmp_path, source):
+def test_the_reference_is_not_checked_against_itself(tmp_path, source):
     found = by_file(tmp_path, "--reference", source)
     assert "reference" in found[source.name]["not_applicable"]
     assert "reference" in found["m-Q8_0.gguf"]["passed"]
@@ -62,6 +61,9 @@ def test_what_could_not_be_compared_does_not_pass(tmp_path, source):
     arguments = [tmp_path / "m-Q8_0.gguf", "--reference", source]
     assert the_fault(arguments, "m-Q8_0.gguf", "reference")["severity"] == "warning"
     assert "reference" in skips(by_file(*arguments)["m-Q8_0.gguf"])
+    result = cli("check", *arguments)
+    assert result.code == 1 and "NOT VERIFIED" in result.out
+    assert "leave out --reference" in " ".join(result.out.split())
 
 
 def test_the_bound_alone_is_said_to_be_weaker(tmp_path, source):

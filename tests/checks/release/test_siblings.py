@@ -1,4 +1,4 @@
-"""Quants of one model, held against each other."""
+"""Quants of one model, compared with each other."""
 
 import os
 
@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ggufscope.checks.release.naming import title_of
-from ggufscope.checks.release.portrait import Portrait, Trait
-from ggufscope.checks.release.siblings import kin_groups, standings
+from ggufscope.checks.release.digests import Category, Digest
+from ggufscope.checks.release.siblings import QuantGroup
+from ggufscope.describe.quant_groups import base_name
 from ggufscope.model.model import Model
 from tests.support.builder import llama
 from tests.support.places import hub, server  # noqa: F401
@@ -29,6 +29,7 @@ from tests.support.tiny import build_tiny
 
 RULES = {"sibling-keys", "sibling-shapes", "sibling-values"}
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+TEMPLATE += "{% if add_generation_prompt %}assistant: {% endif %}"
 NORM = "blk.1.ffn_norm.weight"
 ROPE = {"rope.freq_base": 5e5}
 
@@ -165,7 +166,7 @@ def test_a_fine_tune_is_not_joined_to_its_base(folder, place, stem, labels, keys
 
 
 @pytest.mark.parametrize(("stem", "labels"), [("m", "F16 Q8_0"), ("ggml-model", "F16 Q8_0 Q5_0")])
-def test_namesakes_that_say_they_are_other_models_are_left_apart(tmp_path, stem, labels):
+def test_files_of_one_name_that_say_they_are_other_models_are_left_apart(tmp_path, stem, labels):
     write_quants(tmp_path, labels, tiny(), stem)
     write_quants(tmp_path, "Q4_0", trained(tiny({"general.name": "tuned"})), stem)
     found = by_file(tmp_path)[f"{stem}-Q4_0.gguf"]
@@ -195,7 +196,7 @@ def test_namesakes_that_say_they_are_other_models_are_left_apart(tmp_path, stem,
     ],
 )
 def test_names_that_publishers_use(name):
-    assert title_of(name) == title_of("a/My-1.5B-F16.gguf") != title_of("a/My-15B-F16.gguf")
+    assert base_name(name) == base_name("a/My-1.5B-F16.gguf") != base_name("a/My-15B-F16.gguf")
 
 
 def test_llama_quantizes_default_name_goes_with_the_one_input_beside_it(tmp_path):
@@ -222,17 +223,19 @@ def test_siblings_of_one_file_name_are_told_apart(tmp_path):
 
 
 def test_ollama_tags_and_links():
-    assert title_of("ollama://m:8b-q4_K_M") == title_of("ollama://m:8b-fp16")
-    assert title_of("ollama://m:8b-q4_K_M") != title_of("ollama://m:8b-text-fp16")
-    assert title_of("http://h/m-F16.gguf?key=1") == title_of("http://h/m-Q4_0.gguf?key=2")
+    assert base_name("ollama://m:8b-q4_K_M") == base_name("ollama://m:8b-fp16")
+    assert base_name("ollama://m:8b-q4_K_M") != base_name("ollama://m:8b-text-fp16")
+    assert base_name("http://h/m-F16.gguf?key=1") == base_name("http://h/m-Q4_0.gguf?key=2")
 
 
-def test_a_hub_repo_is_judged_by_its_headers(folder, hub):  # noqa: F811
+def test_a_hub_repo_is_judged_by_its_headers_and_a_sample(folder, hub):  # noqa: F811
     write_quants(folder, "Q4_0", tiny(ROPE))
     write_quants(folder, "Q4_1", trained(tiny()))
     hub.create("org/m", sorted(folder.iterdir()))
-    the_fault(["hf://org/m"], "m-Q4_0.gguf", "sibling-keys", "freq_base")
-    assert "only the headers" in skips(by_file("hf://org/m")["m-Q4_1.gguf"])["sibling-values"]
+    found = faults_by_file("hf://org/m")
+    assert [f["rule"] for f in found.pop("m-Q4_0.gguf")] == ["sibling-keys"]
+    assert [f["rule"] for f in found.pop("m-Q4_1.gguf")] == ["sibling-values"] and not found
+    assert "only sampled" in skips(by_file("hf://org/m")["m-Q4_1.gguf"])["sibling-values"]
     assert set(faults_by_file("hf://org/m", "--data")) == {"m-Q4_0.gguf", "m-Q4_1.gguf"}
 
 
@@ -292,12 +295,12 @@ def test_every_format_has_the_finding(folder, form):
 
 
 @given(st.lists(st.integers(0, 2), min_size=2, max_size=7).flatmap(st.permutations), st.randoms())
-def test_the_vote_does_not_depend_on_the_order_of_the_files(marks, random):
-    files = [Portrait(str(n), "", (), -n, {Trait.KEYS: {"k": m}}) for n, m in enumerate(marks)]
+def test_the_vote_does_not_depend_on_the_order_of_the_files(values, random):
+    files = [Digest(str(n), "", (), -n, {Category.KEYS: {"k": m}}) for n, m in enumerate(values)]
     random.shuffle(files)
-    odd = {p.name for p, standing in standings(kin_groups(files)) if standing.odd[Trait.KEYS]}
-    right = next((mark for mark in marks if 2 * marks.count(mark) > len(marks)), marks[0])
-    assert odd == {str(n) for n, mark in enumerate(marks) if mark != right}
+    odd = {file.name for file in files if QuantGroup(files).differences(file, Category.KEYS)}
+    right = next((value for value in values if 2 * values.count(value) > len(values)), values[0])
+    assert odd == {str(n) for n, value in enumerate(values) if value != right}
 
 
 @pytest.mark.llama
