@@ -12,6 +12,7 @@ from ggufscope.version import __version__
 
 __all__ = [
     "CheckResult",
+    "CheckResults",
     "DiffItem",
     "DiffResult",
     "Finding",
@@ -37,7 +38,7 @@ __all__ = [
 if TYPE_CHECKING:
     from ggufscope.api import ModelFile, find, memory, open
     from ggufscope.checks.library import check
-    from ggufscope.checks.results import CheckResult, Finding, Skip
+    from ggufscope.checks.results import CheckResult, CheckResults, Finding, Skip
     from ggufscope.compare.results import DiffItem, DiffResult
     from ggufscope.compare.sources import diff
     from ggufscope.describe.grouping import Group
@@ -53,8 +54,8 @@ else:
     # take about as long to load as all that `open` needs.
     _MODULES = {
         "ggufscope.api": ("ModelFile", "find", "memory", "open"),
-        "ggufscope.checks.results": ("CheckResult", "Finding", "Skip"),
-        "ggufscope.checks.run": ("check",),
+        "ggufscope.checks.results": ("CheckResult", "CheckResults", "Finding", "Skip"),
+        "ggufscope.checks.library": ("check",),
         "ggufscope.compare.results": ("DiffItem", "DiffResult"),
         "ggufscope.compare.sources": ("diff",),
         "ggufscope.describe.grouping": ("Group",),

@@ -43,6 +43,7 @@ from ggufscope.formats.identify import OldImatrixError
 from ggufscope.model.discovery import distinct_models, find_models
 from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress, no_progress
+from ggufscope.sources.base import no_stale_copies
 from ggufscope.sources.folder import is_local_folder
 from ggufscope.sources.names import display_name, scheme
 
@@ -105,6 +106,7 @@ class _File:
     tensors: Mapping[str, Tensor] = field(default_factory=dict)
 
 
+@no_stale_copies()
 def run_check(
     sources: Sequence[str],
     settings: Settings,
@@ -120,8 +122,9 @@ def run_check(
     with ExitStack() as closing:
         context = _open_context(settings, closing)
         run = _collect(sources, settings)
-        pipeline = _Pipeline(run, settings, context, baseline, progress_bars, keep_tensors, closing)
-        pipeline.check_all(set(sources))
+        _Pipeline(
+            run, set(sources), settings, context, baseline, progress_bars, keep_tensors, closing
+        ).check_all()
     run.usage_errors += _unused_flags(run, settings)
     for error in run.source_errors:
         run.checked.append(Checked(_verdict(_unreadable(error, settings), Accepted()), None, {}))
@@ -154,6 +157,8 @@ def _collect(sources: Iterable[str], settings: Settings) -> Run:
 @dataclass(slots=True)
 class _Pipeline:
     run: Run
+    typed: set[str]
+    """The names as given, before folders were searched."""
     settings: Settings
     context: Context
     baseline: Baseline
@@ -165,13 +170,12 @@ class _Pipeline:
     companions: dict[str, Model | None] = field(default_factory=dict)
     """Those put off until the end. One from a pipe stays open."""
 
-    def check_all(self, typed: set[str]) -> None:
-        """`typed` are the names as given, before folders were searched."""
+    def check_all(self) -> None:
         bases = []
         for groups in quant_groups(self.run.names, self._check_file):
             for siblings in siblings_of(groups):
                 bases.append(self._check_group(siblings))
-        self._check_companions(bases, typed)
+        self._check_companions(bases)
         self.run.checked = [self.done[name] for name in self.run.names if name in self.done]
 
     def _check_file(self, name: str) -> Digest | None:
@@ -214,15 +218,16 @@ class _Pipeline:
             self.run.siblings.append([result.source for result in results.values()])
         return min(names, key=lambda n: sum(f.severity != "note" for f in results[n].findings))
 
-    def _check_companions(self, bases: Sequence[str], typed: set[str]) -> None:
+    def _check_companions(self, bases: Sequence[str]) -> None:
         """Check each against `--base`, the one model in its folder, or the one typed beside it."""
         by_folder = defaultdict(list)
         for name in bases if self.companions else ():
             by_folder[base_name(name).folder].append(name)
-        typed_bases = [name for name in bases if name in typed]
+        typed_bases = [name for name in bases if name in self.typed]
         by_candidates = defaultdict(list)
         for name in self.companions:
-            beside = by_folder[base_name(name).folder] or (typed_bases if name in typed else [])
+            elsewhere = typed_bases if name in self.typed else []
+            beside = by_folder[base_name(name).folder] or elsewhere
             by_candidates[tuple(beside)].append(name)
         has_models = any(one.kind is Kind.MODEL for one in self.done.values())
         for candidates, names in by_candidates.items():
@@ -245,7 +250,7 @@ class _Pipeline:
             # Rules read data in their own order, and need the length, so a pipe is spooled.
             return closing.enter_context(Model.open(name, rereadable=settings.data is not False))
         except FormatError as error:
-            self._finish(name, _unreadable(error, settings))
+            self._finish(name, _unreadable(error, settings, name in self.typed))
             return None
 
     def _run_rules(self, model: Model, settings: Settings, context: Context) -> _File:
@@ -287,14 +292,19 @@ def _resolved(outcome: Outcome, subject: Subject) -> Outcome:
     return located(outcome, subject.model) if isinstance(outcome, Hit) else outcome
 
 
-def _unreadable(error: GGUFScopeError, settings: Settings) -> _File:
-    """A file that no rule can run on. An importance matrix in the older format is only a note."""
+def _unreadable(error: GGUFScopeError, settings: Settings, typed: bool = False) -> _File:
+    """A file that no rule can run on.
+
+    An importance matrix in the older format is sound for all we know. It is not verified if it was
+    `typed` or has a `--base`, and otherwise only a note.
+    """
     is_imatrix = isinstance(error, OldImatrixError)
     reason = "the older format is not read" if is_imatrix else "the file could not be read"
     settings = settings if is_imatrix else replace(settings, require_complete=False)
     requested = settings.requested_rules
+    needed = {"imatrix": typed, "base-model": settings.base is not None} if is_imatrix else {}
     outcomes: dict[str, list[Outcome]] = {
-        rule.name: [Skipped(reason, unverified=rule.name in requested & set(_IMATRIX_RULES))]
+        rule.name: [Skipped(reason, unverified=needed.get(rule.name, False))]
         for rule in chosen_rules(settings)
         if rule.name in requested
         or (rule.name in _IMATRIX_RULES if is_imatrix else not rule.on_request)

@@ -171,12 +171,12 @@ def test_a_quant_that_is_not_as_described_is_named(release):
     stale = quant(Quant.F32, 0)
     stale.keys |= {"llama.rope.freq_base": f32(5e5), "tokenizer.ggml.eos_token_id": u32(5)}
     stale.keys["general.description"] = "the largest file" * 1000
-    stale.write(release / "stale.gguf")
+    stale.write(release / "m (new).gguf")
     [model] = cli("card", release, "--json").json["models"]
     assert model["hyperparameters"]["rope.freq_base"] == 10000
     differences = [quant["differs"] for quant in model["quants"]]
     assert differences == [[], [], [], ["rope.freq_base", "special_tokens"]]
-    note = "`stale.gguf` differs from the description above in: RoPE base, Special tokens."
+    note = "`m (new).gguf` differs from the description above in: RoPE base, Special tokens."
     assert note in cli("card", release).out
 
 

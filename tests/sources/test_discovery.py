@@ -18,6 +18,16 @@ def test_files_are_found_by_extension_or_else_by_content(tmp_path):
     assert found(tmp_path) == ["a.gguf", "damaged.GGUF", "deep/er/b.bin"]
 
 
+def test_hidden_folders_and_leftovers_are_found_only_if_named(tmp_path):
+    hidden = (".cache/huggingface/download/x.incomplete", ".Trash-1000/old.gguf", ".x.gguf.Ab12")
+    leftovers = ("x.gguf.bak", "x.gguf~", "x.gguf.part", "blobs/0a.incomplete", "sha256-0-partial")
+    for name in ("old.gguf", "$RECYCLE.BIN/a.gguf", *hidden, *leftovers):
+        minimal().write(tmp_path / name)
+    (tmp_path / "README").write_text("GGUF files of a model")
+    assert found(tmp_path) == found(tmp_path / ".Trash-1000") == ["old.gguf"]
+    assert list(find_models(tmp_path / "x.gguf.bak")) == [str(tmp_path / "x.gguf.bak")]
+
+
 def test_a_set_is_found_once_even_without_its_first_shard(tmp_path):
     llama().write_shards(tmp_path / "whole", [4, 4, 4])
     llama().write_shards(tmp_path / "part", [4, 4, 4])[0].unlink()

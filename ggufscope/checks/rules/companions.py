@@ -182,7 +182,8 @@ def unused_experts(subject: Subject) -> Iterator[Outcome]:
     unused: dict[str, list[str]] = defaultdict(list)
     for counts, unreadable in in_file_order(model, stacks):
         if unreadable or counts.elements > _MOST_COUNTS:
-            yield Skipped(unreadable.in_general if unreadable else f"over {_MOST_COUNTS:,} experts")
+            reason = unreadable.in_general if unreadable else f"over {_MOST_COUNTS:,} experts"
+            yield Skipped(reason, unverified=True)
         elif len(zeros := np.flatnonzero(stored(model, counts).read(0, counts.elements) == 0)):
             ids = f"id{'s' * (len(zeros) > 1)} {shorten(ranges(zeros.tolist()))}"
             unused[f"{ids} (of {counts.elements} experts)"].append(counts.name)

@@ -1,6 +1,8 @@
 """Quants of one model, compared with each other."""
 
+import json
 import os
+from dataclasses import asdict
 
 import gguf
 import numpy as np
@@ -8,7 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import ggufscope
 from ggufscope.checks.release.digests import Category, Digest
+from ggufscope.checks.release.matrices import Sample, other_weights
 from ggufscope.checks.release.siblings import QuantGroup
 from ggufscope.describe.quant_groups import base_name
 from ggufscope.model.model import Model
@@ -129,6 +133,74 @@ def test_a_quant_of_an_earlier_checkpoint_has_other_norms(folder, step):
 def test_it_is_found_though_the_converter_named_it_after_its_folder(folder):
     write_quants(folder, "Q4_0", trained(tiny({"general.name": "Checkpoint 500"})))
     the_fault([folder], "m-Q4_0.gguf", "sibling-values", 'general.name is "Checkpoint 500"')
+
+
+@pytest.mark.parametrize(
+    ("right", "odd", "named"),
+    [("F16", "Q4_0", "m-F16.gguf,"), ("Q8_0 Q4_0", "F16", "m-Q8_0.gguf and 1 other sibling")],
+)
+def test_other_matrices_under_the_same_norms_are_an_error(tmp_path, right, odd, named):
+    write_quants(tmp_path, right, tiny())
+    write_quants(tmp_path, odd, trained(tiny(), 0.01, norms=False))
+    found = the_fault([tmp_path], f"m-{odd}.gguf", "sibling-values", "other weights", named)
+    assert (found["severity"], cli("check", tmp_path).code) == ("error", 1)
+    assert cli("check", tmp_path, "--no-data").code == 0
+
+
+def test_other_norms_fail_with_no_flag(folder):
+    write_quants(folder, "Q4_0", trained(tiny()))
+    assert cli("check", folder).code == 1
+
+
+def sampled(values, kinds, ordered=True):
+    for kind in kinds:
+        kind = gguf.GGMLQuantizationType[kind]
+        values = gguf.dequantize(gguf.quantize(values, kind), kind)
+    return {"w": Sample(values.size, values.reshape(-1, 16), ordered)}
+
+
+CHAINS = st.lists(
+    st.sampled_from(["F16", "BF16", "Q8_0", "Q5_1", "Q4_0", "Q4_1", "TQ2_0", "MXFP4"]), max_size=3
+)
+
+
+@given(CHAINS, CHAINS, st.integers(0, 99))
+def test_no_chain_of_roundings_looks_like_other_weights(a, b, seed):
+    values, other = np.random.default_rng(seed).standard_t(4, (2, 4, 256)).astype(np.float32)
+    assert other_weights(sampled(values, a), sampled(values, b)) == []
+    assert other_weights(sampled(values, a), sampled(other, b)) == ["w"]
+
+
+def test_a_codebook_type_is_told_only_from_unrelated_weights_and_has_no_vote_otherwise():
+    source, noise, other = np.random.default_rng(0).standard_normal((3, 32, 256), np.float32)
+    coarse = source + noise / 2
+
+    def outliers(**files):
+        digests = [Digest(n, n, (), -i, samples=s) for i, (n, s) in enumerate(files.items())]
+        return [d.name for d in digests if QuantGroup(digests).other_weights(d)]
+
+    iq, q8, q4 = sampled(coarse, [], False), sampled(source, ["Q8_0"]), sampled(source, ["Q4_0"])
+    assert outliers(q8=q8, iq=iq, requantized=sampled(coarse, ["Q4_0"])) == []
+    assert outliers(q8=q8, iq=sampled(other, [], False)) == ["iq"]
+    assert outliers(tuned=sampled(source + other / 50, []), q8=q8, q4=q4, a=iq, b=iq) == ["tuned"]
+
+
+def test_card_and_check_agree_on_the_quants_of_a_model(folder):
+    write_quants(folder, "Q4_0 Q4_1", tiny(), "tuned")
+    models = cli("card", folder, "--json").json["models"]
+    on_card = [sorted(quant["files"][0]["filename"] for quant in m["quants"]) for m in models]
+    assert on_card == list(map(sorted, groups(folder))) and len(on_card) == 2
+
+
+def test_the_library_fails_the_release_that_the_command_fails(folder):
+    [odd] = write_quants(folder, "Q4_0", trained(tiny(), norms=False))
+    report = cli("check", folder, "--json").json
+    for source in (folder, sorted(folder.iterdir())):
+        result = ggufscope.check(source)
+        assert (bool(result), result.verdict, result.complete) == (False, "failed", True)
+        assert json.loads(json.dumps([asdict(m) for m in result.models])) == report["models"]
+        assert list(map(list, result.siblings)) == report["siblings"]
+    assert ggufscope.check(odd) and ggufscope.check(folder, exclude="*Q4_0*")
 
 
 def test_one_changed_value_is_located(folder):
