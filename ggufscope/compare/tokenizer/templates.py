@@ -11,8 +11,6 @@ from collections.abc import Iterable, Iterator
 from gguf import Keys
 
 from ggufscope.architectures.tokenizers import OWN_TEMPLATES
-from ggufscope.chat.equivalence import compare_prompts
-from ggufscope.chat.prompts import Ends
 from ggufscope.compare.checkpoint.config import mapping
 from ggufscope.compare.metadata.items import (
     DiffItem,
@@ -97,6 +95,10 @@ def _by_prompts(
     key: str, texts: tuple[str, str], names: tuple[str, str], model: Model, render: bool | None
 ) -> DiffItem:
     """Compare the prompts that two texts give, with the model's special tokens."""
+    # Few diffs get here, and loading jinja2 would add a fifth to the start-up of every one.
+    from ggufscope.chat.equivalence import compare_prompts
+    from ggufscope.chat.prompts import Ends
+
     found = compare_prompts(texts, names, Ends.of(read_vocabulary(model)))
     titles = f"prompt of {names[0]}", f"prompt of {names[1]}"
     lines = text_diff(*found.prompts, titles) if found.prompts else None
