@@ -17,6 +17,7 @@ from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress, no_progress
 from ggufscope.sizes import parse_share
+from ggufscope.sources.base import no_stale_copies
 from ggufscope.sources.names import HUB, HUB_LINK, STDIN
 from ggufscope.text import listing, shorten
 
@@ -103,6 +104,7 @@ def diff_sources(
     return replace(found, upstream=followed)
 
 
+@no_stale_copies()
 def diff(
     a: str | os.PathLike[str],
     b: str | os.PathLike[str] | None = None,
@@ -141,5 +143,5 @@ def _detached(found: TensorDiff) -> TensorDiff:
 def _fraction(tolerance: float | str) -> float:
     value, warning = parse_share(str(tolerance), "tolerance")
     if warning:
-        warnings.warn(warning, stacklevel=3)
+        warnings.warn(warning, stacklevel=4)
     return value

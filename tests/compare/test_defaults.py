@@ -128,6 +128,24 @@ def test_a_cut_file_is_not_verified_even_without_values(path, source):
         assert ggufscope.diff(*pair, values=False).verdict == "not-verified"
 
 
+def test_waiving_values_excuses_no_missing_tensor(path, source):
+    found = ggufscope.diff(write(path, {UP: SOURCE[UP]}), source, values=False)
+    assert (found.verdict, [item.name for item in found.failures]) == ("differs", [DOWN])
+
+
+@pytest.mark.parametrize("hidden", ["shard", "key", "tensor"])
+def test_a_file_that_is_partly_hidden_does_not_match_even_itself(path, hidden):
+    file = File({"k": u32(1)}, {name: blob(values) for name, values in SOURCE.items()})
+    if hidden == "shard":
+        path, second = file.write_shards(path.parent, [1, 1])
+        second.unlink()
+    else:
+        file.more_keys += [("k", u32(2))] * (hidden == "key")
+        file.more_tensors += [(UP, blob(SOURCE[DOWN]))] * (hidden == "tensor")
+        file.write(path)
+    assert ggufscope.diff(path, path).verdict == "not-verified"
+
+
 def test_a_result_can_be_pickled_and_compared(path, source):
     write(path, SOURCE, Quant.Q4_0)
     assert pickle.loads(pickle.dumps(ggufscope.diff(path, source))) == ggufscope.diff(path, source)
@@ -147,6 +165,7 @@ def test_prompts_explain_a_changed_template_and_excuse_it_only_on_request(tmp_pa
 
     code, out = said("m['content']")
     assert code == 1 and "the same prompts" in out and "--render accepts" in out
+    assert (CHAT in cli("diff", model, b, "--json").json["keys"]) == (against == "gguf")
     code, out = said("m.role")
     assert code == 1 and "another prompt" in out and "--render accepts" not in out
     code, out = said("m.role", "--no-render")

@@ -43,6 +43,12 @@ def test_a_flipped_flag_is_named(key, tmp_path):
     assert "and the checkpoint does not" in the_one(pair, tmp_path, key)["message"]
 
 
+def test_a_score_that_is_a_little_off_is_found(tmp_path):
+    pair = sentencepiece()
+    pair.keys["scores"][pair.id("a")] *= 1.001
+    assert "1 token with another score" in the_one(pair, tmp_path, "scores")["message"]
+
+
 def test_another_eos(tmp_path):
     pair = byte_pairs()
     pair.keys["eos_token_id"] = 3
