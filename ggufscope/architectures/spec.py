@@ -105,6 +105,8 @@ class Spec:
     """Whether the loader calls the model "70B". llama-quantize then gives its values more bits."""
     falcon_mixture: bool = False
     """llama-quantize chooses types by its rules for Falcon."""
+    outputs_scores: bool = False
+    """The graph ends in one score per row, so rank pooling needs no `cls` tensor."""
     new: bool = False
     """The older of the two builds lacks this architecture."""
     refusal: str = ""

@@ -62,6 +62,12 @@ CONSTRAINTS = (
         f"a decision model needs {QUESTION_TYPES} token types, one for each type of question",
         applies=PRESENT,
     ),
+    Constraint(
+        Topic.VALUES,
+        ~p.RANKS,
+        "llama.cpp aborts on a decision model with rank pooling",
+        applies=PRESENT,
+    ),
 )
 
 

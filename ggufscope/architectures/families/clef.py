@@ -104,6 +104,7 @@ CLEF = qwen35.QWEN35.variant(
         ),
     ),
     cache=replace(delta_net.CACHE, cached=False),
+    outputs_scores=True,
 )
 
 SPECS = (CLEF,)

@@ -62,7 +62,7 @@ MINICPM3 = Spec(
         *c.epsilon(k.LAYER_NORM_RMS_EPSILON),
         *c.HEADS,
         c.NO_GQA,
-        *mla.ROPE_CONSTRAINTS,
+        *c.OPTIONAL_ROPE,
     ),
     position=replace(positions.NEOX, rotates_last=True),
     cache=caches.FULL,

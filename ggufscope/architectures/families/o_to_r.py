@@ -79,7 +79,7 @@ PLM = Spec(
         *c.epsilon(k.LAYER_NORM_RMS_EPSILON),
         *c.HEADS,
         c.NO_GQA,
-        *mla.ROPE_CONSTRAINTS,
+        *c.OPTIONAL_ROPE,
     ),
     position=replace(positions.NORMAL, rotates_last=True),
     cache=caches.Caching(

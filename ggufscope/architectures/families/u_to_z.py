@@ -33,6 +33,7 @@ VLLM_DECISION2 = Spec(
     constraints=(*c.DECODER, *c.FULL_ROPE, *c.epsilon(k.LAYER_NORM_EPSILON)),
     position=positions.NEOX,
     cache=caches.FULL,
+    outputs_scores=True,
     new=True,
 )
 """vLLM Decision 2: Qwen 3 with a head that scores the options of a question."""
