@@ -5,7 +5,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ggufscope.architectures.families import MODULES
+from ggufscope.architectures.index import MODULES
 
 if TYPE_CHECKING:
     from ggufscope.architectures.converting.record import Conversion
@@ -27,7 +27,7 @@ def conversion_for(name: str | None) -> "Conversion":
 
 @cache
 def all_specs() -> "Mapping[str, Spec]":
-    """Every record, by name. This loads them all; `MODULES` has the names alone."""
+    """Every record, by name. This loads them all; `index` has the names alone."""
     return {name: _specs_in(MODULES[name])[name] for name in sorted(MODULES)}
 
 

@@ -10,6 +10,7 @@ import gguf
 import pytest
 
 from ggufscope.architectures import all_specs, families, spec_for
+from ggufscope.architectures.index import MODULES
 from ggufscope.architectures.other_runtimes import OTHER_ARCHITECTURES
 from tests.loader.sample import sample_files
 
@@ -29,13 +30,13 @@ def test_the_index_lists_each_record_once_under_its_module():
         for module in modules
         for spec in import_module(f"{families.__name__}.{module}").SPECS
     ]
-    assert sorted(found) == sorted(families.MODULES.items())
-    assert not families.MODULES.keys() & OTHER_ARCHITECTURES.keys()
+    assert sorted(found) == sorted(MODULES.items())
+    assert not MODULES.keys() & OTHER_ARCHITECTURES.keys()
 
 
 def test_the_name_of_an_architecture_leads_to_its_module():
     """To a family whose name, less its version, it contains; otherwise to its first letter."""
-    modules = set(families.MODULES.values())
+    modules = set(MODULES.values())
     by_letter = {module for module in modules if re.fullmatch("._to_.", module)}
 
     def expected(name):
@@ -44,13 +45,13 @@ def test_the_name_of_an_architecture_leads_to_its_module():
         }
         return named or {module for module in by_letter if module[0] <= name[0] <= module[-1]}
 
-    elsewhere = {n: module for n, module in families.MODULES.items() if module not in expected(n)}
+    elsewhere = {n: module for n, module in MODULES.items() if module not in expected(n)}
     assert elsewhere == OTHER_NAMES
 
 
 def test_samples_are_filed_like_their_records():
     filed = {(s.architecture, module) for module, found in sample_files().items() for s in found}
-    assert filed <= families.MODULES.items()
+    assert filed <= MODULES.items()
 
 
 def test_every_architecture_of_the_gguf_package_has_one():
@@ -80,4 +81,4 @@ def test_dump_loads_no_record_and_no_conversion():
 @pytest.mark.parametrize(("name", "modules"), [("qwen3moe", {"qwen"}), ("lama", set())])
 def test_a_lookup_loads_only_the_module_of_that_name(name, modules):
     statement = f"from ggufscope.architectures import spec_for; spec_for({name!r})"
-    assert families_loaded_by(statement) & set(families.MODULES.values()) == modules
+    assert families_loaded_by(statement) & set(MODULES.values()) == modules
