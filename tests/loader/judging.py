@@ -11,6 +11,9 @@ from tests.loader.sample import Sample
 from tests.support.findings import check
 
 NEWER_RULE = "needs-newer-build"
+WRONG_OUTPUT = {"uneven-blocks", "rope-base", "rope-scaling", "rope-factors"}
+WRONG_OUTPUT |= {"token-arrays", "special-token", "merges"}
+"""Rules that also fail a file which llama.cpp runs, but computes wrongly."""
 
 
 def findings_for(model, runs):
@@ -38,7 +41,9 @@ class Trial:
         """Where the builds differ, the current one decides whether there is an error."""
         if build == OLDER and self.runs.get(CURRENT, self.runs[OLDER]) != self.runs[OLDER]:
             return self.runs[OLDER] or self.noted or bool(self.errors)
-        return self.runs[build] != bool(self.errors)
+        if self.runs[build]:
+            return all(error.rule in WRONG_OUTPUT for error in self.errors)
+        return bool(self.errors)
 
     @property
     def disagreement(self):
