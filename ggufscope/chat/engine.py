@@ -1,4 +1,4 @@
-"""What the template engine of llama.cpp b9222 has. A test holds each list to the program."""
+"""What the template engine of llama.cpp b9222 has. A test checks each list against it."""
 
 
 def _names(text: str) -> frozenset[str]:

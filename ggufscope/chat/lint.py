@@ -17,7 +17,7 @@ from ggufscope.chat.parse import Template, lexemes
 from ggufscope.text import shorten
 
 CONTENT, ROLE, EOS, OTHER = "\ufdd0\ufdd1\ufdd2\ufdd3"
-"""Stand in an outline for what is not known text. Unicode keeps them for such a use."""
+"""Placeholders in `static_text` for what is not literal text. Unicode keeps them for such a use."""
 BEYOND_CHAT = re.compile(
     "tool|func|ipython|observ|param|argu|schema|image|img|video|audio|vision|media|docu|cit[ae]"
     "|think|thought|reason|control",

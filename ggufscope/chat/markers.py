@@ -72,7 +72,7 @@ MAX_MARKERS = 16
 MAX_CANDIDATES = 2**13
 """For the nearest token to each of those markers. Gemma 3 adds 6,400."""
 
-# These are as often plain text, such as <think> or [INST], so they count only as slips of the pen.
+# These are as often plain text, such as <think> or [INST], so they count only when misspelt.
 _TAG = re.compile(r"</?[A-Za-z_]{1,40}>|< ?[|｜] ?[^<>\s]{1,60} ?[|｜] ?>|\[/?[A-Z_]{3,40}\]")
 _ANY = re.compile(f"{MARKER.pattern}|{_TAG.pattern}")
 _BARS_AND_SPACES = re.compile("[|｜ ]")

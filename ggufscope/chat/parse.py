@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from jinja2 import Environment, TemplateSyntaxError, nodes
 from jinja2.ext import Extension
@@ -56,11 +57,17 @@ class Template:
         return bool(_GO_STYLE.search(self.source))
 
     @property
+    def too_deep(self) -> bool:
+        """Whether `error` is only a limit of this parser, so that llama.cpp may still read it."""
+        return self.error == _TOO_DEEP
+
+    @property
     def word(self) -> str | None:
         """The name or path that stands in place of a template, if one does."""
         return self.source.strip() if _WORD.fullmatch(self.source.strip()) else None
 
 
+@lru_cache(maxsize=64)  # the quants of one model share a template
 def parse_template(key: str, source: str) -> Template:
     try:
         tree = _READER.parse(source)

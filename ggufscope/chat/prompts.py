@@ -8,16 +8,21 @@ from typing import Any, Literal
 
 from gguf import Keys
 
-from ggufscope.chat import conversations as samples
 from ggufscope.chat import engine
 from ggufscope.chat.conversations import (
+    EVERY_SAMPLE,
+    FINISHED,
     FOLLOW_UP,
+    OFFERING_TOOLS,
     OPENING,
+    PLAIN,
     QUESTION,
     REPLY,
     SYSTEM,
     TOOL_NAME,
+    UNPROMPTED,
     WITH_SYSTEM,
+    WITH_TOOLS,
     Conversation,
     Message,
 )
@@ -128,6 +133,7 @@ def chosen_key(sources: Mapping[str, str], conversation: Conversation) -> str:
     return TOOL_USE if sources.get(TOOL_USE) and (conversation.tools or no_default) else DEFAULT
 
 
+Severity = Literal["error", "warning", "note"]
 IssueKind = Literal[
     "fails",
     "not-run",
@@ -143,7 +149,7 @@ _EMPTY_THOUGHT = re.compile(r"\s|[<\[][^<>\[\]]*(?:think|thought)[^<>\[\]]*[>\]]
 @dataclass(frozen=True, slots=True)
 class Issue:
     kind: IssueKind
-    severity: Literal["warning", "note"]
+    severity: Severity
     message: str
     """Follows the template's name."""
 
@@ -156,72 +162,85 @@ class SampleRenders:
 
     @classmethod
     def of(cls, renderer: Renderer, added: AddedTokens) -> "SampleRenders":
-        names = (sample.name for sample in samples.EVERY_SAMPLE)
-        return cls(dict(zip(names, renderer.render(samples.EVERY_SAMPLE), strict=True)), added)
+        names = (sample.name for sample in EVERY_SAMPLE)
+        return cls(dict(zip(names, renderer.render(EVERY_SAMPLE), strict=True)), added)
 
-    def _after(self, sample: samples.Conversation, message: samples.Message) -> str:
+    def _after(self, sample: Conversation, message: Message) -> str:
         return self.prompts[sample.name].text.rpartition(message["content"])[2]
 
-    def _writes(self, sample: samples.Conversation, message: samples.Message) -> bool:
+    def _writes(self, sample: Conversation, message: Message) -> bool:
         return message["content"] in self.prompts[sample.name].text
 
     @property
     def turn_end(self) -> Piece | None:
         """The token at which a reply ends: the first that stops generation, or else the first."""
         found: list[Piece] = []
-        if self._writes(samples.PLAIN, REPLY):
-            between = self._after(samples.PLAIN, REPLY).partition(FOLLOW_UP["content"])[0]
+        if self._writes(PLAIN, REPLY):
+            between = self._after(PLAIN, REPLY).partition(FOLLOW_UP["content"])[0]
             found += self.added.markers(between)
         # gpt-oss ends a reply with one token as it is made, and with another in the history.
-        if self._writes(samples.FINISHED, REPLY):
-            found += self.added.markers(self._after(samples.FINISHED, REPLY))
+        if self._writes(FINISHED, REPLY):
+            found += self.added.markers(self._after(FINISHED, REPLY))
         return next((piece for piece in found if piece.stops), found[0] if found else None)
 
     def issues(self, for_chat: bool, for_tools: bool) -> Iterator[Issue]:
         """A file may have one template for conversations with tools, and one for the rest."""
-        if for_chat and (issue := self._failed(samples.PLAIN) or self._lost()):
+        if for_chat and (issue := self._failed(PLAIN) or self._lost()):
             yield issue
             return
         if for_chat:
             yield from filter(None, (self._system(), self._unprompted(), self._endless()))
-        if for_tools and (issue := self._failed(samples.OFFERING_TOOLS) or self._tools()):
+        if for_tools and (issue := self._failed(OFFERING_TOOLS) or self._tools()):
             yield issue
 
-    def _failed(self, sample: samples.Conversation) -> Issue | None:
+    def _failed(self, sample: Conversation) -> Issue | None:
         if (failure := self.prompts[sample.name].failure) is None:
             return None
         given = "tools" if sample.tools else f"the {sample.name} conversation"
         if failure.kind in ("limit", "unsupported"):
             return Issue("not-run", "warning", f"could not be run on {given}: {failure.message}")
         if failure.kind == "error":
-            severity: Literal["warning", "note"] = "note" if sample.tools else "warning"
+            severity: Severity = "note" if sample.tools else "error"
             return Issue("fails", severity, f"fails on {given}: {failure.message}")
         # A template for translating or for speech may refuse a chat on purpose.
         return Issue("fails", "note", f"refuses {given}: {shorten(failure.message, 200)}")
 
     def _lost(self) -> Issue | None:
+        """Find messages that are missing from a prompt. Only a user's message is an error."""
         turns = {"the first question": QUESTION, "the reply": REPLY, "the last question": FOLLOW_UP}
-        if lost := [name for name, said in turns.items() if not self._writes(samples.PLAIN, said)]:
-            return Issue(
-                "lost-content", "warning", f"leaves text out of the prompt: {listing(lost)}"
-            )
-        return None
+        lost = [name for name, said in turns.items() if not self._writes(PLAIN, said)]
+        openings = {
+            "a lone question": OPENING,
+            "the question after a system message": WITH_SYSTEM,
+        }
+        if lost in ([], ["the reply"]):
+            lost += [
+                name
+                for name, sample in openings.items()
+                if not (self.prompts[sample.name].failure or self._writes(sample, QUESTION))
+            ]
+        if not lost:
+            return None
+        severity: Severity = "warning" if lost == ["the reply"] else "error"
+        return Issue("lost-content", severity, f"leaves text out of the prompt: {listing(lost)}")
 
     def _system(self) -> Issue | None:
-        if (issue := self._failed(samples.WITH_SYSTEM)) or self._writes(
-            samples.WITH_SYSTEM, SYSTEM
-        ):
-            return issue and Issue("no-system", issue.severity, issue.message)
+        if issue := self._failed(WITH_SYSTEM):
+            # Chat without a system message still works.
+            severity: Severity = "note" if issue.severity == "note" else "warning"
+            return Issue("no-system", severity, issue.message)
+        if self._writes(WITH_SYSTEM, SYSTEM):
+            return None
         return Issue("no-system", "warning", "leaves the system message out of the prompt")
 
     def _unprompted(self) -> Issue | None:
         """Mistral's prompts need none, as the end of the user's turn is the start of the reply."""
-        if not self._writes(samples.OPENING, QUESTION):
+        if not self._writes(OPENING, QUESTION):
             return None
-        if self.prompts[samples.OPENING.name].text != self.prompts[samples.UNPROMPTED.name].text:
+        if self.prompts[OPENING.name].text != self.prompts[UNPROMPTED.name].text:
             return None
-        lead = self._after(samples.PLAIN, QUESTION).partition(REPLY["content"])[0]
-        tail = self._after(samples.OPENING, QUESTION)
+        lead = self._after(PLAIN, QUESTION).partition(REPLY["content"])[0]
+        tail = self._after(OPENING, QUESTION)
         if _EMPTY_THOUGHT.sub("", tail).startswith(_EMPTY_THOUGHT.sub("", lead)):
             return None
         shared = sum(takewhile(bool, map(str.__eq__, lead, tail)))
@@ -236,10 +255,10 @@ class SampleRenders:
             return None
         message = f'follows a reply with {end.token} "{end.text}", which does not stop generation'
         # A token that only opens the next turn, whoever's it is, may be one that no reply reaches.
-        closes = end in self.added.markers(self._after(samples.FINISHED, REPLY))
+        closes = end in self.added.markers(self._after(FINISHED, REPLY))
         return Issue("endless-turn", "warning" if closes or names_user(end) else "note", message)
 
     def _tools(self) -> Issue | None:
-        if TOOL_NAME in self.prompts[samples.OFFERING_TOOLS.name].text:
-            return self._failed(samples.WITH_TOOLS)
+        if TOOL_NAME in self.prompts[OFFERING_TOOLS.name].text:
+            return self._failed(WITH_TOOLS)
         return Issue("no-tools", "note", "ignores `tools`, so the model is never told of them")

@@ -231,7 +231,8 @@ def run_program(program: Program, contexts: Sequence[Mapping[str, object]]) -> S
     return _run(program, json.dumps(contexts))
 
 
-@lru_cache(maxsize=8)  # the quants of one model share a template
+# The contexts hold the BOS and EOS texts, so files share a result only if those agree too.
+@lru_cache(maxsize=256)
 def _run(program: Program, contexts: str) -> Sequence[Rendering]:
     job = {
         "source": program.source,

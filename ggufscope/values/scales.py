@@ -6,7 +6,7 @@ Only these can be NaN or infinite: the rest of a quantized block is integer code
     Q4_K  | f16 d | f16 dmin | 12 bytes of scales | 128 bytes of codes |
     Q6_K  | 192 bytes of codes | 16 × i8 scales | f16 d |
 
-The offsets are those of ggml-common.h, and the tests hold them against `gguf.dequantize`.
+The offsets are those of ggml-common.h, and the tests check them against `gguf.dequantize`.
 """
 
 import math
@@ -128,7 +128,7 @@ class Peaks(NamedTuple):
     """With an entry for each part. Magnitudes are bit patterns, and 0 in a type without floats."""
 
     maxima: NDArray[np.uint64]
-    """The largest magnitude in each of its SEGMENTS stretches."""
+    """The largest magnitude in each of its SEGMENTS segments."""
     places: NDArray[np.intp]
     """Which of its floats is the first with the largest."""
 

@@ -1,11 +1,11 @@
-"""One pass over every byte of tensor data: for NaN and infinity, runs of zeros, and peaks.
+"""Scans tensor data, whole or sampled, for NaN and infinity, zeros and peaks.
 
 A tensor is cut into parts, and neighbouring parts, of any tensors, are read as one batch. Each part
-gives the largest float in each of its SEGMENTS stretches, and nearly all else follows from those.
+gives the largest float in each of its SEGMENTS segments, and nearly all else follows from those.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufscope.formats.ggml_types import TensorType, tensor_type
-from ggufscope.formats.header import Tensor
+from ggufscope.formats.header import Tensor, row_length
+from ggufscope.formats.strings import ByteOrder
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress
 from ggufscope.values import fast
@@ -54,6 +55,8 @@ class Scan:
     """Where that lies, from the tensor's start."""
     level: float = 0.0
     """The magnitude that three quarters of its segments stay within; 0 if it has too few floats."""
+    nonzero_rows: NDArray[np.bool_] | None = field(default=None, compare=False)
+    """For each row, whether any value is not zero. Only for the tensors in `by_row`."""
 
 
 class ModelScan(NamedTuple):
@@ -61,8 +64,8 @@ class ModelScan(NamedTuple):
     """In file order."""
     left_out: dict[str, UnreadableReason]
     """The tensors that could not be scanned, by name."""
-    kept: dict[tuple[str, range], bytes]
-    """The bytes that were asked for, of the tensors that were scanned."""
+    kept: dict[str, bytes]
+    """The data of the tensors in `keep`."""
 
 
 class _Part(NamedTuple):
@@ -84,26 +87,46 @@ class _Batch:
     non_finite: dict[int, tuple[int, int, int]] = field(default_factory=dict)
     """NaNs, infinities, and which float is the first of them."""
     zero_runs: dict[int, list[range]] = field(default_factory=dict)
-    kept: list[tuple[tuple[str, range], bytes]] = field(default_factory=list)
+    kept: list[tuple[str, bytes]] = field(default_factory=list)
+
+
+def scannable(model: Model) -> tuple[list[Tensor], dict[str, UnreadableReason]]:
+    """The tensors that can be scanned, in file order, and the reason for each other one."""
+    checked = list(in_file_order(model, (t for t in model.tensors if t.elements), decoding=False))
+    left_out = {tensor.name: reason for tensor, reason in checked if reason}
+    return [tensor for tensor, reason in checked if not reason], left_out
 
 
 def scan_model(
-    model: Model, progress: Progress, keep: Mapping[str, Sequence[range]] | None = None
+    model: Model, progress: Progress, keep: Collection[str] = (), by_row: Collection[str] = ()
 ) -> ModelScan:
-    """`keep` asks for some bytes of some tensors, since a pipe cannot be read again."""
-    checked = list(in_file_order(model, (t for t in model.tensors if t.elements), decoding=False))
-    left_out = {tensor.name: found for tensor, found in checked if found}
-    result = ModelScan([Scan(tensor) for tensor, found in checked if not found], left_out, {})
+    """Scan all the data. `keep` and `by_row` name tensors, since a pipe cannot be read again."""
+    tensors, left_out = scannable(model)
+    return scan_tensors(model, tensors, progress, keep, by_row)._replace(left_out=left_out)
+
+
+def scan_tensors(
+    model: Model,
+    tensors: Sequence[Tensor],
+    progress: Progress,
+    keep: Collection[str] = (),
+    by_row: Collection[str] = (),
+) -> ModelScan:
+    """Scan these tensors, or slices of them, which must be scannable and in file order."""
+    result = ModelScan([Scan(tensor) for tensor in tensors], {}, {})
+    for scan in result.scans:
+        if scan.tensor.name in by_row:
+            scan.nonzero_rows = np.zeros(scan.tensor.elements // row_length(scan.tensor), bool)
     total, done = sum(scan.tensor.nbytes for scan in result.scans), 0
     batches = _batches(result.scans, _REMOTE_BATCH_BYTES if model.source.remote else _BATCH_BYTES)
     fast.expect(0 if model.source.remote else total // _BYTES_PER_VALUE, great_gain=False)
     gatherer = _Gatherer()
-    read = ordered_map(lambda batch: _read(model, batch, keep or {}), batches, threads_for(model))
+    read = ordered_map(lambda batch: _read(model, batch, keep), batches, threads_for(model))
     with closing(read):
         for batch in read:
             gatherer.add(batch)
-            for key, data in batch.kept:
-                result.kept[key] = result.kept.get(key, b"") + data
+            for name, data in batch.kept:
+                result.kept[name] = result.kept.get(name, b"") + data
             done += sum(part.size for part in batch.parts)
             progress(done, total)
     return result
@@ -131,7 +154,7 @@ def _batches(scans: list[Scan], most_bytes: int) -> Iterator[_Batch]:
         yield _Batch(parts)
 
 
-def _read(model: Model, batch: _Batch, keep: Mapping[str, Sequence[range]]) -> _Batch:
+def _read(model: Model, batch: _Batch, keep: Collection[str]) -> _Batch:
     first, last = batch.parts[0], batch.parts[-1]
     shard = model.shard_of(first.scan.tensor)
     whole = np.empty(last.offset + last.size - first.offset, np.uint8)
@@ -146,9 +169,11 @@ def _read(model: Model, batch: _Batch, keep: Mapping[str, Sequence[range]]) -> _
         high = low + size
         if any_long_run or not ((view[low] and view[high - 1]) or _ends_filled(view[low:high])):
             batch.zero_runs[number] = _zero_runs(whole[low:high], start)
-        for span in keep.get(scan.tensor.name, ()):
-            if wanted := view[low:high][max(0, span.start - start) : max(0, span.stop - start)]:
-                batch.kept.append(((scan.tensor.name, span), wanted.tobytes()))
+        if scan.tensor.name in keep:
+            batch.kept.append((scan.tensor.name, view[low:high].tobytes()))
+        if scan.nonzero_rows is not None:
+            rows = _nonzero_rows(batch.parts[number], whole[low:high], shard.header.byte_order)
+            scan.nonzero_rows[rows] = True
     batch.peaks = peaks_of(whole, alike, order := shard.header.byte_order)
     peaks = batch.peaks.maxima.max(axis=1).tolist()
     for (kind, size), starts in alike.items():
@@ -158,6 +183,19 @@ def _read(model: Model, batch: _Batch, keep: Mapping[str, Sequence[range]]) -> _
                 magnitudes = scales.magnitudes(whole[starts[number] :][:size], kind, order)
                 batch.non_finite[number] = _non_finite(magnitudes, scales)
     return batch
+
+
+def _nonzero_rows(part: _Part, data: NDArray[np.uint8], order: ByteOrder) -> NDArray[np.intp]:
+    """The rows with a nonzero value in this part. Quantized zeros have scales of zero."""
+    kind, scales = part.kind, SCALES[part.kind.name]
+    numbers = scales.magnitudes(data, kind, order) if scales else data
+    per_block = scales.per_block if scales else kind.block_bytes
+    per_row = row_length(part.scan.tensor) // kind.block_size * per_block
+    first, inside = divmod(part.start // kind.block_bytes * per_block, per_row)
+    starts = np.arange(-inside, len(numbers), per_row).clip(0)
+    # Nearly every row shows at its first number that it is not zero.
+    filled = numbers[starts]
+    return first + np.flatnonzero(filled if filled.all() else np.maximum.reduceat(numbers, starts))
 
 
 def _ends_filled(data: memoryview) -> bool:

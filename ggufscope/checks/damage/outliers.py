@@ -62,14 +62,14 @@ def _far_in(role: list[Scan]) -> Iterator[FarPeak]:
     for scan in role:
         if scan.peak < max(_SMALLEST_PEAK, FAR_IN_ROLE * (usual or 0)):
             continue
-        # Damage to much of a tensor raises its level too, and then its role must speak for it.
+        # Damage to much of a tensor raises its level too, so the level is capped by its role.
         level = min(scan.level, FAR * usual) if usual else scan.level
         if level and scan.peak >= FAR * level:
             yield FarPeak(scan, level, usual)
 
 
 MAJORITY = 3
-"""So many more vectors must speak for a shift than against it."""
+"""A shift needs this many more vectors that show it than vectors that do not."""
 # Two F16 weights below 0.3 read as an F32 below the first of these. So does much random data, and
 # nearly all the rest as one above the second.
 _SMALLEST, _LARGEST = 2.0**-20, 2.0**20
@@ -87,10 +87,6 @@ class Vector(NamedTuple):
     at_start: bool
     at_end: bool
 
-    @property
-    def span(self) -> range:
-        return range(self.tensor.nbytes)
-
 
 class Shift(NamedTuple):
     tensors: list[Tensor]
@@ -105,23 +101,27 @@ class Shift(NamedTuple):
 
 class _Marked(NamedTuple):
     tensor: Tensor
-    foreign: NDArray[np.bool_]
+    implausible: NDArray[np.bool_]
     """For each value, from the end in question, whether it cannot be the vector's own."""
 
     @property
     def shows_shift(self) -> bool:
-        end, rest = self.foreign[:_END], self.foreign[_END:]
+        end, rest = self.implausible[:_END], self.implausible[_END:]
         return bool(2 * end.sum() >= _END or (end[0] and not rest.any()))
 
     @property
     def reach(self) -> int:
-        """How many values from the end are foreign; 0 if that is not a clear run."""
-        length = int(np.flatnonzero(self.foreign)[-1]) + 1
-        return length if 2 * length < len(self.foreign) and 2 * self.foreign.sum() >= length else 0
+        """How many values from the end are implausible; 0 if that is not a clear run."""
+        length = int(np.flatnonzero(self.implausible)[-1]) + 1
+        return (
+            length
+            if 2 * length < len(self.implausible) and 2 * self.implausible.sum() >= length
+            else 0
+        )
 
 
 def boundary_vectors(model: Model) -> list[Vector]:
-    """In file order, and spread evenly if there are too many."""
+    """The norms and biases that could show a shift, in file order; thinned if there are many."""
     tensors = sorted(model.tensors, key=lambda tensor: (tensor.shard, tensor.data_offset))
     found = []
     for number, tensor in enumerate(tensors):
@@ -134,32 +134,30 @@ def boundary_vectors(model: Model) -> list[Vector]:
     return found[:: len(found) // _MAX_VECTORS + 1]
 
 
-def shifts(
-    model: Model, vectors: list[Vector], kept: Mapping[tuple[str, range], bytes]
-) -> list[Shift]:
+def shifts(model: Model, vectors: list[Vector], kept: Mapping[str, bytes]) -> list[Shift]:
     """At most one for each shard."""
     starts: dict[int, list[_Marked]] = defaultdict(list)
     ends: dict[int, list[_Marked]] = defaultdict(list)
     for vector in vectors:
         tensor = vector.tensor
-        data = kept.get((tensor.name, vector.span), b"")
+        data = kept.get(tensor.name, b"")
         if len(data) != tensor.nbytes:
             continue
-        foreign = _foreign(data, model.shard_of(tensor).header.byte_order)
+        implausible = _implausible(data, model.shard_of(tensor).header.byte_order)
         # A bias that has no effect, such as that of K, may be tiny throughout.
-        if parse_name(tensor.name).suffix == "bias" and foreign[_END:-_END].mean() > 0.125:
+        if parse_name(tensor.name).suffix == "bias" and implausible[_END:-_END].mean() > 0.125:
             continue
         if vector.at_start:
-            starts[tensor.shard].append(_Marked(tensor, foreign))
+            starts[tensor.shard].append(_Marked(tensor, implausible))
         if vector.at_end:
-            ends[tensor.shard].append(_Marked(tensor, foreign[::-1]))
+            ends[tensor.shard].append(_Marked(tensor, implausible[::-1]))
     found = (
         _find_shift(starts[n], late=True) or _find_shift(ends[n], late=False) for n in model.shards
     )
     return list(filter(None, found))
 
 
-def _foreign(data: bytes, order: ByteOrder) -> NDArray[np.bool_]:
+def _implausible(data: bytes, order: ByteOrder) -> NDArray[np.bool_]:
     words = np.frombuffer(data, np.dtype(np.uint32).newbyteorder(order)).astype(np.uint32)
     with np.errstate(invalid="ignore"):
         sizes = np.abs(words.view(np.float32))

@@ -4,26 +4,26 @@ Padding, unused tokens and pruning zero whole rows of one tensor. A download tha
 a piece, knows nothing of rows: its zeros start or end inside one, or run on into other tensors.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 from gguf import TokenType
+from numpy.typing import NDArray
 
-from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.formats.header import Tensor, row_length
-from ggufscope.formats.strings import ByteOrder
 from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
 from ggufscope.model.tokenizer import Vocabulary, chat_templates
 from ggufscope.text import encode
-from ggufscope.values.scales import SCALES
 from ggufscope.values.scan import WORD, Scan
 
 # File systems and downloaders lose data in pages.
 _PAGE = 4096
-# Within one tensor, a stretch this long that is not whole rows is damage wherever it lies.
+# Within one tensor, a range this long that is not whole rows is damage wherever it lies.
 _LONG_RANGE = 64 * 1024
 # The values beside a run may happen to have zero bytes of their own.
 _SLACK = 32
@@ -39,6 +39,10 @@ _BY_TOKEN = {"token_embd", "output", "per_layer_token_embd", "position_embd", "l
 _MAY_BE_ZERO = ("token_types", "rel_b", "sinks")
 
 
+def row_bytes(tensor: Tensor) -> int:
+    return tensor.nbytes // (tensor.elements // row_length(tensor))
+
+
 class Piece(NamedTuple):
     """A run of zero bytes in one tensor."""
 
@@ -47,7 +51,7 @@ class Piece(NamedTuple):
 
     @property
     def row_bytes(self) -> int:
-        return self.tensor.nbytes // (self.tensor.elements // row_length(self.tensor))
+        return row_bytes(self.tensor)
 
     @property
     def rows(self) -> range:
@@ -76,7 +80,7 @@ class Zeros:
     damaged: list[list[Piece]]
     """Damage, each as the pieces that it is made of."""
     tensors: list[Tensor]
-    """Weights that are zero throughout, outside any stretch."""
+    """Weights that are zero throughout, outside any damaged range."""
     rows: list[Piece]
     """Long runs of whole rows."""
 
@@ -92,6 +96,11 @@ def needs_values(tensor: Tensor) -> bool:
     if name.suffix not in ("weight", "weight.lora_a") or name.role.endswith(_MAY_BE_ZERO):
         return False
     return tensor.elements > max(tensor.dims, default=1) or "norm" in name.role or not name.stack
+
+
+def indexed_by_token(tensor: Tensor) -> bool:
+    """Whether rows of the tensor may be zero because no text selects them."""
+    return parse_name(tensor.name).role in _BY_TOKEN
 
 
 def classify(model: Model, scans: list[Scan]) -> Zeros:
@@ -130,7 +139,7 @@ def _joined_runs(scans: list[Scan]) -> Iterator[list[Piece]]:
 def _unexplained(piece: Piece) -> bool:
     if not needs_values(piece.tensor) or (len(piece.run) < _SHORTEST_PIECE and not piece.whole):
         return False
-    unused_tokens = parse_name(piece.tensor.name).role in _BY_TOKEN and piece.row_aligned
+    unused_tokens = indexed_by_token(piece.tensor) and piece.row_aligned
     return not unused_tokens or len(piece.run) > _UNUSED_TOKENS_SHARE * piece.tensor.nbytes
 
 
@@ -147,7 +156,7 @@ def _is_damage(model: Model, pieces: list[Piece]) -> bool:
     to_the_end = place.stop + shard.header.alignment > (shard.source.size or 0)
     on_pages = all(_near(edge, _PAGE, _SLACK) for edge in (place.start, place.stop))
     if piece.row_aligned:
-        return to_the_end and parse_name(piece.tensor.name).role not in _BY_TOKEN
+        return to_the_end and not indexed_by_token(piece.tensor)
     return size >= _LONG_RANGE or on_pages or to_the_end
 
 
@@ -159,18 +168,19 @@ def _many_rows(piece: Piece) -> bool:
 EMBEDDING = "token_embd.weight"
 MAX_SEARCH = 2**30
 """Added tokens times the templates' length. Gemma 3, with 6,400 of them, comes to a hundredth."""
-MAX_ROW_BYTES = 2**26
-"""For all the rows together."""
+# Real models have a few untrained rows, which F16 rounds to zero: bytes that no text has, rare
+# characters, and scraps of code. Those are scattered, and lie late in the vocabulary.
+_WORD = re.compile("(?:Ġ|▁|##| )?[A-Za-z0-9]+".encode())
+_PLACEHOLDER = re.compile(rb"(?i)[<\[].*(?:unused|pad|reserved|dummy|extra|placeholder).*[>\]]|")
+_COMMON_SHARE = 0.1
+_MAX_ZERO_WORDS = 0.01
+_MAX_ZERO_TOKENS = 0.05
+_MAX_ZEROS_IN_A_ROW = 16
+_FEW_TOKENS = 4
 
 
-class TokenRow(NamedTuple):
-    token: int
-    span: range
-    """Of bytes, in the embedding."""
-
-
-def template_rows(vocabulary: Vocabulary, embedding: Tensor) -> list[TokenRow] | None:
-    """None past the limits above."""
+def template_tokens(vocabulary: Vocabulary) -> set[int] | None:
+    """The added tokens that the chat templates write. None past `MAX_SEARCH`."""
     text = encode("\n".join(chat_templates(vocabulary.model).values()))
     types = vocabulary.types
     kinds = (TokenType.CONTROL, TokenType.USER_DEFINED)
@@ -183,16 +193,34 @@ def template_rows(vocabulary: Vocabulary, embedding: Tensor) -> list[TokenRow] |
     for role in ("bos", "eos"):
         if f"{role}_token".encode() in text and (token := vocabulary.special_id(role)) in added:
             used.add(token)
-    rows = embedding.dims[1]
-    size = embedding.nbytes // rows
-    if len(used) * size > MAX_ROW_BYTES:
-        return None
-    return [TokenRow(n, range(n * size, (n + 1) * size)) for n in sorted(used) if n < rows]
+    return used
 
 
-def is_zero(row: bytes, embedding: Tensor, order: ByteOrder) -> bool:
-    """Quantized zeros have a scale of zero, whatever their codes."""
-    data, scales = np.frombuffer(row, np.uint8), SCALES[embedding.type]
-    return not (
-        scales.magnitudes(data, tensor_type(embedding.type_id), order) if scales else data
-    ).any()
+class TokenRows(NamedTuple):
+    """The rows that were read of a tensor with one row for each token."""
+
+    ids: NDArray[np.intp]
+    zero: NDArray[np.bool_]
+
+
+def zero_tokens(vocabulary: Vocabulary, rows: TokenRows) -> tuple[list[int], bool]:
+    """The ordinary tokens whose rows are zero, and whether those are more than untrained ones."""
+    if not rows.zero.any():
+        return [], False
+    tokens, types = vocabulary.tokens, vocabulary.types
+    ordinary = [
+        (n, zero)
+        for n, zero in zip(rows.ids.tolist(), rows.zero.tolist(), strict=True)
+        if n < len(tokens)
+        and (types is None or types[n] == TokenType.NORMAL)
+        and not _PLACEHOLDER.fullmatch(tokens[n])
+    ]
+    words = [(n, zero) for n, zero in ordinary if _WORD.fullmatch(tokens[n])]
+    zeros, zero_words = ([n for n, zero in group if zero] for group in (ordinary, words))
+    runs = (len(list(run)) for zero, run in groupby(zero for _, zero in words) if zero)
+    return zeros, (
+        any(n < _COMMON_SHARE * len(tokens) for n in zero_words)
+        or max(runs, default=0) >= _MAX_ZEROS_IN_A_ROW
+        or len(zero_words) > max(_FEW_TOKENS, _MAX_ZERO_WORDS * len(words))
+        or len(zeros) > max(_FEW_TOKENS, _MAX_ZERO_TOKENS * len(ordinary))
+    )

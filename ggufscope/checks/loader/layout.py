@@ -1,4 +1,4 @@
-"""A file's tensors, set against those that its spec asks for."""
+"""A file's tensors, matched with those that its architecture expects."""
 
 import math
 from collections import defaultdict
@@ -18,7 +18,7 @@ Dims = tuple[int | None, ...]
 
 @dataclass(frozen=True, slots=True)
 class ExpectedTensor:
-    """The place for one tensor: a spec's entry in one block."""
+    """A spec's entry in one block, and the file's tensor of that name."""
 
     entry: TensorSpec
     stack: str
@@ -36,7 +36,7 @@ class ExpectedTensor:
 
     @property
     def kind(self) -> tuple[str, int]:
-        """What the same slot in another block of the stack shares with this one."""
+        """Identifies the entry, whichever block of the stack it is in."""
         return self.stack, id(self.entry)
 
     def evaluate(self, formula: Formula, hparams: Hyperparameters) -> bool | None:
@@ -63,17 +63,16 @@ class ExpectedTensor:
 
 @dataclass(slots=True)
 class Layout:
-    """Where each tensor stands."""
+    """The expected tensors, grouped by how the file meets them."""
 
     fitting: list[ExpectedTensor] = field(default_factory=list)
     misshapen: list[ExpectedTensor] = field(default_factory=list)
     missing: list[ExpectedTensor] = field(default_factory=list)
     optional_absent: list[ExpectedTensor] = field(default_factory=list)
-    """Optional, and absent."""
     unwanted: list[ExpectedTensor] = field(default_factory=list)
     """Present, and part of the architecture only with other hyperparameters."""
     accounted: set[str] = field(default_factory=set)
-    """Names that have a slot, or may have one."""
+    """Names that are expected, or may be."""
 
     @property
     def faults(self) -> list[ExpectedTensor]:
@@ -98,7 +97,7 @@ def blocks_present(model: Model, prefix: str) -> dict[int, dict[str, Tensor]]:
 
 
 def lay_out(hparams: Hyperparameters) -> Layout:
-    """Find the slot of every tensor. Empty if the architecture has no spec."""
+    """Match the file's tensors with the expected ones. Empty if the architecture has no spec."""
     layout = Layout()
     for expected in _expected_tensors(hparams):
         loaded = expected.evaluate(expected.entry.when, hparams)

@@ -43,7 +43,7 @@ def breaking(constraint: Constraint, hparams: Hyperparameters) -> list[int]:
 def find_root_cause(
     hparams: Hyperparameters, layout: Layout, constraints: Sequence[Constraint]
 ) -> RootCause | None:
-    """The correction that cures the most, if it cures several things and breaks nothing."""
+    """The correction that fixes the most, if it fixes several things and breaks nothing."""
     binding = [constraint for constraint in constraints if not constraint.advisory]
     unmet = broken(binding, hparams)
     kinds = list({expected.kind: expected for expected in reversed(layout.faults)}.values())
@@ -74,7 +74,7 @@ def find_root_cause(
 def _corrections(
     hparams: Hyperparameters, kinds: list[ExpectedTensor]
 ) -> Iterator[tuple[Key, int, Hyperparameters]]:
-    """Each value of each key that would cure one of the first faults that depend on the key."""
+    """Each value of each key that would fix one of the first faults that depend on the key."""
     suspects: dict[Key, list[ExpectedTensor]] = {}
     for expected in kinds:
         formulas = (

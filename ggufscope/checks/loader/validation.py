@@ -1,7 +1,7 @@
-"""One pass over a model's keys and tensors, whose results several rules report.
+"""Validates a model's keys and tensors in one pass, whose results several rules report.
 
-A fault is corrected on paper as soon as it is found. What is still wrong after that has another
-cause, so each cause gives one finding and hides no other.
+Each fault is assumed corrected once it is found. What is still wrong after that has another cause,
+so each cause gives one finding and hides no other.
 """
 
 from collections.abc import Iterator
@@ -17,11 +17,15 @@ from ggufscope.architectures.spec import SCALE_ENDINGS, Constraint, Spec
 from ggufscope.checks.loader.layout import Layout, blocks_present, lay_out
 from ggufscope.checks.loader.root_cause import RootCause, broken, find_root_cause
 from ggufscope.checks.loader.wording import keys_behind, keys_in, quoted
-from ggufscope.checks.rule import NOT_APPLICABLE, Outcome, Skipped
+from ggufscope.checks.rule import Outcome, Skipped
 from ggufscope.checks.subject import Subject
 from ggufscope.model.hyperparameters import Hyperparameter, Hyperparameters
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.tokenizer import MAX_TOKENS, Vocabulary, read_vocabulary
+
+MODELS = frozenset({Kind.MODEL, Kind.HEADLESS, Kind.FOREIGN})
+"""The kinds for rules on a model's structure. Such a rule reports a skip for the last two."""
+WITH_TOKENIZER = frozenset({Kind.MODEL, Kind.VOCABULARY})
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +81,7 @@ def _is_empty_layer(hparams: Hyperparameters, layer: int, prefix: str) -> bool:
 
 
 def _whole_run(hparams: Hyperparameters, prefix: str) -> int:
-    """How many blocks there are, if they run from 0 without a gap; otherwise 0."""
+    """How many blocks there are, if they are numbered consecutively from 0; otherwise 0."""
     counts = {
         layer: len(block)
         for layer, block in blocks_present(hparams.model, prefix).items()
@@ -86,7 +90,7 @@ def _whole_run(hparams: Hyperparameters, prefix: str) -> int:
     if list(counts) != list(range(len(counts))) or len(counts) > MAX_LAYERS:
         return 0
     *others, last = [*counts.values()] or [0]
-    # A stray tensor or two after the last block is a surplus, not a block.
+    # A tensor or two after the last block is a surplus, not a block.
     return len(counts) if not others or 2 * last >= min(others) else 0
 
 
@@ -120,14 +124,12 @@ def validated(subject: Subject) -> Validation | None:
 
 
 def not_validated(subject: Subject) -> Iterator[Outcome]:
-    """Why there is no review."""
+    """Say why `validated` gave None."""
     kind, spec = subject.model.kind, spec_for(subject.model.architecture)
     if kind is Kind.HEADLESS:
         yield Skipped("the first shard, which holds the metadata, was not read")
-    elif kind is Kind.FOREIGN:
+    elif for_other_runtime(subject.model):
         yield Skipped("the file is not a model for llama.cpp")
-    elif kind is not Kind.MODEL:
-        yield NOT_APPLICABLE
     elif spec and spec.refusal:
         yield Skipped("llama.cpp cannot run the architecture")
     else:
@@ -167,7 +169,9 @@ def uniform_keys(spec: Spec) -> list[Key]:
 def _validate(subject: Subject) -> Validation | None:
     model = subject.model
     architecture = model.string(Keys.General.ARCHITECTURE)
-    if subject.model.kind is not Kind.MODEL or architecture is None or other_prefix(model):
+    if model.kind is not Kind.MODEL or architecture is None:
+        return None
+    if other_prefix(model) or for_other_runtime(model):
         return None
     stored = Hyperparameters(model)
     if spec := stored.spec:
@@ -245,13 +249,25 @@ def vocabulary_of(subject: Subject) -> Vocabulary | None:
 
 
 def no_vocabulary(subject: Subject) -> Iterator[Outcome]:
-    """Why `vocabulary_of` gave None."""
-    if not subject.model.kind.has_tokenizer:
-        yield from not_validated(subject)
-    elif len(subject.model.strings(Keys.Tokenizer.LIST) or ()) > MAX_TOKENS:
-        yield Skipped(f"there are more than {MAX_TOKENS:,} tokens")
+    """Say why `vocabulary_of` gave None."""
+    if len(subject.model.strings(Keys.Tokenizer.LIST) or ()) > MAX_TOKENS:
+        yield Skipped(f"there are more than {MAX_TOKENS:,} tokens", unverified=True)
     else:
         yield Skipped("there is no token list")
+
+
+def for_other_runtime(model: Model) -> bool:
+    """Whether the file is not meant for llama.cpp, which knows neither its name nor its layout."""
+    if model.kind is Kind.FOREIGN:
+        return True
+    if not model.kind.has_tokenizer or model.architecture is None or spec_for(model.architecture):
+        return False
+    counts_blocks = any(key.partition(".")[2] == keys.BLOCK_COUNT.name for key in model.fields)
+    names = model.tensors_by_name
+    standard = (name.startswith(("token_embd.", "blk.", "enc.blk.")) for name in names)
+    if counts_blocks:
+        return bool(names) and not any(standard)
+    return not (Keys.Tokenizer.MODEL in model.fields and "blk.0.attn_norm.weight" in names)
 
 
 def _read(subject: Subject) -> Vocabulary | None:

@@ -1,6 +1,7 @@
 """How findings name keys and tensors."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 from ggufscope.architectures.formula import Formula, formula
 from ggufscope.architectures.keys import UNSET, Key
@@ -8,6 +9,16 @@ from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.text import listing, shorten
 
 NO_SIZE = "the length of a pipe is not known unless its data is scanned"
+
+
+def unknown_name_hint(name: str, known: Iterable[str], rule: str) -> str:
+    """The remedy for a name that no known llama.cpp loads."""
+    # With no cutoff, since the nearest name helps even if it is not close.
+    nearest = get_close_matches(shorten(name).lower(), sorted(known), n=1, cutoff=0)[0]
+    return (
+        f"The nearest known name is {nearest}. If the file is for a newer build or a fork, test it "
+        f"with --llama-cpp PATH, or accept it with --ignore {rule}."
+    )
 
 
 def quoted(text: str) -> str:

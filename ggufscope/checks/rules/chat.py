@@ -27,20 +27,22 @@ from ggufscope.chat.prompts import (
     chosen_key,
 )
 from ggufscope.checks.loader.validation import (
+    WITH_TOKENIZER,
     no_vocabulary,
-    not_validated,
     validated,
     vocabulary_of,
 )
 from ggufscope.checks.loader.wording import quoted
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.model.model import Kind
 from ggufscope.model.tokenizer import Vocabulary, chat_templates
 from ggufscope.text import decode, listing, nearest, shorten
 
 TOO_LARGE = Skipped(
-    f"there are more than {MAX_TEMPLATES} chat templates, or {MAX_TEMPLATE_CHARACTERS:,} characters"
+    f"there are more than {MAX_TEMPLATES} chat templates, or "
+    f"{MAX_TEMPLATE_CHARACTERS:,} characters",
+    unverified=True,
 )
 
 
@@ -59,9 +61,7 @@ def added_tokens(subject: Subject) -> AddedTokens:
 def unexamined(subject: Subject, needs_tokens: bool = True) -> Iterator[Outcome]:
     """Why a rule has no template to look at, or not all of them."""
     templates = subject.shared(parsed_templates)
-    if subject.model.kind is Kind.HEADLESS:
-        yield from not_validated(subject)
-    elif templates is None:
+    if templates is None:
         yield TOO_LARGE
     elif all(template.word for template in templates):
         yield NOT_APPLICABLE
@@ -71,13 +71,16 @@ def unexamined(subject: Subject, needs_tokens: bool = True) -> Iterator[Outcome]
         yield from no_vocabulary(subject)
 
 
+def _embeds(subject: Subject) -> bool:
+    """Whether this is an embedding model, which may have a template and never chats."""
+    if (validation := validated(subject)) is None:
+        return False
+    hparams = validation.hparams
+    return bool(hparams[keys.POOLING_TYPE].value or not hparams[keys.CAUSAL].value)
+
+
 def generates(subject: Subject) -> bool:
-    """An embedding model may have a template too, and never has to stop."""
-    validation = validated(subject)
-    embeds = validation and (
-        validation.hparams[keys.POOLING_TYPE].value or not validation.hparams[keys.CAUSAL].value
-    )
-    return subject.model.kind is Kind.MODEL and not embeds
+    return subject.model.kind is Kind.MODEL and not _embeds(subject)
 
 
 def is_fatal(feature: UnsupportedFeature, template: Template, subject: Subject) -> bool:
@@ -118,55 +121,70 @@ _ALWAYS_TOKENS = {
 _CUSTOMARY_ENDS = ("<end_of_turn>", "<turn|>", "<|end|>")
 
 
+def _severity(template: Template, subject: Subject) -> Severity:
+    """An error if llama.cpp formats this model's chats with the template."""
+    sources = chat_templates(subject.model)
+    used = template.key in (chosen_key(sources, PLAIN), chosen_key(sources, WITH_TOOLS))
+    return "error" if used and template.source and not _embeds(subject) else "warning"
+
+
 @rule(
     "chat-template",
-    "warning",
+    "error",
+    kinds=WITH_TOKENIZER,
     hint="Copy the source model's template in with gguf-new-metadata --chat-template-file.",
 )
 def chat_template(subject: Subject) -> Iterator[Outcome]:
-    """A chat model has no template, or a template is neither Jinja that can format messages nor
-    the name of one of llama.cpp's own. The model still loads, and chat with it fails or uses the
-    wrong format. Hugging Face's extensions (`generation`, `break`, `continue`) are accepted."""
-    if not subject.model.kind.has_tokenizer:
-        yield from not_validated(subject)
-        return
+    """A template does not parse, never uses `messages`, or is a word that names none of
+    llama.cpp's own, so chat aborts or the prompt lacks the conversation. It is a warning in a
+    template that llama.cpp does not chat with, and for a chat model that has no template. Hugging
+    Face's extensions (`generation`, `break`, `continue`) are accepted."""
     templates = subject.shared(parsed_templates)
     if templates is None:
         yield TOO_LARGE
     elif not templates and (sign := _sign_of_chat(subject)):
         missing = Keys.Tokenizer.CHAT_TEMPLATE
-        yield Hit(f"{sign}, but {missing} is missing", keys=(missing,), about="missing")
+        message = f"{sign}, but {missing} is missing"
+        yield Hit(message, severity="warning", keys=(missing,), about="missing")
     elif not templates:
         yield NOT_APPLICABLE
     for template in templates or ():
-        key, at = shorten(template.key), (template.key,)
+        key, at, severity = shorten(template.key), (template.key,), _severity(template, subject)
         if template.key == engine.RERANK:
             continue
         if template.error and template.go_style:
             message = f"{key} is a Go template, as Ollama uses, not Jinja ({template.error})"
-            yield Hit(message, keys=at, about="go")
+            yield Hit(message, severity=severity, keys=at, about="go")
+        elif template.too_deep:
+            yield Skipped(f"{key} is nested too deeply to be read", unverified=True)
         elif template.error:
-            yield Hit(f"{key} does not parse: {template.error}", keys=at, about="syntax")
+            message = f"{key} does not parse: {template.error}"
+            yield Hit(message, severity=severity, keys=at, about="syntax")
         elif template.word:
-            yield from _only_a_word(template, template.word)
+            yield from _only_a_word(template, template.word, severity)
         elif "messages" not in template.names:
-            message = f"{key} never uses `messages`, so a prompt would not hold the conversation"
-            yield Hit(message, keys=at, about="no-messages")
+            message = f"{key} never uses `messages`, so a prompt would lack the conversation"
+            yield Hit(message, severity=severity, keys=at, about="no-messages")
 
 
-def _only_a_word(template: Template, word: str) -> Iterator[Hit]:
+def _only_a_word(template: Template, word: str, severity: Severity) -> Iterator[Hit]:
     key, at = shorten(template.key), (template.key,)
     outcome = "that word becomes the whole prompt"
     if template.source not in engine.BUILT_IN:
         message = f"{key} is {quoted(template.source)}, and no built-in template has that name"
         hint = "" if "." in word else nearest(word, sorted(engine.BUILT_IN))
-        yield Hit(f"{message}, so {outcome}", hint, keys=at, about="name")
+        yield Hit(f"{message}, so {outcome}", hint, severity, keys=at, about="name")
     elif word != engine.CHATML:
         message = f"{key} names the built-in template {word}, which needs --no-jinja"
         yield Hit(f"{message}: otherwise {outcome}", severity="note", keys=at, about="built-in")
 
 
-@rule("template-engine", "warning", hint="Write that part of the template another way.")
+@rule(
+    "template-engine",
+    "error",
+    kinds=WITH_TOKENIZER,
+    hint="Write that part of the template another way.",
+)
 def template_engine(subject: Subject) -> Iterator[Outcome]:
     """The chat template uses a statement, filter, test or method that llama.cpp's Jinja engine
     lacks, such as `{% do %}` or `wordwrap`. The model loads, and chat with it aborts. It is a note
@@ -183,7 +201,13 @@ def template_engine(subject: Subject) -> Iterator[Outcome]:
                 if feature.misspelt
             )
             message = f"{key} uses {lacked}, so chat aborts: {listing(sure)}"
-            yield Hit(message, next(misspelt, ""), keys=at, about=_names_of(sure))
+            yield Hit(
+                message,
+                next(misspelt, ""),
+                _severity(template, subject),
+                keys=at,
+                about=_names_of(sure),
+            )
         if rare := [feature for feature in features if feature not in sure]:
             message = f"{key} uses {lacked}: {listing(rare)}"
             hint = "That matters only where this part is run, and in a build that lacks it."
@@ -219,12 +243,13 @@ def _holding(templates: list[Template], texts: Sequence[str]) -> tuple[str, ...]
 @rule(
     "turn-marker",
     "warning",
+    kinds=WITH_TOKENIZER,
     hint="Add it to the tokenizer as a special token and convert again, or use the right template.",
 )
 def turn_marker(subject: Subject) -> Iterator[Outcome]:
     """The chat template uses a marker, such as `<start_of_turn>`, that is typed as normal text or
     is not in the vocabulary. It is then split into pieces that the model was not trained on. A
-    marker is known by its look, and those that seem to be plain text by design are let be."""
+    marker is known by its look, and those that seem to be plain text by design pass."""
     yield from unexamined(subject)
     templates, vocabulary = subject.shared(parsed_templates), vocabulary_of(subject)
     if not templates or vocabulary is None:
@@ -249,7 +274,12 @@ def turn_marker(subject: Subject) -> Iterator[Outcome]:
             yield Hit(message, keys=at, about=" ".join(sorted(normal)))
 
 
-@rule("end-of-turn", "warning", hint="Set tokenizer.ggml.eos_token_id or eot_token_id to it.")
+@rule(
+    "end-of-turn",
+    "warning",
+    kinds=WITH_TOKENIZER,
+    hint="Set tokenizer.ggml.eos_token_id or eot_token_id to it.",
+)
 def end_of_turn(subject: Subject) -> Iterator[Outcome]:
     """The chat template ends turns with a token that does not stop generation, or ends none and
     the next turn's marker does not stop it. Or the token is not declared as an end token: llama.cpp
@@ -300,20 +330,15 @@ _HINTS: dict[IssueKind, str] = {
 }
 
 
-@rule("render", "warning", hint="`ggufscope template` shows the prompts.", on_request=True)
+@rule("render", "error", kinds=WITH_TOKENIZER, hint="`ggufscope template` shows the prompts.")
 def render(subject: Subject) -> Iterator[Outcome]:
-    """With `--render`, the chat template is run on sample conversations, and it fails, leaves a
-    message out, writes no generation prompt, or follows a reply with a token that does not stop
-    generation. That it ignores `tools`, or refuses a conversation on purpose, is a note."""
-    if not subject.settings.render:
-        yield NOT_APPLICABLE
-        return
+    """Run on sample conversations, the chat template fails or leaves a user's message out. It is
+    a warning if it leaves out a reply or the system message, writes no generation prompt, or
+    follows a reply with a token that does not stop generation. That it ignores `tools`, or refuses
+    a conversation on purpose, is a note. `--no-render` leaves this rule out."""
     templates = subject.shared(parsed_templates)
-    if not templates:
-        yield from unexamined(subject, needs_tokens=False)
-        if templates is None:
-            message = f"the chat template was to be run, but {TOO_LARGE.reason}"
-            yield Hit(message, "Shorten it.", keys=(DEFAULT,), about="not-run")
+    if not templates or _embeds(subject):
+        yield TOO_LARGE if templates is None else NOT_APPLICABLE
         return
     sources = {template.key: template.source for template in templates}
     for_chat, for_tools = chosen_key(sources, PLAIN), chosen_key(sources, WITH_TOOLS)
@@ -324,7 +349,7 @@ def render(subject: Subject) -> Iterator[Outcome]:
             continue
         if template.source in engine.BUILT_IN - {engine.CHATML}:
             yield Skipped("llama.cpp's built-in templates are not run")
-        elif (cause := _broken_by(template, subject)) and _runs(subject, cause):
+        elif (cause := _broken_by(template, subject)) and _reported(subject, cause):
             yield Skipped(f"a chat template gives no prompt: see {cause}")
         else:
             yield from _issues(
@@ -335,24 +360,29 @@ def render(subject: Subject) -> Iterator[Outcome]:
 def _issues(subject: Subject, template: Template, chat: bool, tools: bool) -> Iterator[Outcome]:
     renderer = Renderer(template, Ends.of(vocabulary_of(subject)))
     for issue in SampleRenders.of(renderer, subject.shared(added_tokens)).issues(chat, tools):
-        if issue.kind == "endless-turn" and not _minds_the_end(subject):
+        if issue.kind == "endless-turn" and not _reports_turn_end(subject):
             continue
         if issue.kind == "not-run":
-            yield Skipped("a chat template could not be run")
+            yield Skipped("a chat template could not be run", unverified=True)
         message, hint = f"{shorten(template.key)} {issue.message}", _HINTS.get(issue.kind, "")
         yield Hit(message, hint, issue.severity, keys=(template.key,), about=issue.kind)
 
 
 def _broken_by(template: Template, subject: Subject) -> str | None:
-    """The rule that warns of why the template can give no prompt."""
+    """The rule that reports why the template can give no prompt."""
     if template.error or not ("messages" in template.names or template.source == engine.CHATML):
         return "chat-template"
     fatal = any(is_fatal(feature, template, subject) for feature in unsupported_features(template))
     return "template-engine" if fatal else None
 
 
-def _minds_the_end(subject: Subject) -> bool:
-    """Not where `end-of-turn` has said so already, or is ignored."""
+def _reported(subject: Subject, name: str) -> bool:
+    """Whether that rule runs, or the user has waived its findings."""
+    return _runs(subject, name) or name in subject.settings.ignore
+
+
+def _reports_turn_end(subject: Subject) -> bool:
+    """Whether to report an endless turn: not if `end-of-turn` has done so, or is ignored."""
     said = _runs(subject, "end-of-turn") and subject.shared(turn_ends)
     return generates(subject) and not said and "end-of-turn" not in subject.settings.ignore
 

@@ -1,17 +1,19 @@
 """Rules on the file itself: what ggml's reader rejects, and sets of shards."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from gguf import GGUFValueType
 
+from ggufscope.checks.loader.validation import for_other_runtime
 from ggufscope.checks.loader.wording import NO_SIZE
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.formats.header import Field, Header
 from ggufscope.formats.reader import ALIGNMENT_KEY
 from ggufscope.formats.text_damage import COPY_AS_BINARY, text_damage
-from ggufscope.model.model import Kind
 from ggufscope.model.problems import RECONVERT
 from ggufscope.model.shards import Shard, next_gguf
 from ggufscope.text import encode, listing, plural, shorten
@@ -60,7 +62,7 @@ def _for_llama_cpp(subject: Subject, cases: list[str], names: list[str]) -> Iter
     """ggml's limits do not bind the runtimes of diffusion models."""
     if not cases:
         return
-    if subject.model.kind is Kind.FOREIGN:
+    if for_other_runtime(subject.model):
         hint = "Nothing to do, unless llama.cpp is to read this file."
         yield Hit(listing(cases, 3, "; "), hint, "note", tuple(names))
     else:
@@ -72,7 +74,7 @@ def unreadable(subject: Subject) -> Iterator[Hit]:
     """The file is not a GGUF, or its header is cut short, damaged, past a limit or of an unknown
     version. No other rule can run then, so this is reported even if it was not selected. Only a
     note for an importance matrix in the older `.dat` format."""
-    return iter(())  # a subject has been read; `checks.run` reports the files that were not
+    return iter(())  # a subject has been read; the pipeline reports the files that were not
 
 
 @rule("truncated", "error", hint=_AGAIN)
@@ -96,10 +98,12 @@ def shard_mismatch(subject: Subject) -> Iterable[Outcome]:
     return _of_a_set(subject, "shard-mismatch")
 
 
-@rule("big-endian", "warning", hint="For other hosts, convert it with gguf-convert-endian.")
+@rule("big-endian", "error", hint="Convert it with gguf-convert-endian, unless it is for IBM Z.")
 def big_endian(subject: Subject) -> Iterator[Hit]:
-    """The file is big-endian. llama.cpp loads only files in its host's byte order."""
-    return _problems(subject, "big-endian")
+    """The file is big-endian, and llama.cpp loads only files in its host's byte order. On a
+    big-endian host it is a warning."""
+    for hit in _problems(subject, "big-endian"):
+        yield replace(hit, severity="warning" if sys.byteorder == "big" else "error")
 
 
 @rule("duplicate-key", "error", hint=RECONVERT)

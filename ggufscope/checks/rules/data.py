@@ -1,7 +1,9 @@
-"""Rules on the tensor data. They share one scan."""
+"""Rules on the tensor data. They share one scan, or for a remote file one sample."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+
+import numpy as np
 
 from ggufscope.checks.damage.outliers import (
     FAR_ERROR,
@@ -13,14 +15,17 @@ from ggufscope.checks.damage.outliers import (
     far_peaks,
     shifts,
 )
+from ggufscope.checks.damage.sample import VECTORS, Sample, Window, sample_model
 from ggufscope.checks.damage.zeros import (
     EMBEDDING,
     Piece,
-    TokenRow,
+    TokenRows,
     Zeros,
     classify,
-    is_zero,
-    template_rows,
+    indexed_by_token,
+    row_bytes,
+    template_tokens,
+    zero_tokens,
 )
 from ggufscope.checks.loader.validation import vocabulary_of
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
@@ -43,12 +48,24 @@ _COPY_AGAIN = (
 _SHIFTED = "This probably follows from the shifted data; see the rule `data-shifted`."
 
 
+_TOKEN_MATRICES = (EMBEDDING, "output.weight")
+
+
+def _sample(subject: Subject) -> Sample | None:
+    """None unless the file is remote, and the user asked for neither all of its data nor none."""
+    if subject.settings.data is not None or not subject.model.source.remote:
+        return None
+    vectors = {vector.tensor.name for vector in subject.shared(_boundary_vectors)[-VECTORS:]}
+    return sample_model(subject.model, vectors, _TOKEN_MATRICES)
+
+
 def _scan(subject: Subject) -> ModelScan:
-    if subject.settings.why_no_data(subject.model.source):
+    if sample := subject.shared(_sample):
+        return sample.scan
+    if subject.settings.data is False:
         return ModelScan([], {}, {})
-    keep = {norm.tensor.name: [norm.span] for norm in subject.shared(_boundary_vectors)}
-    keep[EMBEDDING] = [row.span for row in subject.shared(_template_rows) or ()]
-    return scan_model(subject.model, subject.progress, keep)
+    vectors = {vector.tensor.name for vector in subject.shared(_boundary_vectors)}
+    return scan_model(subject.model, subject.progress, vectors, _TOKEN_MATRICES)
 
 
 def _boundary_vectors(subject: Subject) -> list[Vector]:
@@ -59,29 +76,48 @@ def _shifts(subject: Subject) -> list[Shift]:
     return shifts(subject.model, subject.shared(_boundary_vectors), subject.shared(_scan).kept)
 
 
-def _template_rows(subject: Subject) -> list[TokenRow] | None:
-    embedding = subject.model.tensors_by_name.get(EMBEDDING)
-    if not (embedding and embedding.elements and len(embedding.dims) == 2):
-        return []
-    vocabulary = vocabulary_of(subject) if chat_templates(subject.model) else None
-    return template_rows(vocabulary, embedding) if vocabulary else []
+def _token_rows(subject: Subject, name: str) -> TokenRows | None:
+    """Which rows of the embedding or the output matrix are zero, if any were read."""
+    if sample := subject.shared(_sample):
+        parts = [(w.start // row_bytes(w.tensor), s) for w, s in sample.windows if w.whole_rows]
+    else:
+        parts = [(0, scan) for scan in subject.shared(_scan).scans]
+    ids, zero = [], []
+    for first, scan in parts:
+        if scan.tensor.name == name and scan.nonzero_rows is not None:
+            ids.append(first + np.arange(len(scan.nonzero_rows)))
+            zero.append(~scan.nonzero_rows)
+    return TokenRows(np.concatenate(ids), np.concatenate(zero)) if ids else None
+
+
+def _has_lost_data(subject: Subject, name: str) -> bool:
+    """Whether the tensor is reported as zero throughout, or as part of a range of zeros."""
+    zeros, sample = subject.shared(_zeros), subject.shared(_sample)
+    ranges: list[list[Window]] | list[list[Piece]] = sample.zero_ranges if sample else zeros.damaged
+    lost = [*zeros.tensors, *(part.tensor for parts in ranges for part in parts)]
+    return any(tensor.name == name for tensor in lost)
 
 
 def _zeros(subject: Subject) -> Zeros:
+    if sample := subject.shared(_sample):
+        return Zeros([], sample.zero_tensors, [])
     return classify(subject.model, subject.shared(_scan).scans)
 
 
 def _not_scanned(subject: Subject) -> Iterator[Skipped]:
-    if reason := subject.settings.why_no_data(subject.model.source):
+    if subject.shared(_sample):
+        yield Skipped("the data of a remote file is only sampled; --data scans all of it")
+    elif reason := subject.settings.why_no_data(subject.model.source):
         yield Skipped(reason)
     elif subject.model.partial:
-        yield Skipped("the data of the missing shards was not scanned")
+        yield Skipped("the data of the missing shards was not scanned", unverified=True)
     left_out: dict[str, list[str]] = defaultdict(list)
     for name, unreadable in subject.shared(_scan).left_out.items():
         left_out[unreadable.in_general].append(name)
     for reason, names in left_out.items():
         yield Skipped(
-            f"{plural(len(names), 'tensor')} not scanned, as {reason}: {listing(names, 3)}"
+            f"{plural(len(names), 'tensor')} not scanned, as {reason}: {listing(names, 3)}",
+            unverified=True,
         )
 
 
@@ -113,7 +149,8 @@ def _non_finite_case(scan: Scan, block: int) -> str:
 )
 def non_finite(subject: Subject) -> Iterator[Outcome]:
     """A float tensor or a quantized block's scale holds NaN or infinity, which spreads to the
-    model's whole output. Every value and every scale is looked at."""
+    model's whole output. Every value and every scale is looked at, except that a remote file is
+    sampled unless `--data` is given."""
     yield from _not_scanned(subject)
     scans = subject.shared(_scan).scans
     bad = [(scan, scan.first_bad_block) for scan in scans if scan.first_bad_block is not None]
@@ -148,14 +185,13 @@ def _far_case(subject: Subject, peak: FarPeak) -> str:
     )
 
 
-@rule("far-value", "error", hint=_COPY_AGAIN)
+# An importance matrix has sums of squares, which do span such ranges.
+@rule("far-value", "error", kinds=set(Kind) - {Kind.IMATRIX}, hint=_COPY_AGAIN)
 def far_value(subject: Subject) -> Iterator[Outcome]:
     """A weight or a block's scale is finite, but over 512 times the level of its tensor and far
-    above its role's other blocks, as after a flipped bit or a stretch of garbage. Sound models
-    reach about 30 times. It is a warning, and from 2,048 times an error."""
-    if subject.model.kind is Kind.IMATRIX:  # sums of squares, which do span such ranges
-        yield NOT_APPLICABLE
-        return
+    above its role's other blocks, as after a flipped bit or a range of garbage. Sound models reach
+    about 30 times. It is a warning, and from 2,048 times an error."""
+
     yield from _not_scanned(subject)
     if subject.shared(_shifts):
         yield Skipped("the data is shifted from its offsets, so its values mean nothing")
@@ -172,6 +208,7 @@ def far_value(subject: Subject) -> Iterator[Outcome]:
 @rule(
     "data-shifted",
     "error",
+    kinds=set(Kind) - {Kind.IMATRIX},
     hint="Bytes were added or lost, or a tool rewrote the header and not the padding after it. "
     "Get the file again from before that step, or convert again.",
 )
@@ -198,34 +235,31 @@ def data_shifted(subject: Subject) -> Iterator[Outcome]:
 @rule(
     "untrained-token",
     "warning",
+    kinds={Kind.MODEL},
     hint="Train the embedding of new tokens too (with LoRA, name it in modules_to_save), or use a "
     "template whose tokens the model knows.",
 )
 def untrained_token(subject: Subject) -> Iterator[Outcome]:
     """An added token that the chat template writes has an embedding of zeros, so it was never
     trained and the model cannot tell it from other such tokens."""
-    rows = subject.shared(_template_rows)
-    if rows is None:
-        yield Skipped("there are too many added tokens to look for in the chat template")
-    elif not rows:
+    embedding = subject.model.tensors_by_name.get(EMBEDDING)
+    vocabulary = vocabulary_of(subject) if chat_templates(subject.model) else None
+    if not (embedding and vocabulary) or (used := template_tokens(vocabulary)) == set():
         yield NOT_APPLICABLE
-    elif not (found := subject.shared(_scan).kept).keys() >= {(EMBEDDING, r.span) for r in rows}:
+    elif used is None:
+        yield Skipped("there are too many added tokens to look for in the chat template")
+    elif subject.shared(_sample) or (rows := _token_rows(subject, EMBEDDING)) is None:
         yield from _not_scanned(subject)
-    elif vocabulary := vocabulary_of(subject):
-        embedding, zeros = subject.model.tensor(EMBEDDING), subject.shared(_zeros)
-        lost = (piece.tensor for joined in zeros.damaged for piece in joined)
-        if embedding in (*zeros.tensors, *lost):
-            yield Skipped(f"{EMBEDDING} has lost data, which another rule reports")
-            return
-        order = subject.model.shard_of(embedding).header.byte_order
-        if empty := [row for row in rows if is_zero(found[EMBEDDING, row.span], embedding, order)]:
-            tokens = listing([vocabulary.show(row.token) for row in empty])
-            yield Hit(
-                f"the chat template uses {'token' if len(empty) == 1 else 'tokens'} {tokens}, "
-                f"whose row in {EMBEDDING} is all zeros",
-                tensors=(EMBEDDING,),
-                offset=embedding.data_offset + empty[0].span.start,
-            )
+    elif _has_lost_data(subject, EMBEDDING):
+        yield Skipped(f"{EMBEDDING} has lost data, which another rule reports")
+    elif empty := sorted(used.intersection(rows.ids[rows.zero].tolist())):
+        yield Hit(
+            f"the chat template uses {'token' if len(empty) == 1 else 'tokens'} "
+            f"{listing([vocabulary.show(token) for token in empty])}, "
+            f"whose row in {EMBEDDING} is all zeros",
+            tensors=(EMBEDDING,),
+            offset=embedding.data_offset + empty[0] * row_bytes(embedding),
+        )
 
 
 @rule(
@@ -235,27 +269,56 @@ def untrained_token(subject: Subject) -> Iterator[Outcome]:
     "If the zeros are meant, ignore this rule.",
 )
 def zero_weights(subject: Subject) -> Iterator[Outcome]:
-    """A weight matrix or a norm is zero throughout. Biases, token types and some embedding rows
-    may be zero. A long run of zero rows is a warning, and so is a zero weight in a file that is
-    not a language model."""
+    """A weight matrix or a norm is zero throughout, half of a matrix's rows are, or the embedding
+    or output rows of ordinary tokens are. Biases, token types and the rows of padding and unused
+    tokens may be zero, and a few rare tokens that were never trained get a note. A long run of zero
+    rows is a warning, and so are zero weights in a file that is neither a language model nor a
+    projector."""
     yield from _not_scanned(subject)
     zeros = subject.shared(_zeros)
+    worst: Severity = "error" if subject.model.kind in (Kind.MODEL, Kind.PROJECTOR) else "warning"
     if names := tuple(tensor.name for tensor in zeros.tensors):
-        severity: Severity = "error" if subject.model.kind is Kind.MODEL else "warning"
-        yield Hit(f"every value is zero in {listing(names)}", severity=severity, tensors=names)
+        seen = "sampled value" if subject.shared(_sample) else "value"
+        yield Hit(f"every {seen} is zero in {listing(names)}", severity=worst, tensors=names)
     if zeros.rows:
         cases = [
             f"{piece.tensor.name} has {plural(len(piece.rows), 'zero row')} "
             f"from {_row(piece.tensor, piece.rows.start)}"
             for piece in zeros.rows
         ]
-        names = tuple(dict.fromkeys(piece.tensor.name for piece in zeros.rows))
+        sizes: Counter[Tensor] = Counter()
+        for piece in zeros.rows:
+            sizes[piece.tensor] += len(piece.rows) * piece.row_bytes
+        half = any(2 * n >= t.nbytes and not indexed_by_token(t) for t, n in sizes.items())
+        names = tuple(tensor.name for tensor in sizes)
         yield Hit(
             listing(cases, 3, "; "),
-            severity="warning",
+            severity=worst if half else "warning",
             tensors=names,
             about="rows",
             offset=zeros.rows[0].in_file.start,
+        )
+    for name in _TOKEN_MATRICES:
+        yield from _zero_token_rows(subject, name)
+
+
+def _zero_token_rows(subject: Subject, name: str) -> Iterator[Hit]:
+    rows = _token_rows(subject, name)
+    if rows is None or not rows.zero.any() or _has_lost_data(subject, name):
+        return
+    if (vocabulary := vocabulary_of(subject)) is None:
+        return
+    tokens, damaged = zero_tokens(vocabulary, rows)
+    if tokens:
+        tensor, least = subject.model.tensor(name), "at least " if subject.shared(_sample) else ""
+        shown = ", ".join(map(vocabulary.show, tokens[:3])) + ", …" * (len(tokens) > 3)
+        yield Hit(
+            f"{name} has zero rows for {least}{plural(len(tokens), 'ordinary token')}: {shown}",
+            "" if damaged else "A few rare tokens are untrained in many models.",
+            "error" if damaged else "note",
+            tensors=(name,),
+            about="tokens",
+            offset=tensor.data_offset + tokens[0] * row_bytes(tensor),
         )
 
 
@@ -272,11 +335,21 @@ def _range_case(subject: Subject, pieces: list[Piece]) -> str:
 
 @rule("zero-filled", "error", hint="Download or copy the file again, and compare its checksum.")
 def zero_filled(subject: Subject) -> Iterator[Outcome]:
-    """A stretch of the file is zeros where weights should be, as an interrupted download leaves
-    in a file that was allocated in advance. It is told from zeros that are meant because it does
-    not keep to the rows of one tensor."""
+    """A range of the file is zeros where weights should be, as an interrupted download leaves in a
+    file that was allocated in advance. It is told from zeros that are meant because it does not
+    keep to the rows of one tensor."""
     yield from _not_scanned(subject)
     if damaged := subject.shared(_zeros).damaged:
         names = dict.fromkeys(piece.tensor.name for pieces in damaged for piece in pieces)
         cases = [_range_case(subject, pieces) for pieces in damaged]
         yield Hit(listing(cases, 3, "; "), tensors=tuple(names), offset=damaged[0][0].in_file.start)
+    sample = subject.shared(_sample)
+    if ranges := sample.zero_ranges if sample else []:
+        cases = [
+            f"all {len(run)} samples from {run[0].tensor.name} to {run[-1].tensor.name} are zeros"
+            for run in ranges
+        ]
+        names = dict.fromkeys(window.tensor.name for run in ranges for window in run)
+        offset = ranges[0][0].as_tensor.data_offset
+        hint = "Upload the file again, and compare its checksum. --data shows the whole range."
+        yield Hit(listing(cases, 3, "; "), hint, tensors=tuple(names), offset=offset)

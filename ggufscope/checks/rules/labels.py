@@ -24,7 +24,7 @@ def _unjudged(subject: Subject) -> Skipped | None:
     return None
 
 
-def _held(types: BlockTypes) -> str:
+def _types_text(types: BlockTypes) -> str:
     names = listing([name for name, _ in types.elements.most_common()])
     stock = f", as {listing(types.stock_labels, 3, ' or ')} gives" if types.stock_labels else ""
     return f"the matrices in its blocks are {names}{stock}"
@@ -33,32 +33,38 @@ def _held(types: BlockTypes) -> str:
 @rule(
     "file-type-label",
     "warning",
+    kinds={Kind.MODEL},
     hint="Quantize again, or correct general.file_type with gguf-set-metadata.",
 )
 def file_type_label(subject: Subject) -> Iterator[Outcome]:
-    """`general.file_type` does not fit the tensors: they are another standard mixture, or have
+    """`general.file_type` does not fit the tensors: they are another standard quant mix, or have
     nothing of the labelled type and are far from its size. Hubs and runtimes show that label.
     Fallbacks, for rows that are not whole blocks, and custom recipes pass."""
     label = stored_label(subject.model)
-    if subject.model.kind is not Kind.MODEL or label is None:
+    if label is None:
         yield NOT_APPLICABLE
     elif label not in BASE_TYPES:
-        yield Skipped(f"the mixture of {label} is not known")
+        yield Skipped(f"the quant mix of {label} is not known")
     elif skipped := _unjudged(subject):
         yield skipped
     elif not (types := subject.shared(_block_types)).fit(label):
         key = Keys.General.FILE_TYPE
-        yield Hit(f"{key} says {label}, but {_held(types)}", keys=(key,))
+        yield Hit(f"{key} says {label}, but {_types_text(types)}", keys=(key,))
 
 
-@rule("file-name-label", "warning", hint="Rename the file, or quantize again to the named type.")
+@rule(
+    "file-name-label",
+    "warning",
+    kinds={Kind.MODEL},
+    hint="Rename the file, or quantize again to the named type.",
+)
 def file_name_label(subject: Subject) -> Iterator[Outcome]:
     """The quant in the file's name is not the file's own. People choose a download by that name.
     A publisher's own name, such as `Q4_K_L` or `UD-Q4_K_XL`, need only agree in its bits, and a
     custom recipe may be named after the types that it holds."""
     model = subject.model
     names, label = labels_in_name(model.source.filename), stored_label(model)
-    if model.kind is not Kind.MODEL or not names:
+    if not names:
         yield NOT_APPLICABLE
         return
     if label and any(name_allows(named, label) for named in names):
@@ -72,4 +78,4 @@ def file_name_label(subject: Subject) -> Iterator[Outcome]:
         key = Keys.General.FILE_TYPE
         yield Hit(f"the file's name says {names[-1]}, but {key} says {label}", keys=(key,))
     elif not fitting:
-        yield Hit(f"the file's name says {names[-1]}, but {_held(types)}")
+        yield Hit(f"the file's name says {names[-1]}, but {_types_text(types)}")

@@ -17,22 +17,31 @@ from ggufscope.checks.loader.key_types import projector_types
 from ggufscope.checks.loader.layout import Layout, lay_out
 from ggufscope.checks.loader.root_cause import broken
 from ggufscope.checks.loader.validation import (
+    MODELS,
     Validation,
+    for_other_runtime,
     not_validated,
     other_prefix,
     uniform_keys,
     validated,
     without_spec,
 )
-from ggufscope.checks.loader.wording import full_names, keys_in, quoted, value_text
+from ggufscope.checks.loader.wording import (
+    full_names,
+    keys_in,
+    quoted,
+    unknown_name_hint,
+    value_text,
+)
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.formats.ggml_types import NEW_TYPES
+from ggufscope.describe.quant_mix import labels_in_name, stored_label
+from ggufscope.formats.ggml_types import BASE_TYPES, NEW_TYPES
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import MOST_LISTED, folded
 from ggufscope.model.tokenizer import tokenizer_kind
-from ggufscope.text import listing, nearest, plural, shorten
+from ggufscope.text import listing, plural
 
 _KEYS_BY_KIND = {
     Kind.MODEL: key_types.model_keys,
@@ -42,31 +51,40 @@ _KEYS_BY_KIND = {
     Kind.PROJECTOR: key_types.projector_keys,
 }
 _ARCHITECTURE = (Keys.General.ARCHITECTURE,)
-_NAMELESS = OtherArchitecture("without an architecture")
+_WITH_KEYS = MODELS | _KEYS_BY_KIND.keys()
+# The other labels come only from llama-quantize, which writes no vocabulary-only file.
+_CONVERTER_LABELS = ("F32", "F16", "BF16", "Q8_0", "TQ1_0", "TQ2_0")
 _SEVERITIES: dict[bool, Severity] = {True: "error", False: "warning"}
 
 
-@rule("architecture", "error", hint="Set general.architecture to the name that the keys use.")
+@rule(
+    "architecture",
+    "error",
+    kinds=set(Kind) - {Kind.IMATRIX, Kind.CONTROL_VECTOR},
+    hint="Set general.architecture to the name that the keys use.",
+)
 def architecture(subject: Subject) -> Iterator[Outcome]:
-    """`general.architecture` is not the prefix of the hyperparameters, which is an error, as is one
-    that llama.cpp names and cannot run. One that llama.cpp is not known to have is a warning. A
-    file for another runtime, such as a diffusion model, gets a note: only its container and data
-    are checked."""
+    """`general.architecture` is not the prefix of the hyperparameters, or is one that llama.cpp
+    names and cannot run. With one that no known llama.cpp has, the model is not verified. A file
+    for another runtime, such as a diffusion or speech model, gets a note: its keys and tensors
+    are not checked."""
     model, name = subject.model, subject.model.architecture
-    if subject.model.kind is Kind.HEADLESS:
+    if model.kind is Kind.HEADLESS:
         yield from not_validated(subject)
-    elif model.kind is Kind.FOREIGN and (name is None or name in OTHER_ARCHITECTURES):
-        other = OTHER_ARCHITECTURES.get(name or "", _NAMELESS)
+    elif for_other_runtime(model):
+        described = f"a {quoted(name)} model without llama.cpp's keys and tensors" if name else ""
+        unlisted = OtherArchitecture(described or "without an architecture")
+        other = OTHER_ARCHITECTURES.get(name or "", unlisted)
         message = f"the file is {other.description}, so it is not for llama.cpp"
         yield Hit(message, other.remedy, "note", keys=_ARCHITECTURE)
-    elif name is None or model.kind in (Kind.IMATRIX, Kind.CONTROL_VECTOR):
+    elif name is None:
         yield NOT_APPLICABLE
     elif model.kind is Kind.MODEL and (prefix := other_prefix(model)):
         message = f"general.architecture is {quoted(name)}, but the keys start with {prefix}."
         yield Hit(message, keys=_ARCHITECTURE, about="prefix")
     elif (spec := spec_for(name)) is None and name not in OTHER_ARCHITECTURES:
         message = f"llama.cpp {LLAMA_CPP_BUILD} has no architecture {quoted(name)}"
-        hint = nearest(shorten(name), all_specs()) or "It needs a newer build, or another runtime."
+        hint = unknown_name_hint(name, all_specs(), "architecture")
         yield Hit(message, hint, "warning", keys=_ARCHITECTURE, unknown=True)
     elif spec and spec.refusal and model.kind is Kind.MODEL:
         message = f"llama.cpp cannot run {name}: {spec.refusal}"
@@ -75,19 +93,24 @@ def architecture(subject: Subject) -> Iterator[Outcome]:
 
 def _typed_keys(subject: Subject) -> list[key_types.KeyType]:
     listed = _KEYS_BY_KIND.get(subject.model.kind)
-    return list(listed(subject.model)) if listed else []
+    return list(listed(subject.model)) if listed and not for_other_runtime(subject.model) else []
 
 
 def _hyperparameters_unchecked(
     subject: Subject, validation: Validation | None
 ) -> Iterator[Outcome]:
-    if validation is None and (subject.model.kind is Kind.MODEL or not _typed_keys(subject)):
+    if validation is None and subject.model.kind in MODELS:
         yield from not_validated(subject)
     elif validation and validation.spec is None:
         yield without_spec(subject, "only the keys of every model were checked")
 
 
-@rule("missing-key", "error", hint="Convert the model again with a current converter.")
+@rule(
+    "missing-key",
+    "error",
+    kinds=_WITH_KEYS,
+    hint="Convert the model again with a current converter.",
+)
 def missing_key(subject: Subject) -> Iterator[Outcome]:
     """A key that llama.cpp needs is absent. Models, vocabularies, adapters, projectors and
     importance matrices each have their own required keys."""
@@ -105,7 +128,12 @@ def missing_key(subject: Subject) -> Iterator[Outcome]:
             yield Hit(message, severity=severity, keys=tuple(names))
 
 
-@rule("key-type", "error", hint="Write the key with exactly that type; llama.cpp converts none.")
+@rule(
+    "key-type",
+    "error",
+    kinds=_WITH_KEYS,
+    hint="Write the key with exactly that type; llama.cpp converts none.",
+)
 def key_type(subject: Subject) -> Iterator[Outcome]:
     """A key has another type than llama.cpp reads it as, such as i32 for u32. That is fatal even
     for an optional key. It is a warning where llama.cpp ignores the key, or misreads an array
@@ -125,7 +153,12 @@ def key_type(subject: Subject) -> Iterator[Outcome]:
             yield Hit("; ".join(same.values()), severity=severity, keys=tuple(same))
 
 
-@rule("per-layer-array", "error", hint="Store one value, or an array with one for each block.")
+@rule(
+    "per-layer-array",
+    "error",
+    kinds=MODELS,
+    hint="Store one value, or an array with one for each block.",
+)
 def per_layer_array(subject: Subject) -> Iterator[Outcome]:
     """An array of head counts or feed-forward lengths does not have `block_count` entries, or
     varies in an architecture that sizes every block by the first entry."""
@@ -170,18 +203,29 @@ def _varying_arrays(validation: Validation) -> Iterator[Hit]:
             )
 
 
-@rule("vocabulary-only", "note", hint="If this should be a whole model, convert it again.")
+@rule(
+    "vocabulary-only",
+    "error",
+    kinds={Kind.VOCABULARY},
+    hint="If this should be a whole model, convert it again.",
+)
 def vocabulary_only(subject: Subject) -> Iterator[Outcome]:
-    """The file has a tokenizer and no tensors, as `--vocab-only` writes it. Nothing tells such a
-    file from a model that lost every tensor, so this is a note; only the tokenizer is checked."""
-    if subject.model.kind is Kind.VOCABULARY:
-        tokens = len(subject.model.strings(Keys.Tokenizer.LIST) or ())
-        yield Hit(
-            f"the file has {plural(tokens, 'token')} and no tensors: llama.cpp can tokenize with "
-            "it, and cannot run it"
-        )
-    elif subject.model.kind is not Kind.MODEL:
-        yield NOT_APPLICABLE
+    """The file has a tokenizer and no tensors. That is an error if its name or `general.file_type`
+    promises weights. Otherwise it is taken for the output of `--vocab-only`, which is a note, and
+    only the tokenizer is checked."""
+    model, promises = subject.model, []
+    found = f"the file has {plural(len(model.strings(Keys.Tokenizer.LIST) or ()), 'token')}"
+    filename = model.source.filename
+    if "vocab" not in filename.lower() and (named := labels_in_name(filename)):
+        promises.append(f"its name says {named[-1]}")
+    if (label := stored_label(model)) in BASE_TYPES and label not in _CONVERTER_LABELS:
+        promises.append(f"{Keys.General.FILE_TYPE} says {label}")
+    if promises:
+        hint = 'Convert and quantize again. If it is meant as a vocabulary, name it "…-vocab.gguf".'
+        yield Hit(f"{found} and no tensors, but {' and '.join(promises)}", hint, about="promised")
+    else:
+        message = f"{found} and no tensors: llama.cpp can tokenize with it, and cannot run it"
+        yield Hit(message, severity="note")
 
 
 @rule("needs-newer-build", "note", hint="Say on the model card that it needs a recent llama.cpp.")
@@ -193,7 +237,7 @@ def needs_newer_build(subject: Subject) -> Iterator[Outcome]:
     if spec and spec.new:
         yield _newer(f"has no architecture {spec.name}", keys=(Keys.General.ARCHITECTURE,))
     elif (validation := validated(subject)) is None:
-        yield from not_validated(subject)
+        yield from not_validated(subject) if subject.model.kind in MODELS else [NOT_APPLICABLE]
     elif spec and _tells_builds_apart(spec):
         yield from _older_build_faults(validation, spec)
 

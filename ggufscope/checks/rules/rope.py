@@ -8,7 +8,7 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import positions as p
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Topic
-from ggufscope.checks.loader.validation import not_validated, validated
+from ggufscope.checks.loader.validation import MODELS, not_validated, validated
 from ggufscope.checks.loader.wording import quoted
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
@@ -82,11 +82,16 @@ def _has(keys: RopeKeys, *tensors: str) -> bool:
     return any(name in keys.hparams.model.tensors_by_name for name in tensors)
 
 
-@rule("rope-base", "error", hint="Set it to rope_theta of the source model's config.json.")
+@rule(
+    "rope-base",
+    "error",
+    kinds=MODELS,
+    hint="Set it to rope_theta of the source model's config.json.",
+)
 def rope_base(subject: Subject) -> Iterator[Outcome]:
-    """The base of the RoPE frequencies is not a positive number, which makes the model's output
-    NaN. A base that is infinite, or 1 or less, is a warning. Without the key llama.cpp uses 10000,
-    which is a note, or a warning if the file sets up scaling."""
+    """The base of the RoPE frequencies is not a finite number above 1, which makes the model's
+    output NaN or nonsense. Without the key llama.cpp uses 10000, which is a note, or a warning if
+    the file sets up scaling."""
     yield from _each(subject, _bases)
 
 
@@ -107,7 +112,7 @@ def _bases(keys: RopeKeys) -> Iterator[Outcome]:
         if base.origin == "stored" and not base.value > 0:
             yield _hit(keys, key, f"is {base.value:g}, not a positive number")
         elif base.origin == "stored" and not positive_finite(base.value - 1):
-            yield _hit(keys, key, f"is {base.value:g}; expected 100 or more, and finite", "warning")
+            yield _hit(keys, key, f"is {base.value:g}; expected 100 or more, and finite")
     if spec and (base := keys.key(k.ROPE_FREQ_BASE)).origin == "defaulted":
         scaled = keys.factor().value not in (0, 1) or _has(keys, p.FACTORS)
         fault = f"is absent, so llama.cpp uses {base.value:g}"
@@ -115,12 +120,12 @@ def _bases(keys: RopeKeys) -> Iterator[Outcome]:
         yield _hit(keys, k.ROPE_FREQ_BASE, fault, "warning" if scaled else "note", hint)
 
 
-@rule("rope-scaling", "error", hint=f"{_COMPARE} {_SEE_REPORT}")
+@rule("rope-scaling", "error", kinds=MODELS, hint=f"{_COMPARE} {_SEE_REPORT}")
 def rope_scaling(subject: Subject) -> Iterator[Outcome]:
-    """`rope.scaling.type` is one that llama.cpp aborts on, or a scaling factor is negative or not
-    finite. A set of keys that do not go together is a warning that names the default which
-    applies: YaRN without its factor or original context, for one. A YaRN key that llama.cpp does
-    not read for this architecture is a note."""
+    """`rope.scaling.type` is one that llama.cpp aborts on, the scaling factor is below 1, the
+    attention factor is not positive, or either is not finite. A set of keys that do not go together
+    is a warning that names the default which applies: YaRN without its factor or original context,
+    for one. A YaRN key that llama.cpp does not read for this architecture is a note."""
     keys = subject.shared(_keys)
     kind = keys.hparams[k.ROPE_SCALING_TYPE] if keys else None
     # llama.cpp looks the type up for every architecture, even one without RoPE.
@@ -156,7 +161,7 @@ def _factor(keys: RopeKeys) -> Iterator[Hit]:
         yield _hit(keys, used, f"is {factor.value:g}, not a positive finite number")
     elif factor.value < 1:
         fault = f"is {factor.value:g}, which shortens the context: it may be inverted"
-        yield _hit(keys, used, fault, "warning")
+        yield _hit(keys, used, fault)
     elif (
         kind.origin == "defaulted"
         and keys.key(k.ROPE_SCALING_ORIGINAL_CONTEXT_LENGTH).origin == "stored"
@@ -172,13 +177,7 @@ def _factor(keys: RopeKeys) -> Iterator[Hit]:
 
 def _attn_factor(keys: RopeKeys) -> Iterator[Hit]:
     if not positive_finite(value := keys.key(k.ROPE_SCALING_ATTN_FACTOR).value):
-        severity: Severity | None = "warning" if math.isfinite(value) else None
-        yield _hit(
-            keys,
-            k.ROPE_SCALING_ATTN_FACTOR,
-            f"is {value:g}, not a positive finite number",
-            severity,
-        )
+        yield _hit(keys, k.ROPE_SCALING_ATTN_FACTOR, f"is {value:g}, not a positive finite number")
     if not math.isfinite(multiplier := keys.log_multiplier()):
         yield _hit(
             keys, k.ROPE_SCALING_YARN_LOG_MULTIPLIER, f"is {multiplier:g}, not a finite number"
@@ -233,7 +232,12 @@ def _differs(stored: float, used: float) -> bool:
     return stored >= 0 and math.isfinite(used) and not math.isclose(stored, used, rel_tol=1e-3)
 
 
-@rule("rope-sections", "error", hint="Set it to mrope_section of config.json, with a 0 added.")
+@rule(
+    "rope-sections",
+    "error",
+    kinds=MODELS,
+    hint="Set it to mrope_section of config.json, with a 0 added.",
+)
 def rope_sections(subject: Subject) -> Iterator[Outcome]:
     """`rope.dimension_sections`, which shares an M-RoPE model's pairs among the position axes,
     does not have 4 entries, or has values that ggml aborts on. Sections that do not total half
@@ -275,11 +279,13 @@ def _dims_reported(keys: RopeKeys) -> bool:
     return any(c.topic is Topic.ROTARY and hparams.evaluate(c.met) is False for c in relations)
 
 
-@rule("rope-factors", "error", hint="Convert the model again with a current converter.")
+@rule(
+    "rope-factors", "error", kinds=MODELS, hint="Convert the model again with a current converter."
+)
 def rope_factors(subject: Subject) -> Iterator[Outcome]:
-    """A tensor of RoPE frequency factors holds a value that is not positive, or is not one value
-    for each pair. LongRoPE that lacks its long or its short factors is a warning: llama.cpp runs
-    without them, and the output degrades."""
+    """A tensor of RoPE frequency factors has a value that is not positive, or is not one value for
+    each pair; or LongRoPE lacks its long or its short factors, so that llama.cpp rotates by other
+    angles than the model was trained with."""
     model = subject.model
     present = list(filter(None, map(model.tensors_by_name.get, p.FACTOR_TENSORS)))
     outcomes = list(_each(subject, _factor_pair, _factor_lengths))
@@ -289,7 +295,9 @@ def rope_factors(subject: Subject) -> Iterator[Outcome]:
     if not present and not outcomes:
         yield NOT_APPLICABLE
     for tensor in sorted(present, key=lambda t: (t.shard, t.data_offset)):
-        if reason := subject.settings.why_no_data(model.source):
+        # These are a few hundred bytes, so they are read from a remote file too.
+        reason = subject.settings.why_no_data(model.source)
+        if reason and subject.settings.data is False:
             yield Skipped(reason)
             continue
         try:
@@ -317,12 +325,12 @@ def _factor_pair(keys: RopeKeys) -> Iterator[Hit]:
     if len(absent) == 1:
         [present] = set(pair) - set(absent)
         message = f"{present} is present without {absent[0]}; LongRoPE needs both"
-        yield Hit(message, severity="warning", tensors=absent)
+        yield Hit(message, tensors=absent)
     elif absent and keys.hparams[k.ROPE_SCALING_TYPE].value == "longrope":
         message = (
             f"{_name(keys, k.ROPE_SCALING_TYPE)} is longrope, but {' and '.join(pair)} are absent"
         )
-        yield Hit(message, severity="warning", tensors=absent)
+        yield Hit(message, tensors=absent)
 
 
 def _factor_lengths(keys: RopeKeys) -> Iterator[Hit]:

@@ -7,6 +7,7 @@ from ggufscope.architectures.keys import Form
 from ggufscope.architectures.spec import Constraint, Topic
 from ggufscope.checks.loader.root_cause import RootCause, breaking
 from ggufscope.checks.loader.validation import (
+    MODELS,
     Validation,
     WrongBlockCount,
     not_validated,
@@ -29,7 +30,7 @@ from ggufscope.text import dims_text, plural, ranges
 _CORRECT_IT = "Compare it with the source model's config.json, and correct it."
 
 
-@rule("block-count", "error", hint="Correct the count, or convert the model again.")
+@rule("block-count", "error", kinds=MODELS, hint="Correct the count, or convert the model again.")
 def block_count(subject: Subject) -> Iterator[Outcome]:
     """`block_count` is not the number of blocks in the file. The count includes multi-token
     prediction (MTP) blocks, which some fine-tunes and converters leave out."""
@@ -67,7 +68,7 @@ def _unmet(constraint: Constraint, hparams: Hyperparameters) -> str:
     return f"{text} (blocks {ranges(layers)})" if partly else text
 
 
-def _blamed(cause: RootCause) -> Constraint | None:
+def _constraint_on(cause: RootCause) -> Constraint | None:
     """The constraint that names the wrong key, if there is one."""
     return next((c for c in cause.constraints if cause.key in keys_in(c.holds)), None)
 
@@ -81,7 +82,7 @@ def _relations(subject: Subject, topic: Topic) -> Iterator[Outcome]:
         yield from not_validated(subject)
         return
     for cause in validation.root_causes:
-        if (constraint := _blamed(cause)) and constraint.topic is topic:
+        if (constraint := _constraint_on(cause)) and constraint.topic is topic:
             fit = f"the tensors fit {cause.key.name} = {cause.value}"
             names = tuple(expected.name for expected in cause.tensors)
             message = f"{_unmet(constraint, cause.hparams)}; {fit}"
@@ -97,7 +98,7 @@ def _relations(subject: Subject, topic: Topic) -> Iterator[Outcome]:
             )
 
 
-@rule("head-count", "error", hint=_CORRECT_IT)
+@rule("head-count", "error", kinds=MODELS, hint=_CORRECT_IT)
 def head_count(subject: Subject) -> Iterator[Outcome]:
     """The head counts and head sizes do not work out: for one, the number of heads is not a
     multiple of the number of key/value heads."""
@@ -119,21 +120,21 @@ def head_count(subject: Subject) -> Iterator[Outcome]:
             )
 
 
-@rule("expert-count", "error", hint=_CORRECT_IT)
+@rule("expert-count", "error", kinds=MODELS, hint=_CORRECT_IT)
 def expert_count(subject: Subject) -> Iterator[Outcome]:
     """The numbers of experts, of experts used for each token and of expert groups do not work
     out."""
     yield from _relations(subject, Topic.EXPERTS)
 
 
-@rule("rope-dimension", "error", hint=_CORRECT_IT)
+@rule("rope-dimension", "error", kinds=MODELS, hint=_CORRECT_IT)
 def rope_dimension(subject: Subject) -> Iterator[Outcome]:
     """`rope.dimension_count` is odd or wider than a head, or is narrower than a head in an
     architecture that rotates the whole head."""
     yield from _relations(subject, Topic.ROTARY)
 
 
-@rule("key-value", "error", hint=_CORRECT_IT)
+@rule("key-value", "error", kinds=MODELS, hint=_CORRECT_IT)
 def key_value(subject: Subject) -> Iterator[Outcome]:
     """A hyperparameter has a value that llama.cpp cannot work with, such as a negative epsilon or
     more than 512 blocks. A value that works and is unlike any real model's is a warning."""
@@ -145,7 +146,7 @@ def key_value(subject: Subject) -> Iterator[Outcome]:
                 yield Hit(found.problem, severity=severity, keys=(found.key,))
 
 
-@rule("size-mismatch", "error", hint=_CORRECT_IT)
+@rule("size-mismatch", "error", kinds=MODELS, hint=_CORRECT_IT)
 def size_mismatch(subject: Subject) -> Iterator[Outcome]:
     """Several kinds of tensor disagree with one key, and would all be right if it had another
     value. The key is then the likely fault, and is reported in place of the tensors."""
@@ -155,7 +156,7 @@ def size_mismatch(subject: Subject) -> Iterator[Outcome]:
     if validation.spec is None:
         yield without_spec(subject)
     for cause in validation.root_causes:
-        if _blamed(cause) is None:
+        if _constraint_on(cause) is None:
             names = tuple(expected.name for expected in cause.tensors)
             named = full_names(cause.hparams, (cause.key,))
             yield Hit(_mismatch(cause), _correction(cause), tensors=names, keys=named)

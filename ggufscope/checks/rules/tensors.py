@@ -13,6 +13,7 @@ from ggufscope.architectures.formula import VOCABULARY, Has
 from ggufscope.architectures.spec import Use
 from ggufscope.checks.loader.layout import Dims, ExpectedTensor, blocks_present, padded
 from ggufscope.checks.loader.validation import (
+    MODELS,
     Validation,
     not_validated,
     stacks_of,
@@ -30,6 +31,8 @@ from ggufscope.text import dims_text, listing, plural
 
 @dataclass(frozen=True, slots=True)
 class Origin:
+    """Where an unexpected tensor is likely to have come from."""
+
     description: str
     remedy: str
 
@@ -70,13 +73,16 @@ def likely_origin(name: str) -> Origin | None:
 EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 
 
-@rule("missing-tensor", "error", hint="Check that the checkpoint is whole, and convert it again.")
+@rule(
+    "missing-tensor",
+    "error",
+    kinds=MODELS,
+    hint="Check that the checkpoint is whole, and convert it again.",
+)
 def missing_tensor(subject: Subject) -> Iterator[Outcome]:
     """Tensors that the architecture needs are absent. llama.cpp names only the first; this lists
     them all."""
-    if subject.model.kind is Kind.VOCABULARY:
-        yield Skipped("the file has no tensors, and was taken for a vocabulary")
-    elif (validation := validated(subject)) is None:
+    if (validation := validated(subject)) is None:
         yield from not_validated(subject)
     elif subject.model.partial:
         yield Skipped("some shards were not read")
@@ -133,7 +139,12 @@ def _holds_only_prediction(validation: Validation) -> bool:
     return bool(next(predicting, False)) and all(predicting)
 
 
-@rule("tied-output", "note", hint="That is right if config.json has tie_word_embeddings.")
+@rule(
+    "tied-output",
+    "note",
+    kinds={Kind.MODEL},
+    hint="That is right if config.json has tie_word_embeddings.",
+)
 def tied_output(subject: Subject) -> Iterator[Outcome]:
     """There is no `output.weight`, so llama.cpp computes logits with the embedding. That is
     normal for a model with tied weights, and gives nonsense for any other."""
@@ -147,7 +158,12 @@ def tied_output(subject: Subject) -> Iterator[Outcome]:
         yield Hit(f"there is no {OUTPUT}, so {EMBEDDING} serves as the output matrix")
 
 
-@rule("surplus-tensor", "error", hint="Drop them, or convert with llama.cpp's own converter.")
+@rule(
+    "surplus-tensor",
+    "error",
+    kinds=MODELS,
+    hint="Drop them, or convert with llama.cpp's own converter.",
+)
 def surplus_tensor(subject: Subject) -> Iterator[Outcome]:
     """The file has tensors that the architecture does not, so llama.cpp refuses it with "wrong
     number of tensors"."""
@@ -198,12 +214,17 @@ def _excluded(expected: ExpectedTensor, validation: Validation) -> Origin:
     return Origin(f"not loaded with {given}", "Correct the keys, or drop the tensors.")
 
 
-@rule("uneven-blocks", "warning", hint="Check that the checkpoint is whole, and convert it again.")
+@rule(
+    "uneven-blocks",
+    "error",
+    kinds=MODELS,
+    hint="Check that the checkpoint is whole, and convert it again.",
+)
 def uneven_blocks(subject: Subject) -> Iterator[Outcome]:
     """A tensor that llama.cpp can do without, such as a bias, is in some blocks and not in others;
     or every block lacks one that the model cannot do without. The model then loads and computes
-    something else. Without a spec, one block lacks a tensor
-    that its peers have, or has it in another shape."""
+    something else. In an unknown architecture, it is a warning if one block lacks a tensor that the
+    others have, or has it in another shape."""
     if (validation := validated(subject)) is None:
         yield from not_validated(subject)
     elif subject.model.partial:
@@ -271,7 +292,7 @@ def _odd_blocks(model: Model) -> Iterator[Hit]:
             found = list(own[part]) if part in own else "absent"
             cases.append(f"{names[-1]} is {found}, and {list(peer[part])} in other blocks")
     if cases:
-        yield Hit(listing(cases), tensors=tuple(names))
+        yield Hit(listing(cases), severity="warning", tensors=tuple(names))
 
 
 # ggml has no product or row lookup for these. Q8_1 and Q8_K exist only for activations.
@@ -282,7 +303,12 @@ _TRANSPOSE_HINT = (
 )
 
 
-@rule("tensor-shape", "error", hint="Convert the model again, from a matching config.json.")
+@rule(
+    "tensor-shape",
+    "error",
+    kinds=MODELS,
+    hint="Convert the model again, from a matching config.json.",
+)
 def tensor_shape(subject: Subject) -> Iterator[Outcome]:
     """A tensor's dims are not those that the hyperparameters give. Dims are in GGUF order, row
     length first. A square matrix that was transposed cannot be seen here: `ggufscope diff`
@@ -343,6 +369,7 @@ def vocabulary_rows(validation: Validation) -> dict[str, int]:
 @rule(
     "vocabulary-size",
     "error",
+    kinds=MODELS,
     hint="Resize the embeddings to the tokenizer (resize_token_embeddings), or convert with the "
     "tokenizer that the model was trained with.",
 )
@@ -374,7 +401,7 @@ def vocabulary_size(subject: Subject) -> Iterator[Outcome]:
         yield Hit(message, f"Set it to {count}.", "warning", keys=(stated.key,))
 
 
-@rule("tensor-type", "error", hint="Keep norms, biases and other vectors as F32.")
+@rule("tensor-type", "error", kinds=MODELS, hint="Keep norms, biases and other vectors as F32.")
 def tensor_type(subject: Subject) -> Iterator[Outcome]:
     """A tensor is stored in a type that the runtime cannot compute with in that place, so
     llama.cpp loads the file and then aborts. Norms, biases, convolution kernels and RoPE factors

@@ -9,32 +9,36 @@ from gguf import Keys, TokenType
 from ggufscope.architectures import keys, spec_for, tokenizers
 from ggufscope.architectures.builds import LLAMA_CPP_BUILD
 from ggufscope.checks.loader.validation import (
+    WITH_TOKENIZER,
+    for_other_runtime,
     no_vocabulary,
-    not_validated,
     validated,
     vocabulary_of,
 )
-from ggufscope.checks.loader.wording import quoted
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
+from ggufscope.checks.loader.wording import quoted, unknown_name_hint
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.rules.tensors import vocabulary_rows
 from ggufscope.checks.subject import Subject
 from ggufscope.formats.strings import StringArray
 from ggufscope.model.tokenizer import MAX_TOKENS, Vocabulary, tokenizer_kind
-from ggufscope.text import decode, listing, nearest, plural, shorten
+from ggufscope.text import decode, listing, plural
 
 NAMES = Keys.Tokenizer
 RECONVERT = "Convert the model again with a current converter."
 # In real byte-pair vocabularies, merges lead to all but a few percent of the normal tokens.
 _LEAST_REACHABLE = 0.75
 _BYTE_SYMBOLS = 256
+# A line break, printable ASCII, and the bytes that UTF-8 uses for other characters.
+_BYTES_OF_TEXT = frozenset({ord("\n"), *range(0x21, 0x7F), *range(0x80, 0xC0), *range(0xC2, 0xF5)})
 
 
-@rule("tokenizer-model", "error", hint=RECONVERT)
+@rule("tokenizer-model", "error", kinds=WITH_TOKENIZER, hint=RECONVERT)
 def tokenizer_model(subject: Subject) -> Iterator[Outcome]:
-    """`tokenizer.ggml.model` is not one that llama.cpp is known to have, which is a warning; or
-    the file's other keys do not suit that tokenizer, so that llama.cpp aborts on it."""
-    if not subject.model.kind.has_tokenizer:
-        yield from not_validated(subject)
+    """The file's other keys do not suit the tokenizer that `tokenizer.ggml.model` names, so that
+    llama.cpp aborts on it. With a name that no known llama.cpp has, the model is not verified."""
+
+    if for_other_runtime(subject.model):
+        yield NOT_APPLICABLE
         return
     name = subject.model.string(NAMES.MODEL)
     if name is not None and name not in tokenizers.TOKENIZERS:
@@ -42,7 +46,7 @@ def tokenizer_model(subject: Subject) -> Iterator[Outcome]:
         message = f"{NAMES.MODEL} is {quoted(name)}; llama.cpp {LLAMA_CPP_BUILD} has {known}"
         yield Hit(
             message,
-            "It needs a newer build, or another runtime.",
+            unknown_name_hint(name, tokenizers.TOKENIZERS, "tokenizer-model"),
             "warning",
             keys=(NAMES.MODEL,),
             unknown=True,
@@ -64,7 +68,7 @@ def _byte_fallback(vocabulary: Vocabulary) -> Iterator[Hit]:
             f"{len(absent)} are absent ({listing([f'<0x{byte:02X}>' for byte in absent], 3)}); "
             "llama.cpp aborts on text that needs one",
             "Check that the vocabulary is SentencePiece with byte fallback.",
-            "error" if ord("\n") in absent else "warning",  # nearly every prompt has a line break
+            "error" if _BYTES_OF_TEXT.intersection(absent) else "warning",
             keys=(NAMES.MODEL, NAMES.LIST),
         )
 
@@ -81,10 +85,11 @@ def _charsmap(vocabulary: Vocabulary) -> Iterator[Hit]:
             )
 
 
-@rule("token-arrays", "error", hint=RECONVERT)
+@rule("token-arrays", "error", kinds=WITH_TOKENIZER, hint=RECONVERT)
 def token_arrays(subject: Subject) -> Iterator[Outcome]:
     """The scores or the token types do not have one sound entry for each token. Too few is an
-    error; too many, none at all, a NaN score or an unknown type is a warning."""
+    error, as is a SentencePiece tokenizer with no scores. Too many, no types, a NaN score or an
+    unknown type is a warning."""
     if (vocabulary := vocabulary_of(subject)) is None:
         yield from no_vocabulary(subject)
         return
@@ -108,7 +113,6 @@ def token_arrays(subject: Subject) -> Iterator[Outcome]:
     if scored and NAMES.SCORES not in subject.model.fields:
         yield Hit(
             f"{NAMES.SCORES} is missing, so text is split wrongly",
-            severity="warning",
             keys=(NAMES.SCORES,),
             about="missing",
         )
@@ -150,7 +154,12 @@ def _token_types(vocabulary: Vocabulary) -> Iterator[Hit]:
         )
 
 
-@rule("duplicate-token", "error", hint="Rename one of each pair in the tokenizer; convert again.")
+@rule(
+    "duplicate-token",
+    "error",
+    kinds=WITH_TOKENIZER,
+    hint="Rename one of each pair in the tokenizer; convert again.",
+)
 def duplicate_token(subject: Subject) -> Iterator[Outcome]:
     """Two tokens have the same bytes, on which llama.cpp aborts. It reads a token only up to a
     NUL byte. Empty tokens do not count, since llama.cpp renames them."""
@@ -176,16 +185,16 @@ def duplicate_token(subject: Subject) -> Iterator[Outcome]:
         yield Hit(message, keys=(NAMES.LIST,), about=repr(list(earlier.values())))
 
 
-@rule("merges", "error", hint="Convert the model again with a newer converter.")
+@rule(
+    "merges", "error", kinds=WITH_TOKENIZER, hint="Convert the model again with a newer converter."
+)
 def merges(subject: Subject) -> Iterator[Outcome]:
-    """A byte-pair tokenizer has no merges, which is an error; or has merges that are malformed,
-    name tokens that do not exist or are too few to reach most tokens, which is a warning.
+    """A byte-pair tokenizer has no merges; or has merges that are malformed, name tokens that do
+    not exist or reach too few tokens, which is a warning unless it concerns over half of them.
     SentencePiece and WordPiece vocabularies need none."""
     model, kind = subject.model, tokenizer_kind(subject.model)
-    if not subject.model.kind.has_tokenizer:
-        yield from not_validated(subject)
-        return
-    if kind is None or not kind.merges:
+
+    if kind is None or not kind.merges or for_other_runtime(model):
         yield NOT_APPLICABLE
         return
     stored, vocabulary = model.strings(NAMES.MERGES), vocabulary_of(subject)
@@ -199,7 +208,10 @@ def merges(subject: Subject) -> Iterator[Outcome]:
     elif vocabulary is None:
         yield from no_vocabulary(subject)
     elif stored is None or len(stored) > MAX_TOKENS:
-        yield Skipped(f"the merges are not a list of at most {MAX_TOKENS:,} strings")
+        yield Skipped(
+            f"the merges are not a list of at most {MAX_TOKENS:,} strings",
+            unverified=stored is not None,
+        )
     elif (hits := list(_unsound_merges(stored, vocabulary))) and _tokens_lost(vocabulary):
         yield Skipped("the merges cannot be judged until the token list is whole")
     else:
@@ -225,24 +237,23 @@ def _unsound_merges(stored: StringArray, vocabulary: Vocabulary) -> Iterator[Hit
         yield Hit(
             f"{len(unsound):,} of {plural(len(stored), 'merge')} do not join two pieces into a "
             f"token, first number {unsound[0]}, {quoted(stored[unsound[0]])}",
-            severity="warning",
+            severity="error" if 2 * len(unsound) > len(stored) else "warning",
             keys=(NAMES.MERGES,),
         )
     elif (types := vocabulary.types) is not None:
         words = int(np.count_nonzero(types == TokenType.NORMAL)) - _BYTE_SYMBOLS
         if len(reached) < int(_LEAST_REACHABLE * words) or (words > 0 and not reached):
             message = f"the merges lead to {len(reached):,} of {words:,} tokens; some seem lost"
-            yield Hit(message, severity="warning", keys=(NAMES.MERGES,), about="few")
+            severity: Severity = "error" if 2 * len(reached) < words else "warning"
+            yield Hit(message, severity=severity, keys=(NAMES.MERGES,), about="few")
 
 
-@rule("pre-tokenizer", "warning", hint=RECONVERT)
+@rule("pre-tokenizer", "warning", kinds=WITH_TOKENIZER, hint=RECONVERT)
 def pre_tokenizer(subject: Subject) -> Iterator[Outcome]:
     """A byte-pair tokenizer names no pre-tokenizer, so llama.cpp splits text by a default that
-    degrades the output; or it names one that only a newer llama.cpp can have."""
+    degrades the output. With a name that no known llama.cpp has, the model is not verified."""
     model, kind = subject.model, tokenizer_kind(subject.model)
-    if not subject.model.kind.has_tokenizer:
-        yield from not_validated(subject)
-    elif kind is None or not kind.pre_tokenized:
+    if kind is None or not kind.pre_tokenized or for_other_runtime(model):
         yield NOT_APPLICABLE
     else:
         name = model.string(NAMES.PRE)
@@ -252,21 +263,25 @@ def pre_tokenizer(subject: Subject) -> Iterator[Outcome]:
                 keys=(NAMES.PRE,),
             )
         elif name is not None and name not in tokenizers.PRE_TOKENIZERS:
-            near = nearest(shorten(name), sorted(tokenizers.PRE_TOKENIZERS))
             yield Hit(
                 f"{NAMES.PRE} is {quoted(name)}, which llama.cpp {LLAMA_CPP_BUILD} does not know",
-                f"That build refuses the file; a newer one may load it. {near}".strip(),
+                unknown_name_hint(name, tokenizers.PRE_TOKENIZERS, "pre-tokenizer"),
                 keys=(NAMES.PRE,),
                 about="unknown",
                 unknown=True,
             )
 
 
-@rule("special-token", "error", hint="Correct the id, for one with gguf-set-metadata.")
+@rule(
+    "special-token",
+    "error",
+    kinds=WITH_TOKENIZER,
+    hint="Correct the id, for one with gguf-set-metadata.",
+)
 def special_token(subject: Subject) -> Iterator[Outcome]:
     """A special token's id is outside the vocabulary, or the end token is not set. llama.cpp then
     falls back on a default, which is a warning. It is an error when llama.cpp needs the token and
-    has no default that exists."""
+    its default does not exist, or when an ordinary token takes the place of a wrong id."""
     if (vocabulary := vocabulary_of(subject)) is None:
         yield from no_vocabulary(subject)
         return
@@ -312,7 +327,9 @@ def _fault(vocabulary: Vocabulary, role: str, needed: set[str]) -> tuple[str, bo
         return f"{state}, and llama.cpp's default of {used} does not exist", True
     if stored is not None or (role in {"eos", *needed} and _is_ordinary(vocabulary, used)):
         instead = "none" if used is None else vocabulary.show(used)
-        return f"{state}, so llama.cpp uses {instead}", False
+        # Generation would stop at an ordinary word, or every prompt would start with one.
+        fatal = stored is not None and role in {"eos", *needed} and _is_ordinary(vocabulary, used)
+        return f"{state}, so llama.cpp uses {instead}", fatal
     return None
 
 
