@@ -38,6 +38,7 @@ class Case:
     finding: str  # "SEVERITY RULE"
     words: tuple = ()
     newer: bool = False  # the reference build refuses the file, and a later one might not
+    runs: bool = False  # llama.cpp runs the file in spite of the error, with a wrong result
 
     def __str__(self):
         return self.name
@@ -50,8 +51,9 @@ class Case:
 
     def assert_loader_agrees(self, path):
         verdict = run_llama(write_tiny(self.model, path, **self.changes))
-        assert verdict.sound == (self.finding.startswith("warning") and not self.newer), verdict.log
+        runs = self.runs or (self.finding.startswith("warning") and not self.newer)
+        assert verdict.sound == runs, verdict.log
 
 
-def case(name, model, finding, *words, newer=False, **changes):
-    return Case(name, model, changes, finding, words, newer)
+def case(name, model, finding, *words, newer=False, runs=False, **changes):
+    return Case(name, model, changes, finding, words, newer, runs)

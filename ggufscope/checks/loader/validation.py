@@ -258,16 +258,15 @@ def no_vocabulary(subject: Subject) -> Iterator[Outcome]:
 
 def for_other_runtime(model: Model) -> bool:
     """Whether the file is not meant for llama.cpp, which knows neither its name nor its layout."""
-    if model.kind is Kind.FOREIGN:
-        return True
     if not model.kind.has_tokenizer or model.architecture is None or spec_for(model.architecture):
-        return False
-    counts_blocks = any(key.partition(".")[2] == keys.BLOCK_COUNT.name for key in model.fields)
-    names = model.tensors_by_name
-    standard = (name.startswith(("token_embd.", "blk.", "enc.blk.")) for name in names)
-    if counts_blocks:
-        return bool(names) and not any(standard)
-    return not (Keys.Tokenizer.MODEL in model.fields and "blk.0.attn_norm.weight" in names)
+        return model.kind is Kind.FOREIGN
+    # Files for other runtimes often follow one of llama.cpp's conventions.
+    conventions = (
+        any(key.partition(".")[2] == keys.BLOCK_COUNT.name for key in model.fields),
+        Keys.Tokenizer.MODEL in model.fields,
+        any(name.startswith("blk.") for name in model.tensors_by_name),
+    )
+    return sum(conventions) < 2
 
 
 def _read(subject: Subject) -> Vocabulary | None:

@@ -33,8 +33,8 @@ ABORTING = {
 }
 
 
-def found(path, **settings):
-    findings = [f for f in check(path, **settings).findings if f.rule in RULES]
+def found(path, render=False, **settings):
+    findings = [f for f in check(path, render=render, **settings).findings if f.rule in RULES]
     assert all(finding.keys for finding in findings)
     return findings
 
@@ -46,7 +46,7 @@ def said(path, **settings):
 @pytest.mark.parametrize("part", ABORTING)
 def test_what_aborts_llama_cpp_is_named_with_its_line(part, path):
     write_chat(path, f"a\n{part}{turns()}", ADDED)
-    finding = only_fault(path, "template-engine", "warning", ABORTING[part], "line 2")
+    finding = only_fault(path, "template-engine", "error", ABORTING[part], "line 2")
     assert finding.keys == (KEY,)
     assert ("Did you mean trim" in finding.hint) == ("trimm" in part)
 
@@ -70,13 +70,13 @@ def test_llama_server_does_not_start_with_it(part, path):
     ],
     ids=["for tools", "in later builds", "never used"],
 )
-def test_a_gap_that_may_not_matter_is_a_note(source, keys, path):
+def test_a_feature_that_may_not_matter_is_a_note(source, keys, path):
     assert said(write_chat(path, source, ADDED, keys=keys)) == ["note template-engine"]
 
 
 @pytest.mark.parametrize("word", ["chatlm", "chat_template.jinja", "./my/template.j2", "chatml\n"])
 def test_a_word_that_names_nothing(word, path):
-    finding = only_fault(write_chat(path, word), "chat-template", "warning", "whole prompt")
+    finding = only_fault(write_chat(path, word), "chat-template", "error", "whole prompt")
     assert ("chatml" in finding.hint) == (word in ("chatlm", "chatml\n"))
 
 
@@ -109,7 +109,9 @@ def test_a_rerankers_template_is_no_jinja(path):
     ],
 )
 def test_a_marker_that_is_not_one_token(source, words, path):
-    only_fault(write_chat(path, source, ADDED, "<|done|>"), "turn-marker", "warning", words)
+    [finding] = found(write_chat(path, source, ADDED, "<|done|>"))
+    assert (finding.rule, finding.severity) == ("turn-marker", "warning")
+    assert words in finding.message
 
 
 @pytest.mark.parametrize(
@@ -140,10 +142,10 @@ ENDLESS = {
 @pytest.mark.parametrize("token_type", [3, 4])
 @pytest.mark.parametrize("name", ENDLESS)
 def test_a_turn_end_that_does_not_stop_generation(name, token_type, path):
-    source, words, cure = ENDLESS[name]
+    source, words, eos = ENDLESS[name]
     write_chat(path, source, ADDED, token_type=token_type)
     only_fault(path, "end-of-turn", "warning", words, "does not stop generation")
-    assert faults(write_chat(path, source, ADDED, eos=cure, token_type=token_type)) == []
+    assert faults(write_chat(path, source, ADDED, eos=eos, token_type=token_type)) == []
 
 
 def test_a_token_that_opens_any_turn_is_not_taken_for_an_end(path):
@@ -152,7 +154,7 @@ def test_a_token_that_opens_any_turn_is_not_taken_for_an_end(path):
     assert faults(write_chat(path, source + prompt, ["<role>", "</role>"]), render=True) == []
 
 
-def test_a_gap_is_a_note_in_an_architecture_that_the_known_engine_cannot_load(path):
+def test_a_feature_is_a_note_in_an_architecture_that_the_known_engine_cannot_load(path):
     new = next(name for name, spec in all_specs().items() if spec.new)
     keys = {"general.architecture": new}
     write_chat(path, "{{ [1] | unique }}" + turns(), ADDED, keys=keys)
@@ -171,8 +173,14 @@ def test_only_running_shows_that_replies_alone_do_not_stop(path):
     assert "follows a reply with 263" in found(path, render=True)[0].message
 
 
-FLAWED = {
-    "reads m.value": (turns(text="m.value"), "warning", "leaves text out"),
+FAULTY = {
+    "reads m.value": (turns(text="m.value"), "error", "leaves text out"),
+    "drops the first question": (turns(text="(m.content if not loop.first)"), "error", "first"),
+    "drops the question after a system message": (
+        turns(text="(m.content if loop.first or messages[0].role != 'system')"),
+        "error",
+        "after a system message",
+    ),
     "drops replies": (turns(text="(m.content if m.role != 'assistant')"), "warning", "the reply"),
     "reads the system message, and drops it": (
         "{% set unused = messages[0].content %}" + turns(text="(m.content if m.role != 'system')"),
@@ -181,16 +189,16 @@ FLAWED = {
     ),
     "no generation prompt": (turns(prompt=""), "warning", "'<|im_start|>assistant\\n'"),
     "a misspelt flag": (turns().replace("add_generation", "add_gen"), "warning", "no generation"),
-    "fails": ("{{ tools | tojson }}" + turns(), "warning", "fails on the plain"),
+    "fails": ("{{ tools | tojson }}" + turns(), "error", "fails on the plain"),
     "writes too much": ("{{ 'a' * 2000000 }}" + turns(), "warning", "could not be run"),
     "refuses": ("{{ raise_exception('Only speech') }}" + turns(), "note", "Only speech"),
     "ignores tools": (turns(), "note", "ignores `tools`"),
 }
 
 
-@pytest.mark.parametrize("name", FLAWED)
+@pytest.mark.parametrize("name", FAULTY)
 def test_what_only_running_shows(name, path):
-    source, severity, words = FLAWED[name]
+    source, severity, words = FAULTY[name]
     assert said(write_chat(path, source, ADDED)) == []
     first, *rest = found(path, render=True)
     assert (first.rule, first.severity) == ("render", severity) and words in first.message
@@ -209,28 +217,56 @@ def test_tools_go_to_the_template_for_them(path):
     assert said(path, render=True) == [] and "render" in check(path, render=True).passed
 
 
-def test_nothing_is_run_unless_asked(path, monkeypatch):
+def test_nothing_is_run_with_no_render(path, monkeypatch):
     monkeypatch.delattr(subprocess, "run")
-    assert "render" in check(write_chat(path, PROMPT + turns(), ADDED)).not_applicable
+    assert check(write_chat(path, PROMPT + turns(), ADDED), render=False).ok
 
 
 def test_rules_do_not_apply_to_a_model_with_no_template(path):
     assert set(RULES) <= set(check(write_tiny("llama", path), render=True).not_applicable)
 
 
-def test_render_is_a_gate(path, tmp_path):
-    write_chat(path, turns(text="m.value"), ADDED)
-    (config := tmp_path / "ggufscope.toml").write_text("render = true\nstrict = true")
-    assert cli("check", path, "--strict", "--render", "--select", "expect").code == 1
-    assert cli("check", path, "--config", config).code == 1
-    assert cli("check", path, "--config", config, "--no-render").code == 0
-    assert cli("check", path, "--config", config, "--ignore", "render").code == 0
+@pytest.mark.parametrize("text", ["''", "m.text"])
+def test_a_template_that_drops_the_messages_fails_unless_waived(text, path):
+    write_chat(path, turns(text=text), ADDED)
+    assert cli("check", path).code == 1
+    assert cli("check", path, "--no-render").code == 0
+    assert cli("check", path, "--ignore", "render").code == 0
+
+
+def test_a_template_that_llama_cpp_never_uses_is_only_a_warning(path):
+    write_chat(path, turns(), ADDED, keys={f"{KEY}.rag": "{% if %}"})
+    assert said(path) == ["warning chat-template"]
+
+
+def test_an_embedding_model_need_not_chat(path):
+    write_chat(path, "{{ messages[-1].content }}", keys={"pooling_type": 1})
+    assert said(path, render=True) == []
+
+
+def test_one_text_is_run_once_and_judged_by_each_files_tokens(path, monkeypatch):
+    runs, run = [], subprocess.run
+    monkeypatch.setattr(subprocess, "run", lambda *a, **k: runs.append(a) or run(*a, **k))
+    source = "Once." + turns("", "m.content + eos_token + '<|done|>'")
+    assert faults(write_chat(path, source, ADDED)) == []
+    first = len(runs)
+    assert first and faults(write_chat(path, source, ADDED, keys={"general.name": "b"})) == []
+    assert len(runs) == first
+    write_chat(path, source, ADDED, eos="<|user|>")
+    assert "<|user|><|done|>" in cli("template", path, "--json").json["prompts"][0]["text"]
 
 
 @pytest.mark.parametrize(
-    "source", ["{% if %}", "chatlm", "{% do 1 %}" + turns(), pytest.param("x" * 200_000, id="huge")]
+    "source",
+    [
+        "{% if %}",
+        "chatlm",
+        "{% do 1 %}" + turns(),
+        "{{ 'a' * 2000000 }}" + turns(),
+        pytest.param("x" * 200_000, id="huge"),
+    ],
 )
-def test_a_template_that_cannot_be_run_does_not_pass_the_gate(source, path):
+def test_a_template_that_cannot_be_run_does_not_pass(source, path):
     write_chat(path, source, ADDED)
-    assert len(faults(path, render=True)) == 1
-    assert said(path, render=True, select=("expect",)) == ["warning render"]
+    assert len(faults(path)) <= 1
+    assert cli("check", path).code == cli("check", path, "--select", "render").code == 1

@@ -97,8 +97,8 @@ def test_a_missing_shard_is_the_only_finding(tmp_path, lost):
     assert shards[lost].name in finding.message
 
 
-def test_big_endian_is_a_warning(path):
+def test_big_endian_is_an_error_on_this_host(path):
     model = llama()
     model.order = ">"
     [finding] = ggufscope.check(model.write(path), data=False).findings
-    assert (finding.rule, finding.severity) == ("big-endian", "warning")
+    assert (finding.rule, finding.severity) == ("big-endian", "error")

@@ -71,6 +71,15 @@ def test_unused_tokens_pass_wherever_their_rows_start(path, first):
     assert findings(File(tensors={"token_embd.weight": rows}).write(path)) == ()
 
 
+@pytest.mark.parametrize(("rows", "severity"), [(127, "warning"), (128, "error")])
+def test_half_of_a_matrix_in_zero_rows_is_an_error(path, rows, severity):
+    values = weights(64, 256)
+    values[3 : 3 + rows] = 0
+    model = minimal()
+    model.tensors = {"blk.0.ffn_up.weight": blob(values)}
+    assert [finding.severity for finding in findings(model.write(path))] == [severity]
+
+
 def test_a_zero_expert_is_a_warning(path):
     values = weights(64, 64, 4)
     values[1] = 0
@@ -104,5 +113,5 @@ def test_what_was_not_scanned_is_said(path):
     result = ggufscope.check(path, select=RULES)
     assert [skip.rule for skip in result.skipped] == RULES
     assert "TYPE_9999" in result.skipped[0].reason
-    assert result.passed == ()
+    assert result.passed == () and not result.ok
     assert "--no-data" in ggufscope.check(path, select=RULES, data=False).skipped[0].reason

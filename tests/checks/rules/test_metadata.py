@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import builder
 from tests.support.findings import case, check, faults, only_fault
+from tests.support.running import cli
 from tests.support.tiny import RMS, Tiny, build_tiny, write_tiny
 
 KV = "attention.head_count_kv"
@@ -156,7 +157,7 @@ def test_a_vocabulary_alone_passes_with_a_note(path):
 
 
 @pytest.mark.parametrize("keys", [{}, {"general.architecture": "wan"}])
-def test_a_diffusion_model_is_not_held_to_llama_cpp(keys, path):
+def test_a_diffusion_model_is_not_checked_against_llama_cpp(keys, path):
     tensors = {"patch_embedding.weight": np.ones((2, 2, 1, 2, 2), np.float32)}
     result = check(Tiny(keys, tensors).write(path))
     assert result.ok
@@ -179,3 +180,53 @@ def test_a_lost_shard_does_not_cascade(lost, tmp_path):
     paths = builder.llama(2).write_shards(tmp_path, [7, 7, 7])
     paths[lost].unlink()
     only_fault(paths[2], "missing-shard", "error")
+
+
+@pytest.mark.parametrize(
+    ("name", "file_type", "code"),
+    [
+        ("m-Q4_K_M.gguf", 15, 1),
+        ("m.gguf", 15, 1),
+        ("m-F16.gguf", 1, 1),
+        ("m.gguf", 1, 0),  # convert_hf_to_gguf.py --vocab-only stores its --outtype
+        ("m-vocab-Q8_0.gguf", 7, 0),
+    ],
+)
+def test_a_file_without_tensors_fails_if_it_promises_weights(name, file_type, code, tmp_path):
+    keys = build_tiny("llama").keys | {"general.file_type": file_type}
+    assert cli("check", "--strict", Tiny(keys).write(tmp_path / name)).code == code
+
+
+@pytest.mark.parametrize(
+    ("rule", "key", "name", "nearest"),
+    [
+        ("architecture", "general.architecture", "lama", "llama"),
+        ("tokenizer-model", "tokenizer.ggml.model", "lama", "llama"),
+        ("pre-tokenizer", "tokenizer.ggml.pre", "qwem2", "qwen2"),
+    ],
+)
+def test_a_name_that_no_llama_cpp_loads_is_not_verified(rule, key, name, nearest, path):
+    tiny = build_tiny("llama-3")
+    keys = tiny.keys | {key: name}
+    keys = {k.replace("llama.", keys["general.architecture"] + "."): v for k, v in keys.items()}
+    result = cli("check", "--json", Tiny(keys, tiny.tensors).write(path))
+    [hint] = [f["hint"] for f in result.json["models"][0]["findings"] if f["rule"] == rule]
+    assert result.code == 1
+    assert f"is {nearest}." in hint and "--llama-cpp" in hint and f"--ignore {rule}" in hint
+    assert cli("check", path, "--ignore", rule).code == 0
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"general.architecture": "whisper"},
+        {"general.architecture": "whisper", "whisper.encoder.block_count": 4},
+        {"general.architecture": "parakeet", "parakeet.block_count": 4},
+        {"general.architecture": "bart", "tokenizer.ggml.model": "bart-bpe"},
+    ],
+    ids=str,
+)
+def test_a_model_for_another_runtime_passes(keys, path):
+    tensors = {"encoder.layers.0.fc1.weight": np.ones((4, 4), np.float32)}
+    result = check(Tiny(keys, tensors).write(path))
+    assert result.ok and [f.severity for f in result.findings] == ["note"]

@@ -22,8 +22,8 @@ def factors(count, *first):
     return np.array([*first, *[1] * (count - len(first))], np.float32)
 
 
-def keyed(name, model, finding, keys, *words):
-    return case(name, model, finding, *words, keys=keys)
+def keyed(name, model, finding, keys, *words, **more):
+    return case(name, model, finding, *words, keys=keys, **more)
 
 
 BASE, SCALING = "rope-base", "rope-scaling"
@@ -32,15 +32,17 @@ CASES = [
     keyed("negative base", "gemma3", f"error {BASE}", {"rope.freq_base": -5.0}, "is -5"),
     keyed("NaN base", "gemma2", f"error {BASE}", {"rope.freq_base": math.nan}, "is nan"),
     keyed("sliding base", "gemma3", f"error {BASE}", {"rope.freq_base_swa": 0.0}, "base_swa"),
-    keyed("infinite base", "llama", f"warning {BASE}", {"rope.freq_base": math.inf}, "is inf"),
-    keyed("base of 1", "llama", f"warning {BASE}", {"rope.freq_base": 1.0}, "is 1;"),
+    keyed(
+        "infinite base", "llama", f"error {BASE}", {"rope.freq_base": math.inf}, "is inf", runs=True
+    ),
+    keyed("base of 1", "llama", f"error {BASE}", {"rope.freq_base": 1.0}, "is 1;", runs=True),
     keyed("YaRN, no base", "llama", f"warning {BASE}", YARN | {"rope.freq_base": None}, "10000"),
     keyed("base as u32", "llama", "error key-type", {"rope.freq_base": 10000}),
     keyed("unknown type", "llama", f"error {SCALING}", {TYPE: "llama3"}, '"llama3"', "yarn"),
     keyed("unknown type, no RoPE", "gpt2", f"error {SCALING}", {TYPE: "su"}, '"su"'),
     keyed("negative factor", "llama", f"error {SCALING}", YARN | {FACTOR: -4.0}, "is -4"),
     keyed("NaN factor", "llama", f"error {SCALING}", {FACTOR: math.nan}, "is nan"),
-    keyed("inverted factor", "llama", f"warning {SCALING}", {FACTOR: 0.25}, "inverted"),
+    keyed("inverted factor", "llama", f"error {SCALING}", {FACTOR: 0.25}, "inverted", runs=True),
     keyed("YaRN, no factor", "llama", f"warning {SCALING}", YARN | {FACTOR: None}, "absent"),
     keyed("YaRN, no original", "llama", f"warning {SCALING}", YARN | {ORIGINAL: None}, "= 256"),
     keyed("YaRN, no type", "llama", f"warning {SCALING}", YARN | {TYPE: None}, "linearly"),
@@ -54,7 +56,9 @@ CASES = [
         "yarn_ext_factor is 64",
         "uses 1",
     ),
-    keyed("zero magnitude", "llama", f"warning {SCALING}", {"rope.scaling.attn_factor": 0.0}),
+    keyed(
+        "zero magnitude", "llama", f"error {SCALING}", {"rope.scaling.attn_factor": 0.0}, runs=True
+    ),
     keyed("NaN magnitude", "llama", f"error {SCALING}", {"rope.scaling.attn_factor": math.nan}),
     keyed("LongRoPE, no original", "phi3-longrope", f"warning {SCALING}", {ORIGINAL: None}),
     keyed("3 sections", "qwen35", "error rope-sections", {SECTIONS: [6, 5, 5]}, "not 4", "Ollama"),
@@ -71,9 +75,13 @@ CASES = [
     ),
     case("NaN in factors", "llama-3", "error non-finite", tensors={FREQS: factors(32, math.nan)}),
     case("few factors", "llama-3", "error tensor-shape", FREQS, tensors={FREQS: factors(16)}),
-    case("no short", "phi3-longrope", "warning rope-factors", SHORT, tensors={SHORT: None}),
-    case("no long", "phi3-longrope", "warning rope-factors", LONG, tensors={LONG: None}),
-    keyed("LongRoPE, no factors", "llama", "warning rope-factors", {TYPE: "longrope"}, LONG),
+    case(
+        "no short", "phi3-longrope", "error rope-factors", SHORT, tensors={SHORT: None}, runs=True
+    ),
+    case("no long", "phi3-longrope", "error rope-factors", LONG, tensors={LONG: None}, runs=True),
+    keyed(
+        "LongRoPE, no factors", "llama", "error rope-factors", {TYPE: "longrope"}, LONG, runs=True
+    ),
 ]
 
 
@@ -152,15 +160,16 @@ def test_other_architectures(architecture, keys, severity, words, path):
 def test_factor_length_without_a_spec(path):
     keys = {"block_count": 1, "embedding_length": 64, "attention.head_count": 2}
     named = {f"novel.{name}": v for name, v in (keys | {"rope.freq_base": 1e6}).items()}
+    named["tokenizer.ggml.model"] = "none"
     Tiny({"general.architecture": "novel"} | named, {FREQS: factors(8)}).write(path)
     [finding] = check(path, select=RULES).findings
     assert "is [8], not [16]" in finding.message
 
 
 @pytest.mark.parametrize(
-    ("data", "remote", "read"), [(None, True, False), (False, False, False), (True, True, True)]
+    ("data", "remote", "read"), [(None, True, True), (False, False, False), (True, True, True)]
 )
-def test_factor_values_are_read_only_if_data_is(data, remote, read, path):
+def test_factor_values_are_read_unless_data_is_waived(data, remote, read, path):
     write_tiny("llama-3", path, tensors={FREQS: factors(32, 0)})
     with Model.open(path) as model:
         model.source.remote = remote

@@ -159,7 +159,7 @@ def test_a_file_of_prediction_blocks_alone_is_sound(path):
 def test_a_trunk_that_llama_cpp_takes_for_absent_is_reported(path):
     norms = dict.fromkeys(f"blk.{block}.attn_norm.weight" for block in range(4))
     [finding] = faults(write_tiny("qwen35-mtp", path, tensors=norms))
-    assert (finding.severity, finding.tensors) == ("warning", tuple(norms))
+    assert (finding.severity, finding.tensors) == ("error", tuple(norms))
 
 
 def test_only_the_older_build_wants_a_prediction_block_that_is_never_run(path):

@@ -61,17 +61,19 @@ CASES = [
     case(
         "one bias",
         "qwen2",
-        "warning uneven-blocks",
+        "error uneven-blocks",
         "blk.1.attn_q.bias",
         tensors={"blk.1.attn_q.bias": None},
+        runs=True,
     ),
     case(
         "no gates",
         "llama-moe",
-        "warning uneven-blocks",
+        "error uneven-blocks",
         "computes something else",
         "blk.{0-1}.ffn_gate_exps.weight",
         tensors=in_both_blocks("ffn_gate_exps.weight", None),
+        runs=True,
     ),
     case(
         "buffer",

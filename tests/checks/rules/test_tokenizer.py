@@ -89,7 +89,7 @@ CASES = [
     case(
         "many scores", "llama", "warning token-arrays", "260 entries", keys=keys(scores=[0.0] * 260)
     ),
-    case("no scores", "llama", "warning token-arrays", "missing", keys=keys(scores=None)),
+    case("no scores", "llama", "error token-arrays", "missing", keys=keys(scores=None), runs=True),
     case(
         "NaN score",
         "llama",
@@ -171,25 +171,35 @@ CASES = [
     case(
         "unclosed",
         "llama-3",
-        "warning chat-template",
+        "error chat-template",
         "line 2",
         "endfor",
         keys={TEMPLATE: "\n{% for m in messages %}{{ m }}"},
+        runs=True,
     ),
-    case("Go", "llama-3", "warning chat-template", "Go template", keys={TEMPLATE: "{{ .Prompt }}"}),
+    case(
+        "Go",
+        "llama-3",
+        "error chat-template",
+        "Go template",
+        keys={TEMPLATE: "{{ .Prompt }}"},
+        runs=True,
+    ),
     case(
         "named",
         "llama-3",
-        "warning chat-template",
+        "error chat-template",
         "tool_use",
         keys={f"{TEMPLATE}.tool_use": "{% if %}"},
+        runs=True,
     ),
     case(
         "no messages",
         "llama-3",
-        "warning chat-template",
+        "error chat-template",
         "messages",
         keys={TEMPLATE: "User: {prompt}"},
+        runs=True,
     ),
 ]
 
@@ -225,8 +235,8 @@ GOOD = {
 
 
 @pytest.mark.parametrize("name", GOOD)
-def test_good_templates_pass(name, path):
-    assert faults(write_tiny("llama", path, sizes=GOOD[name])) == []
+def test_good_templates_pass_unrendered(name, path):
+    assert faults(write_tiny("llama", path, sizes=GOOD[name]), render=False) == []
 
 
 @pytest.mark.parametrize("declared", ["eos_token_id", "eot_token_id"])
@@ -238,13 +248,14 @@ def test_a_declared_end_of_turn_passes(declared, path):
 @pytest.mark.parametrize(
     "source", ["{{" + "(" * 5000, "{{ " + "9" * 5000 + " }}", "{{ x" + "+x" * 5000 + " }}"]
 )
-def test_a_hostile_template_is_a_finding(source, path):
-    only_fault(write_tiny("llama", path, keys={TEMPLATE: source}), "chat-template", "warning")
+def test_a_hostile_template_does_not_pass(source, path):
+    result = check(write_tiny("llama", path, keys={TEMPLATE: source}), select=("chat-template",))
+    assert not result.ok and len(result.findings) + len(result.skipped) == 1
 
 
 def test_a_huge_template_is_skipped(path):
     result = check(write_tiny("llama", path, keys={TEMPLATE: "x" * 200_000}))
-    assert "chat-template" in {skip.rule for skip in result.skipped}
+    assert not result.ok and "chat-template" in {skip.rule for skip in result.skipped}
 
 
 def test_tokens_are_compared_as_bytes(path):
@@ -263,7 +274,7 @@ def test_lost_merges_are_noticed(path):
     words = ["ab", "ac", "ad", "ae"]
     tokens = BPE["tokenizer.ggml.tokens"] + words[1:]
     sizes = keys(tokens=tokens, token_type=BPE["tokenizer.ggml.token_type"] + [1] * 3)
-    only_fault(write_tiny("llama-3", path, sizes=sizes), "merges", "warning", "1 of 4")
+    only_fault(write_tiny("llama-3", path, sizes=sizes), "merges", "error", "1 of 4")
 
 
 def test_a_token_written_over_does_not_fault_its_merge_too(path):
@@ -273,7 +284,7 @@ def test_a_token_written_over_does_not_fault_its_merge_too(path):
 
 def test_an_eos_out_of_range_does_not_fault_the_template_too(path):
     changes = chat("", "<|im_end|>") | keys(eos_token_id=999)
-    only_fault(write_tiny("llama-3", path, keys=changes), "special-token", "warning")
+    only_fault(write_tiny("llama-3", path, keys=changes), "special-token", "error")
 
 
 @pytest.mark.parametrize(
@@ -287,3 +298,11 @@ def test_an_eos_out_of_range_does_not_fault_the_template_too(path):
 )
 def test_arrays_of_another_type_follow_the_current_build(model, changes, severity, path):
     only_fault(write_tiny(model, path, keys=changes), "key-type", severity)
+
+
+@pytest.mark.parametrize(
+    ("byte", "severity"), [(0x0A, "error"), (0xC3, "error"), (0xFF, "warning")]
+)
+def test_an_absent_byte_token_is_an_error_if_text_can_have_the_byte(byte, severity, path):
+    tokens = [t.replace(f"<0x{byte:02X}>", "<0x>") for t in SPM["tokenizer.ggml.tokens"]]
+    only_fault(write_tiny("llama", path, keys=keys(tokens=tokens)), "tokenizer-model", severity)
