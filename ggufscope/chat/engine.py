@@ -23,8 +23,13 @@ TESTS = _names("""
 FUNCTIONS = _names("namespace raise_exception range strftime_now tojson")
 ESCAPES = "bfnrtv'\"\\"
 """What may follow a backslash in a string."""
-LATER = _names("call count d format max min")
-"""Statements, filters and methods that later builds have, going by their source alone."""
+LATER = _names("""
+    call count d dict format max min sameas sum unique // **x -x tojson(sort_keys=true)
+""")
+LATER_FORMS = ("is ", "map(")
+"""What the current build has and b9222 lacks: by name, and by the start of the name."""
+SPEECH_PREFIX = "tts_"
+"""Of the functions that llama.cpp gives to the templates of speech models, which do not chat."""
 VARIABLES = _names("""
     messages add_generation_prompt bos_token eos_token enable_thinking datetime date_string loop
 """)

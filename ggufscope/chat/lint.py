@@ -164,13 +164,27 @@ class UnsupportedFeature(NamedTuple):
         """It is a filter that Jinja lacks too."""
         return self.kind == "filter" and self.name.isidentifier() and self.name not in FILTERS
 
+    @property
+    def in_later_builds(self) -> bool:
+        return _in_later_builds(self.name)
+
     def __str__(self) -> str:
         return f"the {self.kind} `{shorten(self.name)}` (line {self.line})"
 
 
+def _in_later_builds(name: str) -> bool:
+    return name in engine.LATER or name.startswith(engine.LATER_FORMS)
+
+
+def aborting_nodes(template: Template) -> frozenset[int]:
+    """The ids of the nodes at which every known llama.cpp aborts, if it gets there."""
+    found = (*_unknown_names(template, own_names(template)), *_jumps_outside_loops(template.tree))
+    return frozenset(id(node) for node, _, name in found if not _in_later_builds(name))
+
+
 def unsupported_features(template: Template) -> list[UnsupportedFeature]:
     """By line, each at the first place where it does the most harm."""
-    if template.error or template.key == engine.RERANK:
+    if template.error or not template.for_chat:
         return []
     tree, plain = template.tree, set(map(id, plain_nodes(template)))
     found = [
@@ -192,7 +206,7 @@ def unsupported_features(template: Template) -> list[UnsupportedFeature]:
 
 def _unreadable(template: Template) -> Iterator[tuple[int, str, str]]:
     """The spellings that the syntax tree no longer shows."""
-    testing = False
+    testing, previous = False, ""
     for (line, kind, text), (_, next_kind, next_text) in pairwise([*lexemes(template), _END]):
         if kind == "raw_begin":
             yield line, "statement", "raw"
@@ -201,7 +215,7 @@ def _unreadable(template: Template) -> Iterator[tuple[int, str, str]]:
         elif kind.startswith(("block_", "variable_")) and "+" in text:
             yield line, "syntax", text.strip()
         elif kind == "operator" and text in ("//", "**"):
-            yield line, "operator", text
+            yield line, "operator", "**x" if previous in ("(", ",") else text
         elif kind == "string":
             escapes = re.findall(r"\\(.)", text, re.DOTALL)
             yield from ((line, "escape", f"\\{c}") for c in escapes if c not in engine.ESCAPES)
@@ -212,6 +226,7 @@ def _unreadable(template: Template) -> Iterator[tuple[int, str, str]]:
         elif testing and text != "not" and _starts_value(next_kind, next_text):
             yield line, "syntax", f"is {text} {next_text}"
         testing = kind == "name" and (text == "is" or (text == "not" and testing))
+        previous = text
 
 
 def _bare_tuples(template: Template) -> Iterator[tuple[int, str, str]]:

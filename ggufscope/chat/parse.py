@@ -9,6 +9,7 @@ from jinja2 import Environment, TemplateSyntaxError, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
 
+from ggufscope.chat import engine
 from ggufscope.text import shorten
 
 MAX_TEMPLATE_CHARACTERS = 2**17
@@ -55,6 +56,12 @@ class Template:
     @property
     def go_style(self) -> bool:
         return bool(_GO_STYLE.search(self.source))
+
+    @property
+    def for_chat(self) -> bool:
+        """False for a reranker's or a speech model's, which llama.cpp fills in another way."""
+        speech = any(name.startswith(engine.SPEECH_PREFIX) for name in self.names)
+        return self.key != engine.RERANK and not speech
 
     @property
     def too_deep(self) -> bool:

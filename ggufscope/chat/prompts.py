@@ -64,11 +64,13 @@ class Ends:
 class Renderer:
     """One template, ready to run."""
 
-    def __init__(self, template: Template, ends: Ends) -> None:
+    def __init__(
+        self, template: Template, ends: Ends, aborting: frozenset[int] = frozenset()
+    ) -> None:
         if template.source in ("", engine.CHATML):
             template = parse_template(template.key, engine.CHATML_SOURCE)
         self.template, self.ends = template, ends
-        self.program: Program = translate(template)
+        self.program: Program = translate(template, aborting)
         self.wants_parts = self.merges_system = False
         """It takes content only as a list of parts; it does not read a system message."""
         self._unusable = Failure("error", template.error) if template.error else None
@@ -82,7 +84,10 @@ class Renderer:
         as_text, as_parts, *with_system = run_program(self.program, contexts)
         if as_text.failure and as_text.failure.kind == "limit":
             self._unusable = as_text.failure
-        self.wants_parts = bool(as_text.failure and not as_parts.failure)
+        only_as_parts = QUESTION["content"] not in as_text.text and (
+            QUESTION["content"] in as_parts.text
+        )
+        self.wants_parts = bool((as_text.failure or only_as_parts) and not as_parts.failure)
         system = with_system[self.wants_parts]
         shown = WITH_SYSTEM.messages[0]["content"] in system.text
         self.merges_system = not (

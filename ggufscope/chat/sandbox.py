@@ -40,15 +40,17 @@ class Program:
     """A digest of each branch's condition and body."""
 
 
-def translate(template: Template) -> Program:
-    writer = _Writer()
+def translate(template: Template, aborting: frozenset[int] = frozenset()) -> Program:
+    """The program fails as unsupported if it reaches a node whose id is in `aborting`."""
+    writer = _Writer(aborting)
     lines = writer.block(template.tree.body)
     source = "".join(f"{text}{{#\n#}}" for _, text in lines)
     return Program(source, tuple(line for line, _ in lines), frozenset(writer.branches))
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, aborting: frozenset[int]) -> None:
+        self.aborting = aborting
         self.branches: set[str] = set()
 
     def branch(self, *parts: str | _Lines) -> str:
@@ -71,6 +73,8 @@ class _Writer:
             return node.lineno, f"{{% {text} %}}"
 
         match node:
+            case _ if id(node) in self.aborting:
+                pass
             case nodes.Output():
                 return [(n.lineno, f"{{{{ {self.value(n)}|_text }}}}") for n in node.nodes]
             case nodes.If():
@@ -132,6 +136,8 @@ class _Writer:
     def value(self, node: nodes.Node) -> str:
         """Safe to put a filter, an index or an operator after."""
         match node:
+            case _ if id(node) in self.aborting:
+                pass
             case nodes.TemplateData(data=constant) | nodes.Const(value=constant):
                 return "none" if constant is None else json.dumps(constant, ensure_ascii=False)
             case nodes.Name():

@@ -4,7 +4,6 @@ A tensor is cut into parts, and neighbouring parts, of any tensors, are read as 
 gives the largest float in each of its SEGMENTS segments, and nearly all else follows from those.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -15,12 +14,10 @@ from numpy.typing import NDArray
 
 from ggufscope.formats.ggml_types import TensorType, tensor_type
 from ggufscope.formats.header import Tensor, row_length
-from ggufscope.formats.strings import ByteOrder
 from ggufscope.model.model import Model
 from ggufscope.progress import Progress
-from ggufscope.values import fast
 from ggufscope.values.data import LONGEST_GAP, UnreadableReason, in_file_order, threads_for
-from ggufscope.values.scales import SCALES, SEGMENTS, Peaks, Scales, peaks_of
+from ggufscope.values.scales import SCALES, SEGMENTS, Scales, segment_peaks
 from ggufscope.values.workers import ordered_map
 
 WORD = 8
@@ -33,8 +30,6 @@ _PART_BYTES = 2**20
 _BATCH_BYTES = 4 * 2**20
 _REMOTE_BATCH_BYTES = 8 * 2**20
 _MOST_PARTS = 512
-# Reading is most of the scan. On this many bytes, a kernel saves what it does on decoding a value.
-_BYTES_PER_VALUE = 100
 
 
 @dataclass(slots=True)
@@ -83,7 +78,8 @@ class _Batch:
     """Parts that are read at once, and then what they hold, by their number."""
 
     parts: list[_Part]
-    peaks: Peaks = field(init=False)
+    peaks: dict[int, tuple[list[int], int]] = field(default_factory=dict)
+    """As `segment_peaks` gives them."""
     non_finite: dict[int, tuple[int, int, int]] = field(default_factory=dict)
     """NaNs, infinities, and which float is the first of them."""
     zero_runs: dict[int, list[range]] = field(default_factory=dict)
@@ -119,7 +115,6 @@ def scan_tensors(
             scan.nonzero_rows = np.zeros(scan.tensor.elements // row_length(scan.tensor), bool)
     total, done = sum(scan.tensor.nbytes for scan in result.scans), 0
     batches = _batches(result.scans, _REMOTE_BATCH_BYTES if model.source.remote else _BATCH_BYTES)
-    fast.expect(0 if model.source.remote else total // _BYTES_PER_VALUE, great_gain=False)
     gatherer = _Gatherer()
     read = ordered_map(lambda batch: _read(model, batch, keep), batches, threads_for(model))
     with closing(read):
@@ -163,32 +158,27 @@ def _read(model: Model, batch: _Batch, keep: Collection[str]) -> _Batch:
     # A run of zeros that is long enough to matter covers one of these words.
     probed = whole[: len(whole) // WORD * WORD].view(np.uint64)[:: SHORTEST_ZERO_RUN // WORD // 2]
     any_long_run = not probed.all()
-    alike: dict[tuple[TensorType, int], dict[int, int]] = defaultdict(dict)
-    for number, (scan, kind, start, size, offset) in enumerate(batch.parts):
-        alike[kind, size][number] = low = offset - first.offset
-        high = low + size
-        if any_long_run or not ((view[low] and view[high - 1]) or _ends_filled(view[low:high])):
-            batch.zero_runs[number] = _zero_runs(whole[low:high], start)
+    for number, part in enumerate(batch.parts):
+        scan, low = part.scan, part.offset - first.offset
+        high = low + part.size
+        numbers = data = whole[low:high]
+        if any_long_run or not _ends_filled(view[low:high]):
+            batch.zero_runs[number] = _zero_runs(data, part.start)
         if scan.tensor.name in keep:
-            batch.kept.append((scan.tensor.name, view[low:high].tobytes()))
+            batch.kept.append((scan.tensor.name, data.tobytes()))
+        if scales := SCALES[part.kind.name]:
+            numbers = scales.magnitudes(data, part.kind, shard.header.byte_order)
+            maxima, _ = batch.peaks[number] = segment_peaks(numbers)
+            if max(maxima) >= scales.encoding.non_finite:
+                batch.non_finite[number] = _non_finite(numbers, scales)
         if scan.nonzero_rows is not None:
-            rows = _nonzero_rows(batch.parts[number], whole[low:high], shard.header.byte_order)
-            scan.nonzero_rows[rows] = True
-    batch.peaks = peaks_of(whole, alike, order := shard.header.byte_order)
-    peaks = batch.peaks.maxima.max(axis=1).tolist()
-    for (kind, size), starts in alike.items():
-        if scales := SCALES[kind.name]:
-            least = scales.encoding.non_finite
-            for number in [number for number in starts if peaks[number] >= least]:
-                magnitudes = scales.magnitudes(whole[starts[number] :][:size], kind, order)
-                batch.non_finite[number] = _non_finite(magnitudes, scales)
+            scan.nonzero_rows[_nonzero_rows(part, numbers)] = True
     return batch
 
 
-def _nonzero_rows(part: _Part, data: NDArray[np.uint8], order: ByteOrder) -> NDArray[np.intp]:
-    """The rows with a nonzero value in this part. Quantized zeros have scales of zero."""
+def _nonzero_rows(part: _Part, numbers: NDArray[Any]) -> NDArray[np.intp]:
+    """The rows with a nonzero value, from the part's floats, or its bytes if it has no floats."""
     kind, scales = part.kind, SCALES[part.kind.name]
-    numbers = scales.magnitudes(data, kind, order) if scales else data
     per_block = scales.per_block if scales else kind.block_bytes
     per_row = row_length(part.scan.tensor) // kind.block_size * per_block
     first, inside = divmod(part.start // kind.block_bytes * per_block, per_row)
@@ -231,15 +221,13 @@ class _Gatherer:
         self._zero_runs: list[range] = []
 
     def add(self, batch: _Batch) -> None:
-        rows = zip(
-            batch.parts, batch.peaks.maxima.tolist(), batch.peaks.places.tolist(), strict=True
-        )
-        for number, ((scan, kind, start, size, _), maxima, place) in enumerate(rows):
+        for number, (scan, kind, start, size, _) in enumerate(batch.parts):
             for run in batch.zero_runs.get(number, ()):
                 joins = self._zero_runs and self._zero_runs[-1].stop == run.start
                 first = self._zero_runs.pop().start if joins else run.start
                 self._zero_runs.append(range(first, run.stop))
             if scales := SCALES[kind.name]:
+                maxima, place = batch.peaks[number]
                 # A short last part would weigh as much as a whole one.
                 self._maxima += maxima[:: max(1, _PART_BYTES // size) if start else 1]
                 if (peak := max(maxima)) > self._peak:

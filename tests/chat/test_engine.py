@@ -23,6 +23,7 @@ LACKING = {
     "{% if true: %}{% endif %}": (": %}", "parsing"),
     "{{ 7 // 2 }}": ("//", "parsing"),
     "{{ 7 ** 2 }}": ("**", "parsing"),
+    "{{ namespace(**{'a': 1}) }}": ("**x", "parsing"),
     "{% set n = 1 %}{{ messages[-n] }}": ("-x", "parsing"),
     "{{ 4 is divisibleby 2 }}": ("is divisibleby 2", "parsing"),
     "{{ 4 is not in [2] }}": ("is in [", "parsing"),
@@ -83,20 +84,20 @@ def failure(source, request="jinja"):
 
 
 @pytest.mark.parametrize("source", LACKING)
-def test_a_gap_is_found_in_its_line(source):
+def test_a_lacking_feature_is_found_in_its_line(source):
     assert [(g.name, g.reach, g.line) for g in features(f"a\n\n{source}")] == [
         (*LACKING[source], 3)
     ]
 
 
 @pytest.mark.parametrize("source", PRESENT)
-def test_what_the_engine_has_is_no_gap(source):
+def test_what_the_engine_has_is_not_reported(source):
     assert features(source) == []
 
 
 @pytest.mark.llama
 @pytest.mark.parametrize("source", [*LACKING, *PRESENT])
-def test_llama_cpp_fails_where_a_gap_says(source):
+def test_llama_cpp_fails_where_a_lacking_feature_says(source):
     reach = LACKING.get(source, (None, "branch"))[1]
     assert bool(failure(source, "parse")) == (reach == "parsing")
     assert bool(failure(source)) == (reach != "branch")

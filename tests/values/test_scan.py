@@ -12,7 +12,6 @@ from ggufscope.progress import no_progress
 from ggufscope.values import scan
 from ggufscope.values.scales import SCALES
 from tests.support.builder import Blob, File, Quant, blob
-from tests.support.paths import with_kernels
 
 UNDECODED = {"Q8_1", "Q8_K", "Q1_0", "I8", "I16", "I32", "I64", "F64", "MXFP4"}
 
@@ -92,7 +91,7 @@ def test_chunks_make_no_difference(path, monkeypatch, start, length, poisoned):
 @pytest.mark.parametrize("kind", [k for k in Quant if SCALES[k.name]], ids=lambda k: k.name)
 @settings(max_examples=8)
 @given(st.integers(0, 2**32), st.sampled_from([1, 60, 256]))
-def test_the_kernel_and_batches_change_nothing(path, monkeypatch, kind, seed, below):
+def test_batches_change_nothing(path, monkeypatch, kind, seed, below):
     random, layout = np.random.default_rng(seed), tensor_type(kind)
     counts = [*random.choice([1, 3, 16, 37], 8).tolist(), 20_000 // layout.block_bytes]
     data = (random.integers(0, below, n * layout.block_bytes, np.uint8) for n in counts)
@@ -101,10 +100,7 @@ def test_the_kernel_and_batches_change_nothing(path, monkeypatch, kind, seed, be
         for n, (count, raw) in enumerate(zip(counts, data, strict=True))
     }
     model = Model.open(File(tensors=tensors).write(path))
-    with monkeypatch.context() as patch, with_kernels(False):
+    with monkeypatch.context() as patch:
         patch.setattr(scan, "_MOST_PARTS", 1)
         alone = scan.scan_model(model, no_progress).scans
-    with with_kernels(False):
-        assert scan.scan_model(model, no_progress).scans == alone
-    with with_kernels():
-        assert scan.scan_model(model, no_progress).scans == alone
+    assert scan.scan_model(model, no_progress).scans == alone

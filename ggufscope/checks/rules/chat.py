@@ -9,7 +9,7 @@ from ggufscope.architectures import keys, spec_for
 from ggufscope.architectures.builds import OLDER_BUILD
 from ggufscope.chat import engine
 from ggufscope.chat.conversations import PLAIN, WITH_TOOLS
-from ggufscope.chat.lint import UnsupportedFeature, unsupported_features
+from ggufscope.chat.lint import UnsupportedFeature, aborting_nodes, unsupported_features
 from ggufscope.chat.markers import MARKER, AddedTokens, MissingMarker, endless_turn, missing_markers
 from ggufscope.chat.parse import (
     MAX_TEMPLATE_CHARACTERS,
@@ -87,7 +87,7 @@ def is_fatal(feature: UnsupportedFeature, template: Template, subject: Subject) 
     """Whether chat with the model is sure enough to abort on it."""
     if (
         feature.reach == "branch"
-        or feature.name in engine.LATER
+        or feature.in_later_builds
         or template.key not in (DEFAULT, TOOL_USE)
     ):
         return False
@@ -150,7 +150,7 @@ def chat_template(subject: Subject) -> Iterator[Outcome]:
         yield NOT_APPLICABLE
     for template in templates or ():
         key, at, severity = shorten(template.key), (template.key,), _severity(template, subject)
-        if template.key == engine.RERANK:
+        if not template.for_chat:
             continue
         if template.error and template.go_style:
             message = f"{key} is a Go template, as Ollama uses, not Jinja ({template.error})"
@@ -187,9 +187,10 @@ def _only_a_word(template: Template, word: str, severity: Severity) -> Iterator[
 )
 def template_engine(subject: Subject) -> Iterator[Outcome]:
     """The chat template uses a statement, filter, test or method that llama.cpp's Jinja engine
-    lacks, such as `{% do %}` or `wordwrap`. The model loads, and chat with it aborts. It is a note
-    where only a conversation with tools, media or reasoning seems to get that far, where a later
-    build may have it, and in a named template that llama.cpp does not use."""
+    lacks, such as `{% do %}` or `wordwrap`. The model loads, and chat with it aborts. It is a
+    warning if rendering a plain conversation does not get that far. It is a note where only tools,
+    media or reasoning seem to, where a later build has it, and in a named template that llama.cpp
+    does not use."""
     yield from unexamined(subject, needs_tokens=False)
     for template in subject.shared(parsed_templates) or ():
         features, key, at = unsupported_features(template), shorten(template.key), (template.key,)
@@ -200,18 +201,26 @@ def template_engine(subject: Subject) -> Iterator[Outcome]:
                 for feature in sure
                 if feature.misspelt
             )
-            message = f"{key} uses {lacked}, so chat aborts: {listing(sure)}"
-            yield Hit(
-                message,
-                next(misspelt, ""),
-                _severity(template, subject),
-                keys=at,
-                about=_names_of(sure),
-            )
+            certain = _aborts(template, sure, subject)
+            outcome = "aborts" if certain else "may abort"
+            message = f"{key} uses {lacked}, so chat {outcome}: {listing(sure)}"
+            severity = _severity(template, subject) if certain else "warning"
+            yield Hit(message, next(misspelt, ""), severity, keys=at, about=_names_of(sure))
         if rare := [feature for feature in features if feature not in sure]:
             message = f"{key} uses {lacked}: {listing(rare)}"
             hint = "That matters only where this part is run, and in a build that lacks it."
             yield Hit(message, hint, "note", keys=at, about=_names_of(rare))
+
+
+def _aborts(template: Template, features: Sequence[UnsupportedFeature], subject: Subject) -> bool:
+    """Whether chat is certain to abort. Static analysis only guesses which branches it takes."""
+    if any(feature.reach == "parsing" for feature in features):
+        return True
+    if not subject.settings.render:
+        return False
+    renderer = Renderer(template, Ends.of(vocabulary_of(subject)), aborting_nodes(template))
+    [plain] = renderer.render([PLAIN])
+    return bool(plain.failure and plain.failure.kind != "refused")
 
 
 def _names_of(features: Sequence[UnsupportedFeature]) -> str:
@@ -345,7 +354,7 @@ def render(subject: Subject) -> Iterator[Outcome]:
     if for_chat not in sources:
         yield Skipped("llama.cpp uses none of the file's named templates")
     for template in templates:
-        if template.key not in (for_chat, for_tools):
+        if template.key not in (for_chat, for_tools) or not template.for_chat:
             continue
         if template.source in engine.BUILT_IN - {engine.CHATML}:
             yield Skipped("llama.cpp's built-in templates are not run")
@@ -372,8 +381,8 @@ def _broken_by(template: Template, subject: Subject) -> str | None:
     """The rule that reports why the template can give no prompt."""
     if template.error or not ("messages" in template.names or template.source == engine.CHATML):
         return "chat-template"
-    fatal = any(is_fatal(feature, template, subject) for feature in unsupported_features(template))
-    return "template-engine" if fatal else None
+    fatal = [one for one in unsupported_features(template) if is_fatal(one, template, subject)]
+    return "template-engine" if fatal and _aborts(template, fatal, subject) else None
 
 
 def _reported(subject: Subject, name: str) -> bool:

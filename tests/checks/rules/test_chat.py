@@ -157,7 +157,7 @@ def test_a_token_that_opens_any_turn_is_not_taken_for_an_end(path):
 def test_a_feature_is_a_note_in_an_architecture_that_the_known_engine_cannot_load(path):
     new = next(name for name, spec in all_specs().items() if spec.new)
     keys = {"general.architecture": new}
-    write_chat(path, "{{ [1] | unique }}" + turns(), ADDED, keys=keys)
+    write_chat(path, "{{ [1] | batch(1) }}" + turns(), ADDED, keys=keys)
     assert said(path) == ["note template-engine"]
 
 
@@ -270,3 +270,24 @@ def test_a_template_that_cannot_be_run_does_not_pass(source, path):
     write_chat(path, source, ADDED)
     assert len(faults(path)) <= 1
     assert cli("check", path).code == cli("check", path, "--select", "render").code == 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ dict(a=7 // 2) | length if true is sameas true }}" + turns(),
+        turns(text="m.content[0].text"),
+        turns(text="m.content | selectattr('text') | map(attribute='text') | join"),
+        "{{ tts_norm_sub(text) }}",
+    ],
+    ids=["later features", "indexes parts", "filters parts", "speech"],
+)
+def test_what_the_current_build_runs_passes(source, path):
+    assert faults(write_chat(path, source, ADDED)) == []
+
+
+def test_a_lacking_method_that_a_plain_chat_does_not_reach_is_a_warning(path):
+    write_chat(
+        path, "{% if messages | length > 50 %}{{ 'a'.find('a') }}{% endif %}" + turns(), ADDED
+    )
+    only_fault(path, "template-engine", "warning", "may abort")

@@ -24,7 +24,7 @@ def replaced(vocabulary, name, index, value):
 
 def chat(start, end):
     turn = f"{start}{{{{ m.role }}}}\n{{{{ m.content + '{end}' }}}}"
-    return {TEMPLATE: f"{{% for m in messages %}}{turn}{{% endfor %}}"}
+    return {TEMPLATE: f"{{% for m in messages %}}{turn}{{% endfor %}}{start}assistant\n"}
 
 
 def with_marker(token_type):
