@@ -53,6 +53,8 @@ class Sample:
     """Consecutive windows of zeros that run through several tensors."""
     zero_tensors: list[Tensor]
     """Those that are zero at both ends and in every window between, outside such a range."""
+    failure: str = ""
+    """Why nothing could be read, as from a server that ignores ranges."""
 
 
 def sample_model(model: Model, vectors: Collection[str], by_row: Collection[str]) -> Sample:

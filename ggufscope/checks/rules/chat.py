@@ -341,10 +341,11 @@ _HINTS: dict[IssueKind, str] = {
 
 @rule("render", "error", kinds=WITH_TOKENIZER, hint="`ggufscope template` shows the prompts.")
 def render(subject: Subject) -> Iterator[Outcome]:
-    """Run on sample conversations, the chat template fails or leaves a user's message out. It is
-    a warning if it leaves out a reply or the system message, writes no generation prompt, or
-    follows a reply with a token that does not stop generation. That it ignores `tools`, or refuses
-    a conversation on purpose, is a note. `--no-render` leaves this rule out."""
+    """Run on sample conversations, the chat template fails or leaves a user's message out. It is a
+    warning if it leaves out a reply or the system message, writes no generation prompt, or follows
+    a reply with a token that does not stop generation. That it refuses to chat on purpose is a
+    note, and `--render` adds notes on tools and system messages. `--no-render` leaves this rule
+    out."""
     templates = subject.shared(parsed_templates)
     if not templates or _embeds(subject):
         yield TOO_LARGE if templates is None else NOT_APPLICABLE
@@ -368,8 +369,14 @@ def render(subject: Subject) -> Iterator[Outcome]:
 
 def _issues(subject: Subject, template: Template, chat: bool, tools: bool) -> Iterator[Outcome]:
     renderer = Renderer(template, Ends.of(vocabulary_of(subject)))
-    for issue in SampleRenders.of(renderer, subject.shared(added_tokens)).issues(chat, tools):
+    renders = SampleRenders.of(renderer, subject.shared(added_tokens))
+    refuses_chat = chat and renders.prompts[PLAIN.name].failure
+    for issue in renders.issues(chat, tools):
         if issue.kind == "endless-turn" and not _reports_turn_end(subject):
+            continue
+        # Most sound templates ignore tools, so such notes wait for an explicit --render.
+        minor = issue.severity == "note" and not refuses_chat
+        if minor and not subject.settings.render_requested:
             continue
         if issue.kind == "not-run":
             yield Skipped("a chat template could not be run", unverified=True)

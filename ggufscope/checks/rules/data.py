@@ -30,6 +30,7 @@ from ggufscope.checks.damage.zeros import (
 from ggufscope.checks.loader.validation import vocabulary_of
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
+from ggufscope.errors import SourceError
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.formats.header import Tensor, row_length
 from ggufscope.model.model import Kind
@@ -56,7 +57,10 @@ def _sample(subject: Subject) -> Sample | None:
     if subject.settings.data is not None or not subject.model.source.remote:
         return None
     vectors = {vector.tensor.name for vector in subject.shared(_boundary_vectors)[-VECTORS:]}
-    return sample_model(subject.model, vectors, _TOKEN_MATRICES)
+    try:
+        return sample_model(subject.model, vectors, _TOKEN_MATRICES)
+    except SourceError as error:
+        return Sample([], ModelScan([], {}, {}), [], [], error.cause)
 
 
 def _scan(subject: Subject) -> ModelScan:
@@ -105,10 +109,13 @@ def _zeros(subject: Subject) -> Zeros:
 
 
 def _not_scanned(subject: Subject) -> Iterator[Skipped]:
-    if subject.shared(_sample):
+    if (sample := subject.shared(_sample)) and sample.failure:
+        reason = f"the data could not be sampled ({sample.failure}); --no-data waives that"
+        yield Skipped(reason, unverified=True)
+    elif sample:
         yield Skipped("the data of a remote file is only sampled; --data scans all of it")
-    elif reason := subject.settings.why_no_data(subject.model.source):
-        yield Skipped(reason)
+    elif waiver := subject.settings.why_no_data(subject.model.source):
+        yield Skipped(waiver)
     elif subject.model.partial:
         yield Skipped("the data of the missing shards was not scanned", unverified=True)
     left_out: dict[str, list[str]] = defaultdict(list)

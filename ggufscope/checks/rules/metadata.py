@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from gguf import Keys
 
-from ggufscope.architectures import all_specs, keys, spec_for
+from ggufscope.architectures import keys, spec_for
 from ggufscope.architectures.builds import LLAMA_CPP_BUILD, OLDER_BUILD
 from ggufscope.architectures.formula import CURRENT
+from ggufscope.architectures.index import MODULES
 from ggufscope.architectures.keys import Form
 from ggufscope.architectures.other_runtimes import OTHER_ARCHITECTURES, OtherArchitecture
 from ggufscope.architectures.projectors import NEW_PROJECTOR_TYPES
@@ -84,7 +85,7 @@ def architecture(subject: Subject) -> Iterator[Outcome]:
         yield Hit(message, keys=_ARCHITECTURE, about="prefix")
     elif (spec := spec_for(name)) is None and name not in OTHER_ARCHITECTURES:
         message = f"llama.cpp {LLAMA_CPP_BUILD} has no architecture {quoted(name)}"
-        hint = unknown_name_hint(name, all_specs(), "architecture")
+        hint = unknown_name_hint(name, MODULES, "architecture")
         yield Hit(message, hint, "warning", keys=_ARCHITECTURE, unknown=True)
     elif spec and spec.refusal and model.kind is Kind.MODEL:
         message = f"llama.cpp cannot run {name}: {spec.refusal}"

@@ -23,6 +23,7 @@ from ggufscope.describe.rope.rotation import (
     usable_dims,
     usable_sections,
 )
+from ggufscope.errors import SourceError
 from ggufscope.formats.header import Tensor
 from ggufscope.model.hyperparameters import Unknowable
 from ggufscope.text import dims_text, plural
@@ -303,7 +304,11 @@ def rope_factors(subject: Subject) -> Iterator[Outcome]:
         try:
             yield from _factor_values(tensor, read_factors(model, tensor))
         except Unknowable as unread:
-            yield Skipped(str(unread))
+            yield Skipped(str(unread), unverified=True)
+        except SourceError as error:
+            if not reason:  # all data was asked for, so the check cannot go on
+                raise
+            yield Skipped(error.cause, unverified=True)
 
 
 def _factor_values(tensor: Tensor, values: tuple[float, ...]) -> Iterator[Hit]:

@@ -84,3 +84,9 @@ def test_shifted_data_is_found(server, path):
 def test_zero_rows_of_ordinary_tokens_are_found(server, path):
     [finding] = remote(server, with_zero_rows(range(1200, 1400)).write(path).read_bytes()).findings
     assert finding.severity == "error" and '200 ordinary tokens: 1200 "word1200"' in finding.message
+
+
+def test_a_server_that_ignores_ranges_leaves_the_model_not_verified(server, path):
+    server.ranges, content = False, large(path)
+    assert remote(server, content).verdict == "not-verified"
+    assert remote(server, content, data=False).ok

@@ -34,7 +34,8 @@ ABORTING = {
 
 
 def found(path, render=False, **settings):
-    findings = [f for f in check(path, render=render, **settings).findings if f.rule in RULES]
+    result = check(path, render=render, render_requested=render, **settings)
+    findings = [f for f in result.findings if f.rule in RULES]
     assert all(finding.keys for finding in findings)
     return findings
 
@@ -291,3 +292,9 @@ def test_a_lacking_method_that_a_plain_chat_does_not_reach_is_a_warning(path):
         path, "{% if messages | length > 50 %}{{ 'a'.find('a') }}{% endif %}" + turns(), ADDED
     )
     only_fault(path, "template-engine", "warning", "may abort")
+
+
+def test_by_default_the_only_note_is_that_a_template_refuses_to_chat(path):
+    assert "render" in check(write_chat(path, turns(), ADDED)).passed
+    write_chat(path, "{{ raise_exception('Only speech') }}" + turns(), ADDED)
+    assert [f.severity for f in check(path).findings if f.rule == "render"] == ["note"]
