@@ -30,7 +30,6 @@ COMMANDS = (
 _VERDICT_COMMANDS = ("check", "diff")
 COULD_NOT = 2
 INTERRUPTED = 130
-_OBJECTS_PER_COLLECTION = 50_000
 _SHELL_EXPANDS = sys.platform != "win32"
 # Any parameter but these may name an input, so a new one is protected without being declared.
 _OUTPUT_PARAMETERS = ("output", "npy", "update", "report", "format")
@@ -210,8 +209,6 @@ def main() -> None:
     _prepare_streams()
     # Data is already spread over threads, and a pool for linear algebra would only compete.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Start-up makes many objects and no garbage; searching them for cycles is a tenth of a `dump`.
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     code = _run_catching_all(sys.argv[1:])
     gc.freeze()
     sys.exit(code)

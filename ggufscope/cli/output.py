@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import typer
 
@@ -13,12 +13,12 @@ from ggufscope.cli.overwrite import require_replaceable
 from ggufscope.cli.streams import replacing, stdout_errors, write_stdout
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
-from ggufscope.render.csv import Field, csv_text
 from ggufscope.render.document import Document, Page
-from ggufscope.render.json import report_pieces
-from ggufscope.render.markdown import markdown
 
-Sheet = tuple[Sequence[str], Iterable[Sequence[Field]]]
+if TYPE_CHECKING:
+    from ggufscope.render.csv import Field
+
+Sheet = tuple[Sequence[str], Iterable[Sequence["Field"]]]
 """For CSV: the names of the columns, and the rows."""
 
 
@@ -75,19 +75,25 @@ class Output(NamedTuple):
         sheet: Callable[[], Sheet] | None = None,
         inputs: Iterable[Path | None] = (),
     ) -> None:
-        """Build only what the format needs.
+        """Build and import only what the format needs, since start-up is most of a `dump`.
 
         That is `data` for JSON, `page` for HTML, `sheet` for CSV, and otherwise `document`.
         """
         if self.format == "json":
+            from ggufscope.render.json import report_pieces
+
             self.write(report_pieces(data()), inputs)
         elif self.format == "markdown":
+            from ggufscope.render.markdown import markdown
+
             self.write(markdown(document()), inputs)
         elif self.format == "html":
             from ggufscope.render.html import html_bytes
 
             self.write(html_bytes((page or document)()), inputs)
         elif self.format == "csv":
+            from ggufscope.render.csv import csv_text
+
             if sheet is None:
                 raise UsageError("this report has no CSV form", remedy="Use --json.")
             self.write(csv_text(*sheet()), inputs)

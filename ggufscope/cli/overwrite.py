@@ -21,7 +21,8 @@ InputPath = str | os.PathLike[str] | None
 
 _SAMPLE_BYTES = 2**16
 _NPY_MAGIC = b"\x93NUMPY"
-# The patterns are compiled only if an output exists. Escape is left out: a report may have colours.
+# These patterns are compiled only if an output exists.
+# Escape is not among the control characters, since a report may have colours.
 _CONTROL = rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]"
 _WEIGHTS_NAME = r"(?is).*\.(gguf|ggml|safetensors|pt|pth|ckpt|onnx)(\.part\d+of\d+)?"
 _CHECKPOINT_NAME = (

@@ -176,7 +176,7 @@ _LEAST_SCALE_BYTES = 2
 
 
 def fitting_layouts(tensors: Sequence[Tensor], alignment: int) -> list[BlockLayout]:
-    """Of the layouts that the id of these tensors has, those that all their offsets fit."""
+    """Return the layouts of a conflicting type id that the offsets of these tensors fit."""
     # The last tensor's gap runs to the end of the file, which may be unknown or cut.
     sure = sorted(tensors, key=lambda tensor: tensor.data_offset)[:-1] or tensors
     layouts = CONFLICTING_TYPE_IDS.get(tensors[0].type_id, ())

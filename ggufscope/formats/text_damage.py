@@ -29,7 +29,7 @@ _MANY_PAIRS = 16
 
 
 def text_damage(source: Source, start: bytes = b"") -> str | None:
-    """What was done to it, as a clause. Of a file that is not local, only `start` is looked at."""
+    """Describe the damage as a clause, or return None. A remote file is judged by `start` alone."""
     samples = [start[:SAMPLE_BYTES]]
     lacks_cr_lf = False
     if source.path and source.size:

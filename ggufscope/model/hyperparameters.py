@@ -36,7 +36,7 @@ _COUNT_ARRAYS = (GGUFValueType.INT32, GGUFValueType.UINT32, GGUFValueType.BOOL)
 
 
 class Unknowable(Exception):
-    """The file does not tell. The text is a clause that says why."""
+    """A value cannot be worked out from the file. The message is a clause that says why."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,11 +75,11 @@ class Hyperparameters:
         self._found: dict[str, Hyperparameter] = {}
 
     def assuming(self, values: Mapping[str, Scalar]) -> "Hyperparameters":
-        """As if the file stored these values, given by `Key.name`."""
+        """Return a copy that acts as if the file stored these values, given by `Key.name`."""
         return Hyperparameters(self.model, self._assumed | dict(values), self._first_only)
 
     def by_first_entry(self, arrays: Iterable[Key]) -> "Hyperparameters":
-        """With just these keys standing for their first entry, in every block."""
+        """Return a copy that uses the first entry of these arrays for every block."""
         return Hyperparameters(self.model, self._assumed, frozenset(key.name for key in arrays))
 
     def __getitem__(self, key: Key) -> Hyperparameter:
@@ -173,7 +173,7 @@ class Hyperparameters:
         return None if tokens is None else len(tokens)
 
     def _problems(self, size: Formula) -> Iterator[str]:
-        """Those of the formula's keys, and of the keys that they default to."""
+        """Yield the problems of the formula's keys, and of the keys that they default to."""
         for key in size.variables():
             if isinstance(key, Key) and self[key].value is None:
                 declared = self.declared(key)

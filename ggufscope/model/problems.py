@@ -158,7 +158,7 @@ def _fit(tensors: Sequence[Tensor], alignment: int) -> str:
 
 
 def _status_of(tensors: Sequence[Tensor], alignment: int) -> TypeStatus:
-    """Of tensors of one unknown type. Where two programs use its id, the offsets decide."""
+    """Return the status of an unknown type. If two programs use its id, the offsets decide."""
     fitting = fitting_layouts(tensors, alignment)
     return fitting[0].status if fitting else tensor_type(tensors[0].type_id, True).status
 

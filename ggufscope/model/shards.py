@@ -14,7 +14,6 @@ from ggufscope.formats.reader import read_header
 from ggufscope.model.problems import Problem
 from ggufscope.sources.base import Source
 from ggufscope.sources.names import SHARD_NAME
-from ggufscope.sources.threads import REMOTE_THREADS, thread_map
 from ggufscope.text import listing
 
 _SAME_RUN = "Use the files of one llama-gguf-split run, under the names that it gave them."
@@ -147,8 +146,11 @@ def _read_all(given: Shard, names: list[str]) -> list[Shard | MissingSourceError
         except (MissingSourceError, FormatError) as error:
             return error
 
-    threads = REMOTE_THREADS if given.source.remote else 1
-    return list(thread_map(read, range(len(names)), threads))
+    if not given.source.remote:
+        return [read(number) for number in range(len(names))]
+    from ggufscope.sources.threads import REMOTE_THREADS, thread_map
+
+    return list(thread_map(read, range(len(names)), REMOTE_THREADS))
 
 
 def _mismatches(found: ShardSet) -> Iterator[Problem]:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gguf import Keys
@@ -76,8 +76,7 @@ MAX_TOKENS = 2**21
 """Eight times the largest real vocabulary; it bounds the memory that indexing the tokens takes."""
 
 
-@dataclass(frozen=True, slots=True)
-class Vocabulary:
+class Vocabulary(NamedTuple):
     model: Model
     kind: TokenizerKind | None
     """None for a tokenizer that llama.cpp is not known to have."""

@@ -55,7 +55,7 @@ class HubSession(Session):
         return {"authorization": f"Bearer {self.token}"} if self.token and is_hub else {}
 
     def signs_ranges(self, url: httpx2.URL) -> bool:
-        """On any host, since a mirror may redirect to the Hub."""
+        """True of a /resolve/ address on any host, since a mirror may redirect to the Hub."""
         return "/resolve/" in url.path
 
     def call(self, function: Callable[[], Result], name: str) -> Result:
@@ -136,7 +136,7 @@ def _stored_token() -> str | None:
 
 
 class Repo(Folder):
-    """A repo at one revision. As a folder it is the one that its name's path leads to."""
+    """A repo at one revision, or a folder in it."""
 
     def __init__(self, place: HubName, name: str) -> None:
         self.name = name

@@ -68,7 +68,7 @@ class Manifest(NamedTuple):
 
     @property
     def short_name(self) -> str:
-        """As `ollama list` shows it."""
+        """The name as `ollama list` shows it."""
         return _short_name(*self.path.parts[-4:])
 
     @property
@@ -80,7 +80,7 @@ class Manifest(NamedTuple):
         return f"Run `ollama pull {self.short_name}` again."
 
     def layers(self) -> list[Layer]:
-        """Those that are GGUF files. Those of the runner that Ollama prefers come first."""
+        """Return the layers that are GGUF files, those for llama.cpp first."""
         try:
             return [layer for variant in self._variants() for layer in self._layers_of(variant)]
         except MissingSourceError:
@@ -138,7 +138,7 @@ class _BlobSource(LocalSource):
 
     @property
     def title(self) -> str:
-        """Its file is named by a hash."""
+        """The model's name, since its file is named by a hash."""
         return self.name if self.name.startswith(OLLAMA) else self.filename
 
     def other_shards(self) -> list[Source]:
@@ -259,7 +259,7 @@ def _first_of_each_name(manifests: Iterable[Manifest]) -> list[Manifest]:
 
 
 def _layers_in(store: Path) -> Iterator[tuple[Manifest, Layer]]:
-    """Of the manifests that can be read."""
+    """Yield the layers of every manifest that can be read."""
     with suppress(GGUFScopeError):
         for manifest in _manifests_in(store):
             with suppress(GGUFScopeError):
