@@ -1,4 +1,4 @@
-"""Opens a source by its name. Network libraries are imported only for a remote one."""
+"""Opens a source by its name. A local file imports no code for the other kinds of source."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,6 @@ from ggufscope.errors import UsageError
 from ggufscope.sources.base import Source
 from ggufscope.sources.local import LocalSource
 from ggufscope.sources.names import STDIN, display_name, may_be_on_hub, scheme
-from ggufscope.sources.ollama import open_blob, open_ollama
 from ggufscope.sources.streams import is_pipe, open_pipe, open_stdin
 
 
@@ -24,6 +23,8 @@ def open_source(name: str | os.PathLike[str], rereadable: bool = False) -> Sourc
             return open_hub_file(place, text)
     match scheme(name):
         case None if Path(text).match("blobs/sha256-*"):
+            from ggufscope.sources.ollama import open_blob
+
             return open_blob(text)
         case None:
             return open_pipe(text, rereadable) if is_pipe(text) else LocalSource(text)
@@ -32,6 +33,8 @@ def open_source(name: str | os.PathLike[str], rereadable: bool = False) -> Sourc
 
             return open_url(text)
         case "ollama":
+            from ggufscope.sources.ollama import open_ollama
+
             return open_ollama(text)
         case other:
             raise UsageError(
