@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from ggufscope.checks.report import model_blocks
-from ggufscope.checks.results import CheckResult
+from ggufscope.checks.results import CheckResult, CheckResults
 from ggufscope.compare.report import verdict_text
 from ggufscope.compare.results import DiffItem, DiffResult
 from ggufscope.describe.dump import dump
@@ -79,7 +79,8 @@ def records_html(records: Sequence[Any]) -> str:
 def record_html(record: Any) -> str:
     blocks: list[Block]
     if isinstance(record, CheckResult):
-        blocks = [*model_blocks(record, "markdown")]
+        models = record.models if isinstance(record, CheckResults) else (record,)
+        blocks = [block for one in models for block in model_blocks(one, "markdown")]
     elif isinstance(record, DiffResult):
         faults = record.failures
         blocks = [_facts(record), *([_rows(faults)] if faults else [])]

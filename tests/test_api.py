@@ -179,6 +179,7 @@ def test_everything_shows_as_a_table_in_a_notebook(tmp_path, path):
         *((one, name) for one in (model, model.metadata, model.tensors, model.summary)),
         *((one, name) for one in (model.tensor(name), model.groups[0], check, diff)),
         *((one, "duplicate-key") for one in (model.problems, model.problems[0])),
+        (ggufscope.check([other, path], data=False), "other.gguf"),
         (model.groups, "Block 0"),
         (model.statistics(name), "2.5"),
         (model.rope(), "10000"),

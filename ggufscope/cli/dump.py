@@ -18,8 +18,13 @@ from ggufscope.cli.output import (
 )
 from ggufscope.cli.streams import tell
 from ggufscope.describe.dump import dump, dump_json, dump_sheet
-from ggufscope.describe.dump_page import html_report, type_map
-from ggufscope.describe.dump_report import compact_report, markdown_report, terminal_report
+from ggufscope.describe.dump_report import (
+    compact_report,
+    html_report,
+    markdown_report,
+    terminal_report,
+    type_map,
+)
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.render.document import Document

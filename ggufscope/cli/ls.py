@@ -10,7 +10,7 @@ import typer
 from ggufscope.cli.output import CsvFormatOption, JsonFlag, MarkdownFlag, Output, OutputOption
 from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.streams import tell
-from ggufscope.describe.ls import list_models, ls_document, ls_sheet
+from ggufscope.describe.ls import Listing, list_models, ls_document, ls_sheet
 from ggufscope.errors import GGUFScopeError
 from ggufscope.text import listing, plural
 
@@ -22,6 +22,14 @@ def command(
             metavar="SOURCE...",
             help="Folders, hf://owner/repo, ollama://, or single models.  [default: .]",
             show_default=False,
+        ),
+    ] = None,
+    key: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--key",
+            metavar="KEY",
+            help="Add a column for this key; * stands for the architecture. Repeatable.",
         ),
     ] = None,
     format: CsvFormatOption = None,
@@ -36,27 +44,35 @@ def command(
       ggufscope ls ~/.cache/huggingface/hub
       ggufscope ls hf://owner/repo
       ggufscope ls ollama://
+      ggufscope ls --key general.license --key '*.block_count'
       ggufscope ls quants/ --markdown >> README.md
     """
     out = Output.choose(format, output, markdown=markdown, json=json)
-    names = sources or ["."]
+    show_list(sources or ["."], key or [], out)
+
+
+def show_list(names: list[str], keys: list[str], out: Output) -> Listing:
+    """Write the list. Exit with 2 if some source could not be reached."""
     with progress_bar("Reading headers") as progress:
-        found = list_models(names, progress)
-    brief = out.format == "table"
-    width = shutil.get_terminal_size().columns if brief and out.is_terminal else None
+        found = list_models(names, progress, keys)
+    for_card = out.format == "markdown"
+    width = shutil.get_terminal_size().columns if not for_card and out.is_terminal else None
     if found.rows or not found.failures:
         out.report(
-            document=lambda: ls_document(found.rows, names, brief=brief, width=width),
+            document=lambda: ls_document(found.rows, names, for_card=for_card, width=width),
             data=lambda: {"models": found.rows},
-            sheet=lambda: ls_sheet(found.rows),
+            sheet=lambda: ls_sheet(found.rows, keys),
             inputs=found.files,
         )
+    if found.rows and (absent := [k for k in keys if all(r.keys[k] is None for r in found.rows)]):
+        tell("warning", f"no model has {listing(absent)}. `ggufscope dump` lists a model's keys.")
     damaged = sum(bool(row.problems) for row in found.rows)
     if damaged and not out.is_terminal:
         tell("warning", f"the list shows problems in {plural(damaged, 'model')}.")
     if found.failures:
         _tell_failures(found.failures)
         raise typer.Exit(2)
+    return found
 
 
 def _tell_failures(failures: Iterable[GGUFScopeError]) -> None:

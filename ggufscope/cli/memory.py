@@ -1,12 +1,14 @@
 """The `memory` command."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Annotated, Literal
 
 import typer
 
 from ggufscope.architectures.builds import MAX_CONTEXT, MAX_LAYERS
-from ggufscope.cli.arguments import SourceArgument, count_option
+from ggufscope.cli.arguments import count_option
 from ggufscope.cli.output import (
     FormatOption,
     JsonFlag,
@@ -15,13 +17,29 @@ from ggufscope.cli.output import (
     OutputOption,
     files_of,
 )
+from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.streams import tell
 from ggufscope.describe.memory.cache import MAX_SEQUENCES, USUAL_BATCHING, Batching, CacheType
-from ggufscope.describe.memory.estimate import GpuRequest, estimate_memory, vram_size
+from ggufscope.describe.memory.estimate import (
+    GpuRequest,
+    estimate_memory,
+    projector_tensors,
+    vram_size,
+)
 from ggufscope.describe.memory.report import memory_report
+from ggufscope.describe.quant_choice import (
+    QuantFit,
+    choice_json,
+    choice_report,
+    choose_quants,
+    quant_fit,
+)
 from ggufscope.errors import UsageError
+from ggufscope.model.discovery import find_models
 from ggufscope.model.model import Model
 from ggufscope.sizes import parse_size, read_count
+from ggufscope.sources.folder import is_local_folder
+from ggufscope.sources.names import display_name
 
 _LARGEST_UBATCH = 2**20
 
@@ -36,7 +54,12 @@ def _layer_count(given: str) -> int:
 
 
 def command(
-    source: SourceArgument,
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE", help="A model, named as for dump; with --vram, also a folder or repo."
+        ),
+    ],
     context: Annotated[
         int | None,
         count_option(
@@ -99,9 +122,13 @@ def command(
       ggufscope memory model.gguf --fit 8GiB
       ggufscope memory model.gguf --context 8192 -ngl 20
       ggufscope memory model.gguf --context 16k --vram 8GiB
+      ggufscope memory hf://owner/repo --vram 8GiB
 
     --fit and --vram count weights, cache and compute buffers, and leave a margin. Exit 1 means
-    that no context fits --fit, or not the one given, or that no layer fits --vram.
+    that no context fits --fit, or not the one given; that no layer fits --vram; or that either
+    was asked of a damaged file.
+
+    For a folder or repo, --vram recommends a quant, at --context or else 8k.
     """
     out = Output.choose(format, output, markdown=markdown, json=json)
     budget = None if fit is None else parse_size(fit, "--fit")
@@ -113,8 +140,25 @@ def command(
         size = None if vram is None else vram_size(vram, "--vram")
         gpu = GpuRequest(gpu_layers, n_cpu_moe or 0, batching, size)
     with ExitStack() as stack:
-        model = stack.enter_context(Model.open(source))
         projector = None if mmproj is None else stack.enter_context(Model.open(mmproj))
+        if gpu and gpu.vram and (names := [*find_models(source)]) != [source]:
+            if budget is not None:
+                raise UsageError("--fit takes one model", remedy="Leave it out, or name a file.")
+            judge = partial(
+                quant_fit,
+                vram=gpu.vram,
+                context=context,
+                cache_type=cache_type,
+                sequences=sequences,
+                batching=gpu.batching,
+                projector=projector,
+            )
+            _recommend(out, source, names, judge, gpu.vram, projector)
+            return
+        if is_local_folder(source):
+            remedy = "Add --vram SIZE to see which quant fits, or name one file."
+            raise UsageError("it is a folder", source=source, remedy=remedy)
+        model = stack.enter_context(Model.open(source))
         memory = estimate_memory(
             model,
             context=context,
@@ -134,5 +178,30 @@ def command(
     if memory.problems and not out.is_terminal:
         codes = ", ".join(dict.fromkeys(problem.code for problem in memory.problems))
         tell("warning", f"{memory.source}: the report lists problems: {codes}.")
-    if any(answer and not answer.ok for answer in (memory.fit, memory.vram)):
+    answers = [answer.ok for answer in (memory.fit, memory.vram) if answer]
+    if answers and (memory.problems or not all(answers)):
+        raise typer.Exit(1)
+
+
+def _recommend(
+    out: Output,
+    source: str,
+    names: list[str],
+    judge: Callable[[Model], QuantFit],
+    vram: int,
+    projector: Model | None,
+) -> None:
+    if projector:
+        projector_tensors(projector)  # refuses another kind of file once, and not for each quant
+    with progress_bar("Reading headers") as progress:
+        choice = choose_quants(names, judge, progress)
+    if not (choice.models or choice.declined):
+        remedy = "Name the folder or repo that holds the quants."
+        raise UsageError("it holds no language model", source=display_name(source), remedy=remedy)
+    out.report(
+        document=lambda: choice_report(choice, source, vram, projected=projector is not None),
+        data=lambda: choice_json(choice, source, vram),
+        inputs=[*choice.files, *(files_of(projector) if projector else ())],
+    )
+    if not choice.ok:
         raise typer.Exit(1)

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gguf import GGUFValueType
 
 from ggufscope.describe.grouping import Group, compile_pattern, describe, group_tensors
-from ggufscope.describe.summary import Summary, for_model_card, summarize, totals, without_folders
+from ggufscope.describe.memory.weights import totals
+from ggufscope.describe.summary import Summary, for_model_card, summarize, without_folders
 from ggufscope.formats.ggml_types import BASE_TYPES, BLOCK_SIZES, is_quantizable, is_stored_as
 from ggufscope.formats.header import SHORT_ARRAY, Field, Tensor, Value, number_text, row_length
 from ggufscope.formats.strings import StringArray
@@ -55,7 +56,7 @@ class Dump(NamedTuple):
         if isinstance(field.value, StringArray):
             # One more than is ever shown, so that a longer array still reads as cut.
             first = field.value[: SHORT_ARRAY + 1]
-            return replace(field, value=[without_folders(item) for item in first])
+            return replace(field, value=cast("Value", [without_folders(item) for item in first]))
         if isinstance(field.value, str):
             return replace(field, value=without_folders(field.value))
         return field

@@ -1,18 +1,21 @@
-"""`dump` as a document: short for a terminal, or with all that gguf-dump's Markdown tells."""
+"""`dump` as a document: for a terminal, as gguf-dump's Markdown, and as a page with a map."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from string import ascii_lowercase
 
 import numpy as np
 
 from ggufscope.describe.dump import Dump, TensorRow, tensor_table
 from ggufscope.describe.dump_summary import summary_blocks
 from ggufscope.describe.grouping import Fold, Group, fold, is_remainder
-from ggufscope.describe.summary import totals, totals_by_type
-from ggufscope.formats.header import Field, value_text
+from ggufscope.describe.memory.weights import totals, totals_by_type
+from ggufscope.describe.model_map import GREY, map_blocks
+from ggufscope.describe.summary import Summary
+from ggufscope.formats.header import Field, Tensor, value_text
 from ggufscope.model.tokenizer import chat_templates
-from ggufscope.render.cells import DIMS_NOTE, bits, percent
+from ggufscope.render.cells import DIMS_NOTE, bits, percent, size_text
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -21,6 +24,7 @@ from ggufscope.render.document import (
     Document,
     Facts,
     Heading,
+    Page,
     Paragraph,
     Span,
     Table,
@@ -28,16 +32,42 @@ from ggufscope.render.document import (
     bar,
     code,
 )
-from ggufscope.text import byte_size, ranges, rounded_count, short_count
+from ggufscope.render.pictures import Bar, Chart, MapCell, Mark
+from ggufscope.text import byte_size, dims_text, ranges, rounded_count, short_count
 
 # GitHub gives these headings anchors of their own.
 _TAKEN_ANCHORS = ("summary", "problems")
 _LONGEST_VALUE = 120
+# A type keeps its colour from report to report: warm for few bits, cool for many. Where a model
+# has two types of one width, the second takes a spare colour.
+_FLOATS = {"F32": ("F", GREY), "F16": ("H", "#9fb8f5"), "BF16": ("B", "#c3a8f0")}
+_BY_BITS = {
+    "1": "#f590c0",
+    "2": "#ff8a80",
+    "3": "#ffab66",
+    "4": "#ffd95e",
+    "5": "#b9e07a",
+    "6": "#5fcfb0",
+    "8": "#6fbef2",
+}
+_SPARE = ("#e6b8a2", "#d8a7e8", "#c9c98a", "#a5e3e8", "#f7c6d9", "#a9b4bf")
+# With more groups than this, the chart folds alike blocks.
+_MOST_BARS = 20
 
 
 def terminal_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> Document:
     blocks = [Heading(result.model.source.title, level=1), *summary_blocks(result)]
     return blocks if short else [*blocks, *_folded_blocks(result, tensors=tensors, full=full)]
+
+
+def compact_report(result: Dump, *, tensors: bool, full: bool) -> Document:
+    """The terminal's report, under a heading that fits into a model card."""
+    blocks = [
+        *summary_blocks(result),
+        *_folded_blocks(result, tensors=tensors, full=full),
+    ]
+    lowered = [b._replace(level=b.level + 1) if isinstance(b, Heading) else b for b in blocks]
+    return [Heading(code(result.model.source.title)), *lowered]
 
 
 def _folded_blocks(result: Dump, *, tensors: bool, full: bool) -> list[Block]:
@@ -54,7 +84,7 @@ def _folded_blocks(result: Dump, *, tensors: bool, full: bool) -> list[Block]:
 
 
 def _metadata(result: Dump, full: bool) -> Table:
-    """For a card, values are code, so that Markdown makes no link or mention of one."""
+    """For a model card, values are code, so that Markdown makes no link or mention of one."""
 
     def value(field: Field) -> Span:
         text = value_text(field, 400) if full else _brief_value(result, field, 60)
@@ -113,6 +143,9 @@ def _layers_by_type(layers: dict[str, list[int]]) -> str:
     )
 
 
+# All that gguf-dump's Markdown tells
+
+
 def markdown_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> Document:
     filename = result.model.source.title
     if short:
@@ -120,7 +153,7 @@ def markdown_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> 
     blocks = [
         Heading(f"{filename} - GGUF Internal File Dump", level=1),
         *summary_blocks(result, titled=True),
-        *metadata_blocks(result, full),
+        *_metadata_blocks(result, full),
     ]
     if tensors:
         anchors = _anchors(result.groups)
@@ -132,17 +165,7 @@ def markdown_report(result: Dump, *, short: bool, tensors: bool, full: bool) -> 
     return blocks
 
 
-def compact_report(result: Dump, *, tensors: bool, full: bool) -> Document:
-    """The terminal's report, under a heading that fits into a model card."""
-    blocks = [
-        *summary_blocks(result),
-        *_folded_blocks(result, tensors=tensors, full=full),
-    ]
-    lowered = [b._replace(level=b.level + 1) if isinstance(b, Heading) else b for b in blocks]
-    return [Heading(code(result.model.source.title)), *lowered]
-
-
-def metadata_blocks(result: Dump, full: bool = True) -> Iterator[Block]:
+def _metadata_blocks(result: Dump, full: bool = True) -> Iterator[Block]:
     def shown(field: Field) -> str:
         if full:
             return value_text(field, _LONGEST_VALUE)
@@ -245,3 +268,68 @@ def _bits_sentence(bits_per_weight: float | None) -> str:
     if bits_per_weight is None:
         return "undefined (no elements)"
     return f"{bits(bits_per_weight, 4)} bits"
+
+
+# The page
+
+
+def html_report(result: Dump, *, short: bool, tensors: bool) -> Page:
+    page: list[Block | Chart] = [Heading(result.model.source.title, level=1)]
+    page += summary_blocks(result)
+    if short:
+        return page
+    listed = tensors and result.tensors
+    if listed:
+        page += [*type_map(result), Heading("Where the bytes go"), *_charts(result)]
+    page += _metadata_blocks(result)
+    if listed:
+        names = "name group role type dims elements bytes bits_per_weight"
+        table = tensor_table(result.rows(by_group=True), names)
+        page += [Heading("Tensors"), Paragraph(Span(DIMS_NOTE, "dim")), table]
+    return page
+
+
+def type_map(result: Dump) -> list[Block]:
+    marks = _type_marks(result.summary)
+    cells = (
+        MapCell(t.name, marks[t.type], f"{t.type}, {dims_text(t.dims)}, {size_text(t)}")
+        for t in result.tensors.values()
+    )
+    legend = sorted(
+        marks.values(), key=lambda m: result.summary.types[m.label].bits_per_weight or 0
+    )
+    return map_blocks("storage types", cells, legend)
+
+
+def _type_marks(summary: Summary) -> dict[str, Mark]:
+    marks: dict[str, Mark] = {}
+    spare = 0
+    for name in summary.types:
+        width = re.search(r"(?:Q|FP)(\d)", name)
+        digit = width[1] if width else ""
+        symbol, colour = _FLOATS.get(name) or (digit, _BY_BITS.get(digit, ""))
+        if not colour or any(mark.symbol == symbol for mark in marks.values()):
+            symbol = ascii_lowercase[spare % len(ascii_lowercase)]
+            colour, spare = _SPARE[spare % len(_SPARE)], spare + 1
+        marks[name] = Mark(symbol, name, colour)
+    return marks
+
+
+def _charts(result: Dump) -> Iterable[Chart]:
+    marks = _type_marks(result.summary)
+    shown = list(result.tensors.values())
+    whole = totals(shown).bytes
+
+    def one_bar(label: str, tensors: Sequence[Tensor]) -> Bar:
+        by_type = totals_by_type(tensors)
+        size = sum(same.bytes for same in by_type.values())
+        parts = [(marks[name], by_type[name].bytes) for name in sorted(by_type)]
+        return Bar(label, f"{byte_size(size)} · {percent(size, whole)}", parts)
+
+    groups = result.groups
+    folds = fold(groups) if len(groups) > _MOST_BARS else [Fold((group,)) for group in groups]
+    yield Chart("By group", [one_bar(alike.title, alike.tensors) for alike in folds])
+    by_type: dict[str, list[Tensor]] = {name: [] for name in marks}
+    for tensor in shown:
+        by_type[tensor.type].append(tensor)
+    yield Chart("By type", [one_bar(name, same) for name, same in by_type.items() if same])

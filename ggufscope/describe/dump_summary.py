@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ggufscope.describe.dump import Dump, Fallback
-from ggufscope.describe.summary import MAIN_KEYS, Summary, Totals, totals
+from ggufscope.describe.memory.weights import Totals, totals
+from ggufscope.describe.summary import MAIN_KEYS, Summary
 from ggufscope.model.model import Model
 from ggufscope.model.tokenizer import Tokenizer
 from ggufscope.render.cells import bits, percent, problem_list

@@ -12,29 +12,6 @@ from ggufscope.formats.header import Tensor
 from ggufscope.model.names import TensorName, parse_name
 from ggufscope.text import ranges
 
-
-@dataclass(frozen=True, slots=True)
-class Group:
-    """Tensors that belong together, such as one block's."""
-
-    name: str
-    """Unique within the model: `dec.blk.0`, `base`."""
-    title: str
-    """`Decoder Block 0`"""
-    family: str
-    """The title less the layer number: `Decoder Block`."""
-    layer: int | None
-    tensors: tuple[Tensor, ...] = field(repr=False)
-
-    @property
-    def elements(self) -> int:
-        return sum(tensor.elements for tensor in self.tensors)
-
-    @property
-    def nbytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self.tensors)
-
-
 # In a pattern, `(…)` captures the family's name and `#` stands for the layer number. A pattern
 # must match whole parts of the name, from its start. A title of None is made from the family's
 # name: `double_blocks` becomes `Double Block`.
@@ -65,6 +42,80 @@ PATTERNS: tuple[tuple[str, str | None], ...] = (
 )
 BASE = "base"
 _NUMBER = re.compile(r"\.[0-9]")
+
+# Runs of name parts, longest first where one starts another. Other parts stand as they are.
+_WORDS = {
+    "token_embd": "token embedding",
+    "position_embd": "position embedding",
+    "token_types": "token type embedding",
+    "rope_freqs": "RoPE frequency factors",
+    "rope_factors_long": "RoPE factors for long contexts",
+    "rope_factors_short": "RoPE factors for short contexts",
+    "ffn_gate_inp_shexp": "shared expert router",
+    "ffn_gate_inp": "expert router",
+    "exp_probs_b": "expert routing",
+    "rel_b": "relative position bias",
+    "kv_a_mqa": "key-value compression",
+    "cross_attn": "cross-attention",
+    "post_ffw": "post feed-forward",
+    "attn": "attention",
+    "ffn": "feed-forward",
+    "ssm_a": "state-space decay",
+    "ssm_d": "state-space skip connection",
+    "ssm_x": "state-space selection",
+    "ssm": "state-space",
+    "qkv": "query-key-value",
+    "kv": "key-value",
+    "q": "query",
+    "k": "key",
+    "v": "value",
+    "o": "output",
+    "out": "output",
+    "in": "input",
+    "dt": "time step",
+    "conv1d": "convolution",
+    "norm": "normalization",
+    "ln": "normalization",
+    "ln1": "first normalization",
+    "ln2": "second normalization",
+    "embd": "embedding",
+    "proj": "projection",
+    "exps": "of each expert",
+    "shexp": "of the shared expert",
+    "cls": "classifier",
+    "nextn": "next-token prediction",
+}
+_PREFIXES = {"enc": "encoder", "dec": "decoder", "v": "vision", "a": "audio", "mm": "projector"}
+_SUFFIXES = {
+    "weight.lora_a": "LoRA A",
+    "weight.lora_b": "LoRA B",
+    "weight.in_sum2": "summed squares of inputs",
+    "weight.counts": "input counts",
+    "input_scale": "input scale",
+}
+_WORD = re.compile(rf"(?<![^._])(?:{'|'.join(_WORDS)})(?![^._])")
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Tensors that belong together, such as one block's."""
+
+    name: str
+    """Unique within the model: `dec.blk.0`, `base`."""
+    title: str
+    """`Decoder Block 0`"""
+    family: str
+    """The title less the layer number: `Decoder Block`."""
+    layer: int | None
+    tensors: tuple[Tensor, ...] = field(repr=False)
+
+    @property
+    def elements(self) -> int:
+        return sum(tensor.elements for tensor in self.tensors)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors)
 
 
 class _Family(NamedTuple):
@@ -190,59 +241,6 @@ def fold(groups: Iterable[Group]) -> list[Fold]:
         layout = frozenset((parse_name(t.name).pattern, t.dims) for t in group.tensors)
         alike[group.name if group.layer is None else (group.family, layout)].append(group)
     return [Fold(tuple(same)) for same in alike.values()]
-
-
-# Runs of name parts, longest first where one starts another. Other parts stand as they are.
-_WORDS = {
-    "token_embd": "token embedding",
-    "position_embd": "position embedding",
-    "token_types": "token type embedding",
-    "rope_freqs": "RoPE frequency factors",
-    "rope_factors_long": "RoPE factors for long contexts",
-    "rope_factors_short": "RoPE factors for short contexts",
-    "ffn_gate_inp_shexp": "shared expert router",
-    "ffn_gate_inp": "expert router",
-    "exp_probs_b": "expert routing",
-    "rel_b": "relative position bias",
-    "kv_a_mqa": "key-value compression",
-    "cross_attn": "cross-attention",
-    "post_ffw": "post feed-forward",
-    "attn": "attention",
-    "ffn": "feed-forward",
-    "ssm_a": "state-space decay",
-    "ssm_d": "state-space skip connection",
-    "ssm_x": "state-space selection",
-    "ssm": "state-space",
-    "qkv": "query-key-value",
-    "kv": "key-value",
-    "q": "query",
-    "k": "key",
-    "v": "value",
-    "o": "output",
-    "out": "output",
-    "in": "input",
-    "dt": "time step",
-    "conv1d": "convolution",
-    "norm": "normalization",
-    "ln": "normalization",
-    "ln1": "first normalization",
-    "ln2": "second normalization",
-    "embd": "embedding",
-    "proj": "projection",
-    "exps": "of each expert",
-    "shexp": "of the shared expert",
-    "cls": "classifier",
-    "nextn": "next-token prediction",
-}
-_PREFIXES = {"enc": "encoder", "dec": "decoder", "v": "vision", "a": "audio", "mm": "projector"}
-_SUFFIXES = {
-    "weight.lora_a": "LoRA A",
-    "weight.lora_b": "LoRA B",
-    "weight.in_sum2": "summed squares of inputs",
-    "weight.counts": "input counts",
-    "input_scale": "input scale",
-}
-_WORD = re.compile(rf"(?<![^._])(?:{'|'.join(_WORDS)})(?![^._])")
 
 
 def describe(name: str) -> str:

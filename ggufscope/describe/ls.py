@@ -1,16 +1,20 @@
 """`ls`: a line of facts for each model, as a table and as CSV."""
 
+import math
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from gguf import Keys
 
-from ggufscope.describe.summary import file_bytes, totals, totals_by_type
+from ggufscope.describe.memory.weights import totals, totals_by_type
+from ggufscope.describe.summary import file_bytes, without_folders
 from ggufscope.errors import FormatError, GGUFScopeError
 from ggufscope.formats.ggml_types import file_type_label
+from ggufscope.formats.header import SHORT_ARRAY, plain, value_text
 from ggufscope.formats.identify import OldImatrixError
 from ggufscope.model.discovery import distinct_models, find_models
 from ggufscope.model.model import Kind, Model
@@ -30,6 +34,7 @@ from ggufscope.render.document import (
     joined,
     spans,
 )
+from ggufscope.render.json import json_text
 from ggufscope.sources.names import OLLAMA, display_name, has_gguf_suffix, is_remote, scheme
 from ggufscope.sources.ollama import names_by_blob
 from ggufscope.sources.threads import REMOTE_THREADS, thread_map
@@ -39,6 +44,20 @@ from ggufscope.text import byte_size, listing, short_count, shorten
 _LOCAL_THREADS = 2
 # A name is whatever the file says, and may be megabytes long.
 _LONGEST_NAME = 200
+
+_UNKNOWN = "-"
+# The full title, the one for a terminal, and whether the column holds numbers.
+_COLUMNS = (
+    ("Model", "Model", False),
+    ("Kind", "Kind", False),
+    ("Architecture", "Arch", False),
+    ("Parameters", "Params", True),
+    ("Quantization", "Quant", False),
+    ("Bits per weight", "Bits", True),
+    ("Context", "Context", True),
+    ("Size", "Size", True),
+)
+_UNITS = {"Params": " params", "Bits": " bits", "Context": " context"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +89,8 @@ class Row:
     partial: bool = False
     estimated: bool = False
     problems: tuple[RowProblem, ...] = ()
+    keys: dict[str, Any] = field(default_factory=dict)
+    """The values of the keys that were asked for. None for one that the file lacks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +101,9 @@ class Listing:
     files: list[Path | None]
 
 
-def list_models(sources: Sequence[str], progress: Progress = no_progress) -> Listing:
+def list_models(
+    sources: Sequence[str], progress: Progress = no_progress, keys: Sequence[str] = ()
+) -> Listing:
     listing = Listing([], [], [])
     found: list[str] = []
     for source in sources:
@@ -95,14 +118,16 @@ def list_models(sources: Sequence[str], progress: Progress = no_progress) -> Lis
         try:
             with Model.open(name) as model:
                 listing.files.extend(shard.source.path for shard in model.shards.values())
-                return replace(_row(model), ollama_names=_ollama_names(model, store_names))
+                values = {key: _value(model, key) for key in keys}
+                used_by = _ollama_names(model, store_names)
+                return replace(_row(model), ollama_names=used_by, keys=values)
         except GGUFScopeError as error:
             # A copy, since the error's traceback holds all that was read of the header.
             fault = GGUFScopeError(error.cause, source=error.source, remedy=error.remedy)
             if not isinstance(error, FormatError) and (name in named or is_remote(name)):
                 return fault
             listing.files.append(None if is_remote(name) else Path(name))
-            return _damaged_row(name, error)
+            return replace(_damaged_row(name, error), keys=dict.fromkeys(keys))
 
     threads = REMOTE_THREADS if any(map(is_remote, names)) else _LOCAL_THREADS
     for done, outcome in enumerate(thread_map(read, names, threads), 1):
@@ -136,6 +161,18 @@ def _row(model: Model) -> Row:
     )
 
 
+def _value(model: Model, key: str) -> Any:
+    """A leading `*` stands for the architecture. A long array gives its type, as `str[49152]`."""
+    name = (model.architecture or "") + key[1:] if key.startswith("*.") else key
+    if (found := model.fields.get(name)) is None:
+        return None
+    if found.items is not None and len(found.items) > SHORT_ARRAY:
+        return found.type_text
+    if isinstance(found.value, float) and math.isfinite(found.value):
+        return float(value_text(found))  # 1e-05, and not the float32's every digit
+    return plain(found.value)
+
+
 def _damaged_row(name: str, error: GGUFScopeError) -> Row:
     if isinstance(error, OldImatrixError):
         return Row(display_name(name), kind=Kind.IMATRIX)
@@ -151,48 +188,42 @@ def _ollama_names(
     return tuple(store_names(blob.parents[1]).get(blob.name, ()))
 
 
-_UNKNOWN = "-"
-# The full title, the one for a terminal, and whether the column holds numbers.
-_COLUMNS = (
-    ("Model", "Model", False),
-    ("Kind", "Kind", False),
-    ("Architecture", "Arch", False),
-    ("Parameters", "Params", True),
-    ("Quantization", "Quant", False),
-    ("Bits per weight", "Bits", True),
-    ("Context", "Context", True),
-    ("Size", "Size", True),
-)
-_UNITS = {"Params": " params", "Bits": " bits", "Context": " context"}
-
-
 def ls_document(
-    rows: Sequence[Row], sources: Sequence[str], *, brief: bool, width: int | None = None
+    rows: Sequence[Row], sources: Sequence[str], *, for_card: bool, width: int | None = None
 ) -> Document:
-    """With `brief`, titles are short. `width` is that of the terminal, if there is one."""
+    """A list for a model card has whole titles and no local path. `width` is the terminal's."""
     if not rows:
         return [Paragraph("No GGUF models were found.")]
-    labels = [_label(row.source, sources) for row in rows]
-    columns = [Column(short if brief else title, right) for title, short, right in _COLUMNS]
+    if for_card:
+        labels = [_card_label(row.source, sources) for row in rows]
+        rows = [replace(row, name=row.name and without_folders(row.name)) for row in rows]
+    else:
+        labels = [r.source if sources[1:] else relative_name(r.source, sources[0]) for r in rows]
+    columns = [Column(title if for_card else short, right) for title, short, right in _COLUMNS]
+    columns += map(Column, rows[0].keys)
     cells = [
-        [(code(label), *_remarks(row)), *_facts(row)]
+        [(code(label), *_remarks(row)), *_facts(row), *_key_cells(row, for_card)]
         for label, row in zip(labels, rows, strict=True)
     ]
     problems = [
-        (code(label), f": {fault.message}. {fault.remedy}")
+        (code(label), f": {problem.message}. {problem.remedy}")
         for label, row in zip(labels, rows, strict=True)
-        for fault in row.problems
+        for problem in row.problems
     ]
     table = Table(columns, cells)
     blocks: list[Block] = _stacked(table) if width and _is_cramped(table, width) else [table]
     if any(row.partial or row.estimated for row in rows):
         blocks.append(Paragraph("A figure with ? is an estimate, or leaves out missing shards."))
-    return [*blocks, Heading("Problems"), Bullets(problems)] if problems else blocks
+    if problems:
+        return [Heading("Problems"), Bullets(problems), Heading("Models"), *blocks]
+    return blocks
 
 
-def ls_sheet(rows: Sequence[Row]) -> tuple[list[str], list[list[str | int | float | None]]]:
-    """The fields of the JSON. A list becomes its names, with spaces between."""
-    columns = [field.name for field in fields(Row)]
+def ls_sheet(
+    rows: Sequence[Row], keys: Sequence[str]
+) -> tuple[list[str], list[list[str | int | float | None]]]:
+    """The fields of the JSON, then each key. A list becomes its names, with spaces between."""
+    columns = [one.name for one in fields(Row) if one.name != "keys"]
     lines = []
     for row in rows:
         values = {column: getattr(row, column) for column in columns} | {
@@ -201,8 +232,16 @@ def ls_sheet(rows: Sequence[Row]) -> tuple[list[str], list[list[str | int | floa
             "estimated": str(row.estimated).lower(),
             "problems": " ".join(dict.fromkeys(problem.code for problem in row.problems)),
         }
-        lines.append(list(values.values()))
-    return columns, lines
+        asked = (json_text(v) if isinstance(v, bool | list) else v for v in row.keys.values())
+        lines.append([*values.values(), *asked])
+    return [*columns, *dict.fromkeys(keys)], lines
+
+
+def _key_cells(row: Row, for_card: bool) -> Iterator[Text]:
+    for value in row.keys.values():
+        text = value if isinstance(value, str) else json_text(value)
+        shown = shorten(without_folders(text) if for_card else text)
+        yield _UNKNOWN if value is None else code(shown)
 
 
 def _is_cramped(table: Table, width: int) -> bool:
@@ -220,21 +259,36 @@ def _stacked(table: Table) -> list[Block]:
     blocks: list[Block] = []
     for name, *facts in table.rows:
         known = [
-            (*spans(fact), Span(_UNITS.get(column.title, ""), "dim"))
-            for column, fact in zip(table.columns[1:], facts, strict=True)
+            (
+                Span(f"{column.title}=" * (number >= len(_COLUMNS)), "dim"),
+                *spans(fact),
+                Span(_UNITS.get(column.title, ""), "dim"),
+            )
+            for number, (column, fact) in enumerate(zip(table.columns[1:], facts, strict=True), 1)
             if fact != _UNKNOWN
         ]
         blocks += [Heading(name), Paragraph(joined(known, "  ") or _UNKNOWN)]
     return blocks
 
 
-def _label(source: str, sources: Sequence[str]) -> str:
-    """A model's name within the one folder or repo that was listed; otherwise its whole name."""
-    root = display_name(sources[0])
-    if len(sources) > 1 or root == OLLAMA:
+def relative_name(source: str, collection: str) -> str:
+    """A model's name within a folder or repo; its whole name if it is not in there."""
+    root = display_name(collection)
+    if root == OLLAMA:
         return source
     prefix = f"{root.rstrip('/')}/" if scheme(root) else f"{Path(root)}{os.sep}"
     return source.removeprefix(prefix) or source
+
+
+def _card_label(source: str, sources: Sequence[str]) -> str:
+    """A local file is named from the folder that was listed, or from its parent if several were."""
+    if scheme(source):
+        return source if sources[1:] else relative_name(source, sources[0])
+    path = Path(source)
+    for root in map(Path, sources):
+        if root != path and path.is_relative_to(root):
+            return (root.name * bool(sources[1:]) / path.relative_to(root)).as_posix()
+    return path.name
 
 
 def _remarks(row: Row) -> list[Span]:

@@ -1,4 +1,4 @@
-"""A model's types against llama-quantize's own mixes, its label and its importance matrix."""
+"""How a model was quantized: its importance matrix, its labels, and llama-quantize's mixes."""
 
 import re
 from collections import Counter
@@ -25,6 +25,16 @@ from ggufscope.model.model import Model
 LONGEST_PATH = 127
 """In bytes. llama-quantize cuts a longer one."""
 _PREFIX = "quantize.imatrix."
+# A custom recipe with nothing of its label's type may be this many times larger or smaller.
+_SIZE_FACTOR = 1.5
+_BITS = {member.name: 8 * size / values for member, (values, size) in GGML_QUANT_SIZES.items()}
+_IN_NAME = re.compile(
+    r"(?<![A-Z0-9])(?:UD[-_])?"
+    r"(?:[IT]?Q[1-8](?:_(?:[01K]|NL|X{0,2}[SML]))+|BF16|FP?16|FP?32|MXFP4(?:_MOE)?)(?![A-Z0-9])"
+)
+_VAGUE = re.compile(r"(?<![A-Z0-9])(?:[IT]?Q[1-8]|INT[1-8]|(?:NV)?FP[48]|[0-9]+-?B(?:IT|PW))")
+_RUN_TOGETHER = re.compile(r"(?<![A-Z0-9])(Q[2-6])_?(K)([SML]?)(?![A-Z0-9])")
+_ALIASES = {"FP16": "F16", "FP32": "F32", "MXFP4": "MXFP4_MOE"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,14 +57,40 @@ def imatrix_record(model: Model) -> ImatrixRecord | None:
     )
 
 
-class QuantMatrix(NamedTuple):
-    tensor: Tensor
-    kind: MatrixClass
-
-
 def stored_label(model: Model) -> str | None:
     file_type = model.integer(Keys.General.FILE_TYPE)
     return None if file_type is None else file_type_label(file_type)
+
+
+def labels_in_name(filename: str) -> list[str]:
+    """`Q4_K_M` for `m.i1-q4_k_m.gguf`. A name may hold several, such as its source's."""
+    name = _RUN_TOGETHER.sub(lambda found: "_".join(filter(None, found.groups())), filename.upper())
+    if _VAGUE.search(_IN_NAME.split(name)[-1]):
+        return []  # as in m-fp16-q4.gguf, where the last word is the one that counts
+    return [_ALIASES.get(found, found) for found in _IN_NAME.findall(name)]
+
+
+def without_labels(name: str) -> tuple[str, list[str]]:
+    """The name in capitals, with a dash in the place of each label; and those labels."""
+    return _IN_NAME.sub("-", name.upper()), _IN_NAME.findall(name.upper())
+
+
+def name_allows(named: str, label: str) -> bool:
+    """Publishers' own names, such as Q4_K_L or UD-Q4_K_XL, promise only about so many bits."""
+    if named in BASE_TYPES:
+        return named == label
+    leeway = 1 if named.startswith("UD") else 0
+    return abs(_nominal_bits(named) - _nominal_bits(label)) <= leeway
+
+
+def _nominal_bits(label: str) -> int:
+    digits = re.search("[0-9]+", label)
+    return int(digits[0]) if digits else 0
+
+
+class QuantMatrix(NamedTuple):
+    tensor: Tensor
+    kind: MatrixClass
 
 
 def matrices_of(model: Model) -> list[QuantMatrix]:
@@ -92,44 +128,6 @@ def departures(mixture: Mixture, matrices: list[QuantMatrix]) -> Iterator[Tensor
     for (tensor, _), expected in zip(matrices, stock_types(mixture, matrices), strict=True):
         if tensor.type != expected:
             yield tensor
-
-
-# A custom recipe with nothing of its label's type may be this many times larger or smaller.
-_SIZE_FACTOR = 1.5
-_BITS = {member.name: 8 * size / values for member, (values, size) in GGML_QUANT_SIZES.items()}
-_IN_NAME = re.compile(
-    r"(?<![A-Z0-9])(?:UD[-_])?"
-    r"(?:[IT]?Q[1-8](?:_(?:[01K]|NL|X{0,2}[SML]))+|BF16|FP?16|FP?32|MXFP4(?:_MOE)?)(?![A-Z0-9])"
-)
-_VAGUE = re.compile(r"(?<![A-Z0-9])(?:[IT]?Q[1-8]|INT[1-8]|(?:NV)?FP[48]|[0-9]+-?B(?:IT|PW))")
-_RUN_TOGETHER = re.compile(r"(?<![A-Z0-9])(Q[2-6])_?(K)([SML]?)(?![A-Z0-9])")
-_ALIASES = {"FP16": "F16", "FP32": "F32", "MXFP4": "MXFP4_MOE"}
-
-
-def labels_in_name(filename: str) -> list[str]:
-    """`Q4_K_M` for `m.i1-q4_k_m.gguf`. A name may hold several, such as its source's."""
-    name = _RUN_TOGETHER.sub(lambda found: "_".join(filter(None, found.groups())), filename.upper())
-    if _VAGUE.search(_IN_NAME.split(name)[-1]):
-        return []  # as in m-fp16-q4.gguf, where the last word is the one that counts
-    return [_ALIASES.get(found, found) for found in _IN_NAME.findall(name)]
-
-
-def without_labels(name: str) -> tuple[str, list[str]]:
-    """The name in capitals, with a dash in the place of each label; and those labels."""
-    return _IN_NAME.sub("-", name.upper()), _IN_NAME.findall(name.upper())
-
-
-def name_allows(named: str, label: str) -> bool:
-    """Publishers' own names, such as Q4_K_L or UD-Q4_K_XL, promise only about so many bits."""
-    if named in BASE_TYPES:
-        return named == label
-    leeway = 1 if named.startswith("UD") else 0
-    return abs(_nominal_bits(named) - _nominal_bits(label)) <= leeway
-
-
-def _nominal_bits(label: str) -> int:
-    digits = re.search("[0-9]+", label)
-    return int(digits[0]) if digits else 0
 
 
 class BlockTypes:

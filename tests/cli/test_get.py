@@ -51,3 +51,9 @@ def test_an_absent_key_is_a_negative_answer(model):
     result = cli("get", model, "llama.context_lenght")
     assert (result.code, result.out) == (1, "")
     assert "Did you mean llama.context_length" in result.err
+
+
+def test_without_the_first_shard_a_key_is_not_said_to_be_absent(tmp_path):
+    first, second = llama().write_shards(tmp_path, [6, 6])
+    first.unlink()
+    assert "first shard" in cli("get", second, "llama.block_count").refusal

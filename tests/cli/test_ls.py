@@ -144,7 +144,36 @@ def test_csv_has_the_fields_of_the_json_and_no_formula(tmp_path):
     (tmp_path / "c.gguf").write_bytes(b"")
     named, whole, damaged = csv.DictReader(cli("ls", tmp_path, "--format", "csv").out.splitlines())
     expected = cli("ls", tmp_path, "--json").json["models"][1]
+    assert expected.pop("keys") == {}
     assert list(whole) == list(expected)
     assert int(whole["file_bytes"]) == (tmp_path / "b.gguf").stat().st_size
     assert (whole["architecture"], whole["partial"], whole["problems"]) == ("llama", "false", "")
     assert (named["name"], damaged["problems"], damaged["elements"]) == ("'=1+1", "unreadable", "")
+
+
+def test_a_key_adds_a_column_in_every_format(tmp_path):
+    file = llama(3)
+    file.write(tmp_path / "a.gguf")
+    file.keys["general.license"] = "mit"
+    file.write(tmp_path / "b.gguf")
+    (tmp_path / "c.gguf").write_bytes(b"junk")
+    keys = ["general.license", "*.block_count", "llama.attention.layer_norm_rms_epsilon"]
+    flags = [word for key in keys for word in ("--key", key)]
+    rows = cli("ls", tmp_path, *flags, "--json").json["models"]
+    expected = [[None, 3, 1e-5], ["mit", 3, 1e-5], [None] * 3]
+    assert [[row["keys"][key] for key in keys] for row in rows] == expected
+    lines = cli("ls", tmp_path, *flags, "--format", "csv").out.splitlines()
+    assert lines[0].endswith(",".join(keys)) and lines[2].endswith(",mit,3,1e-05")
+    assert cli("ls", tmp_path, *flags).out.splitlines()[-2].split()[-3:] == ["mit", "3", "1e-05"]
+    assert "no model has general.licence" in cli("ls", tmp_path, "--key", "general.licence").err
+
+
+def test_markdown_has_no_local_path(tmp_path):
+    file = llama()
+    file.keys["general.name"] = "/home/ann/tuned"
+    (tmp_path / "ann/quants").mkdir(parents=True)
+    inner, single = file.write(tmp_path / "ann/quants/a.gguf"), file.write(tmp_path / "ann/blob")
+    for sources in [single], [inner.parent], [inner.parent, single]:
+        text = cli("ls", *sources, "--markdown", "--key", "general.name").out
+        assert "ann" not in text and "tuned" in text
+    assert "quants/a.gguf" in text

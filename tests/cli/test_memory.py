@@ -151,6 +151,13 @@ def test_a_bad_flag_is_named(flags, path):
     assert flags[0] in cli("memory", builder.llama().write(path), *flags).refusal
 
 
+def test_a_cut_file_gets_its_sizes_but_is_not_said_to_fit(path):
+    path.write_bytes(builder.llama().write(path).read_bytes()[:-9])
+    assert "incomplete" in cli("memory", path).out.splitlines()[2]
+    codes = [cli("memory", path, *f.split()).code for f in ("", "--fit 1GiB", "--vram 1GiB")]
+    assert codes == [0, 1, 1]
+
+
 def test_reads_a_pipe(path):
     data = builder.llama().write(path).read_bytes()
     assert process("memory", "-", "--json", input=data).json["kv_cache_bytes"] == 64 * 256

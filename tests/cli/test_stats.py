@@ -101,3 +101,13 @@ def test_csv_agrees_with_numpy_and_has_no_formula(path):
     found = rows["output.weight"]
     expected = reference([decoded(path)["output.weight"]])
     assert {name: float(found[name]) for name in expected} == pytest.approx(expected)
+
+
+def test_the_answer_comes_first_and_a_long_table_waits_for_full(path):
+    file = llama(4)
+    file.tensors["blk.3.ffn_norm.weight"] = blob([np.nan] + [1.0] * 31)
+    text = cli("stats", file.write(path)).out
+    assert "1 NaN" in text.splitlines()[2] and "blk.0.attn_q.weight" not in text
+    for flags in ["--full"], ["--sort", "rms"], ["--markdown"], ["--match", "attn"]:
+        assert "blk.0.attn_q.weight" in (text := cli("stats", path, *flags).out)
+    assert "19 tensors, by --match" in text

@@ -14,7 +14,7 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures.builds import CELL_PADDING, MAX_CONTEXT, padded
 from ggufscope.architectures.caches import Caching
 from ggufscope.describe.memory.cache import Batching, CachePlan
-from ggufscope.describe.summary import routed_experts
+from ggufscope.describe.memory.weights import routed_experts
 from ggufscope.formats.header import Tensor
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.names import parse_name

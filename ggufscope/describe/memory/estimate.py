@@ -14,13 +14,14 @@ from ggufscope.describe.memory.cache import (
     plan_cache,
 )
 from ggufscope.describe.memory.devices import Advice, Fit, Offload, Placer, Share, advise, find_fit
-from ggufscope.describe.summary import active_parameters, routed_experts, totals
+from ggufscope.describe.memory.weights import active_parameters, routed_experts, totals
 from ggufscope.errors import UsageError
 from ggufscope.formats.header import Tensor
 from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.problems import Problem
 from ggufscope.sizes import parse_size
+from ggufscope.text import byte_size
 
 USUAL_CONTEXT = 8192
 """What a model is sized at when nobody has said, unless it was trained for less."""
@@ -114,7 +115,7 @@ def estimate_memory(
 ) -> MemoryResult:
     """`context` defaults to the longest that fits in `budget`, or else to the trained one."""
     hparams = Hyperparameters(model)
-    attached = _projector_tensors(projector) if projector else ()
+    attached = projector_tensors(projector) if projector else ()
     weights, batching = totals((*model.tensors, *attached)), (gpu or GpuRequest()).batching
     trained = hparams.integer(k.CONTEXT_LENGTH) or None
     projector_bytes = totals(attached).bytes
@@ -164,6 +165,11 @@ def estimate_memory(
             *(plan.notes if plan else ()),
             *_limits(model, context, trained),
             *(_UNCOUNTED_PROJECTOR,) * bool(attached),
+            *(
+                [f"On a GPU, {byte_size(fit.margin_bytes)} stays free, as with --vram."]
+                if fit
+                else ()
+            ),
             *(_COMPUTE_ESTIMATED if compute is not None else ()),
         ),
         problems=(*model.problems, *(projector.problems if projector else ())),
@@ -198,7 +204,7 @@ def _placer(
     return Placer(hparams, plan, projector_bytes)
 
 
-def _projector_tensors(projector: Model) -> tuple[Tensor, ...]:
+def projector_tensors(projector: Model) -> tuple[Tensor, ...]:
     if projector.kind is not Kind.PROJECTOR:
         remedy = "Give the model's mmproj file."
         raise UsageError("--mmproj: not a projector", source=projector.source.name, remedy=remedy)

@@ -102,13 +102,15 @@ def _experts(memory: MemoryResult, experts: Experts) -> Iterator[tuple[str, Text
 
 
 def _fit(memory: MemoryResult, fit: Fit) -> Text:
-    budget = f"{byte_size(fit.bytes)}, with {byte_size(fit.margin_bytes)} to spare,"
+    budget = byte_size(fit.bytes)
     if fit.context == 0:
-        least = f"it needs {byte_size(memory.needed_bytes or 0)} at {memory.context:,} tokens"
-        nothing = Span(f"Nothing fits in {budget} since {least}.", "bad")
-        return nothing, " For a GPU, --vram finds the part that does."
+        need = byte_size(memory.needed_bytes or memory.weights_bytes)
+        nothing = (
+            f"Nothing fits in {budget}: it needs {need}, and {byte_size(fit.margin_bytes)} free."
+        )
+        return Span(nothing, "bad"), " For a GPU, --vram finds the part that does."
     if fit.context is None:
-        return Span(f"Any context fits in {budget[:-1]}.", "good")
+        return Span(f"Any context fits in {budget}.", "good")
     verdict = "" if fit.ok else f"A context of {memory.context:,} does not fit. "
     longest = Span(
         f"{verdict}The longest context that fits in {budget} is {fit.context:,} tokens",
