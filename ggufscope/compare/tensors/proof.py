@@ -27,11 +27,11 @@ SLOPE_LIMITS = {
 }
 # The fewest groups to test in a tensor. The coarser the levels, the fewer groups a change inverts.
 _SAMPLE_GROUPS = {
-    **dict.fromkeys(("Q8_0", "Q6_K"), 1024),
-    **dict.fromkeys(("Q5_K", "Q5_0", "Q5_1"), 2048),
+    **dict.fromkeys(("Q8_0", "Q6_K"), 512),
+    **dict.fromkeys(("Q5_K", "Q5_0", "Q5_1"), 1024),
     **dict.fromkeys(("Q4_K", "Q4_0", "Q4_1", "IQ4_XS", "IQ4_NL"), 4096),
     **dict.fromkeys(("MXFP4", "NVFP4", "Q3_K"), 16384),
-    "Q2_K": 65536,
+    "Q2_K": 32768,
 }
 # Two quants show less of each other than one shows of its source.
 _BETWEEN_QUANTS = 4
@@ -214,7 +214,9 @@ def row_sums(levels: Floats, source: Floats) -> NDArray[np.float64]:
     """
     groups = levels.reshape(-1, GROUP), source.reshape(-1, GROUP)
     a, b = (values.T.copy() for values in groups)
-    inverted = out_of_order(a, b)
+    opposite = b[:, None] > b
+    opposite &= a[:, None] < a
+    inverted = opposite.reshape(GROUP**2, -1).any(axis=0)
     errors, squares = np.square(a - b).sum(axis=0), np.square(b).sum(axis=0)
 
     # Where the level steps up between two close source values, both midpoints are the threshold.
@@ -228,14 +230,6 @@ def row_sums(levels: Floats, source: Floats) -> NDArray[np.float64]:
     by_group = np.array([inverted, errors, squares, shares, above, below], np.float64)
     sums: NDArray[np.float64] = by_group.reshape(6, len(levels), -1).sum(axis=2)
     return sums
-
-
-def out_of_order(a: Floats, b: Floats) -> Numbers:
-    """For each column, whether two of its places are in one order in A and the other in B."""
-    opposite = b[:, None] > b
-    opposite &= a[:, None] < a
-    found: Numbers = opposite.reshape(len(a) ** 2, -1).any(axis=0)
-    return found
 
 
 def _relative_errors(errors: Numbers, squares: Numbers, length: int) -> Numbers:

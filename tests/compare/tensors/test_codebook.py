@@ -84,13 +84,11 @@ def test_two_files_in_either_order(tmp_path, name, other):
 def test_rows_are_counted_and_named_however_the_tensor_is_cut(monkeypatch, name, span):
     monkeypatch.setattr(data, "SPAN", span)
     _, levels, source = made(name)
-    for change, text in (
-        (lambda rows: rows[::-1], "70 rows hold other values; the first is row 101"),
-        (lambda rows: rows * 0, "70 rows hold other values; the first is row 101"),
-    ):
+    for rows in (levels[101:171][::-1], 0):
         wrong = levels.copy()
-        wrong[101:171] = change(levels[101:171])
-        assert judged(wrong, name, source).diagnosis.text == text
+        wrong[101:171] = rows
+        text = judged(wrong, name, source).diagnosis.text
+        assert text == "70 rows hold other values; the first is row 101"
 
 
 @each_type
