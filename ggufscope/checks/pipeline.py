@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ggufscope.checks.baseline import Accepted, Baseline
 from ggufscope.checks.llama_cpp import loader_accepts
-from ggufscope.checks.release.digests import Digest, digest_of
-from ggufscope.checks.release.siblings import Sibling, siblings_of
 from ggufscope.checks.results import (
     CheckResult,
+    Finding,
     Skip,
     errors_first,
     finding_of,
@@ -29,12 +28,14 @@ from ggufscope.checks.rule import (
     Outcome,
     Rule,
     Scope,
+    Severity,
     Skipped,
     all_rules,
     chosen_rules,
     located,
 )
 from ggufscope.checks.settings import Settings, matches
+from ggufscope.checks.siblings import Digest, Sibling, digest_of, siblings_of
 from ggufscope.checks.subject import ALONE, Context, Subject
 from ggufscope.describe.quant_groups import base_name, quant_groups
 from ggufscope.errors import FormatError, GGUFScopeError, MissingSourceError, UsageError
@@ -309,7 +310,7 @@ def _unreadable(error: GGUFScopeError, settings: Settings, typed: bool = False) 
         if rule.name in requested
         or (rule.name in _IMATRIX_RULES if is_imatrix else not rule.on_request)
     }
-    severity = "note" if is_imatrix else None
+    severity: Severity | None = "note" if is_imatrix else None
     outcomes["unreadable"] = [Hit(error.cause, error.remedy, severity, offset=error.offset)]
     return _File(error.source or "ggufscope check", settings, outcomes)
 
@@ -338,7 +339,8 @@ def _verdict(file: _File, accepted: Accepted) -> CheckResult:
             elif isinstance(one, Skipped):
                 is_accepted = one.unverified and accepted.may_skip(rules[name])
                 skips.append(Skip(name, one.reason, is_accepted, one.unverified))
-    verdict = worst(verdict_of(item, settings.strict) for item in (*findings, *skips))
+    reported: list[Finding | Skip] = [*findings, *skips]
+    verdict = worst(verdict_of(item, settings.strict) for item in reported)
     return CheckResult(
         source=file.source,
         ok=verdict == "passed",

@@ -80,6 +80,11 @@ def test_strict_wants_all_of_a_remote_file_or_a_waiver(hub):  # noqa: F811
     assert [code("hf://org/m", *each) for each in flags] == [0, 1, 0, 0]
 
 
+def test_a_repo_has_no_hidden_models(hub):  # noqa: F811
+    hub.create("org/m", [Path("sound.gguf"), Path("broken.gguf").rename(".old.gguf")])
+    assert (code("hf://org/m"), code("hf://org/m/.old.gguf")) == (0, 1)
+
+
 def test_rendering_is_the_default_and_can_be_waived():
     model = quantized_llama()
     model.keys["tokenizer.chat_template"] = "{% for m in messages %}{{ m.text }}</s>{% endfor %}"

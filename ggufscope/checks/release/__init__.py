@@ -1,1 +1,1 @@
-"""What needs more than one file: quants of one model, their reference, and their companions."""
+"""Checks of a file against another: a companion against its model, a quant against its source."""

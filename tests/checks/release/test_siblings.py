@@ -11,9 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ggufscope
-from ggufscope.checks.release.digests import Category, Digest
-from ggufscope.checks.release.matrices import Sample, other_weights
-from ggufscope.checks.release.siblings import QuantGroup
+from ggufscope.checks.matrix_samples import Sample, other_weights
+from ggufscope.checks.siblings import Category, Digest, QuantGroup
 from ggufscope.describe.quant_groups import base_name
 from ggufscope.model.model import Model
 from tests.support.builder import llama
