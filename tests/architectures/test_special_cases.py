@@ -45,3 +45,8 @@ def test_deepseek2_needs_an_unrotated_part_in_each_head():
     model = recording.recorded()["deepseek2/unabsorbed"].model
     model = replace(model, keys=model.keys | {"deepseek2.rope.dimension_count": 28})
     assert any("part of each head unrotated" in message for message in errors(model))
+
+
+@pytest.mark.parametrize("name", [name for name, runs in RANK_POOLING_RUNS.items() if runs])
+def test_a_model_that_outputs_scores_needs_no_ranking_head(name):
+    assert errors(with_rank_pooling(name)) == []

@@ -207,12 +207,13 @@ def _uncovered(model: Model, base: Model, name: str) -> Iterator[Hit]:
 
 
 def _never_multiplied(base: Model) -> set[str]:
-    review = validated(Subject(base, Settings()))
-    if review is None or (spec := review.spec) is None:
+    validation = validated(Subject(base, Settings()))
+    if validation is None or (spec := validation.spec) is None:
         return set()
     return base.tensors_by_name.keys() - {
-        slot.name
-        for slot in (*review.layout.fitting, *review.layout.misshapen)
-        if slot.entry.use is Use.MATRIX
-        and slot.evaluate(slot.entry.computed & ~spec.cache.predicts, review.hparams) is not False
+        expected.name
+        for expected in (*validation.layout.fitting, *validation.layout.misshapen)
+        if expected.entry.use is Use.MATRIX
+        and expected.evaluate(expected.entry.computed & ~spec.cache.predicts, validation.hparams)
+        is not False
     }

@@ -8,7 +8,6 @@ from ggufscope.checks.subject import Subject
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.diff import diff
 from ggufscope.compare.tensors.pairs import TensorDiff
-from ggufscope.compare.tensors.tolerances import is_quantized
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded
 from ggufscope.sources.local import identity
@@ -68,14 +67,6 @@ def _outcomes(
         message = f"not everything could be compared with {name}{which}: {reasons}"
         hint = "`ggufscope diff` shows each tensor."
         yield Hit(message, hint, "warning", unverified, about="unverified")
-    loose = [f for f in by_status["close"] if f.fallback and f.a and is_quantized(f.a.type)]
-    if loose:
-        reasons = listing(list(dict.fromkeys(found.fallback for found in loose)), 3, "; ")
-        yield Skipped(
-            f"for {plural(len(loose), 'tensor')} only the size of the error was judged, "
-            f"which a near fine-tune passes: {reasons}",
-            unverified=True,
-        )
 
 
 def _cause(failed: Sequence[TensorDiff]) -> str:

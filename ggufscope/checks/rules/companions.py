@@ -201,14 +201,18 @@ def unused_experts(subject: Subject) -> Iterator[Outcome]:
 def ranking_head(subject: Subject) -> Iterator[Outcome]:
     """`pooling_type` is 4, for a reranker, but there is no `cls` tensor to compute a score with.
     llama.cpp then gives one value of an embedding as the score."""
-    model, review = subject.model, validated(subject)
-    if review is None or not review.hparams.evaluate(parts.RANKS):
+    model, validation = subject.model, validated(subject)
+    if (
+        validation is None
+        or not validation.hparams.evaluate(parts.RANKS)
+        or (validation.spec and validation.spec.outputs_scores)
+    ):
         yield NOT_APPLICABLE
     elif any(name in model.tensors_by_name for name in _HEADS):
         return
     elif model.partial:
         yield Skipped("some shards are missing")
     else:
-        key = review.hparams[keys.POOLING_TYPE].key
+        key = validation.hparams[keys.POOLING_TYPE].key
         message = f"{key} is 4 (rank), but there is neither {_HEADS[0]} nor {_HEADS[1]}"
-        yield Hit(message, severity=None if review.known else "warning", keys=(key,))
+        yield Hit(message, severity=None if validation.known else "warning", keys=(key,))

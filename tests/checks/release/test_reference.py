@@ -66,9 +66,9 @@ def test_what_could_not_be_compared_does_not_pass(tmp_path, source):
     assert "leave out --reference" in " ".join(result.out.split())
 
 
-def test_the_bound_alone_is_said_to_be_weaker(tmp_path, source):
-    [own] = write_quants(tmp_path, "Q4_0", stem="m-gptq")
-    assert "only the size" in skips(by_file(own, "--reference", source)[own.name])["reference"]
+def test_a_quantizer_named_in_the_file_name_passes_no_other_weights(tmp_path, source, stale):
+    result = ggufscope.check(stale.rename(tmp_path / "m-gptq-Q4_0.gguf"), reference=source)
+    assert result.verdict == "not-verified"
 
 
 def test_requests_that_cannot_be_met(tmp_path, source, stale):
