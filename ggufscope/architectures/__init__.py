@@ -8,21 +8,12 @@ from typing import TYPE_CHECKING
 from ggufscope.architectures.index import MODULES
 
 if TYPE_CHECKING:
-    from ggufscope.architectures.converting.record import Conversion
     from ggufscope.architectures.spec import Spec
 
 
 def spec_for(name: str | None) -> "Spec | None":
     """The record for a value of `general.architecture`, if llama.cpp has that architecture."""
     return _specs_in(MODULES[name])[name] if name in MODULES else None
-
-
-def conversion_for(name: str | None) -> "Conversion":
-    """What llama.cpp's converter does for that architecture, as far as it is known."""
-    from ggufscope.architectures.converting.common import NOT_KNOWN
-
-    spec = spec_for(name)
-    return spec.conversion if spec and spec.conversion else NOT_KNOWN
 
 
 @cache

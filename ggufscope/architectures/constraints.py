@@ -115,7 +115,7 @@ HEADS_FILL_WIDTH = Constraint(
     (k.HEAD_COUNT * k.KEY_LENGTH).equals(k.EMBEDDING_LENGTH),
     "the heads together must be as wide as the embedding",
 )
-ROTATION_FITS = Constraint(
+ROPE_FITS = Constraint(
     Topic.ROTARY, k.ROPE_DIMENSION_COUNT <= k.KEY_LENGTH, "RoPE cannot be wider than a head"
 )
 _EVEN_ROPE = Constraint(
@@ -123,7 +123,7 @@ _EVEN_ROPE = Constraint(
     (k.ROPE_DIMENSION_COUNT % 2).equals(0),
     "RoPE turns pairs, so its width must be even",
 )
-PARTIAL_ROPE = (ROTATION_FITS, _EVEN_ROPE, positive(k.ROPE_DIMENSION_COUNT, Topic.ROTARY))
+PARTIAL_ROPE = (ROPE_FITS, _EVEN_ROPE, positive(k.ROPE_DIMENSION_COUNT, Topic.ROTARY))
 OPTIONAL_ROPE = (
     *PARTIAL_ROPE[:2],
     positive(k.ROPE_DIMENSION_COUNT, Topic.ROTARY, advisory=True),

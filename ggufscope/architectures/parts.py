@@ -187,8 +187,10 @@ TIED_EMBEDDINGS = group(EMBEDDING, norm("output_norm"), optional(OUTPUT))
 """The embedding, final norm and output matrix. Without the last, llama.cpp uses the first."""
 UNTIED_EMBEDDINGS = group(EMBEDDING, norm("output_norm"), OUTPUT)
 
-RANKS = k.POOLING_TYPE.equals(4)
-RANKING_HEAD = computed_when(RANKS, optional(matrix("cls.output", k.EMBEDDING_LENGTH, LABELS)))
+IS_RERANKER = k.POOLING_TYPE.equals(4)
+RANKING_HEAD = computed_when(
+    IS_RERANKER, optional(matrix("cls.output", k.EMBEDDING_LENGTH, LABELS))
+)
 
 SINGLE_ROPE_FACTORS = optional(values("rope_freqs.weight", k.ROPE_DIMENSION_COUNT // 2))
 LONG_ROPE_FACTORS = optional(

@@ -28,9 +28,9 @@ FACTOR_TENSORS = (FACTORS, LONG_FACTORS, SHORT_FACTORS)
 SCALING_TYPES = ("none", "linear", "yarn", "longrope")
 ROTARY = (Position.NORMAL, Position.NEOX, Position.MROPE, Position.IMROPE)
 
-BETA_FAST = k.real("rope.scaling.yarn_beta_fast", 32.0)
-BETA_SLOW = k.real("rope.scaling.yarn_beta_slow", 1.0)
-EXT_FACTOR = k.real("rope.scaling.yarn_ext_factor", -1.0)  # a negative one is unset
+YARN_BETA_FAST = k.real("rope.scaling.yarn_beta_fast", 32.0)
+YARN_BETA_SLOW = k.real("rope.scaling.yarn_beta_slow", 1.0)
+YARN_EXT_FACTOR = k.real("rope.scaling.yarn_ext_factor", -1.0)  # a negative one is unset
 YARN_ATTN_FACTOR = k.real("rope.scaling.yarn_attn_factor", 1.0)
 ALPHA = k.real("rope.scaling.alpha")
 MAX_ALIBI_BIAS = k.real("attention.max_alibi_bias")

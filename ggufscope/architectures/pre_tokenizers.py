@@ -77,7 +77,7 @@ _NAMES: dict[SplitRule, str] = {
 SPLIT_RULES = {rule: tuple(names.split()) for rule, names in _NAMES.items()}
 """The names that have each rule, the best known first."""
 
-WHOLE_WORDS_FIRST = frozenset({*_LLAMA_3.split(), "tekken", "youtu"})
+IGNORE_MERGES = frozenset({*_LLAMA_3.split(), "tekken", "youtu"})
 """With these, a word that is itself a token is not merged from its letters."""
 
 ADDING_BOS = frozenset({*_LLAMA_3.split(), "tekken", "chameleon"})

@@ -41,7 +41,7 @@ def matrix_class(name: str) -> MatrixClass:
     )
 
 
-class Mixture(NamedTuple):
+class QuantMixRules(NamedTuple):
     """A quant mix: a label such as Q4_K_M, and the model properties that its types depend on."""
 
     label: str

@@ -13,7 +13,7 @@ from ggufscope.architectures.formula import ALWAYS, LAYER, NEVER, Formula
 from ggufscope.architectures.keys import Key
 
 if TYPE_CHECKING:
-    from ggufscope.architectures.converting.record import Conversion
+    from ggufscope.architectures.conversion import Conversion
 
 SCALE_ENDINGS = (".scale", "_scale")
 
@@ -103,7 +103,7 @@ class Spec:
     """What llama.cpp's converter does to a checkpoint, if that is known."""
     is_70b: Formula = NEVER
     """Whether the loader calls the model "70B". llama-quantize then gives its values more bits."""
-    falcon_mixture: bool = False
+    falcon_quant_mix: bool = False
     """llama-quantize chooses types by its rules for Falcon."""
     outputs_scores: bool = False
     """The graph ends in one score per row, so rank pooling needs no `cls` tensor."""
@@ -117,7 +117,7 @@ class Spec:
         own: dict[str, Any] = {
             "conversion": None,
             "is_70b": NEVER,
-            "falcon_mixture": False,
+            "falcon_quant_mix": False,
             "new": False,
         }
         return replace(self, name=name, **(own | changes))

@@ -10,7 +10,13 @@ from typing import NamedTuple
 from gguf import GGML_QUANT_SIZES, Keys
 
 from ggufscope.architectures import keys as k
-from ggufscope.architectures.quant_mixes import ENDS, MatrixClass, Mixture, block_of, matrix_class
+from ggufscope.architectures.quant_mixes import (
+    ENDS,
+    MatrixClass,
+    QuantMixRules,
+    block_of,
+    matrix_class,
+)
 from ggufscope.formats.ggml_types import (
     BASE_TYPES,
     FLOAT_TYPES,
@@ -100,13 +106,13 @@ def matrices_of(model: Model) -> list[QuantMatrix]:
     return [QuantMatrix(tensor, matrix_class(tensor.name)) for tensor in ordered]
 
 
-def mixture_for(model: Model, label: str) -> Mixture:
+def mixture_for(model: Model, label: str) -> QuantMixRules:
     keys = Hyperparameters(model)
     heads, kv_heads = keys.integer(k.HEAD_COUNT) or 0, keys.integer(k.HEAD_COUNT_KV)
-    return Mixture(
+    return QuantMixRules(
         label=label,
         imatrix=imatrix_record(model) is not None,
-        falcon=bool(keys.spec and keys.spec.falcon_mixture),
+        falcon=bool(keys.spec and keys.spec.falcon_quant_mix),
         is_70b=bool(keys.spec and keys.evaluate(keys.spec.is_70b)),
         blocks=keys.integer(k.BLOCK_COUNT) or 0,
         heads_per_kv_head=heads // kv_heads if kv_heads else 0,
@@ -116,14 +122,14 @@ def mixture_for(model: Model, label: str) -> Mixture:
     )
 
 
-def stock_types(mixture: Mixture, matrices: Iterable[QuantMatrix]) -> Iterator[str | None]:
+def stock_types(mixture: QuantMixRules, matrices: Iterable[QuantMatrix]) -> Iterator[str | None]:
     turns: Counter[MatrixClass] = Counter()
     for tensor, kind in matrices:
         yield mixture.type_of(tensor, kind, turns[kind])
         turns[kind] += 1
 
 
-def departures(mixture: Mixture, matrices: list[QuantMatrix]) -> Iterator[Tensor]:
+def departures(mixture: QuantMixRules, matrices: list[QuantMatrix]) -> Iterator[Tensor]:
     """The matrices whose type is not the mixture's."""
     for (tensor, _), expected in zip(matrices, stock_types(mixture, matrices), strict=True):
         if tensor.type != expected:
@@ -142,7 +148,7 @@ class BlockTypes:
             self.elements[tensor.type] += tensor.elements
 
     @cached_property
-    def _mixture(self) -> Mixture:
+    def _mixture(self) -> QuantMixRules:
         return mixture_for(self.model, "")
 
     @cached_property

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from gguf import Keys
 
 from ggufscope.architectures.builds import OLDER_BUILD
-from ggufscope.architectures.quant_mixes import COUNTED, ENDS, MatrixClass, Mixture
+from ggufscope.architectures.quant_mixes import COUNTED, ENDS, MatrixClass, QuantMixRules
 from ggufscope.describe.quant_mix import (
     LONGEST_PATH,
     ImatrixRecord,
@@ -138,7 +138,7 @@ def _needs_imatrix(matrix: QuantMatrix, label: str) -> bool:
     return needy and matrix.kind not in ENDS
 
 
-def _choose_mixture(model: Model, label: str | None, matrices: list[QuantMatrix]) -> Mixture:
+def _choose_mixture(model: Model, label: str | None, matrices: list[QuantMatrix]) -> QuantMixRules:
     """The file's own label if it will do, and otherwise the mixture nearest to its types."""
     mixture = mixture_for(model, label or "")
 
@@ -162,7 +162,7 @@ def _types_in(kind: MatrixClass, matrices: Sequence[QuantMatrix]) -> set[str]:
     return {matrix.tensor.type for matrix in matrices if matrix.kind is kind}
 
 
-def _options(mixtures: Sequence[Mixture], matrices: list[QuantMatrix]) -> list[Option]:
+def _options(mixtures: Sequence[QuantMixRules], matrices: list[QuantMatrix]) -> list[Option]:
     chosen = {tensor.name for tensor in _overridden(mixtures, matrices)}
     ends = {
         kind: types.pop().lower() for kind in _FLAGS if len(types := _types_in(kind, matrices)) == 1
@@ -182,7 +182,7 @@ def _options(mixtures: Sequence[Mixture], matrices: list[QuantMatrix]) -> list[O
 
 
 def _notes(
-    model: Model, mixture: Mixture, label: str | None, unwritable: list[Tensor]
+    model: Model, mixture: QuantMixRules, label: str | None, unwritable: list[Tensor]
 ) -> Iterator[str]:
     if unwritable:
         types = listing(sorted({tensor.type for tensor in unwritable}))
@@ -213,7 +213,7 @@ class _Overrides(NamedTuple):
         return len(self.types), self.size
 
 
-def _overridden(mixtures: Sequence[Mixture], matrices: Sequence[QuantMatrix]) -> list[Tensor]:
+def _overridden(mixtures: Sequence[QuantMixRules], matrices: Sequence[QuantMatrix]) -> list[Tensor]:
     """With these overridden, each of the mixtures gives all the others the types they have."""
     by_class: dict[MatrixClass, list[Tensor]] = defaultdict(list)
     for tensor, kind in matrices:
@@ -222,7 +222,7 @@ def _overridden(mixtures: Sequence[Mixture], matrices: Sequence[QuantMatrix]) ->
 
 
 def _in_class(
-    mixtures: Sequence[Mixture], kind: MatrixClass, tensors: list[Tensor]
+    mixtures: Sequence[QuantMixRules], kind: MatrixClass, tensors: list[Tensor]
 ) -> list[Tensor]:
     def follows(tensor: Tensor, turn: int) -> bool:
         return all(mixture.type_of(tensor, kind, turn) == tensor.type for mixture in mixtures)

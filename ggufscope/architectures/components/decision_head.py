@@ -64,7 +64,7 @@ CONSTRAINTS = (
     ),
     Constraint(
         Topic.VALUES,
-        ~p.RANKS,
+        ~p.IS_RERANKER,
         "llama.cpp aborts on a decision model with rank pooling",
         applies=PRESENT,
     ),

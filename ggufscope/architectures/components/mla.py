@@ -4,10 +4,7 @@ from ggufscope.architectures import caches
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.converting import common as cv
-from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting import rope
-from ggufscope.architectures.converting.record import (
+from ggufscope.architectures.conversion import (
     Expect,
     Gather,
     Reshape,
@@ -15,6 +12,9 @@ from ggufscope.architectures.converting.record import (
     Step,
     Transpose,
 )
+from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting import rope
 from ggufscope.architectures.formula import ALWAYS, CURRENT, Formula, Has, choose, formula
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Topic

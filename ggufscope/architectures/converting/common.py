@@ -5,10 +5,8 @@ import math
 from gguf import Keys
 
 from ggufscope.architectures import keys as k
-from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting import rope
-from ggufscope.architectures.converting.options import computed, first, number, switch, whole, word
-from ggufscope.architectures.converting.record import (
+from ggufscope.architectures import spec_for
+from ggufscope.architectures.conversion import (
     AddOne,
     Conversion,
     Drop,
@@ -19,14 +17,17 @@ from ggufscope.architectures.converting.record import (
     NegateExp,
     Parts,
     PermuteForRope,
-    Pile,
     Rename,
     Renumber,
     Rewrite,
+    StackTensors,
     Transpose,
     Windows,
     change,
 )
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting import rope
+from ggufscope.architectures.converting.options import computed, first, number, switch, whole, word
 from ggufscope.architectures.formula import ALWAYS, LAYER, NEVER, Formula, Operand
 from ggufscope.architectures.keys import Key
 
@@ -50,8 +51,8 @@ _IS_CAUSAL_LM = computed(lambda name: name.endswith("ForCausalLM"), word("archit
 _RMS_EPSILONS = ("rms_norm_eps", "norm_eps")
 
 # A transform needs these even where there is no config.
-QUERY_HEADS = first(o.HEADS, k.HEAD_COUNT)
-KEY_HEADS = first(o.NUM_KEY_VALUE_HEADS, o.HEADS, k.HEAD_COUNT_KV)
+QUERY_HEADS = first(o.NUM_ATTENTION_HEADS, k.HEAD_COUNT)
+KEY_HEADS = first(o.NUM_KEY_VALUE_HEADS, o.NUM_ATTENTION_HEADS, k.HEAD_COUNT_KV)
 
 GATING = Key("expert_gating_func", default=0)
 _EXPERT_WEIGHTS_SCALE = k.real("expert_weights_scale")
@@ -95,19 +96,19 @@ _NAMES = (
     ),
     Drop(r"\.(rotary_\w+\.inv_freq|att(entio)?n\.(masked_)?bias)$", "a buffer, not a weight"),
     Drop(_VISION_AND_AUDIO, "for a projector"),
-    Pile(r"(?<=\.experts)\.\d+"),
+    StackTensors(r"(?<=\.experts)\.\d+"),
     # It lacks these, of a block for multi-token prediction, for some too.
     Rewrite(rf"{BLOCK}(eh_proj|[eh]norm|embed_tokens)\.", ((r"blk.\1.nextn.\2.", ()),)),
     Rewrite(rf"{BLOCK}shared_head\.", ((r"blk.\1.nextn.shared_head_", ()),)),
 )
 _SIZES = (
-    Expect(k.CONTEXT_LENGTH, o.CONTEXT),
-    Expect(k.BLOCK_COUNT, o.BLOCKS + first(k.NEXTN_PREDICT_LAYERS, 0)),
+    Expect(k.CONTEXT_LENGTH, o.MAX_POSITION_EMBEDDINGS),
+    Expect(k.BLOCK_COUNT, o.NUM_HIDDEN_LAYERS + first(k.NEXTN_PREDICT_LAYERS, 0)),
     if_stored(k.NEXTN_PREDICT_LAYERS, o.only_if(k.NEXTN_PREDICT_LAYERS > 0, _NEXTN_LAYERS)),
     Expect(k.DECODER_BLOCK_COUNT, number("num_decoder_layers")),
     Expect(k.EMBEDDING_LENGTH, o.HIDDEN_SIZE),
     Expect(k.FEED_FORWARD_LENGTH, o.INTERMEDIATE_SIZE),
-    Expect(k.HEAD_COUNT, o.HEADS),
+    Expect(k.HEAD_COUNT, o.NUM_ATTENTION_HEADS),
     Expect(k.HEAD_COUNT_KV, o.NUM_KEY_VALUE_HEADS),
     Expect(k.KEY_LENGTH, o.HEAD_DIM),
     Expect(k.VALUE_LENGTH, o.HEAD_DIM),
@@ -115,7 +116,7 @@ _SIZES = (
     if_stored(k.VOCAB_SIZE, number("vocab_size")),
     if_stored(k.LAYER_NORM_RMS_EPSILON, number(*_RMS_EPSILONS, *_LAYER_NORM_EPSILONS)),
     if_stored(k.LAYER_NORM_EPSILON, number(*_LAYER_NORM_EPSILONS, *_RMS_EPSILONS)),
-    if_stored(k.SLIDING_WINDOW, o.WINDOW),
+    if_stored(k.SLIDING_WINDOW, o.SLIDING_WINDOW),
     if_stored(k.real("attn_logit_softcapping"), number("attn_logit_softcapping")),
     if_stored(k.real("final_logit_softcapping"), number("final_logit_softcapping")),
     Expect(k.CAUSAL, first(switch("is_causal"), o.only_if(_IS_CAUSAL_LM & ~k.CAUSAL, True))),
@@ -152,6 +153,12 @@ def conversion(*parts: Parts, tried: bool = True, names_as: str = "llama") -> Co
 
 
 NOT_KNOWN = Conversion(conversion().parts, known=NEVER, tried=False)
+
+
+def conversion_for(name: str | None) -> Conversion:
+    """What llama.cpp's converter does for that architecture, as far as it is known."""
+    spec = spec_for(name)
+    return spec.conversion if spec and spec.conversion else NOT_KNOWN
 
 
 def halves(pattern: str, one: str, other: str, *, axis: int = 0, when: Formula = ALWAYS) -> Rewrite:
@@ -234,7 +241,7 @@ GRANITE_SCALES = (
     ),
 )
 SLIDING_WINDOW = (
-    Expect(k.SLIDING_WINDOW, o.WINDOW),
+    Expect(k.SLIDING_WINDOW, o.SLIDING_WINDOW),
     Windows(
         first(
             o.LAYER_TYPE.equals("sliding_attention"),
@@ -254,7 +261,7 @@ _MTP_NAMES = {
 MTP_BLOCKS: Parts = (
     Rename(r"^model\.mtp\.", "mtp."),
     *(Rename(rf"^mtp\.{old}\.", f"mtp.layers.0.{new}.") for old, new in _MTP_NAMES.items()),
-    Renumber(r"(?<=^mtp\.layers\.)\d+", o.BLOCKS + LAYER),
+    Renumber(r"(?<=^mtp\.layers\.)\d+", o.NUM_HIDDEN_LAYERS + LAYER),
     Drop(r"^mtp\.", "for multi-token prediction", k.NEXTN_PREDICT_LAYERS.equals(0)),
     Rename(r"^mtp\.", "model."),
 )
@@ -263,7 +270,7 @@ UNUSED_NEXTN_BLOCKS = Drop(
     r"^model\.layers\.\d+\.",
     "for multi-token prediction",
     k.NEXTN_PREDICT_LAYERS.equals(0)
-    & (LAYER >= o.BLOCKS)
+    & (LAYER >= o.NUM_HIDDEN_LAYERS)
     & (number("num_nextn_predict_layers") > 0),
 )
 

@@ -108,14 +108,14 @@ def only_if(condition: Formula, value: Operand) -> Formula:
 
 
 MODEL_TYPE = word("model_type")
-BLOCKS = number("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+NUM_HIDDEN_LAYERS = number("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 HIDDEN_SIZE = number("hidden_size", "n_embd", "d_model", "dim", "n_embed")
 INTERMEDIATE_SIZE = number("intermediate_size", "n_inner", "d_ff", "hidden_dim")
-HEADS = number("num_attention_heads", "n_head", "n_heads", "num_heads")
+NUM_ATTENTION_HEADS = number("num_attention_heads", "n_head", "n_heads", "num_heads")
 NUM_KEY_VALUE_HEADS = number("num_key_value_heads", "n_kv_heads", "attn_config.kv_n_heads")
 HEAD_DIM = number("head_dim", "d_kv")
-HEAD_SIZE = first(HEAD_DIM, HIDDEN_SIZE // HEADS)
-CONTEXT = number("max_position_embeddings", "n_ctx", "n_positions", "max_seq_len")
+HEAD_SIZE = first(HEAD_DIM, HIDDEN_SIZE // NUM_ATTENTION_HEADS)
+MAX_POSITION_EMBEDDINGS = number("max_position_embeddings", "n_ctx", "n_positions", "max_seq_len")
 NUM_EXPERTS = number(
     "num_local_experts",
     "num_experts",
@@ -125,7 +125,7 @@ NUM_EXPERTS = number(
 )
 MOE_INTERMEDIATE_SIZE = number("moe_intermediate_size", "expert_intermediate_size")
 LAYER_TYPE = word("layer_types")
-WINDOW = number("sliding_window")
+SLIDING_WINDOW = number("sliding_window")
 
 ROPE_TYPE = first(
     # Phi-3 has called this su, yarn and longrope.

@@ -2,10 +2,7 @@
 
 from gguf import GGUFValueType
 
-from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting.common import halves, if_stored
-from ggufscope.architectures.converting.options import computed, first, number, whole
-from ggufscope.architectures.converting.record import (
+from ggufscope.architectures.conversion import (
     AddOne,
     Conversion,
     Drop,
@@ -18,6 +15,9 @@ from ggufscope.architectures.converting.record import (
     TokenRow,
     change,
 )
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting.common import halves, if_stored
+from ggufscope.architectures.converting.options import computed, first, number, whole
 from ggufscope.architectures.formula import LAYER, Has
 from ggufscope.architectures.keys import Form, Key, flag
 

@@ -3,9 +3,9 @@
 import math
 
 from ggufscope.architectures import keys as k
+from ggufscope.architectures.conversion import Expect, Generate
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting.options import computed, first, number, only_if, whole
-from ggufscope.architectures.converting.record import Expect, Generate
 from ggufscope.architectures.formula import Formula, Operand, choose
 
 # Real heads have at most 512 channels.
@@ -52,7 +52,9 @@ def _longrope_magnitude(context: float, original: float, kind: str) -> float:
 
 def default_base(default: Operand) -> Expect:
     """Expect the RoPE base, with the default that transformers uses if the config has none."""
-    described = o.given(o.MODEL_TYPE) & o.given(first(o.HIDDEN_SIZE, o.BLOCKS, o.CONTEXT))
+    described = o.given(o.MODEL_TYPE) & o.given(
+        first(o.HIDDEN_SIZE, o.NUM_HIDDEN_LAYERS, o.MAX_POSITION_EMBEDDINGS)
+    )
     return Expect(k.ROPE_FREQ_BASE, first(o.ROPE_THETA, only_if(described, default)))
 
 
@@ -87,7 +89,7 @@ _LLAMA3_FACTORS = computed(
 )
 _MAGNITUDE = computed(
     _longrope_magnitude,
-    o.CONTEXT,
+    o.MAX_POSITION_EMBEDDINGS,
     o.ORIGINAL_MAX_POSITION_EMBEDDINGS,
     o.word("rope.rope_type", "rope.type"),
 )

@@ -7,8 +7,8 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts
+from ggufscope.architectures.conversion import IntoKey
 from ggufscope.architectures.converting import common as cv
-from ggufscope.architectures.converting.record import IntoKey
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import LAYER, choose
 from ggufscope.architectures.keys import Key

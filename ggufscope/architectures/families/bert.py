@@ -9,9 +9,9 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import decision_head
+from ggufscope.architectures.conversion import Drop, Expect, KeepRows, Rename, change
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting.record import Drop, Expect, KeepRows, Rename, change
 from ggufscope.architectures.formula import CURRENT, LABELS, LAYER, Dim, Has, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -28,7 +28,7 @@ _FFN_BIASES = p.bias("ffn_up", k.FEED_FORWARD_LENGTH), p.bias("ffn_down", k.EMBE
 _CLASSIFIER = p.group(
     p.RANKING_HEAD,
     p.computed_when(
-        p.RANKS,
+        p.IS_RERANKER,
         p.optional(
             p.matrix("cls", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
             p.bias("cls", k.EMBEDDING_LENGTH),
@@ -47,12 +47,12 @@ _BERT_CONVERSION = (
     Rename(r"\.gamma$", ".weight"),
     Rename(r"\.beta$", ".bias"),
     Drop(r"^embeddings\.position_ids$", "a buffer, not a weight"),
-    Drop(r"^pooler\.dense\.", "the pooler, which no head uses", unless_beside=_BERT_CLASSIFIER),
+    Drop(r"^pooler\.dense\.", "the pooler, which no head uses", unless_present=_BERT_CLASSIFIER),
     Drop(r"^(cls\.predictions|cls\.seq_relationship|vocab_)", "a pre-training head"),
     Rename(r"^pooler\.dense\.", "cls."),
     Rename(r"^classifier\.(weight|bias)$", r"cls.output.\1"),
     change(r"position_embeddings\.weight$", KeepRows(_POSITION_OFFSET)),
-    Expect(k.CONTEXT_LENGTH, o.CONTEXT - _POSITION_OFFSET),
+    Expect(k.CONTEXT_LENGTH, o.MAX_POSITION_EMBEDDINGS - _POSITION_OFFSET),
     cv.if_stored(k.TOKEN_TYPE_COUNT, o.number("type_vocab_size")),
     cv.BIDIRECTIONAL,
 )
@@ -124,7 +124,7 @@ JINA_BERT_V2 = BERT.variant(
         _TYPES,
         p.layer_norm("token_embd_norm"),
         p.computed_when(
-            p.RANKS, p.optional(p.matrix("cls", k.EMBEDDING_LENGTH, 1), p.bias("cls", 1))
+            p.IS_RERANKER, p.optional(p.matrix("cls", k.EMBEDDING_LENGTH, 1), p.bias("cls", 1))
         ),
     ),
     stacks=p.blocks(
@@ -182,7 +182,7 @@ MODERN_BERT = Spec(
             ~decision_head.PRESENT,
             p.RANKING_HEAD,
             p.computed_when(
-                p.RANKS,
+                p.IS_RERANKER,
                 p.optional(
                     p.matrix("cls", k.EMBEDDING_LENGTH, k.EMBEDDING_LENGTH),
                     p.norm("cls.norm"),

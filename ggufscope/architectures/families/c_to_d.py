@@ -7,9 +7,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import delta_net, experts
-from ggufscope.architectures.converting import common as cv
-from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting.record import (
+from ggufscope.architectures.conversion import (
     Drop,
     Expect,
     Gather,
@@ -18,6 +16,8 @@ from ggufscope.architectures.converting.record import (
     Transpose,
     change,
 )
+from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import ALWAYS, LAYER, VOCABULARY, choose
 from ggufscope.architectures.keys import Form, Key

@@ -7,9 +7,9 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts
+from ggufscope.architectures.conversion import Expect
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting.record import Expect
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import ALWAYS, LAYER
 from ggufscope.architectures.spec import Spec
@@ -29,7 +29,8 @@ COMMAND_R = Spec(
     position=positions.NORMAL,
     cache=caches.FULL,
     conversion=cv.conversion(
-        cv.LOGIT_SCALE, Expect(k.CONTEXT_LENGTH, o.first(o.number("model_max_length"), o.CONTEXT))
+        cv.LOGIT_SCALE,
+        Expect(k.CONTEXT_LENGTH, o.first(o.number("model_max_length"), o.MAX_POSITION_EMBEDDINGS)),
     ),
 )
 

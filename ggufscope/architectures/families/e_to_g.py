@@ -7,9 +7,9 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts
+from ggufscope.architectures.conversion import Drop, Rename
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting.record import Drop, Rename
 from ggufscope.architectures.formula import ALWAYS, LAYER, Has
 from ggufscope.architectures.keys import Form, Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -127,9 +127,9 @@ _GROK_SCALES = (
     k.FINAL_LOGIT_SOFTCAPPING,
 )
 _GROK_YARN = (
-    positions.BETA_FAST.defaulting_to(8.0),
-    positions.BETA_SLOW,
-    positions.EXT_FACTOR,
+    positions.YARN_BETA_FAST.defaulting_to(8.0),
+    positions.YARN_BETA_SLOW,
+    positions.YARN_EXT_FACTOR,
     positions.YARN_ATTN_FACTOR,
 )
 _OLDER_NORM = Has("layer_output_norm.weight")

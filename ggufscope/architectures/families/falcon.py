@@ -4,9 +4,9 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.conversion import Expect, Gather, Multiply, change
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting.record import Expect, Gather, Multiply, change
 from ggufscope.architectures.families import gpt, mamba
 from ggufscope.architectures.formula import ALWAYS, Has, Operand
 from ggufscope.architectures.spec import Spec
@@ -39,7 +39,7 @@ FALCON = Spec(
             Gather("Q, K and V gathered", (cv.QUERY_HEADS // _FALCON_KV, 1, 1), _FALCON_KV),
         ),
     ),
-    falcon_mixture=True,
+    falcon_quant_mix=True,
 )
 
 

@@ -8,17 +8,17 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.converting import common as cv
-from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting import rope
-from ggufscope.architectures.converting.record import (
+from ggufscope.architectures.conversion import (
     Expect,
     KeepRows,
     PadRows,
-    Pile,
     Rename,
+    StackTensors,
     change,
 )
+from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting import rope
 from ggufscope.architectures.formula import ALWAYS, LAYER, VOCABULARY, Operand
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -209,7 +209,7 @@ GEMMA3N = GEMMA3.variant(
     conversion=cv.conversion(
         GEMMA3_CONVERSION,
         PER_LAYER_INPUT_CONVERSION,
-        Pile(r"(?<=_projections)\.\d+"),
+        StackTensors(r"(?<=_projections)\.\d+"),
         change(_EMBEDDINGS, PadRows(o.first(o.number("vocab_size"), VOCABULARY))),
         cv.stored_count("altup.active_idx", o.number("altup_active_idx")),
         cv.stored_count("altup.num_inputs", o.number("altup_num_inputs")),

@@ -10,10 +10,10 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts
+from ggufscope.architectures.conversion import Expect, Rename
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
-from ggufscope.architectures.converting.record import Expect, Rename
 from ggufscope.architectures.families import gemma
 from ggufscope.architectures.formula import (
     ALWAYS,
@@ -31,7 +31,9 @@ from ggufscope.architectures.spec import Constraint, Spec, Topic, Use
 
 _GLOBAL_HEAD = o.number("global_head_dim")
 _IS_SLIDING_LAYER = o.LAYER_TYPE.equals("sliding_attention")
-_DOUBLED = o.first(o.switch("use_double_wide_mlp") & (LAYER >= o.BLOCKS - gemma.SHARED_KV), False)
+_DOUBLED = o.first(
+    o.switch("use_double_wide_mlp") & (LAYER >= o.NUM_HIDDEN_LAYERS - gemma.SHARED_KV), False
+)
 _EMBEDDING_LENGTH_PER_LAYER_INPUT = Key("embedding_length_per_layer_input", required=True)
 _SHARED_KV_LAYERS = Key("attention.shared_kv_layers", default=0)
 _KEYS = (

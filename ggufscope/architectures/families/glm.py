@@ -9,9 +9,9 @@ from ggufscope.architectures import parts as p
 from ggufscope.architectures.builds import OLDER_BUILD
 from ggufscope.architectures.components import experts, kda, mla
 from ggufscope.architectures.components import hyper_connections as hc
+from ggufscope.architectures.conversion import Expect, SplitPairs, change
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting.record import Expect, SplitPairs, change
 from ggufscope.architectures.families import deepseek
 from ggufscope.architectures.formula import CURRENT, LAYER, NEVER
 from ggufscope.architectures.keys import Key
@@ -32,7 +32,7 @@ CHATGLM = Spec(
     cache=caches.FULL,
     conversion=cv.conversion(
         cv.UNPREFIXED,
-        Expect(k.CONTEXT_LENGTH, o.first(o.number("seq_length"), o.CONTEXT)),
+        Expect(k.CONTEXT_LENGTH, o.first(o.number("seq_length"), o.MAX_POSITION_EMBEDDINGS)),
         Expect(k.FEED_FORWARD_LENGTH, o.first(o.number("ffn_hidden_size"), o.INTERMEDIATE_SIZE)),
         Expect(k.HEAD_COUNT_KV, o.first(o.number("multi_query_group_num"), o.NUM_KEY_VALUE_HEADS)),
         cv.if_stored(k.LAYER_NORM_RMS_EPSILON, o.number("layernorm_epsilon", "rms_norm_eps")),

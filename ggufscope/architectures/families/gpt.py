@@ -6,10 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.converting import common as cv
-from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting import rope
-from ggufscope.architectures.converting.record import (
+from ggufscope.architectures.conversion import (
     Gather,
     Rename,
     Rewrite,
@@ -17,6 +14,9 @@ from ggufscope.architectures.converting.record import (
     Transpose,
     change,
 )
+from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
+from ggufscope.architectures.converting import rope
 from ggufscope.architectures.formula import ALWAYS, CURRENT, VOCABULARY
 from ggufscope.architectures.spec import Spec, unrunnable
 

@@ -7,10 +7,10 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts
+from ggufscope.architectures.conversion import Expect, Rename, Rewrite
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
-from ggufscope.architectures.converting.record import Expect, Rename, Rewrite
 from ggufscope.architectures.families import llama, mamba
 from ggufscope.architectures.formula import CURRENT, LAYER, Formula
 from ggufscope.architectures.keys import Form, Key

@@ -6,8 +6,8 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.conversion import Rename
 from ggufscope.architectures.converting import common as cv
-from ggufscope.architectures.converting.record import Rename
 from ggufscope.architectures.families import gpt, mamba
 from ggufscope.architectures.formula import CURRENT, LAYER, Has, choose
 from ggufscope.architectures.keys import Key

@@ -9,9 +9,9 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts, mla
 from ggufscope.architectures.components import hyper_connections as hc
+from ggufscope.architectures.conversion import Expect, FoldedRope
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting.record import Expect, FoldedRope
 from ggufscope.architectures.formula import Has, choose, larger
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
@@ -20,7 +20,7 @@ _BASE_FACTOR = o.computed(math.pow, o.number("rope.alpha"), o.ratio(o.HEAD_SIZE,
 _HUNYUAN_CONVERSION = (
     FoldedRope(),
     Expect(k.ROPE_FREQ_BASE, o.ROPE_THETA * choose(_DYNAMIC_ROPE, _BASE_FACTOR, 1)),
-    Expect(k.CONTEXT_LENGTH, o.only_if(~_DYNAMIC_ROPE, o.CONTEXT)),
+    Expect(k.CONTEXT_LENGTH, o.only_if(~_DYNAMIC_ROPE, o.MAX_POSITION_EMBEDDINGS)),
     Expect(k.EXPERT_COUNT, o.only_if(o.NUM_EXPERTS > 1, o.NUM_EXPERTS)),
     Expect(k.EXPERT_USED_COUNT, o.only_if(o.NUM_EXPERTS > 1, o.number("moe_topk"))),
 )

@@ -29,7 +29,7 @@ _EXPERT_KEYS = (
 )
 _ROUTED = (k.EXPERT_COUNT > 0) & ~experts.DENSE
 _ROUTED_VALUES = _ROUTED & (_VALUE_EXPERT_COUNT > 0)
-_BETAS = positions.BETA_FAST, positions.BETA_SLOW
+_BETAS = positions.YARN_BETA_FAST, positions.YARN_BETA_SLOW
 _ATTENTION = p.group(
     p.linear("attn_q", k.EMBEDDING_LENGTH, p.QUERY_WIDTH),
     p.linear("attn_k", k.EMBEDDING_LENGTH, p.KEY_WIDTH),
@@ -189,8 +189,8 @@ LAGUNA = Spec(
         *experts.ROUTING_KEYS,
         k.SLIDING_WINDOW_PATTERN.defaulting_to(4).only_when(k.HAS_SWA),
         k.ROPE_FREQ_BASE_SWA.only_when(k.HAS_SWA),
-        positions.BETA_FAST,
-        positions.BETA_SLOW,
+        positions.YARN_BETA_FAST,
+        positions.YARN_BETA_SLOW,
     ),
     tensors=p.TIED_EMBEDDINGS,
     stacks=p.blocks(
@@ -215,7 +215,7 @@ LAGUNA = Spec(
     position=replace(
         _ROPE,
         rotates=c.has_rope(_LAGUNA_IS_SWA),
-        extra_keys=(positions.BETA_FAST, positions.BETA_SLOW),
+        extra_keys=(positions.YARN_BETA_FAST, positions.YARN_BETA_SLOW),
         sliding_scaling=positions.Scaling.BARE,
         sliding_context=k.CONTEXT_LENGTH,
     ),

@@ -8,10 +8,10 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures import positions
 from ggufscope.architectures.components import experts, kda, mla
+from ggufscope.architectures.conversion import Expect
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
-from ggufscope.architectures.converting.record import Expect
 from ggufscope.architectures.formula import LAYER, Has
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Spec
@@ -60,7 +60,7 @@ KIMI_LINEAR = Spec(
         cv.DENSE_FIRST,
         cv.NEGATED_A_LOG,
         rope.NO_ROPE,
-        Expect(k.CONTEXT_LENGTH, o.first(o.CONTEXT, o.number("model_max_length"))),
+        Expect(k.CONTEXT_LENGTH, o.first(o.MAX_POSITION_EMBEDDINGS, o.number("model_max_length"))),
         Expect(k.Q_LORA_RANK, o.number("q_lora_rank")),
         Expect(k.KV_LORA_RANK, mla.KV_LORA_RANK),
         Expect(k.HEAD_COUNT_KV, _ATTENDS * 1),

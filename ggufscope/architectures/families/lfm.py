@@ -7,9 +7,9 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import decision_head, experts
+from ggufscope.architectures.conversion import Expect, Rename
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting.record import Expect, Rename
 from ggufscope.architectures.families import mamba
 from ggufscope.architectures.formula import Has, choose
 from ggufscope.architectures.keys import Key

@@ -6,10 +6,10 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.conversion import Expect
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
-from ggufscope.architectures.converting.record import Expect
 from ggufscope.architectures.formula import LAYER, choose, formula
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 

@@ -8,9 +8,9 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.components import experts
+from ggufscope.architectures.conversion import Expect
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting.record import Expect
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import ALWAYS, LAYER, NEVER, VOCABULARY, Dim, Has, choose
 from ggufscope.architectures.keys import Key

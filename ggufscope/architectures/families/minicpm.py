@@ -38,7 +38,7 @@ MINICPM = Spec(
         cv.multiplier("embedding_scale", o.number("scale_emb"), 12.0),
         cv.if_stored(
             k.real("residual_scale"),
-            o.ratio(o.number("scale_depth"), o.computed(math.sqrt, o.BLOCKS)),
+            o.ratio(o.number("scale_depth"), o.computed(math.sqrt, o.NUM_HIDDEN_LAYERS)),
         ),
         cv.if_stored(k.real("logit_scale"), o.ratio(o.HIDDEN_SIZE, o.number("dim_model_base"))),
     ),

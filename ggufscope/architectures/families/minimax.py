@@ -5,10 +5,10 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts, kda, mla
+from ggufscope.architectures.conversion import Expect
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
-from ggufscope.architectures.converting.record import Expect
 from ggufscope.architectures.formula import LAYER, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic

@@ -7,10 +7,10 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts, mla
+from ggufscope.architectures.conversion import Expect
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
-from ggufscope.architectures.converting.record import Expect
 from ggufscope.architectures.families import deepseek
 from ggufscope.architectures.formula import CURRENT, LAYER, Dim, Has, choose
 from ggufscope.architectures.keys import Key
@@ -30,8 +30,8 @@ MISTRAL3 = Spec(
     name="mistral3",
     keys=(
         *k.RMS_KEYS,
-        positions.BETA_FAST,
-        positions.BETA_SLOW,
+        positions.YARN_BETA_FAST,
+        positions.YARN_BETA_SLOW,
         k.ROPE_SCALING_YARN_LOG_MULTIPLIER,
         _REALTIME_DELAY_TOKENS,
     ),
@@ -49,7 +49,7 @@ MISTRAL3 = Spec(
     ),
     position=replace(
         positions.NORMAL,
-        extra_keys=(positions.BETA_FAST, positions.BETA_SLOW),
+        extra_keys=(positions.YARN_BETA_FAST, positions.YARN_BETA_SLOW),
         log_multiplier_unit=1.0,
     ),
     cache=caches.FULL,

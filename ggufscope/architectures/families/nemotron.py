@@ -5,10 +5,10 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts
+from ggufscope.architectures.conversion import Drop, Expect, Rename
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
-from ggufscope.architectures.converting.record import Drop, Expect, Rename
 from ggufscope.architectures.families import gpt, mamba
 from ggufscope.architectures.formula import CURRENT, LAYER, Dim, Formula, choose
 from ggufscope.architectures.keys import Key

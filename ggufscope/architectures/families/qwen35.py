@@ -5,10 +5,10 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures import positions
 from ggufscope.architectures.components import delta_net, experts
+from ggufscope.architectures.conversion import AddOne, Expect, Gather, Parts, Rewrite, change
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
-from ggufscope.architectures.converting.record import AddOne, Expect, Gather, Parts, Rewrite, change
 from ggufscope.architectures.formula import ALWAYS, CURRENT, Has, Operand
 from ggufscope.architectures.spec import Spec
 

@@ -7,10 +7,10 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts
+from ggufscope.architectures.conversion import Expect, Rename, StackTensors
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
-from ggufscope.architectures.converting.record import Expect, Pile, Rename
 from ggufscope.architectures.families import gpt, mimo
 from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, Has, choose, formula, larger
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -131,7 +131,7 @@ STABLELM = Spec(
     cache=caches.FULL,
     conversion=cv.conversion(
         Rename(r"(_layernorm)\.norms", r"\1"),
-        Pile(r"(?<=[qk]_layernorm)\.\d+"),
+        StackTensors(r"(?<=[qk]_layernorm)\.\d+"),
         cv.PARALLEL_RESIDUAL,
         rope.dimension_count(share=0.25),
     ),
@@ -146,7 +146,8 @@ STARCODER = Spec(
     position=positions.LEARNED,
     cache=caches.FULL,
     conversion=cv.conversion(
-        Expect(k.HEAD_COUNT_KV, choose(o.switch("multi_query"), 1, o.HEADS)), cv.DEFAULT_FFN_LENGTH
+        Expect(k.HEAD_COUNT_KV, choose(o.switch("multi_query"), 1, o.NUM_ATTENTION_HEADS)),
+        cv.DEFAULT_FFN_LENGTH,
     ),
 )
 

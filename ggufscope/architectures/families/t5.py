@@ -4,9 +4,9 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.conversion import Rename
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting.record import Rename
 from ggufscope.architectures.formula import ALWAYS, LAYER
 from ggufscope.architectures.spec import Constraint, Spec, Stack, Topic
 

@@ -220,7 +220,7 @@ def _remains(key: Key, corrected: Hyperparameters) -> bool:
 
 
 def _constraints(hparams: Hyperparameters) -> list[Constraint]:
-    common = (*constraints.COMMON_CONSTRAINTS, replace(constraints.ROTATION_FITS, advisory=True))
+    common = (*constraints.COMMON_CONSTRAINTS, replace(constraints.ROPE_FITS, advisory=True))
     relations = hparams.spec.constraints if hparams.spec else common
     return [
         relation

@@ -204,7 +204,7 @@ def ranking_head(subject: Subject) -> Iterator[Outcome]:
     model, validation = subject.model, validated(subject)
     if (
         validation is None
-        or not validation.hparams.evaluate(parts.RANKS)
+        or not validation.hparams.evaluate(parts.IS_RERANKER)
         or (validation.spec and validation.spec.outputs_scores)
     ):
         yield NOT_APPLICABLE

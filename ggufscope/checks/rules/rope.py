@@ -208,12 +208,14 @@ def _original_context(keys: RopeKeys) -> Iterator[Hit]:
 
 def _yarn_keys(keys: RopeKeys) -> Iterator[Hit]:
     ext_factor = keys.ext_factor().value
-    fast, slow = (keys.key(keys.position.key(key)).value for key in (p.BETA_FAST, p.BETA_SLOW))
+    fast, slow = (
+        keys.key(keys.position.key(key)).value for key in (p.YARN_BETA_FAST, p.YARN_BETA_SLOW)
+    )
     if ext_factor and not 0 < slow < fast < math.inf:
-        names = _name(keys, p.BETA_FAST), _name(keys, p.BETA_SLOW)
+        names = _name(keys, p.YARN_BETA_FAST), _name(keys, p.YARN_BETA_SLOW)
         message = f"{names[0]} is {fast:g} and {names[1]} {slow:g}; both must be positive, "
         yield Hit(message + "and the first larger", severity="warning", keys=names)
-    in_use = {p.EXT_FACTOR: ext_factor, p.BETA_FAST: fast, p.BETA_SLOW: slow}
+    in_use = {p.YARN_EXT_FACTOR: ext_factor, p.YARN_BETA_FAST: fast, p.YARN_BETA_SLOW: slow}
     in_use[p.YARN_ATTN_FACTOR] = yarn_gain(keys.freq_scale().value) if ext_factor else 1.0
     for key, used in in_use.items():
         field = keys.hparams.model.fields.get(_name(keys, key))
@@ -221,7 +223,7 @@ def _yarn_keys(keys: RopeKeys) -> Iterator[Hit]:
             continue
         ignored = keys.hparams[keys.position.key(key)].origin == "defaulted"
         instead = f"llama.cpp ignores it for this architecture and uses {used:g}"
-        if key is p.EXT_FACTOR and field.value > 1:
+        if key is p.YARN_EXT_FACTOR and field.value > 1:
             fault = f"is {field.value:g}, but it is a share from 0 to 1, not the scaling factor"
             yield _hit(keys, key, fault + f"; {instead}" * ignored, "warning")
         elif ignored and keys.hparams.spec and _differs(field.value, used):

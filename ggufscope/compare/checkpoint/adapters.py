@@ -9,8 +9,8 @@ from typing import Any
 from gguf import Keys
 
 from ggufscope.architectures import keys
+from ggufscope.architectures.conversion import Conversion, Transpose
 from ggufscope.architectures.converting import options
-from ggufscope.architectures.converting.record import Conversion, Transpose
 from ggufscope.compare.checkpoint.config import Config, ConfigScope
 from ggufscope.compare.checkpoint.pairing import PERMUTED, Pairer, Pairing, after_step
 from ggufscope.compare.metadata.items import (
@@ -36,7 +36,7 @@ def pair_adapter(
 ) -> tuple[Pairing, int]:
     """Pair a LoRA's tensors. Also return the head size if it had to be inferred, or else 0."""
     pairing = _pair(conversion, scope, sources, _UNMOVED)
-    if not values or scope.count(options.HEADS):
+    if not values or scope.count(options.NUM_ATTENTION_HEADS):
         return pairing, 0
     size = _head_size(pairing, tensor_refs(scope.parameters.model))
     return (_pair(conversion, scope, sources, size) if size else pairing), size

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ggufscope.architectures import conversion_for, keys
-from ggufscope.architectures.converting.common import KEY_HEADS, QUERY_HEADS
+from ggufscope.architectures import keys
+from ggufscope.architectures.conversion import TokenRow
+from ggufscope.architectures.converting.common import KEY_HEADS, QUERY_HEADS, conversion_for
 from ggufscope.architectures.converting.options import HEAD_SIZE, MODEL_TYPE
 from ggufscope.architectures.converting.projectors import PROJECTOR
-from ggufscope.architectures.converting.record import TokenRow
 from ggufscope.compare.checkpoint.adapters import FACTOR, compare_alpha, pair_adapter
 from ggufscope.compare.checkpoint.config import Config, ConfigScope, mapping
 from ggufscope.compare.checkpoint.decoding import source_tensors

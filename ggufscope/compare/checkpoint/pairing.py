@@ -10,8 +10,9 @@ from itertools import accumulate
 import gguf
 import numpy as np
 
+from ggufscope.architectures import conversion as record
 from ggufscope.architectures.builds import MAX_LAYERS
-from ggufscope.architectures.converting import options, record
+from ggufscope.architectures.converting import options
 from ggufscope.compare.checkpoint.config import ConfigScope
 from ggufscope.compare.checkpoint.decoding import MXFP4
 from ggufscope.compare.tensors import transforms
@@ -206,7 +207,7 @@ class Pairer:
                 yield name, ref
 
     def _stacked(self, named: list[_Named]) -> list[_Named]:
-        for rule in self.conversion.all(record.Pile):
+        for rule in self.conversion.all(record.StackTensors):
             single, stacks = [], defaultdict[str, dict[int, TensorRef]](dict)
             for name, ref in named:
                 if number := re.search(rf"{rule.pattern}(?=\.)", name):
@@ -312,7 +313,7 @@ def _name_map(architectures: tuple[str, ...], blocks: int) -> gguf.TensorNameMap
 
 
 def _spared(drop: record.Drop, sources: Mapping[str, TensorRef]) -> bool:
-    return bool(drop.unless_beside) and any(re.search(drop.unless_beside, n) for n in sources)
+    return bool(drop.unless_present) and any(re.search(drop.unless_present, n) for n in sources)
 
 
 def _is_real(value: object) -> bool:

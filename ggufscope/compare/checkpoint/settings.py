@@ -9,9 +9,10 @@ from typing import Any
 
 from gguf import GGUFValueType
 
+from ggufscope.architectures import conversion as record
 from ggufscope.architectures import keys, spec_for
 from ggufscope.architectures.builds import MAX_LAYERS
-from ggufscope.architectures.converting import options, record
+from ggufscope.architectures.converting import options
 from ggufscope.architectures.converting.common import GATING, GATINGS
 from ggufscope.architectures.converting.rope import KNOWN_ROPE
 from ggufscope.architectures.formula import NEVER
@@ -39,7 +40,7 @@ class SettingsComparison:
         self.model = scope.parameters.model
         # What an absent key means is known only where the conversion is.
         self.known = bool(scope.value(conversion.known))
-        stated = scope.count(options.BLOCKS) or MAX_LAYERS
+        stated = scope.count(options.NUM_HIDDEN_LAYERS) or MAX_LAYERS
         self.layers = (self.parameters.layers or range(1))[:stated]
         self.windows = next(iter(conversion.all(record.Windows)), None)
 
@@ -108,7 +109,10 @@ class SettingsComparison:
                 "config.json has rope_theta only in rope_parameters, and transformers drops "
                 "those when there is a rope_scaling. Copy rope_theta into rope_scaling."
             )
-        window, context = scope.count(options.WINDOW), scope.count(options.CONTEXT)
+        window, context = (
+            scope.count(options.SLIDING_WINDOW),
+            scope.count(options.MAX_POSITION_EMBEDDINGS),
+        )
         local = (scope.at(n).value(options.LAYER_TYPE) for n in self.layers)
         slides = any(kind in (None, "sliding_attention") for kind in local)
         unapplied = self.known and not self.windows and not self._stored(keys.SLIDING_WINDOW)

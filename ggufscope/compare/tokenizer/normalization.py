@@ -11,7 +11,7 @@ import numpy as np
 from gguf import Keys
 
 from ggufscope.architectures import pre_tokenizers
-from ggufscope.architectures.pre_tokenizers import WHOLE_WORDS_FIRST
+from ggufscope.architectures.pre_tokenizers import IGNORE_MERGES
 from ggufscope.compare.checkpoint.config import mapping
 from ggufscope.compare.metadata.items import (
     DiffItem,
@@ -94,7 +94,7 @@ def _model(
     files: TokenizerFiles, source: SourceVocabulary, kind: str, pre: str | None
 ) -> DiffItem | None:
     model = mapping((files.json(TOKENIZER) or {}).get("model"))
-    if kind == "gpt2" and model.get("ignore_merges") and pre not in WHOLE_WORDS_FIRST:
+    if kind == "gpt2" and model.get("ignore_merges") and pre not in IGNORE_MERGES:
         files.notes.append(
             f"{TOKENIZER} takes a word that is a token whole (ignore_merges), and llama.cpp b9222 "
             f"does not with {quoted(pre)}. A token that the merges do not reach is never used."

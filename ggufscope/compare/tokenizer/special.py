@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from gguf import Keys
 
-from ggufscope.architectures import conversion_for, keys
-from ggufscope.architectures.converting.record import FixedFlag
+from ggufscope.architectures import keys
+from ggufscope.architectures.conversion import FixedFlag
+from ggufscope.architectures.converting.common import conversion_for
 from ggufscope.compare.checkpoint.config import mapping
 from ggufscope.compare.metadata.items import (
     DiffItem,

@@ -87,8 +87,8 @@ class RopeKeys:
             passed = {
                 "n_ctx_orig": self.n_ctx_orig,
                 "freq_base": self.freq_base,
-                "beta_fast": lambda: self.key(self.position.key(p.BETA_FAST)),
-                "beta_slow": lambda: self.key(self.position.key(p.BETA_SLOW)),
+                "beta_fast": lambda: self.key(self.position.key(p.YARN_BETA_FAST)),
+                "beta_slow": lambda: self.key(self.position.key(p.YARN_BETA_SLOW)),
             }
             return (
                 _attempt(readers) | constants | _attempt(passed if self.position.unscaled else {})
@@ -99,8 +99,8 @@ class RopeKeys:
             "freq_scale": self.freq_scale,
             "ext_factor": self.ext_factor,
             "attn_factor": self.attn_factor,
-            "beta_fast": lambda: self.key(self.position.key(p.BETA_FAST)),
-            "beta_slow": lambda: self.key(self.position.key(p.BETA_SLOW)),
+            "beta_fast": lambda: self.key(self.position.key(p.YARN_BETA_FAST)),
+            "beta_slow": lambda: self.key(self.position.key(p.YARN_BETA_SLOW)),
         }
         return _attempt(readers)
 
@@ -230,7 +230,7 @@ class RopeKeys:
         return self.stored_scale()
 
     def ext_factor(self) -> Argument:
-        if (own := self.key(self.position.key(p.EXT_FACTOR))).value >= 0:
+        if (own := self.key(self.position.key(p.YARN_EXT_FACTOR))).value >= 0:
             return own
         kind = self.scaling_type()
         source = f"{kind.source} is {kind.value}" if kind.origin == "stored" else kind.source

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ggufscope.architectures import all_specs, conversion_for
-from ggufscope.architectures.converting.record import Part
+from ggufscope.architectures import all_specs
+from ggufscope.architectures.conversion import Part
+from ggufscope.architectures.converting.common import conversion_for
 from tests.support.builder import Quant, Type, array, f32, strings, u32
 from tests.support.checkpoints import TOKENS, Pair, decoder
 from tests.support.running import cli

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ggufscope.architectures import all_specs, conversion_for
+from ggufscope.architectures import all_specs
+from ggufscope.architectures.converting.common import conversion_for
 from ggufscope.architectures.converting.options import Option
 from ggufscope.architectures.formula import Formula
 from tests.support.builder import Type, array, f32, i32, strings, u32

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ggufscope.architectures import all_specs, conversion_for
+from ggufscope.architectures import all_specs
+from ggufscope.architectures.converting.common import conversion_for
 from ggufscope.compare.checkpoint import conversion
 from ggufscope.compare.checkpoint.conversion import ConversionComparison
 from ggufscope.compare.checkpoint.files import open_either

@@ -134,12 +134,12 @@ class Drop:
     pattern: str
     reason: str
     when: Formula = ALWAYS
-    unless_beside: str = ""
+    unless_present: str = ""
     """Keep the tensor if any tensor's name matches this pattern."""
 
 
 @dataclass(eq=False, repr=False)
-class Pile:
+class StackTensors:
     """Stack the tensors whose names differ only in the `.NUMBER` that the pattern matches."""
 
     pattern: str
@@ -237,7 +237,7 @@ Part = (
     Rename
     | Renumber
     | Drop
-    | Pile
+    | StackTensors
     | Rewrite
     | IntoKey
     | AnswerHead
