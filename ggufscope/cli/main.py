@@ -23,6 +23,7 @@ from ggufscope.sources.base import no_stale_copies
 from ggufscope.version import __version__
 
 COMMANDS = (
+    "overview",
     *("dump", "get", "ls", "card", "recipe", "check", "rules", "template"),
     *("tensor", "stats", "diff", "rope", "memory"),
 )
@@ -54,6 +55,7 @@ def _root(
 
     \b
     Examples:
+      ggufscope model.gguf
       ggufscope dump model.gguf --markdown
       ggufscope check models/ --strict
       ggufscope diff model.gguf path/to/checkpoint
@@ -127,6 +129,8 @@ class _Warnings(logging.Handler):
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit code."""
+    if _starts_with_a_source(arguments):
+        arguments = ["overview", *arguments]
     # Importing every command would slow each of them down.
     named = [name for name in arguments[:1] if name in COMMANDS]
     log, warnings = logging.getLogger("ggufscope"), _Warnings(logging.WARNING)
@@ -147,6 +151,14 @@ def run(arguments: Sequence[str]) -> int:
     finally:
         log.removeHandler(warnings)
     return int(code or 0)
+
+
+def _starts_with_a_source(arguments: Sequence[str]) -> bool:
+    """Whether a model stands where a command would. Any other word is a mistyped command."""
+    first = next((word for word in arguments if word not in ("--json", "--markdown")), "")
+    if first in COMMANDS or first.startswith("-"):
+        return first == "-"
+    return any(sign in first for sign in "./\\:*") or os.path.lexists(first)
 
 
 def _expanded(app: typer.Typer, command: str, arguments: Sequence[str]) -> Iterable[str]:
