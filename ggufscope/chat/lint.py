@@ -191,13 +191,15 @@ def unsupported_features(template: Template) -> list[UnsupportedFeature]:
         UnsupportedFeature(*feature, "parsing")
         for feature in (*_unreadable(template), *_bare_tuples(template), *_unparsed(tree))
     ]
+    # As in `{% if x.strftime is defined %}`, which keeps llama.cpp from the call.
+    tested = (test.node for test in tree.find_all(nodes.Test) if test.name == "defined")
+    guarded = {("method", node.attr) for node in tested if isinstance(node, nodes.Getattr)}
     for node, kind, name in (
         *_unknown_names(template, own_names(template)),
         *_jumps_outside_loops(tree),
     ):
-        found.append(
-            UnsupportedFeature(node.lineno, kind, name, "chat" if id(node) in plain else "branch")
-        )
+        reached = id(node) in plain and (kind, name) not in guarded
+        found.append(UnsupportedFeature(node.lineno, kind, name, "chat" if reached else "branch"))
     first: dict[tuple[str, str], UnsupportedFeature] = {}
     for feature in sorted(found, key=lambda feature: (feature.reach == "branch", feature.line)):
         first.setdefault((feature.kind, feature.name), feature)

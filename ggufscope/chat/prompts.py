@@ -203,7 +203,10 @@ class SampleRenders:
             return None
         given = "tools" if sample.tools else f"the {sample.name} conversation"
         if failure.kind in ("limit", "unsupported"):
-            return Issue("not-run", "warning", f"could not be run on {given}: {failure.message}")
+            # Even a failure on tools is only a note.
+            minor = sample.tools and failure.kind == "unsupported"
+            message = f"could not be run on {given}: {failure.message}"
+            return Issue("not-run", "note" if minor else "warning", message)
         if failure.kind == "error":
             severity: Severity = "note" if sample.tools else "error"
             return Issue("fails", severity, f"fails on {given}: {failure.message}")

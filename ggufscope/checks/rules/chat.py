@@ -379,7 +379,7 @@ def _issues(subject: Subject, template: Template, chat: bool, tools: bool) -> It
         if minor and not subject.settings.render_requested:
             continue
         if issue.kind == "not-run":
-            yield Skipped("a chat template could not be run", unverified=True)
+            yield Skipped("a chat template could not be run", unverified=issue.severity != "note")
         message, hint = f"{shorten(template.key)} {issue.message}", _HINTS.get(issue.kind, "")
         yield Hit(message, hint, issue.severity, keys=(template.key,), about=issue.kind)
 

@@ -280,8 +280,10 @@ def test_a_template_that_cannot_be_run_does_not_pass(source, path):
         turns(text="m.content[0].text"),
         turns(text="m.content | selectattr('text') | map(attribute='text') | join"),
         "{{ tts_norm_sub(text) }}",
+        "{% set t = 1 %}{{ t.strftime('%Y') if t.strftime is defined }}" + turns(),
+        "{{ dict(**tools[0]) | length if tools }}" + turns(),
     ],
-    ids=["later features", "indexes parts", "filters parts", "speech"],
+    ids=["later features", "indexes parts", "filters parts", "speech", "guarded", "for tools"],
 )
 def test_what_the_current_build_runs_passes(source, path):
     assert faults(write_chat(path, source, ADDED)) == []

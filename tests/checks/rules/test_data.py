@@ -108,6 +108,22 @@ def test_a_hole_in_a_real_model(models, path, start):
     assert [finding.rule for finding in findings(path)] == ["zero-filled"]
 
 
+@pytest.mark.parametrize(("size", "rules"), [(60_000, []), (70_000, ["zero-filled"])])
+def test_a_long_hole_inside_one_matrix(path, size, rules):
+    model = minimal()
+    model.tensors = {"blk.0.ffn_up.weight": blob(weights(512, 1000))}
+    start = ggufscope.open(model.write(path)).tensors[0].data_offset + 100_900
+    zero_bytes(path, start, start + size)
+    assert [finding.rule for finding in findings(path)] == rules
+
+
+@pytest.mark.parametrize(("architecture", "severity"), [("clip", "error"), ("flux", "warning")])
+def test_a_zero_weight_outside_a_language_model(path, architecture, severity):
+    tensors = {"mm.0.weight": blob(np.zeros((8, 8)))}
+    File({"general.architecture": architecture}, tensors).write(path)
+    assert [finding.severity for finding in findings(path)] == [severity]
+
+
 def test_what_was_not_scanned_is_said(path):
     File(tensors={"odd": Blob([256], 9999, b"\xff" * 128)}).write(path)
     result = ggufscope.check(path, select=RULES)

@@ -230,3 +230,12 @@ def test_a_model_for_another_runtime_passes(keys, path):
     tensors = {"encoder.layers.0.fc1.weight": np.ones((4, 4), np.float32)}
     result = check(Tiny(keys, tensors).write(path))
     assert result.ok and [f.severity for f in result.findings] == ["note"]
+
+
+@pytest.mark.parametrize("absent", ["lama.block_count", "tokenizer.ggml.model", "blk."])
+def test_two_of_llama_cpps_conventions_mark_a_file_as_meant_for_it(absent, path):
+    tiny = build_tiny("llama")
+    keys = {k.replace("llama.", "lama."): v for k, v in tiny.keys.items()}
+    keys["general.architecture"] = "lama"
+    parts = ({k: v for k, v in d.items() if not k.startswith(absent)} for d in (keys, tiny.tensors))
+    assert check(Tiny(*parts).write(path), select=("architecture",)).verdict == "not-verified"

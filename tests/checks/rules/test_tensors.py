@@ -261,3 +261,10 @@ def test_a_missing_tensor_keeps_its_name_in_a_model_with_a_prediction_block(path
     model = build_tiny("qwen35-mtp")
     del model.tensors["blk.0.ffn_up.weight"]
     only_fault(model.write(path), "missing-tensor", "error", "blk.0.ffn_up.weight")
+
+
+def test_an_extra_axis_is_a_wrong_shape(path):
+    name = "blk.0.attn_q.weight"
+    values = build_tiny("llama").tensors[name]
+    write_tiny("llama", path, tensors={name: np.stack([values, values])})
+    only_fault(path, "tensor-shape", "error", name)

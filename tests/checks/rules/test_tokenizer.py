@@ -306,3 +306,9 @@ def test_arrays_of_another_type_follow_the_current_build(model, changes, severit
 def test_an_absent_byte_token_is_an_error_if_text_can_have_the_byte(byte, severity, path):
     tokens = [t.replace(f"<0x{byte:02X}>", "<0x>") for t in SPM["tokenizer.ggml.tokens"]]
     only_fault(write_tiny("llama", path, keys=keys(tokens=tokens)), "tokenizer-model", severity)
+
+
+@pytest.mark.parametrize(("malformed", "severity"), [(["x"], "warning"), (["x", "y"], "error")])
+def test_malformed_merges_are_an_error_if_they_are_most(malformed, severity, path):
+    changes = keys(merges=["a b", *malformed])
+    only_fault(write_tiny("llama-3", path, keys=changes), "merges", severity, "do not join")
