@@ -41,11 +41,8 @@ state = KernelState()
 _compiling = Lock()
 
 
-def expect(values: int, great_gain: bool = True) -> None:
-    """Says that so many values are about to be decoded, and loads numba if they repay that.
-
-    Only a `great_gain` is a reason to tell the user of the extra.
-    """
+def expect(values: int) -> None:
+    """Announce that so many values are about to be decoded, and load numba if they repay that."""
     switch = os.environ.get(SWITCH)
     state.work += values
     if switch == "0" or state.tried or (state.work < WORTH_LOADING and switch != "1"):
@@ -55,7 +52,7 @@ def expect(values: int, great_gain: bool = True) -> None:
     if find_spec("numba") or switch == "1":
         state.tried = state.active = True
         decoder("F32")
-    elif great_gain and state.work >= LONG_JOB and state.on_long_job:
+    elif state.work >= LONG_JOB and state.on_long_job:
         state.tried = True
         state.on_long_job("`pip install 'ggufscope[fast]'` makes this several times faster.")
 

@@ -78,7 +78,7 @@ class Row(NamedTuple):
 
 
 def verdict(target, met):
-    return target if met else f"{target}: **missed**"
+    return target if met else f"{target}: **not met**"
 
 
 def run_once(job):

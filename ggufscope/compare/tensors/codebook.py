@@ -206,7 +206,7 @@ def _count(
 
     cosines = np.where(live, products / np.sqrt(of_levels) / np.sqrt(of_source), 0).sum(1) / blocks
     least = max(_LEAST_COSINE, _median(cosines[sample]) - _COSINE_DROP) - chance
-    zeroed = _by_superblock(held & (of_levels == 0)).all(axis=2).any(axis=1)
+    zeroed = np.any(_by_superblock(held & (of_levels == 0)).all(axis=2), axis=1)
     wrong = (cosines < least) | zeroed | (held.all(axis=1) & (blocks == 0))
     sample, live = sample & ~wrong, live & ~wrong[:, None]
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 from ggufscope.compare.tensors.codebook import CodebookTest
 from ggufscope.compare.tensors.distance import Difference, compare_chunks, differences, span_of
-from ggufscope.compare.tensors.proof import OrderTest
+from ggufscope.compare.tensors.proof import OrderCounts, OrderTest
 from ggufscope.progress import Progress, no_progress
 from ggufscope.values import fast
 from ggufscope.values.data import Stored, Values, raw_together, read_together, spans
@@ -14,6 +14,8 @@ from ggufscope.values.sums import pair_sums
 from ggufscope.values.workers import SMALL, Range, jobs_of, ordered_map
 
 QuantTest = OrderTest | CodebookTest
+# In numpy, comparing a quant takes about this many times as long as its statistics do.
+_QUANT_COST = 2
 
 
 class Pair(NamedTuple):
@@ -63,7 +65,8 @@ def measure_pairs(
 
     for decoding, work in ((False, by_bytes), (True, by_values)):
         if decoding:
-            fast.expect(sum(pairs[n].a.size for n in large if n in unequal))
+            decoded = (pairs[n] for n in large if n in unequal)
+            fast.expect(sum(pair.a.size * (_QUANT_COST if pair.test else 1) for pair in decoded))
         for number, measured in ordered_map(work, ranges(decoding)):
             if measured is None:
                 unequal.add(number)
@@ -120,7 +123,7 @@ def _measure_small(
     for at, number in enumerate(rest):
         if isinstance(test := pairs[number].test, OrderTest):
             by_test[test].append(at)
-    counts = {}
+    counts: dict[int, OrderCounts] = {}
     for test, places in by_test.items():
         counted = test.count_whole([a[at] for at in places], [b[at] for at in places])
         counts.update(zip(places, counted, strict=True))

@@ -15,7 +15,6 @@ from numba import cfunc, float32, float64, int32, njit, types
 from ggufscope.values.fast import LANES, TILE
 from ggufscope.values.kernels import decoders
 from ggufscope.values.kernels.lanes import (
-    Pointer,
     call,
     equal,
     floats,
@@ -28,15 +27,11 @@ from ggufscope.values.kernels.lanes import (
     smaller,
     to_double,
     total,
-    word,
-    words,
 )
 
 Array = Any
 # Each lane adds up to 16 squares in float32, and then goes on in float64.
 _RUN = 16 * LANES
-
-_helper = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def decode(decoder: int, raw: Array, out: Array) -> None:
@@ -101,44 +96,6 @@ def compare(
     return largest(worst), largest(peak)
 
 
-@_helper
-def _magnitude(first: Pointer, index: int, step: int, paired: int) -> int:
-    found: int = word(first, (index >> paired) * step + 2 * (index & paired)) & 0x7FFF
-    return found
-
-
-@_helper
-def _peak(first: Pointer, low: int, high: int, step: int, paired: int) -> int:
-    highest = repeat(int32(0))
-    while step == 2 and low + LANES <= high:
-        highest, low = larger(highest, words(first, 2 * low) & 0x7FFF), low + LANES
-    peak: int = largest(highest)
-    for index in range(low, high):
-        peak = max(peak, _magnitude(first, index, step, paired))
-    return peak
-
-
-def peaks(raw: Array, parts: Array, maxima: Array, places: Array) -> None:
-    """Fills in each part's row of `maxima`, and which float is the first at its peak.
-
-    A row of `parts` holds the part's number, the byte of its first float, how many floats it has,
-    the bytes of a block, and 1 if a block has two floats.
-    """
-    segments = maxima.shape[1]
-    for row in range(len(parts)):
-        number, first, count = parts[row, 0], pointer_to(raw, parts[row, 1]), parts[row, 2]
-        step, paired, peak, place = parts[row, 3], parts[row, 4], 0, 0
-        for segment in range(segments):
-            low = segment * count // segments
-            high = max((segment + 1) * count // segments, low + 1)
-            maxima[number, segment] = found = _peak(first, low, high, step, paired)
-            if found > peak:
-                peak, place = found, low
-        while _magnitude(first, place, step, paired) < peak:
-            place += 1
-        places[number] = place
-
-
 _BYTES = types.Array(types.uint8, 1, "C", readonly=True)
 _TENSOR = (types.intp, _BYTES, types.intp)
 _DECODER = types.void(types.CPointer(types.uint8), types.CPointer(types.float32), types.intp)
@@ -147,7 +104,6 @@ LOOPS = {
     "decode": (decode, (types.intp, _BYTES, types.float32[::1])),
     "measure": (measure, (*_TENSOR, types.intp)),
     "compare": (compare, (*_TENSOR, *_TENSOR, types.intp, types.float64[:, ::1])),
-    "peaks": (peaks, (_BYTES, types.intp[:, ::1], types.uint64[:, ::1], types.intp[::1])),
 }
 
 

@@ -161,6 +161,21 @@ def test_the_slope_may_be_one_percent_off(factor, ok):
     assert judged(rounded(SOURCE * np.float32(factor), "Q8_0"), "Q8_0", SOURCE).ok == ok
 
 
+def test_two_quants_of_one_type_differ_though_both_are_sound():
+    a, b = rounded(SOURCE, "Q4_0"), rounded(rounded(SOURCE, "Q8_0"), "Q4_0")
+    found = judged(a, "Q4_0", b, "Q4_0", conversion=False)
+    assert (found.status, found.proof.fault) == ("different", None)
+
+
+def test_underflow_never_explains_a_tensor_of_zeros():
+    assert judged(SOURCE * 0, "Q8_0", SOURCE / 1e5).diagnosis.cause == "zeros"
+
+
+def test_a_row_of_zeros_fails_in_the_coarsest_types():
+    levels = FAULTS["zero row"](rounded(SOURCE, "Q4_0"))
+    assert judged(levels, "Q2_K", SOURCE).proof.fault == "row"
+
+
 LARGE = weights(512, 4200)
 
 
