@@ -123,13 +123,14 @@ def test_rows_without_room_for_their_scales_overlap(path, type_id, reserved, nee
     assert findings(path, "--select", "tensor-overlap") == []
 
 
-def test_an_imatrix_in_the_older_format_is_no_broken_model(tmp_path):
+def test_an_imatrix_in_the_older_format_is_not_verified(tmp_path):
     name = b"blk.0.attn_q.weight"
     entry = struct.pack(f"<i{len(name)}sii4f", len(name), name, 1, 4, 1, 2, 3, 4)
     (path := tmp_path / "imatrix.dat").write_bytes(struct.pack("<i", 1) + entry)
     assert "importance matrix in llama.cpp's older .dat format" in cli("dump", path).refusal
     assert [finding["severity"] for finding in findings(path)] == ["note"]
-    assert cli("check", path, "--strict").code == 0
-    assert cli("check", path, "--require-complete").code == 1
+    result = cli("check", path)
+    assert (result.code, "NOT VERIFIED" in result.out) == (1, True)
+    assert cli("check", path, "--strict", "--ignore", "imatrix").code == 0
     [row] = cli("ls", path, "--json").json["models"]
     assert (row["kind"], row["problems"]) == ("imatrix", [])

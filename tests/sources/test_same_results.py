@@ -108,10 +108,17 @@ def test_only_the_rows_asked_for_are_fetched(files, server):
     }
 
 
-def test_a_remote_check_reads_only_the_header_and_says_so(files, server):
-    result = cli("check", server.add(files[0]), "--no-config")
+def test_a_remote_check_with_no_data_reads_only_the_header_and_says_so(files, server):
+    result = cli("check", server.add(files[0]), "--no-config", "--no-data")
     assert len(server.requests) == 1
-    assert "--data" in result.out
+    assert "--no-data" in result.out
+
+
+def test_a_server_that_ignores_ranges_lets_no_model_pass_unread(files, server):
+    arguments = ("check", server.add(files[1]), "--no-config", "--select", "zero-filled")
+    assert cli(*arguments).code == 0
+    server.ranges = False
+    assert cli(*arguments).code != 0
 
 
 @pytest.mark.parametrize("fault", [lambda answer: Answer(500), lambda answer: Answer(200)])
