@@ -1,0 +1,396 @@
+"""Runs a GGUF and then its reference, one process at a time, and compares what they computed."""
+
+import math
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ggufscope.compare.checkpoint.files import Checkpoint
+from ggufscope.compare.metadata.items import Verdict
+from ggufscope.compare.run import layers, outputs, plan, tokens
+from ggufscope.compare.run.divergence import Divergences
+from ggufscope.compare.run.outputs import OutputComparison
+from ggufscope.compare.run.plan import Runnable
+from ggufscope.compare.run.python import Python
+from ggufscope.compare.run.recording import Recording, Tokenized, read_recording
+from ggufscope.compare.run.result import RunResult
+from ggufscope.compare.run.texts import SHORT_INPUTS
+from ggufscope.errors import UsageError
+from ggufscope.llamacpp.inference import EDGE, TOP_TOKENS, Runner
+from ggufscope.llamacpp.perplexity import Divergence
+from ggufscope.llamacpp.processes import scratch_folder
+from ggufscope.llamacpp.programs import LlamaCpp, RunError
+from ggufscope.model.model import Model
+from ggufscope.model.tokenizer import stop_tokens
+from ggufscope.progress import Progress, no_progress
+from ggufscope.sources.resolve import open_source
+
+PathName = str | os.PathLike[str]
+
+_PROGRAMS = {"logits": "llama-results", "generation": "llama-completion"}
+_GENERATED_TOKENS = 48
+_LAYER_BATCHES = 24
+"""llama-debug prints six tokens of each batch, so the text is run in about this many."""
+_UNBOUNDED_ERROR = 1.0
+"""Unrelated outputs are little further apart than this, so such a limit tests nothing."""
+_STEPS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class RunOptions:
+    llama_cpp: PathName | None = None
+    python: PathName | None = None
+    text: PathName | None = None
+    save_run: PathName | None = None
+    trust_remote_code: bool = False
+    threads: int | None = None
+    serve: Callable[[dict[str, Any]], None] | None = None
+    """Answers requests in place of a new Python process: see `torch_script.serve`."""
+
+
+def compare_runs(
+    model: Model,
+    reference: Model | Checkpoint | Recording,
+    options: RunOptions,
+    progress: Progress = no_progress,
+) -> RunResult:
+    with ExitStack() as stack:
+        run = _Run(Runnable.of(model), options, stack, progress)
+        return run.compare(reference)
+
+
+@dataclass
+class _Run:
+    subject: Runnable
+    options: RunOptions
+    stack: ExitStack
+    progress: Progress
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.llama = LlamaCpp.at(self.options.llama_cpp, self.options.threads)
+        self.llama.require("llama-tokenize")
+        self.given = plan.read_text(self.options.text) if self.options.text else None
+        self.scratch = self.stack.enter_context(scratch_folder())
+        self.runner = Runner(self.llama, self.subject.path, self.scratch)
+        self.other: Runnable | None = None
+        """The reference, if it is a GGUF."""
+        self.text_ids: list[int] | None = None
+        """llama.cpp's ids for the text that was run."""
+        self.top_only = False
+
+    def compare(self, reference: Model | Checkpoint | Recording) -> RunResult:
+        program = _PROGRAMS.get(self.subject.kind, "llama-server")
+        build = self.llama.build(program)
+        config = reference.config if isinstance(reference, Checkpoint) else None
+        windows = plan.windows(self.subject, config)
+        self.progress(0, _STEPS)
+        if isinstance(reference, Recording):
+            ours, theirs = self._beside_recording(reference), reference
+        elif isinstance(reference, Model):
+            self.other = Runnable.of(reference)
+            windows = sorted({*windows, *plan.windows(self.other, None)})
+            ours, theirs = self._beside_gguf(self.other, windows)
+        else:
+            ours, theirs = self._beside_checkpoint(reference, windows)
+        self.progress(2, _STEPS)
+        split = self._compare_tokens(theirs)
+        allowed = self._allowed(theirs)
+        found, verdict = self._compare_outputs(ours, theirs, allowed)
+        self.progress(3, _STEPS)
+        placed = None
+        if found and verdict == "differs":
+            placed = self._compare_layers(ours, theirs, found)
+        self.progress(4, _STEPS)
+        divergence = self._divergence(self.other) if self.other and found else None
+        positions = len(ours.ids[0])
+        figures = divergence or found
+        self.progress(_STEPS, _STEPS)
+        return RunResult(
+            verdict="differs" if split and split.ordinary else verdict,
+            outputs_verdict=verdict,
+            kind=ours.kind,
+            llama_cpp=build,
+            reference=theirs.producer,
+            text="recorded" if theirs is reference else plan.text_name(self.options.text),
+            positions=positions,
+            error=found.error if found else None,
+            allowed_error=allowed,
+            kl_divergence=figures.kl_divergence if figures else None,
+            top_token_agreement=figures.top_token_agreement if figures else None,
+            first_position=found.first_position if found else None,
+            first_layer=placed.first_layer if placed else None,
+            first_part=placed.part if placed else None,
+            layers=placed.errors if placed else (),
+            tokens=split,
+            perplexity=divergence,
+            window=next((n for n in windows if n + plan.LEAST_PAST > positions), None),
+            notes=tuple(self.notes),
+        )
+
+    def _beside_checkpoint(
+        self, checkpoint: Checkpoint, windows: list[int]
+    ) -> tuple[Recording, Recording]:
+        folder = _local_folder(checkpoint)
+        python = Python.at(self.options.python)
+        if self.options.serve is None:
+            python.require("torch", "transformers")
+        text, length = plan.choose_text(self.subject, self.runner, self.given, windows)
+        ours = self._run_text(self.subject, text, length)
+        self.text_ids = ours.ids[0]
+        self.progress(1, _STEPS)
+        special = tokens.special_samples(self.subject.vocabulary)
+        samples = tokens.samples_for(special, self.given)
+        output = self.scratch / "reference.safetensors"
+        request = {
+            "task": "record",
+            "folder": str(folder),
+            "output": str(output),
+            "kind": ours.kind,
+            "ids": ours.ids,
+            "decoder_ids": ours.decoder_ids,
+            "text": text,
+            "samples": samples,
+            "special": special,
+            "texts": tokens.with_fragments(samples),
+            "pooling": self.subject.pooling,
+            "parameters": sum(math.prod(e.shape) for _, e in checkpoint.tensors.values()),
+            "trust_remote_code": self.options.trust_remote_code,
+            "threads": self.options.threads,
+        }
+        if self.options.serve:
+            self.options.serve(request)
+        else:
+            python.serve(request, checkpoint.name)
+        if self.options.save_run:
+            _save(output, Path(self.options.save_run).expanduser())
+        with closing(open_source(output)) as source:
+            return ours, read_recording(source)
+
+    def _beside_gguf(self, other: Runnable, windows: list[int]) -> tuple[Recording, Recording]:
+        shorter = min(self.subject, other, key=lambda one: one.context)
+        runner = replace(self.runner, model=other.path)
+        text, length = plan.choose_text(shorter, runner, self.given, windows)
+        theirs = self._run_text(other, text, length)
+        self.progress(1, _STEPS)
+        samples = tokens.samples_for(tokens.special_samples(other.vocabulary), self.given)
+        mark = tokens.separator(other.vocabulary)
+        texts = tokens.with_fragments(samples, mark) if mark else list(samples)
+        ids = dict(zip(texts, runner.tokenize(texts, mark), strict=True))
+        used = {token for row in (*ids.values(), theirs.ids[0]) for token in row}
+        pieces = {token: tokens.piece(other.vocabulary, token) for token in used}
+        theirs = replace(theirs, tokenized=Tokenized(samples, ids, pieces, theirs.ids[0]))
+        return self._beside_recording(theirs), theirs
+
+    def _beside_recording(self, theirs: Recording) -> Recording:
+        """Run the recording's ids: as text, if llama.cpp's tokenizer gives them back."""
+        subject, (ids, *_) = self.subject, theirs.ids
+        if theirs.kind != subject.kind:
+            cause = f"A gives {_NOUNS[subject.kind]}, and B {_NOUNS[theirs.kind]}"
+            raise UsageError(cause, remedy="Compare two models of one kind, or leave out --run.")
+        size = len(subject.vocabulary.tokens)
+        if (largest := max(map(max, theirs.ids))) >= size:
+            cause = f"B was run on the id {largest}, and A has only {size:,} tokens"
+            raise UsageError(cause, remedy="Check that the two are the same model.")
+        text = theirs.text or tokens.detokenize(subject.vocabulary, ids)
+        (bare,) = self.runner.tokenize([text], None)
+        length = max(len(bare) + plan.ADDED_TOKENS, *map(len, theirs.ids))
+        if subject.kind in ("embeddings", "scores"):
+            ran, rows = self.runner.embed([text, *theirs.ids], length, subject.kind == "scores")
+            self.text_ids = ran[0]
+            return Recording(subject.kind, ran[1:], np.concatenate(rows[1:]), text)
+        ours = self._run_text(subject, text, length) if bare else None
+        self.text_ids = ours.ids[0] if ours else None
+        if ours and (ours.ids[0] == ids or ours.kind == "generation"):
+            return ours
+        self.top_only = True
+        self.notes.append(
+            "llama.cpp gives B's ids for no text, so llama-server ran them one at a time. "
+            f"The figures are for the {TOP_TOKENS} likeliest tokens at each position."
+        )
+        rows_by_id = self.runner.top_logits(ids, size, self.progress)
+        return Recording("logits", [ids], rows_by_id, text)
+
+    def _run_text(self, subject: Runnable, text: str, length: int) -> Recording:
+        runner, kind = replace(self.runner, model=subject.path), subject.kind
+        if kind == "logits":
+            name = "a.gguf" if subject is self.subject else "b.gguf"
+            ids, logits = runner.logits(text, length, self.scratch / name)
+            return Recording(kind, [ids.tolist()], logits, text)
+        if kind == "generation":
+            given, chosen = runner.generate(text, length, _GENERATED_TOKENS)
+            return Recording(kind, [given], np.zeros((0, 0)), text, chosen)
+        length = max(length, *(len(one) + plan.ADDED_TOKENS for one in SHORT_INPUTS))
+        inputs = [text, *(one for one in SHORT_INPUTS if len(one) < subject.context)]
+        sequences, rows = runner.embed(inputs, length, kind == "scores")
+        if kind == "scores":  # the server pads them to the width of an embedding
+            rows = [row[:, : subject.labels] for row in rows]
+        return Recording(kind, sequences, np.concatenate(rows), text)
+
+    def _compare_tokens(self, theirs: Recording) -> tokens.TokenComparison | None:
+        tokenized = theirs.tokenized
+        if tokenized is None and theirs.producer is None and theirs.text:
+            tokenized = Tokenized({}, {}, {}, theirs.ids[0])  # the user's own recording
+        if tokenized is None:
+            return None
+        vocabulary = self.subject.vocabulary
+        mark = tokens.separator(vocabulary)
+        return tokens.compare_tokens(
+            lambda texts: self.runner.tokenize(texts, mark),
+            vocabulary,
+            tokenized,
+            self.text_ids,
+            theirs.text or "",
+        )
+
+    def _allowed(self, theirs: Recording) -> float:
+        depth = self.subject.setting("block_count")
+        sides = [side.model.tensors for side in (self.subject, self.other) if side]
+        errors = [outputs.explained_error(tensors, depth, theirs.dtype) for tensors in sides]
+        return math.hypot(*errors)
+
+    def _compare_outputs(
+        self, ours: Recording, theirs: Recording, allowed: float
+    ) -> tuple[OutputComparison | None, Verdict]:
+        a, b = ours.outputs, theirs.outputs
+        if any(np.isnan(row).any() for row in b):
+            self.notes.append("B's own outputs hold NaN, so there is nothing to compare with.")
+            return None, "not-verified"
+        if ours.kind == "generation":
+            return self._compare_choices(ours, theirs, allowed)
+        if ours.kind == "logits":
+            experts = self.subject.setting("expert_count") > 0
+            found = outputs.compare_logits(a, b, allowed, experts, self.top_only)
+        else:
+            a = a[:, : self.subject.labels] if ours.kind == "scores" else a
+            if a.shape != b.shape:
+                sizes = (f"{len(x)} × {x.shape[1]}" for x in (a, b))
+                self.notes.append(
+                    "llama.cpp gives {} values, and B {}: they pool or project otherwise.".format(
+                        *sizes
+                    )
+                )
+                return None, "differs"
+            found = outputs.compare_vectors(ours.kind, a, b, allowed, len(b) == len(ours.ids))
+        return found, self._verdict(found)
+
+    def _compare_choices(
+        self, ours: Recording, theirs: Recording, allowed: float
+    ) -> tuple[OutputComparison | None, Verdict]:
+        if ours.ids != theirs.ids or ours.decoder_ids[:1] != theirs.decoder_ids[:1]:
+            self.notes.append("llama.cpp starts from other ids than B did, so no output compares.")
+            return None, "differs"
+        # B's logits hold only as far as it was given the tokens that A chose.
+        shared = tokens.common_prefix(ours.decoder_ids, theirs.decoder_ids)
+        chosen = ours.decoder_ids[: shared + 1]
+        if not len(theirs.outputs):
+            if shared < len(ours.decoder_ids):
+                self.notes.append(
+                    f"The two generate the same first {shared - 1} tokens. llama.cpp gives no "
+                    "logits of an encoder-decoder model to judge the next by: use the checkpoint."
+                )
+                return None, "not-verified"
+            return OutputComparison(0.0, allowed, None, None, 1.0), "matches"
+        if len(chosen) < len(ours.decoder_ids):
+            self.notes.append(f"The recording goes another way after {shared} generated tokens.")
+        stops = stop_tokens(self.subject.vocabulary)
+        found = outputs.compare_choices(chosen, theirs.outputs, stops, allowed)
+        return found, self._verdict(found)
+
+    def _verdict(self, found: OutputComparison) -> Verdict:
+        if found.first_position is not None:
+            return "differs"
+        if found.allowed >= _UNBOUNDED_ERROR:
+            self.notes.append("These types explain any error, so the run cannot show a fault.")
+            return "not-verified"
+        return "matches"
+
+    def _compare_layers(
+        self, ours: Recording, theirs: Recording, found: OutputComparison
+    ) -> layers.LayerComparison | None:
+        shared = tokens.common_prefix(self.text_ids or [], theirs.ids[0])
+        reason = next(self._reasons_against_layers(ours, theirs, shared), None)
+        if reason is None:
+            try:
+                printed = self._print_layers(self.subject, ours)
+                reference = theirs.layers
+                if self.other:
+                    length = len(theirs.ids[0])
+                    reference = self._print_layers(self.other, theirs).as_reference(length)
+            except RunError as error:
+                reason = error.message
+            else:
+                pooled = len(ours.outputs) != sum(map(len, ours.ids))
+                start = found.first_position or 0
+                start = 0 if pooled or start >= shared else start
+                depth = self.subject.setting("block_count")
+                allowed = found.allowed / outputs.depth_factor(depth)
+                if placed := layers.compare_layers(printed, reference, start, shared, allowed):
+                    return placed
+                reason = "llama-debug prints nothing that stands for B's layers"
+        self.notes.append(f"Layers were not compared: {reason}.")
+        return None
+
+    def _reasons_against_layers(
+        self, ours: Recording, theirs: Recording, shared: int
+    ) -> Iterator[str]:
+        if ours.kind == "generation":
+            yield "llama-debug does not run an encoder-decoder model"
+        if not self.llama.find("llama-debug"):
+            yield "that takes llama-debug, which a build from source has and a release lacks"
+        if not theirs.layers and not self.other:
+            yield "B has none recorded"
+        if shared < (2 * EDGE if ours.kind == "logits" else len(theirs.ids[0])):
+            yield "llama-debug takes only text, and no text gives B's ids"
+
+    def _print_layers(self, subject: Runnable, ran: Recording) -> layers.Printout:
+        length = max(len(ran.ids[0]), len(self.text_ids or ()))
+        # A model that attends both ways must be given its text whole.
+        batch = max(2 * EDGE, length // _LAYER_BATCHES) if subject.causal else length
+        runner = replace(self.runner, model=subject.path)
+        printed = runner.tensors(ran.text or "", length, batch, layers.TENSOR_NAMES)
+        return layers.collect(printed, subject.setting("embedding_length"))
+
+    def _divergence(self, other: Runnable) -> Divergence | None:
+        if self.subject.kind != "logits" or self.top_only:
+            return None
+        try:
+            return Divergences(other, self.llama, self.scratch, self.given).measure(self.subject)
+        except (UsageError, RunError) as error:
+            self.notes.append(f"The KL divergence is not llama-perplexity's: {error.message}.")
+            return None
+
+
+_NOUNS = {"generation": "an encoder-decoder's logits"} | {
+    kind: kind for kind in ("logits", "embeddings", "scores")
+}
+
+
+def _local_folder(checkpoint: Checkpoint) -> Path:
+    config = checkpoint.open("config.json")
+    if config is None:
+        remedy = "Record the model yourself, and give the recording as B."
+        raise UsageError("--run needs its config.json", source=checkpoint.name, remedy=remedy)
+    if config.path is None:
+        remedy = "Download it first, with `hf download` if it is on the Hub."
+        raise UsageError("--run needs a local folder", source=checkpoint.name, remedy=remedy)
+    return config.path.absolute().parent
+
+
+def _save(recording: Path, target: Path) -> None:
+    """Copy the recording, so that the target is whole or as it was."""
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        shutil.copyfile(recording, partial)
+        partial.replace(target)
+    except OSError as error:
+        cause = f"--save-run: cannot write {target}: {error.strerror}"
+        raise UsageError(cause, remedy="Check the path and the free space.") from None
+    finally:
+        partial.unlink(missing_ok=True)

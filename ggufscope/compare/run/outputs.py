@@ -1,0 +1,168 @@
+"""Measures how far two models' outputs are apart, and how much of that their types explain."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ggufscope.compare.run.recording import OutputKind
+from ggufscope.formats.header import Tensor
+from ggufscope.llamacpp.inference import PENALTY, Array
+
+# The relative error of the outputs that a type explains, in a model of 32 layers.
+# docs/debugging-a-conversion.md has the measurements.
+_FLOAT_ERRORS = {"F64": 0.006, "F32": 0.006, "F16": 0.006, "BF16": 0.06}
+_EIGHT_BIT_ERROR = 0.1
+"""llama.cpp rounds the activations to 8 bits wherever the weights are quantized."""
+_QUANT_GAIN = 16.0
+"""Quantizing to b bits a weight explains this times 2^-b."""
+_TERNARY = ("TQ1_0", "TQ2_0")  # exact, for weights that were trained ternary
+_LAYERS = 32
+
+_WINDOW = 15
+"""An error counts if most of this many positions in a row have it. A near tie between two
+experts, or a rounding that attention magnifies, puts a large error on single positions."""
+_SPIKE = 10
+"""In a model with no experts, one position counts if it is this many times over the limit."""
+_LEAST_SCORE = 0.1
+_MASKED = -1e30
+_CHUNK_VALUES = 2**21
+_SHORTFALL = 3
+"""Noise of size e in the logits can make the token chosen lie this many e below the best."""
+
+
+@dataclass(frozen=True, slots=True)
+class OutputComparison:
+    error: float
+    """‖A−B‖/‖B‖, as the root mean square over the rows. Logits are taken less each row's mean."""
+    allowed: float
+    first_position: int | None
+    """Where the error passes what is allowed: a position, or the number of a pooled sequence."""
+    kl_divergence: float | None = None
+    top_token_agreement: float | None = None
+
+
+def explained_error(tensors: Iterable[Tensor], layers: int, computed_in: str = "F32") -> float:
+    """Return the relative error of the outputs that the types of these matrices explain."""
+    errors = [_type_error(tensor) for tensor in tensors if len(tensor.dims) > 1 and tensor.nbytes]
+    stored = math.sqrt(sum(e * e for e in errors) / len(errors)) if errors else 0.0
+    # A reference in 16 bits also rounds its residual stream and its logits.
+    computed = {"F16": 0.03, "BF16": 0.15}.get(computed_in, 0.0)
+    return math.hypot(max(stored, _FLOAT_ERRORS["F32"]), computed) * depth_factor(layers)
+
+
+def depth_factor(layers: int) -> float:
+    """Return how the error grows with depth: each layer adds its own, independently."""
+    return math.sqrt(min(max(layers / _LAYERS, 0.25), 4))
+
+
+def _type_error(tensor: Tensor) -> float:
+    if tensor.type in _FLOAT_ERRORS:
+        return _FLOAT_ERRORS[tensor.type]
+    bits = 8 * (tensor.nbytes or 0) / math.prod(tensor.dims)
+    return math.hypot(_EIGHT_BIT_ERROR, 0 if tensor.type in _TERNARY else _QUANT_GAIN * 2**-bits)
+
+
+def compare_logits(
+    a: Array, b: Array, allowed: float, experts: bool, top_only: bool = False
+) -> OutputComparison:
+    """With `top_only`, A holds log-probabilities of its likeliest tokens, and -inf elsewhere."""
+    width = min(a.shape[1], b.shape[1])  # either side may pad its vocabulary
+    step = max(1, _CHUNK_VALUES // width)
+    parts = [
+        _logit_rows(a[n : n + step, :width], b[n : n + step, :width], top_only)
+        for n in range(0, len(a), step)
+    ]
+    errors, divergences, same = (np.concatenate(column) for column in zip(*parts, strict=True))
+    first = first_wrong(errors, allowed, experts)
+    return OutputComparison(_rms(errors), allowed, first, _mean(divergences), _mean(same))
+
+
+@np.errstate(all="ignore")
+def _logit_rows(a: Array, b: Array, top_only: bool) -> tuple[Array, Array, Array]:
+    """Return each row's error, its KL divergence of A from B, and whether the top tokens agree."""
+    a, b = np.array(a, np.float64), np.array(b, np.float64)
+    same = a.argmax(1) == b.argmax(1)
+    log_b = _log_softmax(b)
+    log_a = a if top_only else _log_softmax(a)
+    left_out = (a < _MASKED) & (top_only | (b < _MASKED))
+    kept = ~left_out if left_out.any() else np.True_
+    p = np.exp(log_b)
+    divergence = np.sum(p * (log_b - log_a), axis=1, where=kept & (p > 0))
+    if top_only:  # the other tokens count as one
+        rest_a, rest_b = (
+            np.maximum(1 - np.sum(x, axis=1, where=kept), 1e-6) for x in (np.exp(a), p)
+        )
+        divergence += rest_b * np.log(rest_b / rest_a)
+    spread = np.std(b, axis=1, where=~(b < _MASKED))
+    errors = _ratio(np.std(a - b, axis=1, where=kept), spread)
+    return errors, np.where(np.isnan(divergence), np.inf, np.maximum(divergence, 0)), same
+
+
+def _log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max(1, keepdims=True)
+    result: Array = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    return result
+
+
+def compare_choices(
+    chosen: Sequence[int], b: Array, eos: Iterable[int], allowed: float
+) -> OutputComparison:
+    """Compare the tokens that llama.cpp generated with the reference's logits before each.
+
+    `chosen` begins with the decoder's start token. A step's error is how far the token chosen lies
+    below the reference's best, in standard deviations of the logits.
+    """
+    errors = []
+    for step, token in enumerate(chosen[1:]):
+        logits = np.array(b[step], np.float64)
+        spread = logits.std()
+        logits[[n for n in chosen[: step + 1] if n < len(logits)]] -= PENALTY
+        logits[[n for n in eos if n < len(logits) and n != token]] = -np.inf
+        errors.append((logits.max() - logits[token]) / spread if token < len(logits) else np.inf)
+    found = np.nan_to_num(np.array(errors) / _SHORTFALL, nan=np.inf, posinf=np.inf)
+    first = next(map(int, np.flatnonzero(found > allowed)), None)
+    return OutputComparison(float(found.max()), allowed, first, None, _mean(found == 0))
+
+
+@np.errstate(all="ignore")
+def compare_vectors(
+    kind: OutputKind, a: Array, b: Array, allowed: float, pooled: bool
+) -> OutputComparison:
+    """Compare embeddings by direction, as they are used, and scores as they are."""
+    a, b = np.array(a, np.float64), np.array(b, np.float64)
+    if kind == "embeddings":
+        a, b = (x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-30) for x in (a, b))
+        size = np.ones(len(b))
+    else:  # a score can be near zero by chance, so it is measured against all of them
+        size = np.full(len(b), max(_rms(np.linalg.norm(b, axis=1)), _LEAST_SCORE))
+    errors = _ratio(np.linalg.norm(a - b, axis=1), size)
+    wrong = next(map(int, np.flatnonzero(errors > allowed)), None)
+    first = wrong if pooled else first_wrong(errors, allowed, experts=False)
+    return OutputComparison(_rms(errors), allowed, first)
+
+
+def first_wrong(errors: Array, allowed: float, experts: bool) -> int | None:
+    """Return the first position of the first stretch whose error is over the limit."""
+    over = errors > allowed
+    window = min(_WINDOW, len(errors))
+    counts = np.convolve(over, np.ones(window, int), "valid")
+    stretches = np.flatnonzero(2 * counts > window)[:1]
+    found = [start + over[start:].argmax() for start in stretches]
+    found += list(np.flatnonzero(np.isinf(errors) if experts else errors > _SPIKE * allowed)[:1])
+    return int(min(found)) if found else None
+
+
+def _ratio(error: Array, size: Array) -> Array:
+    """Divide, with 0 for no error and infinity for NaN."""
+    ratio = np.where(error == 0, 0, error / size)
+    return np.where(np.isnan(ratio), np.inf, ratio)
+
+
+def _rms(values: Array) -> float:
+    return math.hypot(*values.tolist()) / math.sqrt(len(values))
+
+
+def _mean(values: Array) -> float:
+    return float(np.mean(values))

@@ -1,0 +1,1 @@
+"""Finds and runs the programs of the user's llama.cpp."""
