@@ -25,6 +25,7 @@ SWITCHES = {
     "current": "GGUFSCOPE_LLAMA_CPP_CURRENT",
     "models": "GGUFSCOPE_MODELS",
     "converter": "GGUFSCOPE_CONVERTER",
+    "torch": "GGUFSCOPE_TORCH",
     "hub": "GGUFSCOPE_HUB",
     "browser": "GGUFSCOPE_CHROMIUM",
     "firefox": "GGUFSCOPE_FIREFOX",

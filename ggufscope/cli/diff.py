@@ -20,6 +20,7 @@ from ggufscope.cli.speed import ThreadsOption
 from ggufscope.cli.streams import tell
 from ggufscope.compare.export import diff_json, diff_sheet
 from ggufscope.compare.report import diff_page, diff_report, error_map
+from ggufscope.compare.run.result import RunOptions
 from ggufscope.compare.sources import diff_sources
 from ggufscope.sizes import parse_share
 from ggufscope.sources.names import display_name
@@ -32,7 +33,7 @@ def command(
         typer.Argument(
             metavar="[B]",
             help="The reference: another GGUF, or a checkpoint as a folder, an hf:// repo "
-            "or a safetensors file.",
+            "or a file of weights, or a recording of a run.",
         ),
     ] = None,
     upstream: Annotated[
@@ -73,6 +74,40 @@ def command(
             show_default=False,
         ),
     ] = None,
+    run: Annotated[
+        bool,
+        typer.Option(
+            "--run",
+            help="Run both models, and compare their tokens and outputs. If those differ, name "
+            "the first layer that does.",
+        ),
+    ] = False,
+    llama_cpp: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="The folder of llama.cpp's programs.  [default: PATH]"),
+    ] = None,
+    python: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="The Python that has torch and transformers, to run a checkpoint or to read "
+            ".bin and .pt weights.  [default: the one that runs ggufscope]",
+        ),
+    ] = None,
+    text: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Run this text, and not the built-in one.")
+    ] = None,
+    save_run: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Save what the checkpoint computes, to give as B where there is no torch. "
+            "Implies --run.",
+        ),
+    ] = None,
+    trust_remote_code: Annotated[
+        bool, typer.Option("--trust-remote-code", help="Let the checkpoint's own Python code run.")
+    ] = False,
     full: Annotated[bool, typer.Option("--full", help="List what passes too.")] = False,
     map: MapFlag = False,
     threads: ThreadsOption = None,
@@ -94,6 +129,7 @@ def command(
       ggufscope diff new.gguf old.gguf --ignore '^general\\.'
       ggufscope diff model-Q4_K_M.gguf model-F16.gguf
       ggufscope diff model.gguf path/to/checkpoint
+      ggufscope diff model.gguf path/to/checkpoint --run
       ggufscope diff t5.gguf hf://google-t5/t5-small
       ggufscope diff model.gguf --upstream --no-values
     """
@@ -109,6 +145,8 @@ def command(
             ignore=ignore or (),
             match=match,
             render=render,
+            run=run,
+            options=RunOptions(llama_cpp, python, text, save_run, trust_remote_code, threads),
             progress=progress,
         )
     out.report(

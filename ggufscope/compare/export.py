@@ -40,6 +40,8 @@ def diff_json(result: DiffResult) -> dict[str, Any]:
         "dropped": result.dropped,
         "problems": result.problems,
         "notes": result.notes,
+        "run": result.run,
+        "settled": result.settled,
     }
 
 

@@ -12,6 +12,7 @@ from gguf import Keys
 from ggufscope.compare.keys import BY_TOKEN, KeyDiff
 from ggufscope.compare.metadata.items import DiffItem, SettingValues, Verdict
 from ggufscope.compare.results import DiffResult, ErrorSummary, tensor_verdict
+from ggufscope.compare.run.report import run_blocks, run_page
 from ggufscope.compare.tensors.pairs import TensorDiff
 from ggufscope.compare.tensors.proof import OrderProof, ProofFault
 from ggufscope.compare.tensors.refs import TensorRef
@@ -203,12 +204,13 @@ def diff_report(result: DiffResult, full: bool, map: Iterable[Block]) -> Documen
         *_dropped(result, full),
         *map,
         *_remarks(result),
+        *(run_blocks(result.run, full) if result.run else ()),
         *_verdict(result),
     ]
 
 
 def _labels(result: DiffResult) -> tuple[str, str]:
-    return ("A", "B") if result.against == "gguf" else ("GGUF", "Checkpoint")
+    return ("A", "B") if result.against == "gguf" else ("GGUF", result.against.title())
 
 
 def _status_words(result: DiffResult) -> dict[str, str]:
@@ -398,7 +400,9 @@ def _verdict(result: DiffResult) -> list[Block]:
     counts = Counter(found.status for found in result.tensors.values())
     tensors = ", ".join(f"{count:,} {words[status]}" for status, count in counts.items())
     rows: list[tuple[str, Text]] = [("Tensors", tensors or "none"), *_values(result)]
-    if result.against == "gguf":
+    if result.against == "recording":
+        rows = []
+    elif result.against == "gguf":
         keys = plural(len(result.keys), "difference") if result.keys else "the same"
         rows.insert(0, ("Keys", keys))
         if result.tokenizer:
@@ -407,6 +411,8 @@ def _verdict(result: DiffResult) -> list[Block]:
         rows.append(("Settings", _counts(result.settings) or Span("not compared", "warn")))
         if result.tokenizer:
             rows.append(("Tokenizer", _tokenizer(result)))
+    if result.settled:
+        rows.append(("Settled", f"by the run: {listing(result.settled, 3)}"))
     if result.ignored:
         rows.append(("Ignored", listing(result.ignored)))
     rows.append(("Verdict", Span(result.summary, TONES[result.verdict])))
@@ -469,10 +475,16 @@ def diff_page(result: DiffResult, full: bool = False) -> Page:
     whole = len(listed) == len(result.tensors)
     _, *names = _opening(result)
     other = PurePath(result.b).name or result.b
-    return [
+    opening: Page = [
         Heading(f"Diff of {result.title} and {other}", level=1),
         *names,
         *_verdict(result),
+        *(run_page(result.run) if result.run else ()),
+    ]
+    if result.against == "recording":
+        return opening
+    return [
+        *opening,
         *_remarks(result),
         *(error_map(result) if whole else ()),
         *_metadata(result, full=True),

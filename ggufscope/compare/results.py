@@ -1,8 +1,9 @@
 """The result of a diff. The library returns it, and every report is made from it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import median
@@ -11,6 +12,7 @@ from typing import Literal
 from ggufscope.compare.keys import KeyDiff
 from ggufscope.compare.metadata.items import DiffItem as DiffItem
 from ggufscope.compare.metadata.items import Verdict, overall
+from ggufscope.compare.run.result import RunResult
 from ggufscope.compare.tensors.pairs import TensorDiff
 from ggufscope.model.names import parse_name
 from ggufscope.text import dims_text, listing, plural
@@ -28,6 +30,8 @@ _QUANT_TEXTS: dict[QuantVerdict, str] = {
     "other-weights": "the quant was made from other weights, or is damaged",
     "not-verified": "that one is a quant of the other's weights is not verified",
 }
+# A run renders no template of B's, samples nothing and never stops.
+_NOT_RUN = re.compile(r"chat_template|stop-tokens|eo[stm]_token_id|general\.sampling")
 # The keys that llama-quantize writes.
 _QUANTIZER_KEYS = ("general.file_type", "general.quantization_version", "quantize.")
 
@@ -62,7 +66,7 @@ class DiffResult:
     b: str
     title: str
     """What a heading calls A."""
-    against: Literal["gguf", "checkpoint"]
+    against: Literal["gguf", "checkpoint", "recording"]
     tensors: dict[str, TensorDiff]
     """Worst first."""
     keys: tuple[KeyDiff, ...] = ()
@@ -92,6 +96,35 @@ class DiffResult:
     notes: tuple[str, ...] = ()
     inputs: tuple[Path | None, ...] = ()
     """The local files that were read."""
+    run: RunResult | None = None
+    """What running both models showed, if that was asked for."""
+    settled: tuple[str, ...] = ()
+    """The names of what the files left unverified, and the run vouches for."""
+
+    def with_run(self, run: RunResult) -> "DiffResult":
+        """Add a run. If it agrees closely, it settles what was not verified and bears on it."""
+        settled: list[str] = []
+
+        def settle(item: DiffItem, agrees: bool) -> DiffItem:
+            if item.verdict != "not-verified" or not agrees or _NOT_RUN.search(item.name):
+                return item
+            settled.append(item.name)
+            return replace(item, verdict="matches", message=f"{item.message}; but a run agrees")
+
+        outputs = run.settles_outputs
+        settings = tuple(settle(item, outputs) for item in self.settings)
+        tokenizer = tuple(settle(item, run.settles_tokens) for item in self.tokenizer)
+        if outputs:
+            settled += [n for n, found in self.tensors.items() if found.status == "unverified"]
+        return replace(
+            self,
+            run=run,
+            settings=settings,
+            tokenizer=tokenizer,
+            settled=tuple(settled),
+            problems=() if outputs else self.problems,
+            notes=(*self.notes, *(self.problems if outputs else ())),
+        )
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -129,10 +162,18 @@ class DiffResult:
     @property
     def summary(self) -> str:
         """The verdict, as one line for a person."""
+        if self.run is None:
+            return self._files_summary
+        return f"{self._files_summary}; when run, {self.run.summary}"
+
+    @property
+    def _files_summary(self) -> str:
         if self.verdict == "not-verified":
-            if not (self.values_compared or self.values_waived):
+            if not (self.values_compared or self.values_waived or self.run):
                 return "not verified: the weights of a remote file are compared only with --values"
             return "not verified: not everything could be compared"
+        if self.against == "recording":
+            return f"the GGUF {'matches' if self.ok else 'does not match'} the recording"
         if self.against == "checkpoint":
             if not self.ok:
                 return "the GGUF does not match the checkpoint"
@@ -175,6 +216,8 @@ class DiffResult:
         }
 
     def _counts(self, tensor: TensorDiff) -> bool:
+        if tensor.status == "unverified" and self.run and self.run.settles_outputs:
+            return False
         return not (self.values_waived and tensor.status == "unread")
 
     def _other_items(self) -> Iterator[DiffItem]:
@@ -182,6 +225,9 @@ class DiffResult:
             message = _KEY_CHANGES[key.status]
             yield DiffItem("key", key.key, "differs", message, text_diff=key.text_diff)
         yield from (*self.settings, *self.tokenizer)
+        # A run that shows nothing takes nothing from what the files show.
+        if self.run and (self.run.verdict != "not-verified" or self.against == "recording"):
+            yield DiffItem("run", "run", self.run.verdict, self.run.summary, self.run.error)
         yield from (DiffItem("problem", "problem", "not-verified", text) for text in self.problems)
 
 

@@ -6,18 +6,21 @@ import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from gguf import Keys
 
-from ggufscope.compare.checkpoint.files import open_either
+from ggufscope.compare.checkpoint.files import Checkpoint, open_either
 from ggufscope.compare.diff import diff as diff_models
 from ggufscope.compare.results import DiffResult, Upstream
+from ggufscope.compare.run.result import RunOptions
 from ggufscope.compare.tensors.pairs import TensorDiff
 from ggufscope.errors import UsageError
-from ggufscope.model.model import Model
+from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress, no_progress
 from ggufscope.sizes import parse_share
-from ggufscope.sources.base import no_stale_copies
+from ggufscope.sources.base import Source, no_stale_copies
 from ggufscope.sources.names import HUB, HUB_LINK, STDIN
 from ggufscope.text import listing, shorten
 
@@ -72,9 +75,15 @@ def diff_sources(
     ignore: Sequence[str] = (),
     match: str | None = None,
     render: bool | None = None,
+    run: bool = False,
+    options: RunOptions | None = None,
     progress: Progress = no_progress,
 ) -> DiffResult:
-    """Open A and B, and compare them. With `upstream`, B is the Hub repo that A names."""
+    """Open A and B, and compare them. With `upstream`, B is the Hub repo that A names.
+
+    A recording as B, or one to save, implies `run`.
+    """
+    options = options or RunOptions()
     if b is None and not upstream:
         remedy = "Name a GGUF or a checkpoint as B, or add --upstream."
         raise UsageError("there is nothing to compare A with", remedy=remedy)
@@ -91,17 +100,49 @@ def diff_sources(
         if b is None:
             followed = upstream_of(model)
             b = followed.repo
-        found = diff_models(
-            model,
-            open_either(b, closing),
-            values=values,
-            tolerance=tolerance,
-            ignore=ignore,
-            match=match,
-            render=render,
-            progress=progress,
-        )
+        reader = partial(_read_pickles, options)
+        other = open_either(b, closing, reader, adapter=model.kind is Kind.ADAPTER)
+        recorded = _recording_source(other)
+        pending = None
+        if run or recorded or options.save_run:
+            # Only a run loads the code for one.
+            from ggufscope.compare.run.comparison import Run
+            from ggufscope.compare.run.recording import read_recording
+
+            reference = read_recording(recorded) if recorded else other
+            pending = Run(model, reference, options, closing, progress)
+        else:
+            options.require_unused()
+        if recorded:
+            inputs = (*(shard.source.path for shard in model.shards.values()), recorded.path)
+            names = model.source.name, recorded.name, model.source.title
+            found = DiffResult(*names, "recording", {}, inputs=inputs)
+        else:
+            found = diff_models(
+                model,
+                other,
+                values=values,
+                tolerance=tolerance,
+                ignore=ignore,
+                match=match,
+                render=render,
+                progress=progress,
+            )
+        if pending:
+            found = found.with_run(pending.compare())
     return replace(found, upstream=followed)
+
+
+def _recording_source(other: Model | Checkpoint) -> Source | None:
+    if isinstance(other, Model) or other.filenames or "input_ids" not in other.tensors:
+        return None
+    return other.tensors["input_ids"][0]
+
+
+def _read_pickles(options: RunOptions, files: Sequence[Path], name: str, stack: ExitStack) -> Path:
+    from ggufscope.compare.run.python import Python
+
+    return Python.at(options.python).read_pickles(files, name, stack)
 
 
 @no_stale_copies()
@@ -115,6 +156,12 @@ def diff(
     ignore: Iterable[str] = (),
     match: str | None = None,
     render: bool | None = None,
+    run: bool = False,
+    llama_cpp: str | os.PathLike[str] | None = None,
+    python: str | os.PathLike[str] | None = None,
+    text: str | os.PathLike[str] | None = None,
+    save_run: str | os.PathLike[str] | None = None,
+    trust_remote_code: bool = False,
 ) -> DiffResult:
     """Compare a GGUF with another or with its checkpoint, as `ggufscope diff` does.
 
@@ -130,6 +177,8 @@ def diff(
         ignore=[ignore] if isinstance(ignore, str) else list(ignore),
         match=match,
         render=render,
+        run=run,
+        options=RunOptions(llama_cpp, python, text, save_run, trust_remote_code),
     )
     return replace(found, tensors={name: _detached(each) for name, each in found.tensors.items()})
 

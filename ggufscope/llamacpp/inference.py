@@ -115,10 +115,10 @@ class Runner:
         return found
 
     def embed(
-        self, inputs: Sequence[str | list[int]], tokens: int, rank: bool
+        self, inputs: Sequence[str | list[int]], tokens: int, extra: Sequence[str]
     ) -> tuple[list[list[int]], list[Array]]:
         """Return the ids of each input and its output: a row if pooled, else one for each token."""
-        flags = *self._flags(tokens), "-ub", tokens, "--embeddings", *("--pooling", "rank") * rank
+        flags = *self._flags(tokens), "-ub", tokens, "--embeddings", *extra
         with serving(self.llama, self.model, *flags) as server:
             ids = [
                 server.post("/tokenize", {"content": given, "add_special": True})["tokens"]

@@ -42,7 +42,9 @@ class Baseline:
     def save(self, reference: Path, vocabulary: int) -> None:
         size = self.chunks * self.context * vocabulary  # two bytes each, for half of the tokens
         if size > shutil.disk_usage(self._file.parent).free:
-            cause = f"the logits of this text take {byte_size(size)}, which the disk has no room for"
+            cause = (
+                f"the logits of this text take {byte_size(size)}, which the disk has no room for"
+            )
             raise UsageError(cause, remedy="Give a shorter --text, or set TMPDIR to a larger disk.")
         self._run(reference)
 

@@ -1,9 +1,10 @@
 """A Hugging Face checkpoint: its tensors, wherever they are sharded, and its config."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ggufscope.errors import FormatError, MissingSourceError, SourceError, UsageError
@@ -11,6 +12,7 @@ from ggufscope.formats.safetensors import Entry, is_safetensors, read_entries, r
 from ggufscope.model.model import Model
 from ggufscope.sources.base import Folder, Source
 from ggufscope.sources.folder import open_folder
+from ggufscope.sources.local import LocalSource
 from ggufscope.sources.resolve import open_source
 from ggufscope.text import listing, shorten
 from ggufscope.values.workers import ordered_map
@@ -19,8 +21,15 @@ _CONFIG = "config.json"
 _INDEX = "model.safetensors.index.json"
 # The name comes from a file in the checkpoint, and must not lead outside it.
 _IN_SUBFOLDER = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_WHOLE = "model.safetensors"
+_ADAPTER_CONFIG, _ADAPTER = "adapter_config.json", "adapter_model.safetensors"
+_PICKLE_INDEX = "pytorch_model.bin.index.json"
 _PICKLE_NAME = re.compile(r"model.*\.bin$|\.(pt|pth|ckpt|pkl)$")
+_TRAINER_STATE = re.compile(r"optimizer|scheduler|scaler|rng_state|training_args")
 _PICKLE_START = re.compile(rb"PK\x03\x04|\x80[\x02-\x05]")
+
+PickleReader = Callable[[Sequence[Path], str, ExitStack], Path]
+"""Given PyTorch files and the checkpoint's name, returns a safetensors file of their tensors."""
 
 
 @dataclass(slots=True)
@@ -58,24 +67,34 @@ class Checkpoint:
         return read_json(source) if source else None
 
 
-def open_either(name: str, closing: ExitStack) -> Model | Checkpoint:
-    """Whichever the name holds. A pipe is spooled, since a diff reads in any order."""
+def open_either(
+    name: str, closing: ExitStack, pickles: PickleReader | None = None, adapter: bool = False
+) -> Model | Checkpoint:
+    """Open the GGUF or the checkpoint of that name. A pipe is spooled, to be read in any order.
+
+    Of a folder with both a model and a LoRA, `adapter` takes the LoRA, as PEFT does.
+    """
     if folder := open_folder(name):
         closing.callback(folder.close)
-        if checkpoint := _from_folder(folder, closing):
+        if checkpoint := _from_folder(folder, closing, pickles, adapter):
             return checkpoint
     source = open_source(name, rereadable=True)
     closing.callback(source.close)
     start = source.read_up_to(0, 16)
-    if is_safetensors(start):
-        return _from_file(source, closing)
-    if _PICKLE_START.match(start):
-        raise _pickle_refusal(source.name)
-    return closing.enter_context(Model(source))
+    if not (is_safetensors(start) or _PICKLE_START.match(start)):
+        return closing.enter_context(Model(source))
+    checkpoint = Checkpoint(source.name, source.sibling, closing, sources=[source])
+    readable = source if is_safetensors(start) else _unpickled(checkpoint, [source], pickles)
+    _add_tensors(checkpoint, [readable])
+    with suppress(SourceError):  # the report says when there is no config
+        checkpoint.config = checkpoint.json(_CONFIG)
+    return checkpoint
 
 
-def _from_folder(folder: Folder, closing: ExitStack) -> Checkpoint | None:
-    """None for a folder of GGUF files, which names a model if it is a repo with only one."""
+def _from_folder(
+    folder: Folder, closing: ExitStack, pickles: PickleReader | None, adapter: bool
+) -> Checkpoint | None:
+    """Return None for a folder of GGUF files, which names a model if it is a repo with only one."""
     names = folder.filenames()
     checkpoint = Checkpoint(folder.name, folder.open, closing, names)
 
@@ -84,29 +103,47 @@ def _from_folder(folder: Folder, closing: ExitStack) -> Checkpoint | None:
         closing.callback(source.close)
         return source
 
-    if _INDEX in names:
+    if adapter and {_ADAPTER_CONFIG, _ADAPTER} <= set(names):
+        parts = [_ADAPTER]
+    elif _WHOLE in names:  # transformers takes it before an index, which may be stale
+        parts = [_WHOLE]
+    elif _INDEX in names:
         parts = _indexed_parts(opened(_INDEX), names)
     else:
         every = [name for name in names if name.endswith(".safetensors")]
         parts = [name for name in every if name.startswith("model")] or every
-    if not parts:
-        if any(map(_PICKLE_NAME.search, names)):
-            raise _pickle_refusal(folder.name)
-        if any(name.endswith(".gguf") for name in names):
-            return None
+    if parts:
+        _add_tensors(checkpoint, [opened(name) for name in parts])
+    elif parts := _pickle_parts(names, opened):
+        _add_tensors(checkpoint, [_unpickled(checkpoint, [*map(opened, parts)], pickles)])
+    elif any(name.endswith(".gguf") for name in names):
+        return None
+    else:
         remedy = "Name a GGUF file, a safetensors file or a Hugging Face checkpoint's folder."
         raise UsageError("it holds no safetensors files", source=folder.name, remedy=remedy)
-    _add_tensors(checkpoint, [opened(name) for name in parts])
     checkpoint.config = checkpoint.json(_CONFIG)
     return checkpoint
 
 
-def _from_file(source: Source, closing: ExitStack) -> Checkpoint:
-    checkpoint = Checkpoint(source.name, source.sibling, closing, sources=[source])
-    _add_tensors(checkpoint, [source])
-    with suppress(SourceError):  # the report says when there is no config
-        checkpoint.config = checkpoint.json(_CONFIG)
-    return checkpoint
+def _pickle_parts(names: list[str], opened: Callable[[str], Source]) -> list[str]:
+    if "pytorch_model.bin" in names:
+        return ["pytorch_model.bin"]
+    if _PICKLE_INDEX in names:
+        return _indexed_parts(opened(_PICKLE_INDEX), names)
+    found = [n for n in names if _PICKLE_NAME.search(n) and not _TRAINER_STATE.search(n)]
+    if found[1:]:
+        cause = f"its folder holds several pickle checkpoints: {listing(found, 3)}"
+        raise UsageError(cause, source=opened(found[0]).name, remedy="Name one of them.")
+    return found
+
+
+def _unpickled(checkpoint: Checkpoint, files: list[Source], pickles: PickleReader | None) -> Source:
+    paths = [file.path for file in files if file.path]
+    if pickles is None or len(paths) < len(files):
+        remedy = "Download it first." if pickles else "Compare with it by `ggufscope diff`."
+        cause = "this is a pickle checkpoint, which only `diff` reads, and only from disk"
+        raise UsageError(cause, source=checkpoint.name, remedy=remedy)
+    return LocalSource(pickles(paths, checkpoint.name, checkpoint._closing), checkpoint.name)
 
 
 def _indexed_parts(index: Source, names: list[str]) -> list[str]:
@@ -135,12 +172,3 @@ def _add_tensors(checkpoint: Checkpoint, sources: list[Source]) -> None:
                     remedy="Keep one checkpoint in a folder, or name one safetensors file.",
                 )
             checkpoint.tensors[entry.name] = (source, entry)
-
-
-def _pickle_refusal(name: str) -> UsageError:
-    return UsageError(
-        "this is a pickle checkpoint, which cannot be read without running code from it",
-        source=name,
-        remedy="If you trust it, load it with transformers and call save_pretrained(), "
-        "which writes safetensors.",
-    )

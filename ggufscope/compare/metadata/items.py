@@ -9,7 +9,7 @@ from typing import Literal
 
 Verdict = Literal["matches", "differs", "not-verified"]
 """`not-verified` is for what was there to compare, and could not be shown right or wrong."""
-ItemKind = Literal["key", "setting", "tokenizer", "tensor", "problem"]
+ItemKind = Literal["key", "setting", "tokenizer", "tensor", "problem", "run"]
 
 # difflib's time can grow with the cube of this. The longest chat templates have about 400 lines.
 MAX_DIFF_LINES = 1000

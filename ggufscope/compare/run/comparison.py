@@ -3,11 +3,10 @@
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,8 +17,8 @@ from ggufscope.compare.run.divergence import Divergences
 from ggufscope.compare.run.outputs import OutputComparison
 from ggufscope.compare.run.plan import Runnable
 from ggufscope.compare.run.python import Python
-from ggufscope.compare.run.recording import Recording, Tokenized, read_recording
-from ggufscope.compare.run.result import RunResult
+from ggufscope.compare.run.recording import Recording, Tokenized, is_recording, read_recording
+from ggufscope.compare.run.result import RunOptions, RunResult
 from ggufscope.compare.run.texts import SHORT_INPUTS
 from ggufscope.errors import UsageError
 from ggufscope.llamacpp.inference import EDGE, TOP_TOKENS, Runner
@@ -29,9 +28,7 @@ from ggufscope.llamacpp.programs import LlamaCpp, RunError
 from ggufscope.model.model import Model
 from ggufscope.model.tokenizer import stop_tokens
 from ggufscope.progress import Progress, no_progress
-from ggufscope.sources.resolve import open_source
-
-PathName = str | os.PathLike[str]
+from ggufscope.sources.local import LocalSource
 
 _PROGRAMS = {"logits": "llama-results", "generation": "llama-completion"}
 _GENERATED_TOKENS = 48
@@ -40,18 +37,7 @@ _LAYER_BATCHES = 24
 _UNBOUNDED_ERROR = 1.0
 """Unrelated outputs are little further apart than this, so such a limit tests nothing."""
 _STEPS = 5
-
-
-@dataclass(frozen=True, slots=True)
-class RunOptions:
-    llama_cpp: PathName | None = None
-    python: PathName | None = None
-    text: PathName | None = None
-    save_run: PathName | None = None
-    trust_remote_code: bool = False
-    threads: int | None = None
-    serve: Callable[[dict[str, Any]], None] | None = None
-    """Answers requests in place of a new Python process: see `torch_script.serve`."""
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
 def compare_runs(
@@ -61,44 +47,50 @@ def compare_runs(
     progress: Progress = no_progress,
 ) -> RunResult:
     with ExitStack() as stack:
-        run = _Run(Runnable.of(model), options, stack, progress)
-        return run.compare(reference)
+        return Run(model, reference, options, stack, progress).compare()
 
 
-@dataclass
-class _Run:
-    subject: Runnable
-    options: RunOptions
-    stack: ExitStack
-    progress: Progress
-    notes: list[str] = field(default_factory=list)
+class Run:
+    """Checks on construction that the run can be made, which takes no time to speak of."""
 
-    def __post_init__(self) -> None:
-        self.llama = LlamaCpp.at(self.options.llama_cpp, self.options.threads)
+    def __init__(
+        self,
+        model: Model,
+        reference: Model | Checkpoint | Recording,
+        options: RunOptions,
+        stack: ExitStack,
+        progress: Progress = no_progress,
+    ) -> None:
+        self.subject, self.reference = Runnable.of(model), reference
+        self.options, self.progress = options, progress
+        self.llama = LlamaCpp.at(options.llama_cpp, options.threads)
+        self.program = _PROGRAMS.get(self.subject.kind, "llama-server")
+        self.llama.require(self.program)
         self.llama.require("llama-tokenize")
-        self.given = plan.read_text(self.options.text) if self.options.text else None
-        self.scratch = self.stack.enter_context(scratch_folder())
+        _check_options(options, reference)
+        self.given = plan.read_text(options.text) if options.text else None
+        self.scratch = stack.enter_context(scratch_folder())
         self.runner = Runner(self.llama, self.subject.path, self.scratch)
-        self.other: Runnable | None = None
+        self.notes: list[str] = []
+        self.other = Runnable.of(reference) if isinstance(reference, Model) else None
         """The reference, if it is a GGUF."""
         self.text_ids: list[int] | None = None
         """llama.cpp's ids for the text that was run."""
         self.top_only = False
 
-    def compare(self, reference: Model | Checkpoint | Recording) -> RunResult:
-        program = _PROGRAMS.get(self.subject.kind, "llama-server")
-        build = self.llama.build(program)
+    def compare(self) -> RunResult:
+        reference, build = self.reference, self.llama.build(self.program)
         config = reference.config if isinstance(reference, Checkpoint) else None
         windows = plan.windows(self.subject, config)
         self.progress(0, _STEPS)
         if isinstance(reference, Recording):
             ours, theirs = self._beside_recording(reference), reference
-        elif isinstance(reference, Model):
-            self.other = Runnable.of(reference)
+        elif isinstance(reference, Checkpoint):
+            ours, theirs = self._beside_checkpoint(reference, windows)
+        else:
+            assert self.other
             windows = sorted({*windows, *plan.windows(self.other, None)})
             ours, theirs = self._beside_gguf(self.other, windows)
-        else:
-            ours, theirs = self._beside_checkpoint(reference, windows)
         self.progress(2, _STEPS)
         split = self._compare_tokens(theirs)
         allowed = self._allowed(theirs)
@@ -137,10 +129,6 @@ class _Run:
     def _beside_checkpoint(
         self, checkpoint: Checkpoint, windows: list[int]
     ) -> tuple[Recording, Recording]:
-        folder = _local_folder(checkpoint)
-        python = Python.at(self.options.python)
-        if self.options.serve is None:
-            python.require("torch", "transformers")
         text, length = plan.choose_text(self.subject, self.runner, self.given, windows)
         ours = self._run_text(self.subject, text, length)
         self.text_ids = ours.ids[0]
@@ -150,7 +138,7 @@ class _Run:
         output = self.scratch / "reference.safetensors"
         request = {
             "task": "record",
-            "folder": str(folder),
+            "folder": str(_local_folder(checkpoint)),
             "output": str(output),
             "kind": ours.kind,
             "ids": ours.ids,
@@ -167,11 +155,10 @@ class _Run:
         if self.options.serve:
             self.options.serve(request)
         else:
-            python.serve(request, checkpoint.name)
+            Python.at(self.options.python).serve(request, checkpoint.name)
         if self.options.save_run:
             _save(output, Path(self.options.save_run).expanduser())
-        with closing(open_source(output)) as source:
-            return ours, read_recording(source)
+        return ours, read_recording(LocalSource(output))
 
     def _beside_gguf(self, other: Runnable, windows: list[int]) -> tuple[Recording, Recording]:
         shorter = min(self.subject, other, key=lambda one: one.context)
@@ -202,7 +189,7 @@ class _Run:
         (bare,) = self.runner.tokenize([text], None)
         length = max(len(bare) + plan.ADDED_TOKENS, *map(len, theirs.ids))
         if subject.kind in ("embeddings", "scores"):
-            ran, rows = self.runner.embed([text, *theirs.ids], length, subject.kind == "scores")
+            ran, rows = self.runner.embed([text, *theirs.ids], length, subject.server_flags)
             self.text_ids = ran[0]
             return Recording(subject.kind, ran[1:], np.concatenate(rows[1:]), text)
         ours = self._run_text(subject, text, length) if bare else None
@@ -228,7 +215,7 @@ class _Run:
             return Recording(kind, [given], np.zeros((0, 0)), text, chosen)
         length = max(length, *(len(one) + plan.ADDED_TOKENS for one in SHORT_INPUTS))
         inputs = [text, *(one for one in SHORT_INPUTS if len(one) < subject.context)]
-        sequences, rows = runner.embed(inputs, length, kind == "scores")
+        sequences, rows = runner.embed(inputs, length, subject.server_flags)
         if kind == "scores":  # the server pads them to the width of an embedding
             rows = [row[:, : subject.labels] for row in rows]
         return Recording(kind, sequences, np.concatenate(rows), text)
@@ -372,11 +359,37 @@ _NOUNS = {"generation": "an encoder-decoder's logits"} | {
 }
 
 
+def _check_options(options: RunOptions, reference: Model | Checkpoint | Recording) -> None:
+    if isinstance(reference, Recording) and options.text:
+        raise UsageError("a recording has its own text", remedy="Leave out --text.")
+    if not isinstance(reference, Checkpoint):
+        if options.save_run:
+            remedy = "Give a checkpoint as B, or leave out --save-run."
+            raise UsageError("--save-run records a checkpoint", remedy=remedy)
+        return
+    _local_folder(reference)
+    if options.save_run:
+        _check_target(Path(options.save_run).expanduser())
+    if options.serve is None:
+        Python.at(options.python).require("torch", "transformers")
+
+
+def _check_target(target: Path) -> None:
+    """Refuse to save a recording over anything but another, or where no file can be made."""
+    remedy = "Choose another name for --save-run."
+    if not os.access(target.parent, os.W_OK):
+        raise UsageError("its folder is absent or read-only", source=str(target), remedy=remedy)
+    if os.path.lexists(target) and not (target.is_file() and is_recording(LocalSource(target))):
+        raise UsageError("it exists, and is no recording", source=str(target), remedy=remedy)
+
+
 def _local_folder(checkpoint: Checkpoint) -> Path:
+    """Return the folder from which transformers would load this checkpoint's weights."""
     config = checkpoint.open("config.json")
-    if config is None:
-        remedy = "Record the model yourself, and give the recording as B."
-        raise UsageError("--run needs its config.json", source=checkpoint.name, remedy=remedy)
+    if config is None or not (checkpoint.filenames or checkpoint.sources[0].filename in _WEIGHTS):
+        cause = "--run needs a folder that transformers can load, with its config.json"
+        remedy = "Name that folder, or record the model yourself and give the recording as B."
+        raise UsageError(cause, source=checkpoint.name, remedy=remedy)
     if config.path is None:
         remedy = "Download it first, with `hf download` if it is on the Hub."
         raise UsageError("--run needs a local folder", source=checkpoint.name, remedy=remedy)

@@ -12,7 +12,9 @@ import numpy as np
 from ggufscope.compare.run.recording import edges
 from ggufscope.llamacpp.inference import Array, Printed
 
-TENSOR_NAMES = r"(l_out|ffn_inp|sa_out|attn_residual|norm_w|node_|inp|embd|model\.input_embed|result_embd)"
+TENSOR_NAMES = (
+    r"(l_out|ffn_inp|sa_out|attn_residual|norm_w|node_|inp|embd|model\.input_embed|result_embd)"
+)
 """What llama-debug is to print. Some architectures give a layer's output no name of its own."""
 _OUTPUT = "l_out"
 _INPUT_LAYER = -1

@@ -80,6 +80,16 @@ class Runnable:
         return math.prod(head.dims[1:]) if head else 1
 
     @property
+    def server_flags(self) -> tuple[str, ...]:
+        """What llama-server must be told, to run an embedding model or a reranker as it is."""
+        if self.kind == "scores":
+            return "--pooling", "rank"
+        if "enc.output_norm.weight" in self.model.tensors_by_name:
+            # llama_encode() attends both ways, but the server calls llama_decode().
+            return "--override-kv", f"{self.model.architecture}.attention.causal=bool:false"
+        return ()
+
+    @property
     def causal(self) -> bool:
         flag = self.model.fields.get(f"{self.model.architecture}.attention.causal")
         return self.kind == "logits" and not (flag and flag.value is False)

@@ -3,13 +3,15 @@
 import json
 import os
 import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from ggufscope.compare.run import torch_script
 from ggufscope.errors import UsageError
-from ggufscope.llamacpp.processes import Finished, find_program, started
+from ggufscope.llamacpp.processes import Finished, find_program, scratch_folder, started
 from ggufscope.llamacpp.programs import RunError
 from ggufscope.text import listing, shorten
 
@@ -50,7 +52,7 @@ class Python:
         if missing.split():
             raise UsageError(
                 f"{self.program} lacks {listing(missing.split())}",
-                remedy="Name a Python that has them with --python, or install ggufscope[run].",
+                remedy="Name a Python that has it with --python, or install ggufscope[run].",
             )
 
     def serve(self, request: dict[str, Any], source: str) -> None:
@@ -63,6 +65,18 @@ class Python:
         if finished.code != 0:
             cause, remedy = _failure(finished)
             raise RunError(shorten(cause.rstrip("."), 300), source=source, remedy=remedy)
+
+    def read_pickles(self, files: Sequence[Path], source: str, stack: ExitStack) -> Path:
+        """Return a temporary safetensors file with the tensors of these PyTorch files."""
+        try:
+            self.require("torch", "safetensors")
+        except UsageError as error:
+            cause = f"this is a pickle checkpoint, which takes torch to read, and {error.message}"
+            raise UsageError(cause, source=source, remedy=error.remedy) from None
+        output = stack.enter_context(scratch_folder()) / "weights.safetensors"
+        paths = [str(path) for path in files]
+        self.serve({"task": "weights", "files": paths, "output": str(output)}, source)
+        return output
 
 
 def _failure(finished: Finished) -> tuple[str, str]:

@@ -83,8 +83,10 @@ def _metadata(source: Source) -> dict[str, Any]:
 def read_recording(source: Source) -> Recording:
     """Read a recording. The outputs of a local file are mapped, and not copied."""
     metadata = {key: str(value) for key, value in _metadata(source).items()}
-    if (version := metadata.get(VERSION_KEY)) != VERSION:
-        cause = f"it is a recording of version {shorten(str(version))}, and not {VERSION}"
+    if VERSION_KEY not in metadata:
+        raise _invalid(source, f'its metadata lacks "{VERSION_KEY}": "{VERSION}"')
+    if (version := metadata[VERSION_KEY]) != VERSION:
+        cause = f"it is a recording of version {shorten(version)}, and not {VERSION}"
         raise FormatError(cause, source=source.name, remedy="Upgrade ggufscope.")
     entries = {entry.name: entry for entry in read_entries(source)}
     name = next((n for n in ("logits", "embeddings", "scores") if n in entries), None)

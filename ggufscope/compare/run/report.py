@@ -1,18 +1,20 @@
 """The part of a diff's report that tells of the run."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from ggufscope.compare.run.layers import LayerError
 from ggufscope.compare.run.result import RunResult
-from ggufscope.compare.run.tokens import Split, TokenComparison
 from ggufscope.render.document import (
     Block,
     Bullets,
     Column,
     Facts,
     Heading,
+    Page,
     Span,
     Table,
     Text,
@@ -22,6 +24,10 @@ from ggufscope.render.document import (
 )
 from ggufscope.render.pictures import Bar, Chart, Mark
 from ggufscope.text import plural, shorten
+
+if TYPE_CHECKING:  # every diff loads this module, and only a run needs those
+    from ggufscope.compare.run.layers import LayerError
+    from ggufscope.compare.run.tokens import Split, TokenComparison
 
 _SHOWN_SPLITS = 3
 _SHOWN_PIECES = 12
@@ -44,23 +50,18 @@ def run_blocks(run: RunResult, full: bool) -> list[Block]:
     return blocks
 
 
-def layer_chart(run: RunResult) -> list[Chart]:
-    """Return the plot of the error by layer, if layers were compared."""
+def run_page(run: RunResult) -> Page:
+    """Return the blocks in full, with a plot of the error by layer before its table."""
     top = _largest(run)
     bars = [
         Bar(str(one.layer), share(one.error), [(_mark(run, one), _steps(one.error, top))])
         for one in run.layers
     ]
-    return [Chart("Error of each layer's output", bars)] if bars else []
-
-
-def run_summary(run: RunResult) -> str:
-    """Return what the run found, as a clause."""
-    if run.outputs_verdict == "differs":
-        place = _place(run)
-        return "the outputs differ" + (f", first in {place}" if place else "")
-    outputs = "the outputs agree" if run.outputs_verdict == "matches" else "it shows nothing"
-    return outputs + ", but ordinary text gets other ids" * (run.verdict == "differs")
+    page: list[Block | Chart] = [*run_blocks(run, full=True)]
+    if bars:
+        table = next(n for n, block in enumerate(page) if isinstance(block, Table))
+        page.insert(table, Chart("Error of each layer's output", bars))
+    return page
 
 
 def share(fraction: float) -> str:
@@ -93,17 +94,10 @@ def _facts(run: RunResult) -> Iterator[tuple[Text, Text]]:
         yield "Top token", f"the same at {run.top_token_agreement:.1%} of {steps}"
     if run.first_position is not None and run.kind in ("logits", "generation"):
         yield "First position", str(run.first_position)
-    if place := _place(run):
-        yield "First wrong", Span(place, "bad")
+    if run.place:
+        yield "First wrong", Span(run.place, "bad")
     elif run.layers:
         yield "First wrong", "no one layer: the error builds up through them all"
-
-
-def _place(run: RunResult) -> str | None:
-    if run.first_layer is not None:
-        return f"layer {run.first_layer}" + (f", {run.first_part}" if run.first_part else "")
-    places = {"embedding": "the embedding", "output": "the norm, pooling or head after the layers"}
-    return places.get(run.first_part or "")
 
 
 def _tokens_line(found: TokenComparison | None) -> Text:
@@ -111,7 +105,9 @@ def _tokens_line(found: TokenComparison | None) -> Text:
         return "not compared: B has no tokenizer"
     if found.ordinary:
         rare = f", and {found.rare} of rare text" if found.rare else ""
-        return Span("differ", "bad"), f" in {plural(found.ordinary, 'sample')} of ordinary text{rare}"
+        return Span(
+            "differ", "bad"
+        ), f" in {plural(found.ordinary, 'sample')} of ordinary text{rare}"
     if found.rare:
         rest = f" on ordinary text; {plural(found.rare, 'sample')} of rare text split otherwise"
         return Span("agree", "good"), rest

@@ -139,15 +139,15 @@ def pool(hidden: Any, folder: Path, default: str | None) -> Any:
 
     listed = folder / "modules.json"
     modules = json.loads(listed.read_text("utf-8")) if listed.exists() else []
+    ranks = torch.arange(1.0, len(hidden) + 1)
     modes = {
         "cls": lambda: hidden[0],
         "max": lambda: hidden.max(0).values,
         "mean_sqrt": lambda: hidden.sum(0) / len(hidden) ** 0.5,
         "mean": lambda: hidden.mean(0),
-        "weightedmean": lambda: (torch.arange(1.0, len(hidden) + 1) @ hidden) / steps,
+        "weightedmean": lambda: ranks @ hidden / ranks.sum(),
         "last": lambda: hidden[-1],
     }
-    steps = len(hidden) * (len(hidden) + 1) / 2
     output = modes[default]()[None] if default else hidden
     for module in modules:
         kind, place = module["type"].rpartition(".")[2], folder / module["path"]

@@ -1,11 +1,15 @@
 import json
+import os
 import pickle
 import struct
+import venv
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from ggufscope.compare.checkpoint.files import open_either
 from tests.support.checkpoints import decoder
 from tests.support.running import cli
 
@@ -99,13 +103,28 @@ def test_a_header_that_lies_is_refused(written, content, words):
     assert words in cli("diff", model, folder).refusal
 
 
-def test_a_pickle_is_refused_with_the_remedy(written):
+def test_a_pickle_needs_a_python_with_torch(written, tmp_path):
     model, folder = written
     (folder / "model.safetensors").unlink()
     assert "no safetensors files" in cli("diff", model, folder).refusal
     (folder / "pytorch_model.bin").write_bytes(pickle.dumps({}))
+    venv.create(tmp_path / "bare", symlinks=os.name != "nt")
     for name in (folder, folder / "pytorch_model.bin"):
-        assert "save_pretrained" in cli("diff", model, name).refusal
+        refusal = cli("diff", model, name, "--python", tmp_path / "bare").refusal
+        assert "lacks torch" in refusal and "--python" in refusal
+    assert "only `diff` reads" in cli("check", model, "--reference", folder).refusal
+
+
+def test_whole_weights_come_before_a_stale_index_and_a_lora_beside_them(written):
+    model, folder = written
+    index = {"weight_map": {"x": "model-00001-of-00002.safetensors"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    (folder / "adapter_config.json").write_text("{}")
+    factor = {"base_model.model.lm_head.lora_A.weight": np.zeros((2, 4), np.float32)}
+    save_file(factor, folder / "adapter_model.safetensors")
+    assert cli("diff", model, folder).code == 0
+    with ExitStack() as closing:
+        assert list(open_either(str(folder), closing, adapter=True).tensors) == list(factor)
 
 
 def test_the_checkpoint_comes_second_and_is_never_written_over(written):
