@@ -16,6 +16,7 @@ from pathlib import Path
 from ggufscope.errors import UsageError
 from ggufscope.sources.local import identity
 from ggufscope.sources.names import SHARD_NAME
+from ggufscope.sources.stores import in_store
 
 InputPath = str | os.PathLike[str] | None
 
@@ -29,10 +30,6 @@ _CHECKPOINT_NAME = (
     r"(?is)(.*_)?config\.json|.*\.index\.json|.*\.(jinja|model|tiktoken)|(vocab|merges)\.txt"
     r"|(added_tokens|chat_template|config_sentence_transformers|modules|params"
     r"|special_tokens_map|tekken|tokenizer|vocab)\.json"
-)
-_STORED = (
-    r"(?s).*/blobs/(sha256[-:])?[0-9a-f]{40,64}(\.incomplete|-partial.*)?"
-    r"|.*/(models|datasets|spaces)--[^/]+/(blobs|refs)/.+"
 )
 
 _inputs: ContextVar[tuple[InputPath, ...]] = ContextVar("inputs", default=())
@@ -112,7 +109,7 @@ def _listed(folder: Path) -> list[Path]:
 
 def _kind_to_keep(path: Path, npy: bool) -> str | None:
     real = Path(os.path.realpath(path))
-    if _is_in_store(real):
+    if in_store(real, snapshots=bool(re.fullmatch(_CHECKPOINT_NAME, real.name))):
         return "a file of Ollama's store or the Hugging Face cache"
     if re.fullmatch(_WEIGHTS_NAME, path.name) or re.fullmatch(_WEIGHTS_NAME, real.name):
         return "a model file"
@@ -129,16 +126,3 @@ def _kind_to_keep(path: Path, npy: bool) -> str | None:
     if re.search(_CONTROL, start) and not (npy and start.startswith(_NPY_MAGIC)):
         return "a model or another binary file"
     return "a model file" if start == b"GGUF" else None
-
-
-def _is_in_store(real: Path) -> bool:
-    """Whether it is a blob, a ref, a manifest, or a checkpoint's file in a snapshot."""
-    if re.fullmatch(_STORED, real.as_posix()):
-        return True
-    stores = (
-        above.parent
-        for above in real.parents
-        if above.name in ("manifests", "manifests-v2")
-        or (above.name == "snapshots" and re.fullmatch(_CHECKPOINT_NAME, real.name))
-    )
-    return any(os.path.isdir(store / "blobs") for store in stores)  # noqa: PTH112

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Literal
 
+from ggufscope.model.edits import Edit
+
 Verdict = Literal["matches", "differs", "not-verified"]
 """`not-verified` is for what was there to compare, and could not be shown right or wrong."""
 ItemKind = Literal["key", "setting", "tokenizer", "tensor", "problem", "run"]
@@ -44,10 +46,16 @@ class DiffItem:
     """For a tensor whose values were compared."""
     text_diff: str | None = field(default=None, repr=False)
     values: SettingValues | None = field(default=None, repr=False)
+    edits: tuple[Edit, ...] = field(default=(), repr=False)
+    """What `fix` applies to make it match. Empty unless there is exactly one right answer."""
 
     @property
     def ok(self) -> bool:
         return self.verdict == "matches"
+
+    def fixed_by(self, *edits: Edit) -> "DiffItem":
+        """Return the item with these edits, unless it matches or is not verified."""
+        return replace(self, edits=edits) if self.verdict == "differs" else self
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:
@@ -73,7 +81,8 @@ def hyperparameter_item(key: str, ok: bool, values: SettingValues) -> DiffItem:
 def unverified(item: DiffItem, reason: str) -> DiffItem:
     """Return the item as not verified, for when what differs may yet be right."""
     values = replace(item.values, reason=reason) if item.values else None
-    return replace(item, verdict="not-verified", message=f"{item.message}; {reason}", values=values)
+    message = f"{item.message}; {reason}"
+    return replace(item, verdict="not-verified", message=message, values=values, edits=())
 
 
 def text_diff(a: str, b: str, names: tuple[str, str] = ("A", "B")) -> str:
