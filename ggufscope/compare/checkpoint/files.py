@@ -105,7 +105,7 @@ def _from_folder(
 
     if adapter and {_ADAPTER_CONFIG, _ADAPTER} <= set(names):
         parts = [_ADAPTER]
-    elif _WHOLE in names:  # transformers takes it before an index, which may be stale
+    elif {_WHOLE, _INDEX} <= set(names):  # transformers passes over the index, as stale
         parts = [_WHOLE]
     elif _INDEX in names:
         parts = _indexed_parts(opened(_INDEX), names)

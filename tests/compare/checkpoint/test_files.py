@@ -39,6 +39,7 @@ def test_a_sharded_folder_is_read_through_its_index(written):
         save_file({name: source[name] for name in names}, folder / f"model-{part}.safetensors")
         places |= dict.fromkeys(names, f"model-{part}.safetensors")
     assert "is in both" in cli("diff", model, folder).refusal
+    (folder / "model.safetensors").unlink()
     (folder / INDEX).write_text(json.dumps({"weight_map": places}))
     assert cli("diff", model, folder).code == 0
     (folder / "model-1.safetensors").unlink()
