@@ -57,6 +57,7 @@ def test_the_time_limit(path, program, monkeypatch):
     script = program("exec sleep 60")
     monkeypatch.setattr(llama_cpp, "TIME_LIMIT", 1)
     model, findings = checked(write_tiny("llama", path), "--llama-cpp", script)
+    assert [skip["rule"] for skip in model["skipped"] if skip["unverified"]] == ["llama-cpp"]
     assert not model["complete"] and "no answer in 1 s" in findings["llama-cpp"]["message"]
 
 

@@ -141,6 +141,14 @@ def test_one_saved_finding_accepts_one_finding_of_each_file():
         assert [own.take(rule, hit), own.take(rule, hit)] == [True, False]
 
 
+def test_files_of_one_name_are_matched_to_a_baseline_by_their_folders():
+    for folder, model in (("a", broken_llama()), ("b", quantized_llama())):
+        model.write(Path(folder, "m.gguf"))
+    save("a", "b")
+    broken_llama().write(Path("b/m.gguf"))
+    assert (code("a", "--baseline", KNOWN), code("b", "--baseline", KNOWN)) == (0, 1)
+
+
 def test_only_a_baseline_from_before_severities_rose_accepts_a_worse_finding():
     rule, hit = find_rule("non-finite"), Hit("", tensors=("a",))
     assert accepted("warning").for_model("m.gguf").take(rule, hit)
