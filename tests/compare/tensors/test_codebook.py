@@ -48,6 +48,13 @@ def test_a_sound_quant_passes_and_each_fault_is_named(name):
         assert outcome(a, name, b) == CAUSES[fault]
 
 
+@each_type
+@pytest.mark.parametrize("factor", [0.6, 1.5])
+def test_a_scale_too_small_or_too_large_is_named(name, factor):
+    _, levels, source = made(name)
+    assert outcome(levels * np.float32(factor), name, source) == "scaled"
+
+
 @pytest.mark.llama
 @each_type
 @pytest.mark.parametrize("unevenness", [0, 1, 3])
