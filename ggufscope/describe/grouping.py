@@ -93,7 +93,7 @@ _SUFFIXES = {
     "weight.counts": "input counts",
     "input_scale": "input scale",
 }
-_WORD = re.compile(rf"(?<![^._])(?:{'|'.join(_WORDS)})(?![^._])")
+_WORD = rf"(?<![^._])(?:{'|'.join(_WORDS)})(?![^._])"
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,8 +203,7 @@ def stack_title(stack: str) -> str:
     return f"{family.title}s" if layer is not None else stack
 
 
-@dataclass(frozen=True, slots=True)
-class Fold:
+class Fold(NamedTuple):
     """Groups of one family whose tensors have the same roles and sizes."""
 
     groups: tuple[Group, ...]
@@ -252,7 +251,9 @@ def describe(name: str) -> str:
 def _describe(parts: TensorName) -> str:
     prefix, dot, rest = parts.role.partition(".")
     lead, role = (_PREFIXES[prefix], rest) if dot and prefix in _PREFIXES else ("", parts.role)
-    role = _WORD.sub(lambda word: _WORDS[word[0]], role or _PREFIXES.get(parts.stack, parts.stack))
+    role = re.sub(
+        _WORD, lambda word: _WORDS[word[0]], role or _PREFIXES.get(parts.stack, parts.stack)
+    )
     words = f"{lead} {role.replace('.', ' ').replace('_', ' ')}".strip()
     suffix = f" ({_SUFFIXES.get(parts.suffix, parts.suffix)})" if parts.suffix else ""
     return f"{words[:1].upper()}{words[1:]}{suffix}".strip()

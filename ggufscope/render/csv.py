@@ -10,7 +10,7 @@ from ggufscope.render.escape import no_ci_commands, visible
 Field = str | int | float | None
 
 # Where a spreadsheet would start a formula. In many locales a semicolon starts a cell too.
-_FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[-=+@＝＋－＠])')
+_FORMULA = r'(?:^|(?<=;))(?=[\s"]*[-=+@＝＋－＠])'
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Sequence[Field]]) -> str:
@@ -23,4 +23,4 @@ def csv_text(columns: Sequence[str], rows: Iterable[Sequence[Field]]) -> str:
 
 
 def _field(value: Field) -> Field:
-    return _FORMULA.sub("'", visible(value)) if isinstance(value, str) else value
+    return re.sub(_FORMULA, "'", visible(value)) if isinstance(value, str) else value
