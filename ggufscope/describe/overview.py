@@ -155,7 +155,9 @@ def _partner(model: Model, purpose: Purpose) -> Model | None:
     if scheme(source.name) or source.sequential or source.path is None:
         return None
     try:
-        beside = sorted(p for p in Path(source.name).parent.iterdir() if has_gguf_suffix(p.name))
+        beside = sorted(
+            p for p in Path(local_path(source)).parent.iterdir() if has_gguf_suffix(p.name)
+        )
     except OSError:
         return None
     projectors = [path for path in beside if "mmproj" in path.name.lower()]

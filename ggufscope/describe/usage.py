@@ -144,7 +144,7 @@ def local_path(source: Source) -> str:
         return PLACEHOLDER
     if source.path is None:
         return source.filename
-    return str(source.path) if scheme(source.name) else source.name
+    return str(source.path) if scheme(source.name) or source.name[:1] == "~" else source.name
 
 
 def run_command(

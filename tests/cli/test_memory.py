@@ -158,6 +158,12 @@ def test_a_cut_file_gets_its_sizes_but_is_not_said_to_fit(path):
     assert codes == [0, 1, 1]
 
 
+def test_a_matrix_with_no_dims_does_not_stop_the_estimate(path):
+    file = builder.llama()
+    file.tensors["blk.0.ffn_down.weight"] = builder.hole([])
+    assert memory(file.write(path))["compute_bytes"] > 0
+
+
 def test_reads_a_pipe(path):
     data = builder.llama().write(path).read_bytes()
     assert process("memory", "-", "--json", input=data).json["kv_cache_bytes"] == 64 * 256

@@ -268,7 +268,8 @@ def _shape(
     hparams: Hyperparameters, cache: Caching, layer: int, tensors: list[Tensor], batching: Batching
 ) -> BlockShape:
     routed = routed_experts(tensors)
-    matrices = {parse_name(t.name).role: t.dims for t in tensors if t.name.endswith(".weight")}
+    weights = (t for t in tensors if t.name.endswith(".weight") and t.dims)
+    matrices = {parse_name(t.name).role: t.dims for t in weights}
     widths = [dims[0] for role, dims in matrices.items() if role in ("ffn_down", "ffn_down_shexp")]
     mixing = (dims for role, dims in matrices.items() if len(dims) == 2 and "ffn" not in role)
     mixer = max(map(max, mixing), default=0) if hparams.value(cache.recurrent, layer) else 0
