@@ -39,11 +39,11 @@ def summary_blocks(result: Dump, *, level: int = 2, titled: bool = False) -> lis
     blocks: list[Block] = [Heading("Problems", level), *problems] if problems else []
     if problems or titled:
         blocks.append(Heading("Summary", level))
+    if result.match is not None:
+        blocks.append(_match(result))
     blocks.append(Facts(facts))
     if summary.types:
         blocks.append(_type_table(summary))
-    if result.match is not None:
-        blocks.append(_match(result))
     return blocks
 
 

@@ -104,10 +104,8 @@ def _experts(memory: MemoryResult, experts: Experts) -> Iterator[tuple[str, Text
 def _fit(memory: MemoryResult, fit: Fit) -> Text:
     budget = byte_size(fit.bytes)
     if fit.context == 0:
-        need = byte_size(memory.needed_bytes or memory.weights_bytes)
-        nothing = (
-            f"Nothing fits in {budget}: it needs {need}, and {byte_size(fit.margin_bytes)} free."
-        )
+        need, margin = byte_size(memory.needed_bytes or 0), byte_size(fit.margin_bytes)
+        nothing = f"Nothing fits in {budget}: it needs {need}, and a margin of {margin}."
         return Span(nothing, "bad"), " For a GPU, --vram finds the part that does."
     if fit.context is None:
         return Span(f"Any context fits in {budget}.", "good")
