@@ -82,6 +82,3 @@ IGNORE_MERGES = frozenset({*_LLAMA_3.split(), "tekken", "youtu"})
 
 ADDING_BOS = frozenset({*_LLAMA_3.split(), "tekken", "chameleon"})
 """With these, llama.cpp adds BOS unless a key says no."""
-
-ALWAYS_MERGING = frozenset({"dbrx", "smaug-bpe"})
-"""These split as llama-bpe does, and differ in merging even a word that is itself a token."""

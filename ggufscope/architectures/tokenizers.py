@@ -1,5 +1,6 @@
 """The tokenizers that llama.cpp has (llama-vocab.cpp), and what its converter adds to them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -88,8 +89,30 @@ NEW_PRE_TOKENIZERS = frozenset(_NEW_PRE_TOKENIZERS.split())
 PRE_TOKENIZERS = frozenset(_PRE_TOKENIZERS.split()) | NEW_PRE_TOKENIZERS
 PRE_TOKENIZERS_WITHOUT_MERGES = frozenset({"kimi-k2"})
 
-TOKENS_NEEDED_BY_NAME = dict.fromkeys(("phi-3", "phi3"), ("<unk>", "<s>", "</s>", "<|endoftext|>"))
-"""The loader looks these tokens up, and fails without them, when `general.name` has the word."""
+PHI_3_UNSTRIPPED = ("<unk>", "<s>", "<|endoftext|>")
+"""If `general.name` says Phi-3, llama.cpp strips the space after every other special token."""
+PHI_3_TOKENS = ("<unk>", "<s>", "</s>", "<|endoftext|>")
+"""It then looks these tokens up, and fails without them."""
+_PHI_3 = re.compile("(phi)-?3", re.IGNORECASE | re.ASCII)
+_MASK_STRIPPING = ("jina-v2-de", "jina-v2-es", "jina-v2-code", "nomic-bert-moe", "jina-bert-v3")
+
+
+def phi_3_word(name: str) -> str | None:
+    """Return the part of a `general.name` by which llama.cpp takes the model for Phi-3."""
+    found = _PHI_3.search(name)
+    return found[0].lower() if found else None
+
+
+def without_phi_3(name: str) -> str:
+    """Return the name with a space in that part: "Delphi 3B" for "Delphi-3B"."""
+    return _PHI_3.sub(r"\1 3", name)
+
+
+def left_stripped(name: str, pre: str, architecture: str) -> str | None:
+    """Return the token before which llama.cpp strips space, if there is one."""
+    if pre in _MASK_STRIPPING or architecture in _MASK_STRIPPING:
+        return "<mask>"
+    return "[MASK]" if "modern-bert" in name.lower() else None
 
 
 OWN_TEMPLATES = (f"{Keys.Tokenizer.CHAT_TEMPLATE}.rerank",)

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 from gguf import TokenType
 
-from ggufscope.text import decode
+from ggufscope.text import decode, encode
 
 _VARINT, _COUNTED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
-_UNIGRAM = 1
+_ALGORITHMS: dict[object, str] = {1: "Unigram", 2: "BPE", 3: "word", 4: "character"}
 _FLOAT = struct.Struct("<f")
 
 
@@ -23,10 +23,12 @@ class PieceModel:
     scores: list[float] = field(default_factory=list)
     types: list[int] = field(default_factory=list)
     """GGUF's token types have the same numbers."""
-    unigram: bool = True
+    algorithm: str = "Unigram"
+    treat_whitespace_as_suffix: bool = False
     charsmap: bytes = b""
     add_dummy_prefix: bool = True
     remove_extra_whitespaces: bool = True
+    escape_whitespaces: bool = True
 
 
 def parse_piece_model(raw: bytes, most_pieces: int) -> PieceModel:
@@ -40,11 +42,13 @@ def parse_piece_model(raw: bytes, most_pieces: int) -> PieceModel:
             if number == 1:
                 _add_piece(model, inner)
             elif number == 2:  # trainer_spec
-                model.unigram = inner.get(3, _UNIGRAM) == _UNIGRAM
+                model.algorithm = _ALGORITHMS.get(inner.get(3, 1), "new kind of")
+                model.treat_whitespace_as_suffix = bool(inner.get(24))
             elif number == 3:  # normalizer_spec
                 model.charsmap = charsmap if isinstance(charsmap := inner.get(2), bytes) else b""
                 model.add_dummy_prefix = bool(inner.get(3, True))
                 model.remove_extra_whitespaces = bool(inner.get(4, True))
+                model.escape_whitespaces = bool(inner.get(5, True))
             if len(model.pieces) > most_pieces:
                 raise ValueError(f"it has over {most_pieces:,} pieces")
     except (IndexError, struct.error):
@@ -52,6 +56,44 @@ def parse_piece_model(raw: bytes, most_pieces: int) -> PieceModel:
     if not model.pieces:
         raise ValueError("it has no pieces")
     return model
+
+
+def apply_charsmap(charsmap: bytes, text: str) -> str:
+    """Replace characters by a precompiled table. Raises ValueError if the table is damaged.
+
+    | u32: size of the trie | double-array trie of u32 units | replacements, each ending in NUL |
+    """
+    if not charsmap:
+        return text
+    raw, at, done = encode(text), 0, bytearray()
+    try:
+        while at < len(raw):
+            length, start = _longest_match(charsmap, raw[at:])
+            done += charsmap[start : charsmap.index(0, start)] if length else raw[at : at + 1]
+            at += length or 1
+    except (ValueError, struct.error):
+        raise ValueError("its table of characters is damaged") from None
+    return decode(done)
+
+
+def _longest_match(charsmap: bytes, raw: bytes) -> tuple[int, int]:
+    """Return the length of the longest key that `raw` starts with, and its replacement's offset."""
+
+    def unit(index: int) -> int:
+        return int(struct.unpack_from("<I", charsmap, 4 + 4 * index)[0])
+
+    def offset(packed: int) -> int:
+        return packed >> 10 << ((packed & 0x200) >> 6)
+
+    found, node = (0, 0), offset(unit(0))
+    for length, byte in enumerate(raw, 1):
+        packed = unit(node := node ^ byte)
+        if not byte or packed & 0x800000FF != byte:
+            break
+        node ^= offset(packed)
+        if packed & 0x100:
+            found = length, 4 + unit(-1) + (unit(node) & 0x7FFFFFFF)
+    return found
 
 
 def _add_piece(model: PieceModel, fields: dict[int, int | bytes]) -> None:

@@ -21,7 +21,7 @@ PIECES = st.lists(
 def test_what_was_written_is_read(pieces, unigram):
     model = parse_piece_model(piece_model(*zip(*pieces, strict=True), unigram), 40)
     assert [*zip(model.pieces, model.scores, model.types, strict=True)] == pieces
-    assert model.unigram == unigram
+    assert model.algorithm == ("Unigram" if unigram else "BPE")
 
 
 @given(st.integers(0, 400), st.integers(0, 255), st.integers(0, 600))

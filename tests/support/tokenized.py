@@ -8,6 +8,7 @@ import string
 import struct
 import subprocess
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -16,6 +17,8 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
+from ggufscope.compare.checkpoint.files import open_either
+from ggufscope.compare.tokenizer.compare import TokenizerComparison
 from tests.support.builder import File, Type, array, blob, llama, strings, u32
 from tests.support.llama import prefix
 from tests.support.running import cli
@@ -71,6 +74,10 @@ class Tokenized:
     def diff(self, folder, *flags):
         return cli("diff", *self.write(folder), *flags)
 
+    def compared(self, folder):
+        """The TokenizerComparison, with its items, limits and notes."""
+        return compared(*self.write(folder))
+
     def faults(self, folder, *flags):
         """What does not match, by name, and the whole report."""
         result = self.diff(folder, "--json", *flags)
@@ -79,6 +86,12 @@ class Tokenized:
         found = {name: x for name, x in found.items() if x["verdict"] != "matches"}
         assert (result.code, report["ok"]) == (int(bool(found)), not found), report
         return found, report
+
+
+def compared(model, checkpoint):
+    with ExitStack() as closing:
+        sides = (open_either(str(path), closing) for path in (model, checkpoint))
+        return TokenizerComparison(*sides, render=None)
 
 
 def llama_ids(model, text=TEXT):
@@ -95,7 +108,7 @@ def reference_ids(checkpoint, text=TEXT):
     return tokenizer.compile().encode(text).ids
 
 
-def piece_model(pieces, scores, types, unigram):
+def piece_model(pieces, scores, types, unigram, squeezes=False):
     """A tokenizer.model, by sentencepiece_model.proto. No part reaches 128 bytes."""
 
     def counted(number, raw):
@@ -105,7 +118,8 @@ def piece_model(pieces, scores, types, unigram):
         counted(1, counted(1, piece.encode()) + b"\x15" + struct.pack("<fBB", score, 0x18, kind))
         for piece, score, kind in zip(pieces, scores, types, strict=True)
     )
-    return b"".join(entries) + counted(2, bytes([0x18, 1 if unigram else 2]))
+    trainer = counted(2, bytes([0x18, 1 if unigram else 2]))
+    return b"".join(entries) + trainer + counted(3, bytes([0x20, squeezes]))
 
 
 def _merges(words, count=16):

@@ -340,15 +340,14 @@ def _is_ordinary(vocabulary: Vocabulary, token_id: int | None) -> bool:
 
 def _needed_by_name(vocabulary: Vocabulary) -> Iterator[Hit]:
     name = vocabulary.model.string(Keys.General.NAME) or ""
-    for word, tokens in tokenizers.TOKENS_NEEDED_BY_NAME.items():
-        absent = [token for token in tokens if vocabulary.id_of(token) is None]
-        if word in name.lower() and absent:
-            yield Hit(
-                f"general.name is {quoted(name)}, which makes llama.cpp look up Phi-3's special "
-                f"tokens, and the vocabulary lacks {listing(absent)}",
-                f'Take "{word}" out of general.name.',
-                keys=(Keys.General.NAME,),
-            )
+    absent = [token for token in tokenizers.PHI_3_TOKENS if vocabulary.id_of(token) is None]
+    if (word := tokenizers.phi_3_word(name)) and absent:
+        yield Hit(
+            f"general.name is {quoted(name)}, which makes llama.cpp look up Phi-3's special "
+            f"tokens, and the vocabulary lacks {listing(absent)}",
+            f'Take "{word}" out of general.name.',
+            keys=(Keys.General.NAME,),
+        )
 
 
 def _decoder_start(vocabulary: Vocabulary) -> Iterator[Hit]:

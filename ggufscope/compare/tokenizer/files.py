@@ -22,6 +22,7 @@ GENERATION = "generation_config.json"
 MAX_FILE_BYTES = 64 * 2**20
 """Twice Gemma's tokenizer.json, the largest in common use."""
 
+_GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 _T = TypeVar("_T")
 
 
@@ -75,6 +76,12 @@ class TokenizerFiles:
     @cached_property
     def settings(self) -> dict[str, Any]:
         return self.json(SETTINGS) or {}
+
+    @cached_property
+    def class_settings(self) -> dict[str, Any]:
+        """The settings that override tokenizer.json. The generic class takes that file as it is."""
+        generic = self.settings.get("tokenizer_class") in _GENERIC_CLASSES
+        return {} if generic and self.json(TOKENIZER) is not None else self.settings
 
     def steps(self, stage: str) -> list[dict[str, Any]]:
         """One stage of tokenizer.json, such as its `normalizer`, with sequences spread out."""

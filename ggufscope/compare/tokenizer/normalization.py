@@ -1,307 +1,305 @@
-"""Compares what is done to a text before its tokens are looked up: normalizing and splitting.
+"""Compares what is done to a text before its tokens are looked up.
 
-What sound conversions of well-known models also lose is a note, and the rest a difference.
+The checkpoint's steps and llama.cpp's are both applied to short samples. The samples first show
+what each flag should be. With the flags assumed corrected, a sample that still comes out otherwise
+is a difference if it is ordinary text, and a limit of llama.cpp if it is rare.
 """
 
-import base64
+import re
+import string
+import unicodedata
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple
 
-import numpy as np
-from gguf import Keys
+from gguf import GGUFValueType, Keys
 
-from ggufscope.architectures import pre_tokenizers
-from ggufscope.architectures.pre_tokenizers import IGNORE_MERGES
+from ggufscope.architectures.builds import LLAMA_CPP_BUILD, OLDER_BUILD
 from ggufscope.compare.checkpoint.config import mapping
-from ggufscope.compare.metadata.items import (
-    DiffItem,
-    tokenizer_item,
+from ggufscope.compare.metadata.items import DiffItem, tokenizer_item
+from ggufscope.compare.tokenizer.files import SETTINGS, TOKENIZER, TokenizerFiles, UnusableFileError
+from ggufscope.compare.tokenizer.limits import BUILDS, Finding, Limit
+from ggufscope.compare.tokenizer.special import compare_flag, stored_flag
+from ggufscope.compare.tokenizer.steps import (
+    CHINESE,
+    NORMALIZER,
+    PRE_TOKENIZER,
+    SPACE,
+    UnknownStepError,
+    apply_steps,
+    charsmap_of,
+    lowercase,
+    punctuation,
+    source_steps,
+    splits,
+    without,
 )
-from ggufscope.compare.tokenizer.files import (
-    SETTINGS,
-    TOKENIZER,
-    TokenizerFiles,
-    UnusableFileError,
-    sequence,
-)
-from ggufscope.compare.tokenizer.special import compare_flag, generates, stored_flag
-from ggufscope.compare.tokenizer.vocabulary import SourceVocabulary, quoted
-from ggufscope.model.model import Model
-from ggufscope.text import listing, plural, shorten
-
-NORMALIZER, PRE_TOKENIZER = "normalizer", "pre_tokenizer"
-_UNICODE_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
-# The steps that each of llama.cpp's tokenizers has too, or has a key for.
-_NORMALIZING = {
-    "bert": ("BertNormalizer", "Lowercase", "StripAccents", "NFD"),
-    "t5": ("Precompiled", "Strip", "Prepend"),
-}
-_PRE_TOKENIZING = {"bert": ("BertPreTokenizer",), "t5": ("Metaspace", "WhitespaceSplit")}
-_SPACES = (" ", "▁")
-_EDGES = ("lstrip", "rstrip", "single_word")
-
-
-def _unsupported_steps(
-    files: TokenizerFiles, source: SourceVocabulary, kind: str, pre: str | None
-) -> Iterator[DiffItem | None]:
-    yield _normalizing(files, kind)
-    if kind != "gpt2":  # which has a key for it
-        yield _extra_steps(files, source, kind)
-    yield _model(files, source, kind, pre)
-    _added_tokens(files)
-
-
-def _normalizing(files: TokenizerFiles, kind: str) -> DiffItem | None:
-    left = [shorten(step["type"]) for step in files.steps(NORMALIZER) if not _has(kind, step)]
-    if forms := [name for name in left if name in _UNICODE_FORMS]:
-        files.notes.append(
-            f"{TOKENIZER} brings text to {listing(forms)} first, and llama.cpp b9222 does not. "
-            "Text in another Unicode form gets other tokens."
-        )
-    if others := [name for name in left if name not in _UNICODE_FORMS]:
-        message = f"{TOKENIZER} first changes a text ({listing(others)}), and llama.cpp does not"
-        return tokenizer_item(NORMALIZER, "differs", message)
-    if any(step.get("handle_chinese_chars") is False for step in files.steps(NORMALIZER)):
-        message = f"{TOKENIZER} keeps Chinese characters together, and llama.cpp splits them"
-        return tokenizer_item(NORMALIZER, "differs", message)
-    return None
-
-
-def _has(kind: str, step: dict[str, Any]) -> bool:
-    """Whether llama.cpp has this step of a normalizer."""
-    if step["type"] == "Replace":  # of spaces or, in ALBERT's, of `` and ''
-        return step.get("content") in ((*_SPACES, '"') if kind == "t5" else ("▁",))
-    return step["type"] in _NORMALIZING.get(kind, ("Prepend",))
-
-
-def _extra_steps(files: TokenizerFiles, source: SourceVocabulary, kind: str) -> DiffItem | None:
-    steps = [
-        step
-        for step in files.steps(PRE_TOKENIZER)
-        if step["type"] not in _PRE_TOKENIZING.get(kind, ("Metaspace",))
-        and mapping(step.get("pattern")).get("String") not in _SPACES
-    ]
-    if others := [shorten(step["type"]) for step in steps if not step.get("individual_digits")]:
-        why = f"{TOKENIZER} splits a text first ({listing(others)}), and llama.cpp does not"
-        return tokenizer_item(PRE_TOKENIZER, "not-verified", why)
-    if steps and (number := source.number_token()):
-        message = f"{TOKENIZER} splits off each digit, and llama.cpp will use {quoted(number)}"
-        return tokenizer_item(PRE_TOKENIZER, "differs", message)
-    return None
-
-
-def _model(
-    files: TokenizerFiles, source: SourceVocabulary, kind: str, pre: str | None
-) -> DiffItem | None:
-    model = mapping((files.json(TOKENIZER) or {}).get("model"))
-    if kind == "gpt2" and model.get("ignore_merges") and pre not in IGNORE_MERGES:
-        files.notes.append(
-            f"{TOKENIZER} takes a word that is a token whole (ignore_merges), and llama.cpp b9222 "
-            f"does not with {quoted(pre)}. A token that the merges do not reach is never used."
-        )
-    if kind == "llama" and model.get("byte_fallback") is False and source.id_of("<0x00>"):
-        message = f"{TOKENIZER} makes a rare character unknown, and llama.cpp spells it in bytes"
-        return tokenizer_item("byte_fallback", "differs", message)
-    if kind == "gpt2" and model.get("end_of_word_suffix"):
-        message = f"{TOKENIZER} marks the end of each word, and llama.cpp does not"
-        return tokenizer_item("end_of_word_suffix", "differs", message)
-    return None
-
-
-def _added_tokens(files: TokenizerFiles) -> None:
-    entries = map(mapping, sequence((files.json(TOKENIZER) or {}).get("added_tokens")))
-    if marked := [entry for entry in entries if any(map(entry.get, _EDGES))]:
-        options = listing([name for name in _EDGES if any(e.get(name) for e in marked)])
-        files.notes.append(
-            f"{TOKENIZER} sets {options} for {plural(len(marked), 'added token')}, such as "
-            f"{quoted(marked[0]['content'])}. A GGUF has no key for that, so llama.cpp may split "
-            "the text beside them otherwise."
-        )
-
+from ggufscope.compare.tokenizer.vocabulary import SourceVocabulary, is_ordinary, quoted
+from ggufscope.formats.sentencepiece import apply_charsmap
+from ggufscope.model.edits import Edit
+from ggufscope.model.tokenizer import Vocabulary, chat_templates
+from ggufscope.text import listing
 
 _LOWERCASE = "tokenizer.ggml.normalizer.lowercase"
 _STRIP_ACCENTS = "tokenizer.ggml.normalizer.strip_accents"
+_NFC = "tokenizer.ggml.normalizer.nfc"
+_SCHEME = "tokenizer.ggml.metaspace.prepend_scheme"
+# A vocabulary with this many tokens in a script, or this share, was made for that script.
+_SCRIPT_TOKENS, _SCRIPT_SHARE = 1000, 0.1
+_ALWAYS_TRIED = 500
+_LONGEST_TOKEN = 64
 
 
-def compare_normalization(
-    model: Model, files: TokenizerFiles, source: SourceVocabulary
-) -> Iterator[DiffItem | None]:
-    kind = model.string(Keys.Tokenizer.MODEL) or ""
-    if kind == "gpt2":
-        yield _pre_tokenizer(model, files, source)
-    if kind == "bert":
-        yield _lowercase(model, files)
-        yield _accents(model, files)
-    else:
-        yield _space_prefix(model, files, source, kind)
-    if kind == "t5":
-        yield from _unigram_normalizing(model, files, source)
-    yield from _unsupported_steps(files, source, kind, model.string(Keys.Tokenizer.PRE))
+class _Sample(NamedTuple):
+    name: str
+    text: str
+    ordinary: bool = False
+    script: str = ""
+    """Its letters, as a range. It is ordinary text for a vocabulary that was made for them."""
+    first: bool = True
+    """False for text that follows a special token."""
 
 
-def _pre_tokenizer(model: Model, files: TokenizerFiles, source: SourceVocabulary) -> DiffItem:
-    key, stored = Keys.Tokenizer.PRE, model.string(Keys.Tokenizer.PRE)
-    whole = files.json(TOKENIZER)
-    if whole is None:
-        return tokenizer_item(key, "not-verified", f"the checkpoint has no {TOKENIZER} to give it")
-    name, rule = stored or "default", tuple(_patterns(files.steps(PRE_TOKENIZER)))
-    ours = quoted(stored) if stored else 'no name, and so "default",'
-    right = pre_tokenizers.SPLIT_RULES.get(rule, ())
-    if name in pre_tokenizers.ALWAYS_MERGING and mapping(whole.get("model")).get("ignore_merges"):
-        right = tuple(other for other in right if other not in pre_tokenizers.ALWAYS_MERGING)
-    if name in right:
-        return tokenizer_item(key, "matches", f"{ours} splits text as {TOKENIZER} does")
-    with_digits = pre_tokenizers.SPLIT_RULES.get((pre_tokenizers.EACH_DIGIT, *rule), ())
-    if name in with_digits and not source.number_token():
-        files.notes.append(
-            f"{ours} splits off each digit first, a step that transformers 5 leaves out when it "
-            f"saves {TOKENIZER}. With these tokens, that matters only to spaces before a digit."
-        )
-        return tokenizer_item(
-            key, "matches", f"{ours} splits text as {TOKENIZER} does, and digits too"
-        )
-    known = any(name in names for names in pre_tokenizers.SPLIT_RULES.values())
-    if right and known:
-        message = f'the GGUF has {ours} where {TOKENIZER} splits text as "{right[0]}" does'
-        return tokenizer_item(key, "differs", message)
-    if name == "default":
-        return tokenizer_item(
-            key, "differs", f"the GGUF has {ours} which is not the rule of {TOKENIZER}"
-        )
-    if known:
-        shown = shorten(" then ".join(rule), 200) or "no splitting"
-        why = f"{TOKENIZER} does not spell its rule as {ours} or any other name does: {shown}"
-    else:
-        why = f"the rule that {ours} stands for is not known here"
-    return tokenizer_item(key, "not-verified", why)
+_AFTER_SPECIAL = _Sample("text after a special token", "word", first=False)
+_IN_CHAT = _Sample("line breaks beside special tokens", "\nword\n", first=False)
+_SAMPLES = (
+    _Sample("words", "the quick brown fox jumps over a lazy dog", True),
+    _Sample("capitals", f"The {string.ascii_uppercase}", True),
+    _Sample("accents", "café àâäçèêëíîïñóôöúüãß", True),
+    _Sample("doubled spaces", "a  b   c", True),
+    _Sample("line breaks", "a\nb\n\nc\r\nd", True),
+    _Sample("tabs", "a\tb", True),
+    _Sample("digits", "x86 0123456789", True),
+    _Sample("punctuation", "it's (a) b... c?! a_b", True),
+    _Sample("ASCII symbols", "a".join(string.punctuation), True),
+    _Sample("curly quotes and dashes", "it’s “a” – b—c", True),
+    _Sample("Hindi", "मौसम अच्छा है", script="\u0900-\u097f"),
+    _Sample("Korean", "오늘 날씨", script="\u1100-\u11ff\uac00-\ud7a3"),
+    _Sample("Thai", "วันนี้อากาศดี", script="\u0e00-\u0e7f"),
+    _Sample("Chinese", "今天天气", script="\u4e00-\u9fff"),
+    _Sample("Japanese", "がいいので", script="\u3040-\u30ff"),
+    _Sample("Cyrillic", "Хороший день", script="\u0400-\u04ff"),
+    _Sample("Greek", "Καλή μέρα", script="\u0370-\u03ff"),
+    _Sample("Arabic", "إلى الحديقة", script="\u0600-\u06ff"),
+    _Sample("Vietnamese", "trời đẹp", script="\u1ea0-\u1ef9"),
+    _AFTER_SPECIAL,
+    _Sample("a leading space", " a"),
+    _Sample("a trailing space", "a "),
+    _Sample("combining accents", "cafe\u0301"),
+    _Sample("ligatures and wide letters", "ﬁｆ x²"),
+    _Sample("unusual spaces", "a\u00a0b\u2009c\u3000d"),
+    _Sample("control characters", "a\x07b\u200bc\u00add\ufffd"),
+    _Sample("symbols and emoji", "a€b≤c🙂"),
+)
 
 
-def _patterns(steps: list[dict[str, Any]]) -> Iterator[str]:
-    """Yield each step's pattern. An unknown step yields its type, which matches no rule."""
-    for step in steps:
-        kind, pattern = step["type"], mapping(step.get("pattern")).get("Regex")
-        pattern = mapping(pattern).get("pattern", pattern)  # as format 2.0 has it
-        behavior = step.get("behavior", "Isolated")
-        # Keeping only the matches is the same, for patterns that leave nothing out.
-        isolating = behavior == ("Removed" if step.get("invert") else "Isolated")
-        if kind == "ByteLevel":
-            yield from [pre_tokenizers.BYTE_LEVEL] if step.get("use_regex", True) else []
-        elif kind == "Digits":
-            each = step.get("individual_digits")
-            yield pre_tokenizers.EACH_DIGIT if each else pre_tokenizers.DIGITS
-        elif kind == "Punctuation" and behavior == "Contiguous":
-            yield pre_tokenizers.PUNCTUATION
-        elif kind == "Split" and isinstance(pattern, str) and isolating:
-            yield pattern.replace("\r", r"\r").replace("\n", r"\n")
-        else:
-            yield kind
+@dataclass(frozen=True, slots=True)
+class _LlamaCpp:
+    """What llama.cpp does to a text (llama-vocab.cpp), given a GGUF's keys."""
+
+    kind: str
+    prefix: bool = False
+    only_first: bool = False
+    squeeze: bool = False
+    charsmap: bytes = b""
+    nfc: bool = False
+    lowercase: bool = True
+    strip_accents: bool = True
+
+    def prepare(self, sample: _Sample, build: str) -> str:
+        """Return the text as its tokens would spell it. The older build reads fewer keys."""
+        text, newer = sample.text, build != OLDER_BUILD
+        if self.kind == "bert":
+            return self._words(text, newer)
+        prefix = self.prefix
+        if self.kind == "t5":
+            text = unicodedata.normalize("NFC", text) if self.nfc and newer else text
+            text = apply_charsmap(self.charsmap, text)
+            if self.squeeze:
+                text, prefix = re.sub(" +", " ", text).strip(" "), True
+        elif self.only_first and newer:
+            prefix = prefix and sample.first and not text.startswith(" ")
+        return (" " * prefix + text).replace(" ", SPACE)
+
+    def _words(self, text: str, newer: bool) -> str:
+        if self.strip_accents or not newer:  # its NFD keeps only the first of the parts
+            text = "".join(unicodedata.normalize("NFD", c)[0] for c in text)
+        if self.strip_accents and newer:
+            text = without(text, "M")
+        text = without(re.sub(r"\s", " ", text), "C").replace("\ufffd", "")
+        text = lowercase(text) if self.lowercase or not newer else text
+        return " ".join(re.sub(f"{punctuation()}|{CHINESE.pattern}", r" \g<0> ", text).split())
 
 
-def _space_prefix(
-    model: Model, files: TokenizerFiles, source: SourceVocabulary, kind: str
-) -> DiffItem | None:
-    key = Keys.Tokenizer.ADD_PREFIX
-    steps = _before_model(files)
-    by_json = None if files.json(TOKENIZER) is None else any(map(_prepends, steps))
-    claims = {SETTINGS: files.settings.get("add_prefix_space"), TOKENIZER: by_json}
-    if source.pieces and not any(isinstance(value, bool) for value in claims.values()):
-        claims[source.piece_file] = source.pieces.add_dummy_prefix
-    ours = stored_flag(model, key, kind == "llama")
-    if kind == "gemma4":
-        ours = False  # it goes by merges too
-    elif kind == "t5" and not generates(model):  # squeezing spaces puts one first as well
-        ours = ours or stored_flag(model, Keys.Tokenizer.REMOVE_EXTRA_WS, False)
-    if kind != "gpt2":
-        return compare_flag(model, files, key, ours, claims, "put a space before a text")
-    if by_json and claims[SETTINGS] is not False:
-        message = f"{TOKENIZER} puts a space before a text, which llama.cpp never does with merges"
-        return tokenizer_item(key, "differs", message)
-    if key not in model.fields:
+class NormalizationComparison:
+    """Compares the flags that govern normalizing, and then what no flag can mend."""
+
+    def __init__(self, ours: Vocabulary, files: TokenizerFiles, source: SourceVocabulary) -> None:
+        self.ours, self.model, self.files, self.source = ours, ours.model, files, source
+        self.kind = self.model.string(Keys.Tokenizer.MODEL) or ""
+        self.steps = source_steps(files, source, self.kind)
+        self.in_json = files.json(TOKENIZER) is not None
+        self.file = TOKENIZER if self.in_json else source.piece_file or SETTINGS
+        self.corrected = _LlamaCpp(self.kind)
+        """With each flag as it should be."""
+
+    def run(self) -> Iterator[Finding]:
+        try:
+            yield from self._flags()
+            yield from self._samples()
+            if self.kind not in ("gpt2", "bert"):
+                yield self._split_tokens()
+        except UnknownStepError as error:
+            why = f"{self.file} has a step whose effect is not known here ({error})"
+            yield tokenizer_item(error.stage, "not-verified", f"{why}, and llama.cpp lacks it")
+
+    def _prepared(self, text: str, first: bool = True) -> str:
+        pieces = apply_steps(self.steps, text, first)
+        return " ".join(pieces) if self.kind == "bert" else "".join(pieces).replace(" ", SPACE)
+
+    def _flag(self, key: str, ours: bool, theirs: bool, action: str, setting: str = "") -> Finding:
+        """Compare a flag. `setting` is the one in tokenizer_config.json that may decide it."""
+        by_setting = isinstance(self.files.class_settings.get(setting), bool)
+        known = by_setting or self.file != SETTINGS
+        claims = {SETTINGS if by_setting else self.file: theirs if known else None}
+        usual = self.kind == "bert"
+        return compare_flag(self.model, self.files, key, ours, claims, action, usual)
+
+    def _flags(self) -> Iterator[Finding]:
+        if self.kind == "bert":
+            yield from self._word_piece_flags()
+            return
+        key, action = Keys.Tokenizer.ADD_PREFIX, "put a space before a text"
+        theirs = self._prepared("a").startswith(SPACE)
+        ours = stored_flag(self.model, key, self.kind == "llama")
+        self.corrected = replace(self.corrected, prefix=theirs)
+        if self.kind == "llama":
+            yield self._flag(key, ours, theirs, action, "add_prefix_space")
+            yield self._scheme()
+        elif self.kind == "t5":
+            squeezes = stored_flag(self.model, Keys.Tokenizer.REMOVE_EXTRA_WS, False)
+            # Squeezing spaces puts one first as well.
+            yield self._flag(key, ours or (squeezes and theirs), theirs, action)
+            yield from self._unigram_flags(squeezes)
+        elif theirs:
+            message = "the checkpoint puts a space before a text, which llama.cpp never does"
+            yield tokenizer_item(key, "differs", f"{message} with merges")
+        elif key in self.model.fields:  # it then acts only on the way back from tokens to text
+            action = "take a leading space as its own"
+            yield self._flag(key, ours, theirs, action, "add_prefix_space")
+
+    def _scheme(self) -> Finding:
+        scheme = self.model.string(_SCHEME)
+        if scheme == "first" and self._prepared("a", first=False).startswith(SPACE):
+            message = f"llama.cpp will put no space after a special token, and {self.file} does"
+            return tokenizer_item(_SCHEME, "differs", message).fixed_by(Edit.remove(_SCHEME))
+        self.corrected = replace(self.corrected, only_first=scheme == "first")
         return None
-    # With merges, the key acts only on the way back from tokens to text.
-    return compare_flag(model, files, key, ours, claims, "take a leading space as its own")
 
+    def _word_piece_flags(self) -> Iterator[Finding]:
+        lower = stored_flag(self.model, _LOWERCASE, True)
+        their_lower = "A" not in self._prepared("A")
+        yield self._flag(_LOWERCASE, lower, their_lower, "lowercase a text", "do_lower_case")
+        # Without a key of their own, accents go when capitals do.
+        strip = stored_flag(self.model, _STRIP_ACCENTS, their_lower)
+        their_strip = self._prepared("é") == "e"
+        if not strip == their_strip == their_lower:
+            yield self._flag(_STRIP_ACCENTS, strip, their_strip, "strip accents", "strip_accents")
+        self.corrected = replace(self.corrected, lowercase=their_lower, strip_accents=their_strip)
 
-def _before_model(files: TokenizerFiles) -> list[dict[str, Any]]:
-    stages = (NORMALIZER, "piece_normalizer", PRE_TOKENIZER)
-    return [step for stage in stages for step in files.steps(stage)]
+    def _unigram_flags(self, squeezes: bool) -> Iterator[Finding]:
+        theirs = SPACE * 2 not in self._prepared("a   b")
+        yield self._flag(Keys.Tokenizer.REMOVE_EXTRA_WS, squeezes, theirs, "squeeze spaces")
+        key, table = Keys.Tokenizer.PRECOMPILED_CHARSMAP, charsmap_of(self.steps)
+        nfc = stored_flag(self.model, _NFC, False)
+        self.corrected = replace(self.corrected, squeeze=theirs, charsmap=table, nfc=nfc)
+        numbers = self.ours.numbers(key)
+        stored = b"" if numbers is None else numbers.tobytes()
+        if stored == table:
+            yield tokenizer_item(key, "matches", f"characters are normalized as in {self.file}")
+        elif self.source.pieces and stored == self.source.pieces.charsmap:
+            # The converter's choice. The samples show whether tokenizer.json does the same.
+            self.corrected = replace(self.corrected, charsmap=stored)
+        else:
+            sizes = f"{len(stored):,} bytes against {len(table):,}"
+            message = f"it is not the table of characters in {self.file} ({sizes})"
+            edit = Edit.set(key, GGUFValueType.UINT8, table) if table else Edit.remove(key)
+            yield tokenizer_item(key, "differs", message).fixed_by(edit)
 
+    def _all_samples(self) -> Iterator[_Sample]:
+        yield from _SAMPLES
+        yield _IN_CHAT._replace(ordinary=bool(chat_templates(self.model)))
+        for step in self.steps:
+            text = mapping(step.get("pattern")).get("String", step.get("delimiter"))
+            if isinstance(text, str) and text.strip(f" {SPACE}"):
+                # ALBERT's tokenizer replaces the quotes of LaTeX.
+                ordinary = is_ordinary(text) and text not in ("``", "''")
+                yield _Sample(quoted(text), f"a{text}b", ordinary)
 
-def _prepends(step: dict[str, Any]) -> bool:
-    if step["type"] == "Metaspace":
-        scheme = step.get("prepend_scheme", step.get("prepend"))
-        return scheme != "never" and step.get("add_prefix_space") is not False
-    return step["type"] in ("Prepend", "PrefixSpace") or step.get("add_prefix_space") is True
+    def _samples(self) -> Iterator[Finding]:
+        differing, limits = [], []
+        for sample in self._all_samples():
+            theirs = self._prepared(sample.text, sample.first)
+            try:
+                ours = {build: self.corrected.prepare(sample, build) for build in BUILDS}
+            except ValueError as error:
+                raise UnusableFileError(self.source.piece_file or self.file, str(error)) from None
+            if sample.text == _IN_CHAT.text:  # the space after the token has its own sample
+                theirs, ours = theirs.lstrip(SPACE), {b: t.lstrip(SPACE) for b, t in ours.items()}
+            if not (builds := tuple(build for build in BUILDS if ours[build] != theirs)):
+                continue
+            message = (
+                f"{quoted(sample.text)} becomes {quoted(ours[builds[-1]])} in llama.cpp, and "
+                f"{quoted(theirs)} in {self.file}"
+            )
+            if LLAMA_CPP_BUILD in builds and (sample.ordinary or self._made_for(sample.script)):
+                differing.append((sample.name, message))
+            elif sample is _AFTER_SPECIAL and self.kind == "llama" and builds == BUILDS:
+                advice = f'llama.cpp {LLAMA_CPP_BUILD} leaves it out if {_SCHEME} is "first"'
+                message = f"llama.cpp puts a space there, and the checkpoint does not. {advice}"
+                limits.append(Limit(sample.name, message))
+            else:
+                limits.append(Limit(sample.name, message, builds))
+        if differing:
+            names = listing([name for name, _ in differing], 4)
+            message = f"other ids for {names}, which no key can mend: {differing[0][1]}"
+            yield tokenizer_item(NORMALIZER, "differs", message)
+            return
+        yield from limits
+        if not limits and charsmap_of(self.steps) and self.kind != "t5":
+            yield Limit("rare characters", f"{self.file} replaces some, and llama.cpp does not")
+        yield tokenizer_item(NORMALIZER, "matches", f"ordinary text is prepared as in {self.file}")
 
+    def _made_for(self, script: str) -> bool:
+        if not script:
+            return False
+        texts = self.source.texts.values()
+        count = sum(map(bool, map(re.compile(f"[{script}]").search, texts)))
+        return count >= min(_SCRIPT_TOKENS, _SCRIPT_SHARE * len(texts))
 
-def _lowercase(model: Model, files: TokenizerFiles) -> DiffItem | None:
-    steps = files.steps(NORMALIZER)
-    by_json = any(step["type"] == "Lowercase" or step.get("lowercase") for step in steps)
-    claims = {
-        SETTINGS: files.settings.get("do_lower_case"),
-        TOKENIZER: None if files.json(TOKENIZER) is None else by_json,
-    }
-    ours = stored_flag(model, _LOWERCASE, True)
-    if not ours:
-        files.notes.append(f"llama.cpp b9222 does not read {_LOWERCASE}, and lowercases all text.")
-    return compare_flag(model, files, _LOWERCASE, ours, claims, "lowercase a text", True)
-
-
-def _accents(model: Model, files: TokenizerFiles) -> DiffItem | None:
-    """Unless either side says otherwise, accents go when capitals do."""
-    said = [step.get("strip_accents") for step in files.steps(NORMALIZER)]
-    said += [True for step in files.steps(NORMALIZER) if step["type"] == "StripAccents"]
-    claims = {
-        SETTINGS: files.settings.get("strip_accents"),
-        TOKENIZER: next((value for value in said if value is not None), None),
-    }
-    lowercase = stored_flag(model, _LOWERCASE, True)
-    ours = stored_flag(model, _STRIP_ACCENTS, lowercase)
-    if all(value is None for value in claims.values()):
-        if ours == lowercase:
+    def _split_tokens(self) -> DiffItem | Limit | None:
+        """Find a token that llama.cpp will use, although the checkpoint splits the text in it."""
+        patterns = []
+        for step in self.steps:
+            if step.get("stage") == PRE_TOKENIZER and step["type"] != "ByteLevel":
+                try:
+                    patterns += [pattern for pattern, _ in splits(step)]
+                except (KeyError, TypeError, ValueError):
+                    raise UnknownStepError(step) from None
+        if not patterns:
             return None
-        claims[TOKENIZER] = lowercase
-    if not ours:
-        files.notes.append(f"llama.cpp b9222 does not read {_STRIP_ACCENTS}, and strips them all.")
-    return compare_flag(model, files, _STRIP_ACCENTS, ours, claims, "strip accents")
-
-
-def _unigram_normalizing(
-    model: Model, files: TokenizerFiles, source: SourceVocabulary
-) -> Iterator[DiffItem | None]:
-    claims: dict[str, object]
-    if source.pieces:
-        claims = {source.piece_file: source.pieces.remove_extra_whitespaces}
-    else:  # the converter then goes by a setting that is about decoding
-        claims = {
-            TOKENIZER: any(map(_squeezes, _before_model(files))),
-            SETTINGS: files.settings.get("clean_up_tokenization_spaces"),
-        }
-    key = Keys.Tokenizer.REMOVE_EXTRA_WS
-    yield compare_flag(model, files, key, stored_flag(model, key, False), claims, "squeeze spaces")
-    key, file = Keys.Tokenizer.PRECOMPILED_CHARSMAP, source.piece_file or TOKENIZER
-    field = model.fields.get(key)
-    stored = field.value.tobytes() if field and isinstance(field.value, np.ndarray) else b""
-    theirs = source.pieces.charsmap if source.pieces else _charsmap(files)
-    if stored == theirs:
-        yield tokenizer_item(key, "matches", f"characters are normalized as in {file}")
-    else:
-        sizes = f"{len(stored):,} bytes against {len(theirs):,}"
-        yield tokenizer_item(
-            key, "differs", f"it is not the table of characters in {file} ({sizes})"
-        )
-
-
-def _squeezes(step: dict[str, Any]) -> bool:
-    runs = step["type"] == "Replace" and "Regex" in mapping(step.get("pattern"))
-    return (
-        runs or step["type"] == "WhitespaceSplit" or step.get("whitespace_match") == "any_unicode"
-    )
-
-
-def _charsmap(files: TokenizerFiles) -> bytes:
-    texts = (step.get("precompiled_charsmap") for step in files.steps(NORMALIZER))
-    try:
-        return base64.b64decode(next(filter(None, texts), ""))
-    except (TypeError, ValueError):
-        raise UnusableFileError(TOKENIZER, "its precompiled_charsmap is not base64") from None
+        inside, ordinary = re.compile("|".join(patterns)), self.source.ordinary_tokens
+        tried = [*islice(ordinary, _ALWAYS_TRIED)]
+        tried += [text for text in ordinary if inside.search(text, text[0] == SPACE)]
+        tried += [text for text in ordinary if SPACE in text[1:]]
+        rare = None
+        for token in tried:
+            text = token[:_LONGEST_TOKEN].replace(SPACE, " ")
+            pieces = [p.replace(" ", SPACE) for p in apply_steps(self.steps, f"a{text}a")]
+            if token in "".join(pieces) and not any(token in piece for piece in pieces):
+                message = f"llama.cpp will use {quoted(token)}, which {TOKENIZER} splits first"
+                if is_ordinary(text):
+                    return tokenizer_item(PRE_TOKENIZER, "differs", message)
+                rare = rare or Limit(f"text such as {quoted(text)}", message)
+        return rare

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from gguf import Keys
+from gguf import GGUFValueType, Keys
 
 from ggufscope.architectures.tokenizers import OWN_TEMPLATES
 from ggufscope.compare.checkpoint.config import mapping
@@ -19,6 +19,7 @@ from ggufscope.compare.metadata.items import (
     tokenizer_item,
 )
 from ggufscope.compare.tokenizer.files import SETTINGS, TokenizerFiles, UnusableFileError
+from ggufscope.model.edits import Edit
 from ggufscope.model.model import Model
 from ggufscope.model.tokenizer import chat_templates, read_vocabulary
 from ggufscope.text import listing
@@ -38,15 +39,33 @@ def compare_templates(
         return
     for count, key in enumerate({**theirs, **ours}):
         if key in theirs:
-            yield _compare(
-                key, ours.get(key), theirs[key], files, model, count < MAX_TEMPLATES and render
+            run = count < MAX_TEMPLATES and render
+            found = _compare(key, ours.get(key), theirs[key], files, model, run)
+            text = next(iter(_in_force(theirs[key]).values()))
+            yield found.fixed_by(
+                Edit.set(key, GGUFValueType.STRING, text), *_names_edit(key, theirs)
             )
         elif key in OWN_TEMPLATES:
             files.notes.append(f"{key} is the converter's own, and the checkpoint has none.")
         else:
-            yield tokenizer_item(
-                key, "differs", "the GGUF has this template, and the checkpoint has not"
+            message = "the GGUF has this template, and the checkpoint has not"
+            yield tokenizer_item(key, "differs", message).fixed_by(
+                Edit.remove(key), *_names_edit(key, theirs)
             )
+
+
+def _names_edit(key: str, keys: Iterable[str]) -> list[Edit]:
+    """Return the edit that keeps the list of named templates right, if `key` is a named one."""
+    if key == _DEFAULT:
+        return []
+    listed = Keys.Tokenizer.CHAT_TEMPLATES
+    names = sorted(other.removeprefix(f"{_DEFAULT}.") for other in keys if other != _DEFAULT)
+    return [Edit.set(listed, GGUFValueType.STRING, names) if names else Edit.remove(listed)]
+
+
+def _in_force(by_file: dict[str, str]) -> dict[str, str]:
+    """Return the texts that transformers would use: a .jinja file goes before the others."""
+    return {file: text for file, text in by_file.items() if file.endswith(".jinja")} or by_file
 
 
 def compare_template_keys(
@@ -74,7 +93,7 @@ def _compare(
             f"different templates for {key}. The converter takes the one in {SETTINGS} if it can, "
             "and transformers a .jinja file."
         )
-    used = {file: text for file, text in by_file.items() if file.endswith(".jinja")} or by_file
+    used = _in_force(by_file)
     file, theirs = next(iter(used.items()))
     if ours is None:
         return tokenizer_item(key, "differs", f"the GGUF lacks the template in {file}")

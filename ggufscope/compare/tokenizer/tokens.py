@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain, repeat, zip_longest
 from operator import eq
 from typing import Any
 
 import numpy as np
-from gguf import Keys, TokenType
+from gguf import GGUFValueType, Keys, TokenType
 from numpy.typing import NDArray
 
 from ggufscope.architectures.tokenizers import RESPELLED
@@ -16,6 +17,7 @@ from ggufscope.compare.metadata.items import (
     tokenizer_item,
 )
 from ggufscope.compare.tokenizer.files import SETTINGS, TOKENIZER, TokenizerFiles
+from ggufscope.compare.tokenizer.limits import Limit
 from ggufscope.compare.tokenizer.special import named_tokens
 from ggufscope.compare.tokenizer.vocabulary import (
     SCORED_KINDS,
@@ -24,10 +26,12 @@ from ggufscope.compare.tokenizer.vocabulary import (
     read_merges,
 )
 from ggufscope.formats.strings import StringArray
+from ggufscope.model.edits import Edit
 from ggufscope.model.tokenizer import Vocabulary
 from ggufscope.text import plural, ranges
 
 _SHOWN = 4
+_LONGEST_TOKEN = 64
 _PADDING = re.compile(r"\[PAD\d+\]")
 _BYTE = re.compile(r"<0x[0-9A-Fa-f]{2}>")
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
@@ -46,14 +50,16 @@ class TokenComparison:
         self.named = named_tokens(files)
         self.same: list[int] = []
         """The ids whose texts agree. Only their types and scores are worth comparing."""
+        self.limits: list[Limit] = []
 
-    def run(self) -> Iterator[DiffItem]:
+    def run(self) -> Iterator[DiffItem | Limit]:
         yield self._texts()
         yield self._types()
         if self.kind in SCORED_KINDS:
             yield self._scores()
         elif self.kind != "bert":
             yield self._merges()
+        yield from self.limits
 
     def _texts(self) -> DiffItem:
         source, wrong, padding, dropped = self.source, [], [], []
@@ -80,7 +86,12 @@ class TokenComparison:
                 for n in wrong[:_SHOWN]
             ]
             lead = f"{plural(len(wrong), 'id')} with another token than in {source.file}"
-            return _differs(Keys.Tokenizer.LIST, lead, shown, len(wrong))
+            found = _differs(Keys.Tokenizer.LIST, lead, shown, len(wrong))
+            # Any other token that is out of place means another vocabulary, and other weights.
+            if all(n in source.added and n < len(self.tokens) for n in wrong):
+                texts = {n: source.added[n][0].text for n in wrong}
+                return found.fixed_by(Edit.set_items(Keys.Tokenizer.LIST, texts))
+            return found
         message = f"{plural(len(self.same), 'token')} as in {source.file}"
         if padding:
             message += f", and {plural(len(padding), 'row')} of padding ({_ids(padding)})"
@@ -124,11 +135,12 @@ class TokenComparison:
     def _remark(self, dropped: list[int], rows: int) -> None:
         source = self.source
         if dropped:
-            self.files.notes.append(
-                f"The converter puts padding in place of {plural(len(dropped), 'token')} meant for "
-                f"training, such as {quoted(source.text_of(dropped[-1]))} ({_ids(dropped)}). "
-                "llama.cpp splits their text like any other."
+            first = quoted(source.text_of(dropped[-1]))
+            message = (
+                f"the converter puts padding in place of {plural(len(dropped), 'token')} meant for "
+                f"training ({_ids(dropped)}), and llama.cpp splits their text like any other"
             )
+            self.limits.append(Limit(f"tokens such as {first}", message))
         last = max(rows, len(self.tokens))
         if source.size > last:
             beyond = sorted(n for n in {*source.added, *source.texts} if n >= last)
@@ -152,7 +164,23 @@ class TokenComparison:
             f"for {_type_name(self._right_types(n)[0])}"
             for n in wrong[:_SHOWN]
         ]
-        return _differs(key, f"{plural(len(wrong), 'token')} of another type", shown, len(wrong))
+        right = {n: int(self._right_types(n)[0]) for n in wrong}
+        edit = Edit.set_items(key, right)
+        if stored is None:
+            edit = Edit.set(key, GGUFValueType.INT32, (right.get(n, 1) for n in range(len(types))))
+        lead = f"{plural(len(wrong), 'token')} of another type"
+        return _differs(key, lead, shown, len(wrong)).fixed_by(edit)
+
+    def _reachable(self, text: str) -> bool:
+        """Whether llama.cpp can give this token without finding it whole first."""
+        if self.kind == "t5" or len(text) == 1:
+            return True
+        cuts = range(1, min(len(text), _LONGEST_TOKEN))
+        return any(text[:at] in self._known and text[at:] in self._known for at in cuts)
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return set(self.tokens)
 
     def _perhaps_special(self) -> set[int]:
         """The ids for which NORMAL may be a wrong type."""
@@ -168,7 +196,7 @@ class TokenComparison:
         if source.pieces and token_id < len(source.pieces.types):
             own = source.pieces.types[token_id]
             if own == _USER:  # the converter cannot ask SentencePiece for this type
-                return (_USER, _NORMAL, _CONTROL)
+                return (_USER, _CONTROL, *[_NORMAL] * self._reachable(text))
             return (own, _CONTROL) if text in self.named else (own,)
         if not text.startswith(("<", "[")) and text not in self.named:
             return (_NORMAL,)
@@ -178,7 +206,7 @@ class TokenComparison:
 
     def _added_types(self, token_id: int) -> tuple[int, ...]:
         source, added = self.source, self.source.added[token_id]
-        text, marks = added[0].text, {token.special for token in added} - {None}
+        text, marks = added[0].text, [t.special for t in added if t.special is not None]
         right: list[int] = [_CONTROL if mark else _USER for mark in marks] or [_USER, _CONTROL]
         if text in self.named or _LOOKS_SPECIAL.fullmatch(text):
             right.append(_CONTROL)
@@ -191,10 +219,12 @@ class TokenComparison:
             own = source.pieces.types[token_id]
             if own != _NORMAL:
                 right.append(own)
-            if own == _USER and (self.kind == "t5" or not described):
+            if own == _USER and (self.kind == "t5" or not described) and self._reachable(text):
                 right.append(_NORMAL)
-        elif token_id in source.texts:
-            right.append(TokenType.UNKNOWN if True in marks else _NORMAL)
+        elif token_id in source.texts and True in marks:
+            right.append(TokenType.UNKNOWN)
+        elif token_id in source.texts and self._reachable(text):
+            right.append(_NORMAL)
         return tuple(right)
 
     def _scores(self) -> DiffItem:
@@ -211,26 +241,46 @@ class TokenComparison:
         with np.errstate(over="ignore"):
             theirs = np.array(source.scores, np.float32)
         wrong = ids[~np.isclose(ours[ids], theirs[ids], rtol=1e-6, atol=0, equal_nan=True)]
-        file = source.piece_file or source.file
-        if not len(wrong):
-            return tokenizer_item(key, "matches", f"{plural(len(ids), 'score')} as in {file}")
-        shown = [
-            f"{n} {quoted(self.tokens[n])} has {ours[n]:.7g} for {theirs[n]:.7g}"
-            for n in wrong[:_SHOWN]
-        ]
-        lead = f"{plural(len(wrong), 'token')} with another score than in {file}"
-        return _differs(key, lead, shown, len(wrong))
+        file = source.scores_file
+        if len(wrong):
+            shown = [
+                f"{n} {quoted(self.tokens[n])} has {ours[n]:.7g} for {theirs[n]:.7g}"
+                for n in wrong[:_SHOWN]
+            ]
+            lead = f"{plural(len(wrong), 'token')} with another score than in {file}"
+            edit = Edit.set_items(
+                key, dict(zip(wrong.tolist(), theirs[wrong].tolist(), strict=True))
+            )
+            return _differs(key, lead, shown, len(wrong)).fixed_by(edit)
+        merges = read_merges(self.files) if file != source.file else None
+        if merges is not None and (token := self._against_merges(ours, merges)):
+            why = f"they are those of {file}, and {TOKENIZER} merges {quoted(token)} otherwise"
+            return tokenizer_item(key, "not-verified", why)
+        return tokenizer_item(key, "matches", f"{plural(len(ids), 'score')} as in {file}")
+
+    def _against_merges(self, scores: NDArray[Any], merges: list[str]) -> str | None:
+        """Return a token that the merges make out of its turn by the scores, or never make."""
+        made = dict.fromkeys(map(str.replace, merges, repeat(" "), repeat("")))
+        # Published tokenizers put runs of spaces at either end of the merges.
+        words = {text for text in self.source.ordinary_tokens if text.strip("▁")}
+        ids = {self.tokens[n]: n for n in self.same}
+        in_order = [text for text in made if text in words and text in ids]
+        ranked = scores[[ids[text] for text in in_order]]
+        if len(early := np.flatnonzero(ranked[1:] > ranked[:-1])):
+            return in_order[int(early[0])]
+        return next(filter(self._reachable, sorted(words - made.keys())), None)
 
     def _scores_by_merges(self, scores: NDArray[Any]) -> DiffItem:
         """llama.cpp merges the best score first, where tokenizer.json has the merges in order."""
         key, ids = Keys.Tokenizer.SCORES, {self.tokens[n]: n for n in self.same}
-        made = dict.fromkeys(merge.replace(" ", "") for merge in read_merges(self.files) or ())
+        merges = read_merges(self.files) or []
+        made = dict.fromkeys(merge.replace(" ", "") for merge in merges)
         ranked = scores[[ids[text] for text in made if text in ids]].astype(np.float64)
-        if (ranked[1:] < ranked[:-1]).all():
+        if (ranked[1:] < ranked[:-1]).all() and not self._against_merges(scores, merges):
             return tokenizer_item(
                 key, "matches", f"they follow the order of the merges in {TOKENIZER}"
             )
-        if (ranked == ranked[0]).all():
+        if len(ranked) > 1 and (ranked == ranked[0]).all():
             return tokenizer_item(
                 key,
                 "differs",
@@ -258,7 +308,8 @@ class TokenComparison:
         if not count:
             return tokenizer_item(key, "matches", f"{plural(len(ours), 'merge')} in the same order")
         lead = f"{len(ours):,} merges against the checkpoint's {len(theirs or ()):,}"
-        return _differs(key, lead, shown, count)
+        edits = [Edit.set(key, GGUFValueType.STRING, theirs)] if theirs else []
+        return _differs(key, lead, shown, count).fixed_by(*edits)
 
 
 def _same(ours: StringArray, theirs: list[str]) -> bool:

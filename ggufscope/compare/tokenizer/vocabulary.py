@@ -25,6 +25,8 @@ _PIECE_FILES = ("tokenizer.model", "spiece.model")
 _FAIRSEQ_FILE = "sentencepiece.bpe.model"
 _ADDED = "added_tokens.json"
 _DIGIT = re.compile("[0-9]")
+_OPTIONS = ("lstrip", "rstrip", "single_word", "normalized")
+_ORDINARY = re.compile("[\t\n\r -~À-ÿ–—‘’“”]*")
 SCORED_KINDS = ("llama", "t5")
 
 
@@ -34,6 +36,8 @@ class AddedToken:
     special: bool | None
     """None where the file does not say."""
     file: str
+    options: tuple[str, ...] = ()
+    """Which of `lstrip`, `rstrip`, `single_word` and `normalized` are set."""
 
 
 @dataclass
@@ -47,6 +51,7 @@ class SourceVocabulary:
     added: dict[int, list[AddedToken]] = field(default_factory=dict)
     """What each file says of an id, the most trusted first."""
     scores: list[float] | None = None
+    scores_file: str = TOKENIZER
     pieces: PieceModel | None = None
     piece_file: str = ""
 
@@ -63,6 +68,14 @@ class SourceVocabulary:
             return self._added_ids[text]
         return next((n for n, other in self.texts.items() if other == text), None)
 
+    @cached_property
+    def ordinary_tokens(self) -> list[str]:
+        """The tokens of two or more characters that are not added, special or bytes."""
+        types = enumerate(self.pieces.types if self.pieces else ())
+        left_out = {*self.added, *(n for n, kind in types if kind != TokenType.NORMAL)}
+        texts = (text for n, text in self.texts.items() if text[1:] and n not in left_out)
+        return [text for text in texts if not text.startswith("<0x")]
+
     def number_token(self) -> str | None:
         """A token with a digit beside something else. Bytes and markers are in brackets."""
         texts = (text for n, text in self.texts.items() if n not in self.added)
@@ -75,6 +88,11 @@ class SourceVocabulary:
 
 def quoted(text: str | None) -> str:
     return "nothing" if text is None else f'"{shorten(text, 40)}"'
+
+
+def is_ordinary(text: str) -> bool:
+    """Whether a text has only the characters of English, code and western European languages."""
+    return bool(_ORDINARY.fullmatch(text))
 
 
 def source_vocabulary(files: TokenizerFiles, kind: str | None) -> SourceVocabulary | None:
@@ -156,8 +174,10 @@ def _with_pieces(files: TokenizerFiles, found: SourceVocabulary | None) -> Sourc
         pieces.scores[:3] = [0.0] * 4
         pieces.types[:3] = [TokenType.CONTROL] * 3 + [TokenType.UNKNOWN]
     found = found or SourceVocabulary(name, texts=dict(enumerate(pieces.pieces)))
-    found.kinds = ("t5", "llama") if pieces.unigram else ("llama",)
-    found.pieces, found.piece_file, found.scores = pieces, name, pieces.scores
+    found.kinds = ("t5", "llama") if pieces.algorithm == "Unigram" else ("llama",)
+    found.pieces, found.piece_file = pieces, name
+    if found.scores is None:
+        found.scores, found.scores_file = pieces.scores, name
     return found
 
 
@@ -199,7 +219,8 @@ def _added_tokens(files: TokenizerFiles) -> Iterator[tuple[int, AddedToken]]:
     for file, given, entry in entries:
         [(token_id, text)] = _by_id(file, [(entry.get("content"), given)]).items()
         special = entry.get("special")
-        yield token_id, AddedToken(text, special if isinstance(special, bool) else None, file)
+        marked = special if isinstance(special, bool) else None
+        yield token_id, AddedToken(text, marked, file, tuple(filter(entry.get, _OPTIONS)))
 
 
 def _number(key: str) -> int | str:

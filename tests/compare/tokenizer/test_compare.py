@@ -127,10 +127,8 @@ def test_a_token_added_in_another_file(file, tmp_path):
 
 def test_files_at_odds_are_a_note(tmp_path):
     pair = byte_pairs()
-    pair.settings["add_bos_token"] = True
     pair.files["added_tokens.json"] = {"<other>": pair.id("<tool>")}
-    said = notes(pair, tmp_path)
-    assert "itself on whether to add BOS" in said and '"<other>" in added_tokens.json' in said
+    assert '"<other>" in added_tokens.json' in notes(pair, tmp_path)
 
 
 def test_a_template_that_is_absent_or_older(tmp_path):
@@ -187,7 +185,10 @@ def test_a_step_for_digits_that_transformers_dropped(tmp_path):
         new = old.translate(str.maketrans("0123456789", "ABCDEFGHIJ"))
         pair.keys["tokens"][vocab[old]] = new
         vocab[new] = vocab.pop(old)
-    assert "only to spaces before a digit" in notes(pair, tmp_path)
+    assert notes(pair, tmp_path) == ""
+    assert [limit.name for limit in pair.compared(tmp_path).limits] == [
+        "several spaces before a digit"
+    ]
 
 
 def test_sentencepiece_without_its_model_goes_by_the_merges(tmp_path):

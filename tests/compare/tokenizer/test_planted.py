@@ -141,8 +141,11 @@ PLANTS = {
     "an added token only as a word": (ALL, added(single_word=True)),
     "nothing around a text": (("llama", "t5", "bert"), lambda p: p.tokenizer.pop("post_processor")),
 }
-# No GGUF can hold these, and sound conversions of well-known models lose them too.
-NOTED = {"whole words first": "ignore_merges", "an added token only as a word": "single_word"}
+# No GGUF can hold these, and with these tokens they change only rare text.
+LIMITS = {
+    "an added token only as a word": 'a word beside "<tool>"',
+    "ideographs kept together": "Chinese",
+}
 CASES = [(kind, name) for name, (kinds, _) in PLANTS.items() for kind in kinds]
 
 
@@ -160,8 +163,11 @@ def test_a_sound_tokenizer_matches(kind, tmp_path):
 
 @pytest.mark.parametrize(("kind", "name"), CASES)
 def test_each_change_is_reported(kind, name, tmp_path):
-    faults, report = planted(kind, name).faults(tmp_path)
-    assert faults or any(NOTED.get(name, "\0") in note for note in report["notes"])
+    pair = planted(kind, name)
+    if name in LIMITS:
+        assert LIMITS[name] in [limit.name for limit in pair.compared(tmp_path).limits]
+    else:
+        assert pair.faults(tmp_path)[0]
 
 
 @pytest.mark.parametrize("kind", KINDS)
