@@ -6,7 +6,7 @@ Of those used here, only llama-debug is an example.
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -20,7 +20,7 @@ from ggufscope.llamacpp.processes import Argument
 from ggufscope.llamacpp.programs import LlamaCpp, RunError
 from ggufscope.llamacpp.server import serving
 from ggufscope.progress import Progress
-from ggufscope.text import encode
+from ggufscope.text import decode, encode
 
 EDGE = 3
 """llama-debug prints this many values from each end of each axis."""
@@ -31,6 +31,8 @@ PENALTY = 1000
 
 # On the CPU, with an F32 cache and no flash attention, only the file's own types add error.
 _PRECISE = ("-dev", "none", "-fit", "off", "-fa", "off", "-ctk", "f32", "-ctv", "f32")
+_DEBUG_TRIES = 5
+_END_OF_TENSORS = b"Input prompt:"
 _TENSOR_LINE = re.compile(r"\w+: +(.+?) = \(\w+\) .* = \{(\d+), (\d+), (\d+), (\d+)\}$")
 _ROW_LINE = re.compile(r"\s*\[ *(-?(?:\d|nan|inf).*)\],$")
 
@@ -68,7 +70,7 @@ class Runner:
             ids = self._tokenize(separator[0].join(joinable))
             cuts = [-1, *(n for n, token in enumerate(ids) if token == separator[1]), len(ids)]
             if len(cuts) == len(joinable) + 1:
-                parts = (ids[start + 1 : end] for start, end in pairwise(cuts))
+                parts = (ids[cut + 1 : end] for cut, end in pairwise(cuts))
                 found = dict(zip(joinable, parts, strict=True))
         return [found[text] if text in found else self._tokenize(text) for text in texts]
 
@@ -149,14 +151,20 @@ class Runner:
         return ids, np.fromfile(session, np.int32, count, offset=12).tolist()
 
     def tensors(self, text: str, tokens: int, batch: int, names: str) -> Iterator[Printed]:
-        """Yield the tensors whose names match, in the order computed, `batch` tokens at a time."""
+        """Return the tensors whose names match, in the order computed, `batch` tokens at a time."""
         output = self.scratch / "tensors.txt"
         flags = *self._flags(tokens), "-ub", batch, "-bf", self._file(text), "--no-escape"
         # Without --embeddings, the last layer is computed for the last token only.
         flags += ("--no-warmup", "--embeddings", "--pooling", "none", "--tensor-filter", names)
-        self.llama.run("llama-debug", self.model, *flags, output=output)
-        with output.open(encoding="utf-8", errors="replace") as lines:
-            yield from parse_tensors(lines)
+        # It logs from a thread, and what that has not written by the exit is lost. Only a tiny
+        # model outruns the thread, and that is cheap to run again.
+        longest = b""
+        for _ in range(_DEBUG_TRIES):
+            self.llama.run("llama-debug", self.model, *flags, output=output)
+            longest = max(longest, output.read_bytes(), key=len)
+            if _END_OF_TENSORS in longest:
+                break
+        return parse_tensors(decode(longest).splitlines())
 
     def _flags(self, tokens: int) -> tuple[Argument, ...]:
         return *_PRECISE, *self.llama.thread_flags, "-c", tokens, "-b", max(tokens, 32)
@@ -171,7 +179,7 @@ class Runner:
         return RunError(f"{name} left no whole result", source=str(self.model), remedy=remedy)
 
 
-def parse_tensors(lines: Iterator[str]) -> Iterator[Printed]:
+def parse_tensors(lines: Iterable[str]) -> Iterator[Printed]:
     """Parse llama-debug's output. Only tensors with one row for each token are kept."""
     header, rows = None, list[list[float]]()
     for line in map(str.rstrip, lines):

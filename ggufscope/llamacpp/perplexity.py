@@ -50,6 +50,8 @@ class Baseline:
 
     def measure(self, model: Path) -> Divergence:
         log = self._run(model, "--kl-divergence")
+        if "Same top p:" not in log and "chunk" in log:  # its last lines can be lost at the exit
+            log = self._run(model, "--kl-divergence")
         mean = re.search(r"Mean +KLD: +(-?(?:[\d.]+|nan|inf))", log)
         same = re.search(r"Same top p: +([\d.]+)", log)
         if not (mean and same):

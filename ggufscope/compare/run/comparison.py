@@ -29,11 +29,12 @@ from ggufscope.model.model import Model
 from ggufscope.model.tokenizer import stop_tokens
 from ggufscope.progress import Progress, no_progress
 from ggufscope.sources.local import LocalSource
+from ggufscope.text import shorten
 
 _PROGRAMS = {"logits": "llama-results", "generation": "llama-completion"}
 _GENERATED_TOKENS = 48
-_LAYER_BATCHES = 24
-"""llama-debug prints six tokens of each batch, so the text is run in about this many."""
+_LAYER_BATCH = 32
+"""llama-debug prints six tokens of each batch. Smaller batches are much slower."""
 _UNBOUNDED_ERROR = 1.0
 """Unrelated outputs are little further apart than this, so such a limit tests nothing."""
 _STEPS = 5
@@ -186,16 +187,22 @@ class Run:
             cause = f"B was run on the id {largest}, and A has only {size:,} tokens"
             raise UsageError(cause, remedy="Check that the two are the same model.")
         text = theirs.text or tokens.detokenize(subject.vocabulary, ids)
-        (bare,) = self.runner.tokenize([text], None)
+        bare = self.runner.tokenize([text], None)[0]
         length = max(len(bare) + plan.ADDED_TOKENS, *map(len, theirs.ids))
         if subject.kind in ("embeddings", "scores"):
             ran, rows = self.runner.embed([text, *theirs.ids], length, subject.server_flags)
             self.text_ids = ran[0]
             return Recording(subject.kind, ran[1:], np.concatenate(rows[1:]), text)
-        ours = self._run_text(subject, text, length) if bare else None
-        self.text_ids = ours.ids[0] if ours else None
-        if ours and (ours.ids[0] == ids or ours.kind == "generation"):
-            return ours
+        longer = plan.aligned(subject, self.runner, text)
+        self.text_ids = subject.with_added(bare)
+        if subject.kind == "generation" or self.text_ids == ids:
+            ours = self._run_text(subject, longer, length)
+            if longer == text:
+                self.text_ids = ours.ids[0]
+            if subject.kind == "generation":
+                return ours
+            if ours.ids[0][: len(ids)] == ids and (longer == text or subject.causal):
+                return replace(ours, ids=[ids], outputs=ours.outputs[: len(ids)], text=text)
         self.top_only = True
         self.notes.append(
             "llama.cpp gives B's ids for no text, so llama-server ran them one at a time. "
@@ -225,6 +232,8 @@ class Run:
         if tokenized is None and theirs.producer is None and theirs.text:
             tokenized = Tokenized({}, {}, {}, theirs.ids[0])  # the user's own recording
         if tokenized is None:
+            if theirs.tokenizer_error:
+                self.notes.append(f"B's tokenizer failed: {shorten(theirs.tokenizer_error, 200)}")
             return None
         vocabulary = self.subject.vocabulary
         mark = tokens.separator(vocabulary)
@@ -320,7 +329,7 @@ class Run:
                 allowed = found.allowed / outputs.depth_factor(depth)
                 if placed := layers.compare_layers(printed, reference, start, shared, allowed):
                     return placed
-                reason = "llama-debug prints nothing that stands for B's layers"
+                reason = "what llama-debug prints does not stand for all of B's layers"
         self.notes.append(f"Layers were not compared: {reason}.")
         return None
 
@@ -339,7 +348,7 @@ class Run:
     def _print_layers(self, subject: Runnable, ran: Recording) -> layers.Printout:
         length = max(len(ran.ids[0]), len(self.text_ids or ()))
         # A model that attends both ways must be given its text whole.
-        batch = max(2 * EDGE, length // _LAYER_BATCHES) if subject.causal else length
+        batch = min(max(2 * EDGE, length // 4), _LAYER_BATCH) if subject.causal else length
         runner = replace(self.runner, model=subject.path)
         printed = runner.tensors(ran.text or "", length, batch, layers.TENSOR_NAMES)
         return layers.collect(printed, subject.setting("embedding_length"))

@@ -76,7 +76,7 @@ def collect(printed: Iterable[Printed], width: int) -> Printout:
         if tensor.width != width:
             continue
         first = first or tensor.name
-        if not batches or (tensor.name == first and len(batches[-1]) > 1):
+        if not batches or (tensor.name == first and layer != _INPUT_LAYER):
             batches.append({})
             layer = _INPUT_LAYER
         name = tensor.name
@@ -87,6 +87,8 @@ def collect(printed: Iterable[Printed], width: int) -> Printout:
         while (layer, name) in batches[-1]:
             name += "'"
         batches[-1][layer, name] = tensor
+    if batches and len(batches[-1]) < len(batches[0]):  # the log was cut short
+        batches.pop()
     sizes = [next(iter(batch.values())).tokens for batch in batches]
     starts = np.cumsum([0, *sizes])
     positions = [edges(start + np.arange(size)) for start, size in zip(starts, sizes, strict=False)]
@@ -140,6 +142,8 @@ def compare_layers(
         return None
     found = _first_step([error.added for error in errors], allowed)
     if found is None:
+        if str(errors[-1].layer + 1) in theirs:  # the fault may lie in a layer that is not there
+            return None
         drifted = errors[-1].error > allowed
         return LayerComparison(tuple(errors), None, None if drifted else "output")
     if found == 0 and input_error is not None and input_error > allowed:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ _SPIKE = 10
 """In a model with no experts, one position counts if it is this many times over the limit."""
 _LEAST_SCORE = 0.1
 _MASKED = -1e30
-_CHUNK_VALUES = 2**21
+_CHUNK_VALUES = 2**18
 _SHORTFALL = 3
 """Noise of size e in the logits can make the token chosen lie this many e below the best."""
 
@@ -82,28 +83,34 @@ def compare_logits(
 @np.errstate(all="ignore")
 def _logit_rows(a: Array, b: Array, top_only: bool) -> tuple[Array, Array, Array]:
     """Return each row's error, its KL divergence of A from B, and whether the top tokens agree."""
-    a, b = np.array(a, np.float64), np.array(b, np.float64)
     same = a.argmax(1) == b.argmax(1)
-    log_b = _log_softmax(b)
-    log_a = a if top_only else _log_softmax(a)
-    left_out = (a < _MASKED) & (top_only | (b < _MASKED))
-    kept = ~left_out if left_out.any() else np.True_
-    p = np.exp(log_b)
-    divergence = np.sum(p * (log_b - log_a), axis=1, where=kept & (p > 0))
+    a, b = np.asarray(a, np.float32), np.asarray(b, np.float32)
+    kept: Any = True
+    in_b: Any = True
+    if not (
+        a.min() > _MASKED and b.min() > _MASKED
+    ):  # some models mask tokens with the lowest float
+        a, b = (np.where(x < _MASKED, -np.inf, x) for x in (a, b))
+        in_b = b != -np.inf
+        kept = (a != -np.inf) | (False if top_only else in_b)
+    b = b - b.max(1, keepdims=True)
+    a = a if top_only else a - a.max(1, keepdims=True)
+    difference, exp_a, exp_b = b - a, np.exp(a), np.exp(b)
+    sum_a, sum_b = _row_sums(exp_a), _row_sums(exp_b)
+    weighted = _row_sums(exp_b * difference, kept & in_b) / sum_b
     if top_only:  # the other tokens count as one
-        rest_a, rest_b = (
-            np.maximum(1 - np.sum(x, axis=1, where=kept), 1e-6) for x in (np.exp(a), p)
-        )
-        divergence += rest_b * np.log(rest_b / rest_a)
-    spread = np.std(b, axis=1, where=~(b < _MASKED))
-    errors = _ratio(np.std(a - b, axis=1, where=kept), spread)
+        share_b = _row_sums(exp_b, kept) / sum_b
+        rest_a, rest_b = np.maximum(1 - sum_a, 1e-6), np.maximum(1 - share_b, 1e-6)
+        divergence = weighted - share_b * np.log(sum_b) + rest_b * np.log(rest_b / rest_a)
+    else:
+        divergence = weighted + np.log(sum_a / sum_b)
+    errors = _ratio(np.std(difference, axis=1, where=kept), np.std(b, axis=1, where=in_b))
     return errors, np.where(np.isnan(divergence), np.inf, np.maximum(divergence, 0)), same
 
 
-def _log_softmax(logits: Array) -> Array:
-    shifted = logits - logits.max(1, keepdims=True)
-    result: Array = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
-    return result
+def _row_sums(values: Array, where: Any = True) -> Array:
+    sums: Array = np.sum(values, axis=1, dtype=np.float64, where=where)
+    return sums
 
 
 def compare_choices(

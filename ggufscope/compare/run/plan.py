@@ -25,8 +25,8 @@ MAX_LOGITS = 320_000_000
 MAX_WORK = 5 * 10**12
 """Positions times parameters, for a run that we lengthen: a few minutes on a laptop's CPU."""
 MAX_TEXT_BYTES = 2**26
-ADDED_TOKENS = 3
-"""Room for BOS, EOS and SEP."""
+ADDED_TOKENS = 6
+"""Room for BOS and EOS, and for the filler of `aligned`."""
 
 _POOLING = {1: "mean", 2: "cls", 3: "last"}
 _RANK = 4
@@ -60,6 +60,15 @@ class Runnable:
     def setting(self, key: str) -> int:
         """Return one of the architecture's integer keys, or 0."""
         return max(self.model.integer(f"{self.model.architecture}.{key}") or 0, 0)
+
+    def with_added(self, ids: list[int]) -> list[int]:
+        """Return the ids of a text with the BOS and EOS that llama.cpp puts around it."""
+        before, after = (
+            [token] if self.vocabulary.adds(role) and token is not None else []
+            for role in ("bos", "eos")
+            for token in [self.vocabulary.special_id(role)]
+        )
+        return [*before, *ids, *after]
 
     @property
     def parameters(self) -> int:
@@ -150,7 +159,24 @@ def choose_text(
             low, tokens = size, len(ids)
         if low == high:
             break
-    return text[:low].rstrip(), tokens + ADDED_TOKENS
+    return aligned(subject, runner, text[:low].rstrip()), tokens + ADDED_TOKENS
+
+
+def aligned(subject: Runnable, runner: Runner, text: str) -> str:
+    """Return the text with up to three more tokens, if llama-results needs them.
+
+    It leaves no room to pad its two tensors to 16 bytes, and aborts unless one needs none.
+    """
+    if subject.kind != "logits" or len(subject.vocabulary.tokens) % 4 == 0:
+        return text
+    longer = [text + filler * count for count in range(4) for filler in (" a", ".", "\n", "7")]
+    found = runner.tokenize(longer, separator(subject.vocabulary))
+    fitting = [
+        (ids[: len(found[0])] != found[0], len(ids), one)
+        for one, ids in zip(longer, found, strict=True)
+        if len(subject.with_added(ids)) % 4 == 0
+    ]
+    return min(fitting)[2] if fitting else text
 
 
 def text_name(path: str | os.PathLike[str] | None) -> str:

@@ -63,6 +63,8 @@ class Recording:
     producer: str | None = None
     dtype: str = "F32"
     """The type that it was computed in."""
+    tokenizer_error: str | None = None
+    """Why the checkpoint's tokenizer could not be run."""
 
 
 def is_recording(source: Source) -> bool:
@@ -121,6 +123,7 @@ def read_recording(source: Source) -> Recording:
         _tokenized(source, metadata["tokenizer"]) if "tokenizer" in metadata else None,
         metadata.get("producer"),
         _TORCH_DTYPES.get(metadata.get("dtype", ""), entries[name].dtype),
+        metadata.get("tokenizer_error"),
     )
 
 

@@ -68,6 +68,8 @@ def share(fraction: float) -> str:
     """`12.3%`, `0.042%`"""
     if not math.isfinite(fraction):
         return "not finite"
+    if fraction >= 100:
+        return f"{100 * fraction:.2g}%"
     return f"{fraction:.1%}" if fraction >= 0.01 else f"{fraction:.3%}" if fraction else "0%"
 
 
@@ -102,7 +104,7 @@ def _facts(run: RunResult) -> Iterator[tuple[Text, Text]]:
 
 def _tokens_line(found: TokenComparison | None) -> Text:
     if found is None:
-        return "not compared: B has no tokenizer"
+        return "not compared: B gave none"
     if found.ordinary:
         rare = f", and {found.rare} of rare text" if found.rare else ""
         return Span(

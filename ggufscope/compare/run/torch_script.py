@@ -17,6 +17,7 @@ from typing import Any
 ERROR_MARK = "ggufscope-error: "
 EDGE = 3
 _MEMORY_SHARE = 0.8
+_MOST_PACKED = 16  # weights in one stored value: two bits each, in an int32
 _FEED_FORWARD = re.compile(r"mlp|feed_forward|ffn|block_sparse_moe|moe|intermediate")
 
 
@@ -46,7 +47,13 @@ def record(request: dict[str, Any]) -> None:
     if largest >= rows:
         cause = f"llama.cpp gave the id {largest}, and the checkpoint has {rows} embeddings"
         raise Refusal(cause, "Check that the GGUF was made from this checkpoint.")
-    tokenizer = load_tokenizer(request)
+    metadata = {"ggufscope_run": "1", "text": request["text"]}
+    try:
+        tokenizer = load_tokenizer(request)
+        if tokenizer:
+            metadata["tokenizer"] = json.dumps(tokenize(tokenizer, request))
+    except Exception as error:  # the outputs can be compared without it
+        tokenizer, metadata["tokenizer_error"] = None, explain(error)[0]
     tensors = {"input_ids": torch.cat(sequences, dim=1)[0]}
     hooks = [] if request["kind"] == "generation" else watch_layers(model, tensors)
     outputs = []
@@ -59,14 +66,8 @@ def record(request: dict[str, Any]) -> None:
     tensors["lengths"] = torch.tensor([len(ids) for ids in request["ids"]])
     if request["kind"] == "generation":
         tensors["decoder_input_ids"] = torch.tensor(request["decoder_ids"])
-    metadata = {
-        "ggufscope_run": "1",
-        "producer": f"transformers {transformers.__version__}",
-        "dtype": str(model.dtype).replace("torch.", ""),
-        "text": request["text"],
-    }
-    if tokenizer:
-        metadata["tokenizer"] = json.dumps(tokenize(tokenizer, request))
+    metadata["producer"] = f"transformers {transformers.__version__}"
+    metadata["dtype"] = str(model.dtype).replace("torch.", "")
     save_file({k: v.contiguous() for k, v in tensors.items()}, request["output"], metadata)
 
 
@@ -75,23 +76,37 @@ def load_model(request: dict[str, Any]) -> Any:
     import transformers
 
     folder, kind, trusted = request["folder"], request["kind"], request["trust_remote_code"]
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
-    names = [name for name in config.architectures or () if hasattr(transformers, name)]
+    config = json.loads(Path(folder, "config.json").read_text("utf-8"))
+    names = [name for name in config.get("architectures") or () if hasattr(transformers, name)]
     auto = {
         "logits": transformers.AutoModelForCausalLM,
         "generation": transformers.AutoModelForSeq2SeqLM,
         "embeddings": transformers.AutoModel,
         "scores": transformers.AutoModelForSequenceClassification,
     }[kind]
-    own_code = trusted and getattr(config, "auto_map", None)
+    # As in transformers, a model's own code is needed only if its type is not built in.
+    built_in = config.get("model_type") in transformers.CONFIG_MAPPING
+    own_code = config.get("auto_map") and (trusted or not built_in)
     headless = kind == "logits" and names and re.search(r"(?<!Head)Model$", names[0])
     loader = auto if own_code or headless or not names else getattr(transformers, names[0])
+    trust = {"trust_remote_code": trusted} if loader is auto else {}
+    with torch.device("meta"):  # no memory is taken
+        if loader is auto:
+            empty = auto.from_config(
+                transformers.AutoConfig.from_pretrained(folder, **trust), **trust
+            )
+        else:
+            empty = loader(loader.config_class.from_pretrained(folder))
+    size, stored = sum(p.numel() for p in empty.parameters()), request["parameters"]
+    if size > _MOST_PACKED * stored:  # transformers would fill the rest, whatever that takes
+        cause = f"transformers reads its config as {size:,} weights, and it holds {stored:,}"
+        raise Refusal(cause, "Check `architectures` in config.json, or record the model yourself.")
     model, loading = loader.from_pretrained(
         folder,
-        dtype=getattr(torch, choose_dtype(request["parameters"])),
+        dtype=getattr(torch, choose_dtype(size)),
         attn_implementation="eager",  # the others leave out soft caps and sinks
         output_loading_info=True,
-        **({"trust_remote_code": trusted} if loader is auto else {}),
+        **trust,
     )
     missing = sorted(key for key in loading["missing_keys"] if "pooler." not in key)
     if missing:

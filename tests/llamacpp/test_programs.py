@@ -1,0 +1,112 @@
+"""Finding and running llama.cpp's programs, with shell scripts in their place."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from ggufscope.errors import UsageError
+from ggufscope.llamacpp.inference import parse_tensors
+from ggufscope.llamacpp.programs import LlamaCpp
+from tests.support.runnable import write_gguf
+from tests.support.running import cli, command_line
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the programs are shell scripts")
+
+
+def script(folder, name, body):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+    (folder / name).chmod(0o755)
+    return folder / name
+
+
+def build_that(tmp_path, body):
+    """A llama.cpp whose llama-results does that."""
+    script(tmp_path / "build", "llama-tokenize", "echo '[1, 2, 3]'")
+    script(tmp_path / "build", "llama-results", f'[ "$1" = --version ] && exit\n{body}')
+    return tmp_path / "build"
+
+
+@pytest.mark.parametrize("inner", [".", "bin", "build/bin", "build/bin/Release"])
+def test_a_program_is_found_where_builds_keep_it(tmp_path, inner):
+    program = script(tmp_path / inner, "llama-results", "")
+    other = script(tmp_path / inner, "llama-cli", "")
+    for place in (tmp_path, other):
+        assert LlamaCpp.at(place).require("llama-results").samefile(program)
+
+
+def test_path_is_the_default_and_the_current_folder_is_never_searched(tmp_path, monkeypatch):
+    script(tmp_path / "download", "llama-results", "")
+    monkeypatch.chdir(tmp_path / "download")
+    monkeypatch.setenv("PATH", os.pathsep.join(["", ".", str(tmp_path / "installed")]))
+    with pytest.raises(UsageError, match="llama-results is not on PATH"):
+        LlamaCpp.at(None).require("llama-results")
+    installed = script(tmp_path / "installed", "llama-results", "")
+    assert LlamaCpp.at(None).require("llama-results") == installed
+
+
+@pytest.mark.parametrize(
+    ("said", "build"), [("9222 (3c585b3)", "b9222 (3c585b3)"), ("1 (3c585b3)", "3c585b3")]
+)
+def test_the_build_is_named(tmp_path, said, build):
+    script(tmp_path, "llama-results", f"echo 'version: {said}' >&2")
+    assert LlamaCpp.at(tmp_path).build("llama-results") == build
+
+
+@pytest.mark.parametrize(
+    ("body", "line"),
+    [
+        ("echo 'error: invalid argument: -fit' >&2; exit 1", "has no -fit option. Use a recent"),
+        ("echo 'x.cpp:5: GGML_ASSERT(a == b) failed' >&2; kill -ABRT $$", "GGML_ASSERT(a == b)"),
+        ("kill -KILL $$", "as when memory runs out"),
+        ("echo '0.01 E alloc: failed to allocate buffer' >&2; exit 1", "ran out of memory"),
+        ("exit 0", "left no whole result"),
+    ],
+)
+def test_a_failure_is_one_line_and_leaves_no_file(tmp_path, path, monkeypatch, body, line):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    build = build_that(tmp_path, body)
+    assert line in cli("diff", write_gguf(path), path, "--run", "--llama-cpp", build).refusal
+    assert not list(scratch.iterdir())
+
+
+def test_variables_that_stand_for_flags_are_not_passed_on(tmp_path, path, monkeypatch):
+    monkeypatch.setenv("LLAMA_ARG_MODEL", "other.gguf")
+    build = build_that(tmp_path, 'echo "model=[$LLAMA_ARG_MODEL]" >&2; exit 1')
+    assert "model=[]" in cli("diff", write_gguf(path), path, "--run", "--llama-cpp", build).refusal
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_leaves_no_process_and_no_file(tmp_path, path, number):
+    (scratch := tmp_path / "scratch").mkdir()
+    marker = tmp_path / "pid"
+    build = build_that(tmp_path, f"echo $$ > {marker}.new; mv {marker}.new {marker}; exec sleep 99")
+    command = command_line("diff", write_gguf(path), path, "--run", "--llama-cpp", build)
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        while not marker.exists() and process.poll() is None:
+            time.sleep(0.02)
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == 128 + number
+    assert not list(scratch.iterdir())
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(marker.read_text()), 0)
+
+
+def test_printed_tensors_are_parsed():
+    row = "            [      0.5000,  -nan,  1.0000,    ...,   2.0000,  3.0000,  -4.2500  ],"
+    lines = [
+        "common_debug_cb_eval: l_out-1 = (f32) ADD(a{64, 2}, b{64, 2, 1, 1}}) = {64, 2, 1, 1}",
+        *("    [", "        [", row, row, "        ],", "    ]", "    sum = -1.2"),
+        "common_debug_cb_eval:   Qcur-1 = (f32)  ROPE(a{16, 1, 2, 1}, }) = {16, 1, 2, 1}",
+        *(row, row, "    sum = 0.0"),
+    ]
+    [found] = parse_tensors(lines)
+    assert (found.name, found.width, found.tokens) == ("l_out-1", 64, 2)
+    assert str(found.values[1].tolist()) == "[0.5, nan, 1.0, 2.0, 3.0, -4.25]"
