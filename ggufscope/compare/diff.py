@@ -140,6 +140,7 @@ def _against_checkpoint(
         settings=tuple(conversion.settings),
         tokenizer=tuple(tokenizer.items),
         tokens_compared=tokenizer.tokens_compared,
+        limits=tuple(tokenizer.limits),
         dropped=conversion.dropped,
         problems=tuple(conversion.problems),
         notes=(*conversion.notes, *tokenizer.notes),

@@ -42,6 +42,8 @@ def diff_json(result: DiffResult) -> dict[str, Any]:
         "notes": result.notes,
         "run": result.run,
         "settled": result.settled,
+        "limits": result.limits,
+        "fix_command": result.fix_command,
     }
 
 
@@ -57,11 +59,13 @@ def diff_sheet(result: DiffResult) -> tuple[Sequence[str], Iterable[Sequence[Csv
 
 
 def _item(item: DiffItem) -> dict[str, Any]:
-    return {name: getattr(item, name) for name in ("name", "verdict", "message", "text_diff")}
+    shown = {name: getattr(item, name) for name in ("name", "verdict", "message", "text_diff")}
+    return {**shown, "edits": [edit.as_json() for edit in item.edits]}
 
 
 def _setting(item: DiffItem, values: SettingValues) -> dict[str, Any]:
-    return {"key": item.name, "ok": item.ok, "verdict": item.verdict, **asdict(values)}
+    shown = {"key": item.name, "ok": item.ok, "verdict": item.verdict, **asdict(values)}
+    return {**shown, "edits": [edit.as_json() for edit in item.edits]}
 
 
 def _key(found: KeyDiff) -> dict[str, Any]:

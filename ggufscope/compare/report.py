@@ -206,6 +206,7 @@ def diff_report(result: DiffResult, full: bool, map: Iterable[Block]) -> Documen
         *_remarks(result),
         *(run_blocks(result.run, full) if result.run else ()),
         *_verdict(result),
+        *([Heading("Fix"), CodeBlock(result.fix_command, "sh")] if result.fix_command else ()),
     ]
 
 

@@ -14,7 +14,10 @@ from ggufscope.compare.metadata.items import DiffItem as DiffItem
 from ggufscope.compare.metadata.items import Verdict, overall
 from ggufscope.compare.run.result import RunResult
 from ggufscope.compare.tensors.pairs import TensorDiff
+from ggufscope.compare.tokenizer.limits import Limit, limits_text
+from ggufscope.model.edits import fix_arguments
 from ggufscope.model.names import parse_name
+from ggufscope.render.escape import shell_command
 from ggufscope.text import dims_text, listing, plural
 
 QuantVerdict = Literal["sound", "other-weights", "not-verified"]
@@ -32,6 +35,8 @@ _QUANT_TEXTS: dict[QuantVerdict, str] = {
 }
 # A run renders no template of B's, samples nothing and never stops.
 _NOT_RUN = re.compile(r"chat_template|stop-tokens|eo[stm]_token_id|general\.sampling")
+# With a tensor in one of these states the weights are not B's, and `fix` refuses B.
+_OTHER_WEIGHTS = ("different", "reshaped", "only-a", "only-b")
 # The keys that llama-quantize writes.
 _QUANTIZER_KEYS = ("general.file_type", "general.quantization_version", "quantize.")
 
@@ -100,6 +105,10 @@ class DiffResult:
     """What running both models showed, if that was asked for."""
     settled: tuple[str, ...] = ()
     """The names of what the files left unverified, and the run vouches for."""
+    limits: tuple[Limit, ...] = ()
+    """Kinds of text that llama.cpp splits otherwise, though the GGUF is right."""
+    copied_keys: frozenset[str] = frozenset()
+    """Those of `keys` that `fix --from B` takes from B."""
 
     def with_run(self, run: RunResult) -> "DiffResult":
         """Add a run. If it agrees closely, it settles what was not verified and bears on it."""
@@ -160,6 +169,20 @@ class DiffResult:
         )
 
     @property
+    def fixable(self) -> tuple[str, ...]:
+        """The names of the differences that `fix_command` mends."""
+        if any(found.status in _OTHER_WEIGHTS for found in self.tensors.values()):
+            return ()
+        names = [found.key for found in self.keys if found.key in self.copied_keys]
+        names += [item.name for item in (*self.settings, *self.tokenizer) if item.edits]
+        return tuple(dict.fromkeys(names))
+
+    @property
+    def fix_command(self) -> str | None:
+        """The `ggufscope fix` line that gives A the values of B, if that mends anything."""
+        return shell_command(fix_arguments([self.a], self.b)) if self.fixable else None
+
+    @property
     def summary(self) -> str:
         """The verdict, as one line for a person."""
         if self.run is None:
@@ -178,7 +201,7 @@ class DiffResult:
             if not self.ok:
                 return "the GGUF does not match the checkpoint"
             unread = "" if self.values_compared else ", but its weights were not read"
-            return f"the GGUF matches the checkpoint{unread}"
+            return f"the GGUF matches the checkpoint{limits_text(self.limits)}{unread}"
         if self.ok:
             same = "no difference " + ("found" if self.values_compared else "in the headers")
             return same + ", but for the spelling of a template" * bool(self.tokenizer)

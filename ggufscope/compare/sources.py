@@ -65,6 +65,7 @@ def _hub_repo(model: Model, key: str) -> str | None:
     return HUB + repo[1] if repo else None
 
 
+@no_stale_copies()
 def diff_sources(
     a: str,
     b: str | None,
@@ -145,7 +146,6 @@ def _read_pickles(options: RunOptions, files: Sequence[Path], name: str, stack: 
     return Python.at(options.python).read_pickles(files, name, stack)
 
 
-@no_stale_copies()
 def diff(
     a: str | os.PathLike[str],
     b: str | os.PathLike[str] | None = None,
@@ -192,5 +192,5 @@ def _detached(found: TensorDiff) -> TensorDiff:
 def _fraction(tolerance: float | str) -> float:
     value, warning = parse_share(str(tolerance), "tolerance")
     if warning:
-        warnings.warn(warning, stacklevel=4)
+        warnings.warn(warning, stacklevel=3)
     return value
