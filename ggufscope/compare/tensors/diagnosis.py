@@ -5,25 +5,31 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Literal
 
 import gguf
 import numpy as np
+from numpy.typing import NDArray
 
 from ggufscope.compare.tensors.distance import Difference, difference, measure_pair, span_of
 from ggufscope.compare.tensors.proof import OrderProof
 from ggufscope.compare.tensors.refs import Heads, TensorRef
 from ggufscope.compare.tensors.tolerances import BOUNDS, Tolerance
 from ggufscope.compare.tensors.transforms import (
+    MAX_MATRICES,
     Mapped,
+    Repacked,
     RopePermuted,
     Transposed,
     can_permute,
     can_transpose,
+    rows_of,
+    stacked,
     transposed,
 )
 from ggufscope.text import plural
-from ggufscope.values.data import Values, read_together, spans
+from ggufscope.values.data import Stored, Values, read_together, spans
 from ggufscope.values.decode import Numbers
 from ggufscope.values.workers import SMALL, Range, jobs_of, ordered_map
 
@@ -36,6 +42,8 @@ Cause = Literal[
     "off-by-one",
     "scaled",
     "swapped",
+    "expert-order",
+    "packing",
     "f16-overflow",
     "rounded",
     "reshaped",
@@ -62,6 +70,27 @@ _MANY = 500
 # Below this cosine, a tensor is no near relative of the other, and broken order says nothing.
 _RELATED = 0.8
 _STANDS_OUT = 2.0
+_EXPERTS_NAMED = 16
+# Where a block's 4-bit levels start, and how many bytes hold one run of them. ggml puts the first
+# half of a run in the low nibbles, and the second half in the high ones.
+_NIBBLES = {
+    **dict.fromkeys(("Q4_0", "IQ4_NL"), (2, 16)),
+    "Q4_1": (4, 16),
+    "Q5_0": (6, 16),
+    "Q5_1": (8, 16),
+    "MXFP4": (1, 16),
+    "NVFP4": (4, 8),
+    "IQ4_XS": (8, 16),
+    "Q4_K": (16, 32),
+    "Q5_K": (48, 32),
+}
+# The bytes of a block that hold each level's top bit, a mask of those bits, and the mistake that
+# flips them.
+_TOP_BITS = {
+    "Q4_0": (slice(2, None), 0x88, "levels are two's complement, where ggml adds 8"),
+    "Q5_0": (slice(2, 6), 0xFF, "levels are two's complement, where ggml adds 16"),
+    "Q8_0": (slice(2, None), 0x80, "levels have 128 added, where ggml has two's complement"),
+}
 _F16_MAX = float(np.finfo(np.float16).max)
 
 
@@ -78,6 +107,8 @@ class _Guess:
     diagnosis: Diagnosis
     values: Values
     """What A would hold after that mistake."""
+    repacked: Values | None = None
+    """In place of A: its bytes, read as the mistake wrote them."""
 
 
 class Diagnoser:
@@ -99,8 +130,9 @@ class Diagnoser:
         if a.size:
             sample = _sample(a)
             for guess in self._guesses(name, a, b, found, sample):
-                plausible = _plausible(sample, guess.values, found, tolerance)
-                if plausible and _holds(a, guess.values, found, tolerance):
+                seen = _sample(guess.repacked) if guess.repacked else sample
+                plausible = _plausible(seen, guess.values, found, tolerance)
+                if plausible and _holds(guess.repacked or a, guess.values, found, tolerance):
                     return guess.diagnosis
         if found and found.non_finite:
             where = f"NaN or infinite on one side only in {plural(found.non_finite, 'place')}"
@@ -115,6 +147,8 @@ class Diagnoser:
             yield from self._permutations(name, b)
             yield from _offsets(b)
             yield from _roundings(b, found)
+            yield from _packings(a, b)
+            yield from _expert_orders(name, a, b, found)
         if a.size == b.size and can_transpose(b):
             kept = ": it keeps the source's layout" if isinstance(b, Transposed) else ""
             yield _Guess(Diagnosis("transposed", f"transposed{kept}"), transposed(b))
@@ -224,6 +258,64 @@ def _roundings(b: Values, found: Difference) -> Iterator[_Guess]:
 
 def _rounded(kind: gguf.GGMLQuantizationType, values: Numbers) -> Numbers:
     return gguf.dequantize(gguf.quantize(values.astype(np.float32), kind), kind)
+
+
+def _packings(a: Values, b: Values) -> Iterator[_Guess]:
+    """The usual ways in which a quantizer of one's own lays a block's levels out wrongly."""
+    if not isinstance(a, Stored):
+        return
+    name = a.kind.name
+    orders: dict[str, NDArray[np.intp] | None] = {"": None}
+    if name in _NIBBLES:
+        run = _NIBBLES[name][1]
+        stored, ggml = np.arange(2 * run), f"where ggml has values i and i + {run}"
+        neighbours = stored // 2 + stored % 2 * run
+        orders[f"each byte holds two neighbours, {ggml}"] = neighbours
+        orders[f"each byte holds two neighbours, high nibble first, {ggml}"] = neighbours[
+            stored ^ 1
+        ]
+        orders["the high and low nibbles are swapped"] = np.roll(stored, run)
+    signs = ["", _TOP_BITS[name][2]] if name in _TOP_BITS else [""]
+    for order, sign in product(orders, signs):
+        if mistakes := "; ".join(filter(None, (order, sign))):
+            diagnosis = Diagnosis("packing", f"{name} blocks are packed wrongly: {mistakes}")
+            repack = partial(_repack, name, orders[order], bool(sign))
+            yield _Guess(diagnosis, b, Repacked(a, repack))
+
+
+def _repack(
+    name: str, order: NDArray[np.intp] | None, flip: bool, blocks: NDArray[np.uint8]
+) -> None:
+    """Value i of a run is in nibble `order[i]`, counting the low nibbles and then the high ones."""
+    if order is not None:
+        start, run = _NIBBLES[name]
+        runs = blocks[:, start:].reshape(len(blocks), -1, run)
+        levels = np.concatenate([runs & 15, runs >> 4], axis=-1)[..., order]
+        blocks[:, start:] = (levels[..., :run] | levels[..., run:] << 4).reshape(len(blocks), -1)
+    if flip:
+        where, mask, _ = _TOP_BITS[name]
+        blocks[:, where] ^= mask
+
+
+def _expert_orders(name: str, a: Values, b: Values, found: Difference) -> Iterator[_Guess]:
+    """Pairs each of A's experts with the one of B's whose sample is nearest."""
+    is_stack = "_exps" in name and a.shape == b.shape and len(a.shape) > 1
+    # Two misplaced experts among n give an error of about 2 / √n.
+    if not is_stack or a.shape[0] > MAX_MATRICES or found.relative_error < a.shape[0] ** -0.5:
+        return
+    numbers = range(a.shape[0])
+    ours, theirs = ([rows_of(values, n, n + 1) for n in numbers] for values in (a, b))
+    samples = _samples(theirs, 1)
+    with np.errstate(all="ignore"):
+        order = [int(np.abs(samples.T - one).sum(axis=1).argmin()) for one in _samples(ours, 1).T]
+    if not (moved := [n for n in numbers if order[n] != n]):
+        return
+    first = max(0, moved[0] - 2)
+    shown = ", ".join(map(str, order[first : first + _EXPERTS_NAMED]))
+    shown = "…, " * (first > 0) + shown + ", …" * (first + _EXPERTS_NAMED < len(order))
+    why = ": they were sorted as text, not by number" if order == sorted(numbers, key=str) else ""
+    diagnosis = Diagnosis("expert-order", f"experts are in the order {shown}{why}")
+    yield _Guess(diagnosis, stacked([theirs[n] for n in order]))
 
 
 def _sample(values: Values) -> Numbers:

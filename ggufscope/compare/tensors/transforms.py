@@ -8,8 +8,8 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufscope.values.data import Values, spans
-from ggufscope.values.decode import Numbers
+from ggufscope.values.data import Stored, Values, spans
+from ggufscope.values.decode import Numbers, decode
 
 # Each span of a transpose reads the whole matrix, so few large ones are best.
 _TRANSPOSED_SPAN = 2**21
@@ -32,6 +32,24 @@ class Mapped(Values):
     def read(self, start: int, stop: int) -> Numbers:
         with np.errstate(all="ignore"):
             return self._function(self._inner.read(start, stop))
+
+
+class Repacked(Values):
+    """A stored tensor, with the bytes of each block rearranged before they are decoded."""
+
+    def __init__(self, inner: Stored, repack: Callable[[NDArray[np.uint8]], None]) -> None:
+        self.shape, self._inner, self._repack = inner.shape, inner, repack
+
+    @property
+    def span(self) -> int:
+        return self._inner.span
+
+    def read(self, start: int, stop: int) -> Numbers:
+        kind = self._inner.kind
+        raw = np.frombuffer(self._inner.raw(start, stop), np.uint8)
+        blocks = raw.reshape(-1, kind.block_bytes).copy()
+        self._repack(blocks)
+        return decode(blocks, kind, self._inner.order)[start % kind.block_size :][: stop - start]
 
 
 class Joined(Values):
