@@ -1,34 +1,31 @@
-"""Compares a LoRA's GGUF with the PEFT folder that it was converted from."""
+"""Pairs the tensors of a LoRA's GGUF with those of the PEFT folder that it was converted from."""
 
-import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping
 
-from gguf import Keys
-
-from ggufscope.architectures import keys
 from ggufscope.architectures.conversion import Conversion, Transpose
 from ggufscope.architectures.converting import options
-from ggufscope.compare.checkpoint.config import Config, ConfigScope
+from ggufscope.compare.checkpoint.config import ConfigScope
 from ggufscope.compare.checkpoint.pairing import PERMUTED, Pairer, Pairing, after_step
-from ggufscope.compare.metadata.items import (
-    DiffItem,
-    SettingValues,
-    hyperparameter_item,
-    setting_item,
-)
 from ggufscope.compare.tensors.distance import measure_pair
 from ggufscope.compare.tensors.refs import TensorRef, tensor_refs
 from ggufscope.compare.tensors.transforms import RopePermuted
 
-FACTOR = re.compile(r"\.lora_(?:embedding_)?([AB])(?:\.\w+)?(?:\.weight)?$")
-_PREFIX = "base_model.model."
+FACTOR = re.compile(r"\.lora_(?:embedding_)?([AB])(?:\.(?!bias$)\w+)?(?:\.weight)?$")
+_NOT_NEEDED = {
+    ".base_layer.weight": "the base model's own",  # a frozen embedding or head, beside its factors
+    ".lora_velora_embed": "a buffer for training",
+}
+PEFT_PREFIX = "base_model.model."
 # Permuting heads of two rows moves nothing.
 _UNMOVED = 2
 _HEAD_SIZES = range(4, 513, 2)
 _TRIED_ON = 4
+
+
+def not_needed(name: str) -> str | None:
+    """Return why a tensor that PEFT saves adds nothing to the base model, if it does not."""
+    return next((why for suffix, why in _NOT_NEEDED.items() if name.endswith(suffix)), None)
 
 
 def pair_adapter(
@@ -49,11 +46,11 @@ def _pair(
     as_matrices, partners, dropped = {}, {}, {}
     for original, ref in sources.items():
         name, factor = (
-            FACTOR.sub(".weight", original.removeprefix(_PREFIX)),
+            FACTOR.sub(".weight", original.removeprefix(PEFT_PREFIX)),
             FACTOR.search(original),
         )
-        if ".base_layer." in name:
-            dropped[original] = "the base model's own"
+        if why := not_needed(name):
+            dropped[original] = why
         elif factor and factor[1] == "A":
             partners[name] = ref
         else:
@@ -66,6 +63,8 @@ def _pair(
             pairing.expected[target] = b
             continue
         a = partners.get(matrices[b.sources[0]])
+        if b.steps == ("transposed",):  # PEFT's factors for a Conv1D are laid out as for a Linear
+            b = sources[b.sources[0]]
         if a and "lora_embedding" in a.sources[0]:
             a = after_step(a, Transpose(), scope)
         for suffix, factor_ref in (("a", a), ("b", b)):
@@ -97,26 +96,3 @@ def _head_size(unmoved: Pairing, held: Mapping[str, TensorRef]) -> int:
         return sum(measure_pair(a, b).distance for a, b in tried)
 
     return min(sizes, key=error, default=0)
-
-
-def compare_alpha(raw: dict[str, Any], scope: ConfigScope) -> Iterator[DiffItem]:
-    """Compare alpha. llama.cpp scales each tensor's product by alpha over that tensor's rank."""
-    scope, key = replace(scope, config=Config(raw)), Keys.Adapter.LORA_ALPHA
-    stabilized = options.computed(math.sqrt, options.number("r"))
-    factor = options.first(options.only_if(options.switch("use_rslora"), stabilized), 1)
-    formula = options.number("lora_alpha") * factor
-    if (expected := scope.value(formula)) is None:
-        yield setting_item(
-            key, "not-verified", "adapter_config.json is absent, or has no lora_alpha"
-        )
-        return
-    found = scope.parameters[replace(keys.real(key), prefixed=False)]
-    ok = isinstance(found.value, float) and math.isclose(found.value, expected, rel_tol=1e-6)
-    note = found.problem
-    if scope.value(factor) != 1:
-        note = "rsLoRA divides by the root of the rank, so alpha must be that much larger"
-    values = SettingValues(scope.origin(formula), found.value, float(expected), note)
-    yield hyperparameter_item(key, ok, values)
-    if raw.get("alpha_pattern"):
-        message = "some modules have an alpha of their own, and a GGUF has one for all"
-        yield setting_item("alpha_pattern", "differs", message)

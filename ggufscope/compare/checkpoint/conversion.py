@@ -10,7 +10,8 @@ from ggufscope.architectures.conversion import TokenRow
 from ggufscope.architectures.converting.common import KEY_HEADS, QUERY_HEADS, conversion_for
 from ggufscope.architectures.converting.options import HEAD_SIZE, MODEL_TYPE
 from ggufscope.architectures.converting.projectors import PROJECTOR
-from ggufscope.compare.checkpoint.adapters import FACTOR, compare_alpha, pair_adapter
+from ggufscope.compare.checkpoint.adapter_config import compare_adapter
+from ggufscope.compare.checkpoint.adapters import FACTOR, pair_adapter
 from ggufscope.compare.checkpoint.config import Config, ConfigScope, mapping
 from ggufscope.compare.checkpoint.decoding import source_tensors
 from ggufscope.compare.checkpoint.embeddings import compare_classifier, compare_modules
@@ -173,7 +174,7 @@ class ConversionComparison:
     def _adapter(self) -> Pairing:
         pairing, size = pair_adapter(self.conversion, self.scope, self.sources.refs, self.values)
         adapter_config = self.checkpoint.json("adapter_config.json") or {}
-        self.settings += compare_alpha(adapter_config, self.scope)
+        self.settings += compare_adapter(adapter_config, self.sources.refs, pairing, self.scope)
         if size:
             self.notes.append(
                 f"Q and K rows were permuted for heads of {size}, which fits the GGUF best. To "

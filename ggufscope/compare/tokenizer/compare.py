@@ -90,8 +90,8 @@ def _with_vocabulary(
         if not any(found and found.name == kind.name for found in algorithm):
             yield kind
         yield from _guarded(lambda: TokenComparison(ours, files, source).run())
-        yield from algorithm
         yield from _guarded(lambda: NormalizationComparison(ours, files, source).run())
+        yield from algorithm
         yield from _guarded(lambda: AddedTokenComparison(ours, files, source, render).run())
     if ours:
         yield from _guarded(lambda: SpecialComparison(ours, files, source).run())

@@ -289,14 +289,16 @@ class SpecialComparison:
                     f"transformers 4 follow {SETTINGS}, and transformers 5 follows {TOKENIZER}"
                 )
                 yield Limit(name, message, builds=())
-        elif role == "bos" and _fixed(self.model, key, ours) and self._template_adds(around):
+        elif role == "bos" and not found.edits and self._template_adds(around):
             yield Limit(name, f"{found.message}. Chats are right, as the template decides there")
         else:
             yield found
 
     def _template_adds(self, ids: list[int] | None) -> bool:
         """Whether the chat template itself writes these tokens, or BOS if there are none."""
-        template = self.model.string(Keys.Tokenizer.CHAT_TEMPLATE) or ""
+        template = self.model.string(Keys.Tokenizer.CHAT_TEMPLATE)
+        if not template or not generates(self.model):
+            return False
         bos = _ids(self.ours.special_id("bos"))
         if (ids or bos) == bos and "bos_token" in template:
             return True
