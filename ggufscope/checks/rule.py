@@ -23,6 +23,7 @@ from typing import Any, Literal, TypeVar
 
 from ggufscope.checks.settings import Settings
 from ggufscope.errors import UsageError
+from ggufscope.model.edits import Edit
 from ggufscope.model.model import Kind, Model
 from ggufscope.text import nearest
 
@@ -52,6 +53,8 @@ class Hit:
     unknown: bool = False
     """The fault is a name that no known llama.cpp loads, so the model is not verified. If
     `--llama-cpp` loads it, it is a note."""
+    edits: tuple[Edit, ...] = ()
+    """What `fix` applies. Only for a fault that has exactly one right answer."""
 
 
 @dataclass(frozen=True, slots=True)

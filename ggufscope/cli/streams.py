@@ -3,12 +3,9 @@
 import errno
 import os
 import re
-import signal
-import stat
 import sys
-import threading
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -16,6 +13,7 @@ from ggufscope.cli.overwrite import require_replaceable
 from ggufscope.errors import GGUFScopeError
 from ggufscope.render.escape import no_ci_commands, visible
 from ggufscope.sources.names import display_name
+from ggufscope.sources.replacing import renamed_over
 
 _LINK = re.compile(r"(?i)https?://\S+")
 # Those of another process, such as the shell's /proc/$$/fd, or of a thread.
@@ -106,52 +104,5 @@ def _opened(path: Path) -> AbstractContextManager[BinaryIO]:
 
 @contextmanager
 def _renamed_over(target: Path) -> Iterator[BinaryIO]:
-    old = target.stat() if target.exists() else None
-    if old and not os.access(target, os.W_OK):
-        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-    temporary = target.parent / f".ggufscope-{os.urandom(6).hex()}.tmp"
-    with _removed_afterwards(temporary):
-        temporary.touch(0o600 if old else 0o666, exist_ok=False)
-        with temporary.open("wb") as file:
-            yield file
-        if old:
-            _copy_access(old, temporary)
-        temporary.replace(target)
-
-
-def _copy_access(old: os.stat_result, path: Path) -> None:
-    """Copy the owner and permissions, as far as this user and file system allow."""
-    if sys.platform != "win32":
-        with suppress(OSError):
-            os.chown(path, -1, old.st_gid)
-            os.chown(path, old.st_uid, -1)
-    with suppress(OSError):
-        path.chmod(stat.S_IMODE(old.st_mode))
-
-
-@contextmanager
-def _removed_afterwards(path: Path) -> Iterator[None]:
-    """Remove the file at the end, even if a signal ends the process and no `finally` runs."""
-
-    def end(number: int, frame: object) -> None:
-        with suppress(OSError):
-            path.unlink()
-        handler = before[number]
-        signal.signal(number, handler)
-        signal.raise_signal(number)
-
-    is_main = threading.current_thread() is threading.main_thread()
-    endings = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
-    before = {
-        int(number): signal.getsignal(number)
-        for number in endings
-        if is_main and signal.getsignal(number) is not signal.SIG_IGN  # as under nohup
-    }
-    try:
-        for number in before:
-            signal.signal(number, end)
-        yield
-    finally:
-        path.unlink(missing_ok=True)
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    with renamed_over(target) as temporary, temporary.open("wb") as file:
+        yield file

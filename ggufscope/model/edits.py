@@ -5,12 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from gguf import GGUFValueType
+from gguf import GGUFValueType, Keys
 
 from ggufscope.formats.header import SHORT_ARRAY, type_name
 from ggufscope.sources.stores import in_store
 
 Item = bool | int | float | str
+
+ORIGIN_PREFIXES = ("general.source.", "general.base_model.")
+_COPIED_PREFIXES = ("tokenizer.", "adapter.", "general.sampling.", *ORIGIN_PREFIXES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +55,13 @@ class Edit:
             "value": self.value if short else None,
             "indexes": self.indexes if short and self.action == "set-items" else None,
         }
+
+
+def is_copied(key: str, architecture: str | None) -> bool:
+    """Whether `fix --from` takes this key from another GGUF. The rest describe the one file."""
+    return key == Keys.General.ARCHITECTURE or key.startswith(
+        (*_COPIED_PREFIXES, f"{architecture}.")
+    )
 
 
 def fix_arguments(sources: Sequence[str], reference: str | None = None) -> list[str]:
