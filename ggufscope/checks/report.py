@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from itertools import groupby
 from pathlib import PurePath
 
@@ -51,8 +52,19 @@ def check_json(run: Run, config: str | None) -> dict[str, object]:
         "excluded": run.excluded,
         "siblings": run.siblings,
         "errors": [str(error) for error in run.errors],
-        "models": results,
+        "models": [
+            _fields(result) | {"findings": [*map(_finding_json, result.findings)]}
+            for result in results
+        ],
     }
+
+
+def _finding_json(finding: Finding) -> dict[str, object]:
+    return _fields(finding) | {"edits": [edit.as_json() for edit in finding.edits]}
+
+
+def _fields(record: CheckResult | Finding) -> dict[str, object]:
+    return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
 def model_blocks(result: CheckResult, format: str) -> Iterator[Block]:
@@ -276,8 +288,8 @@ def _tensors(checked: Checked) -> list[Block]:
 
 
 def rules_json(rules: Sequence[Rule]) -> dict[str, object]:
-    fields = ("name", "severity", "topic", "description", "hint", "scope")
-    return {"rules": [{name: getattr(rule, name) for name in fields} for rule in rules]}
+    names = ("name", "severity", "topic", "description", "hint", "scope")
+    return {"rules": [{name: getattr(rule, name) for name in names} for rule in rules]}
 
 
 def rules_report(rules: Sequence[Rule], *, full: bool) -> Document:

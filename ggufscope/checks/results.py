@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from ggufscope.checks.rule import Hit, Rule, Severity
+from ggufscope.model.edits import Edit
 
 Verdict = Literal["failed", "not-verified", "passed"]
 """Worst first."""
@@ -34,6 +35,8 @@ class Finding:
     """It is in the baseline, so it fails nothing."""
     unverified: bool = False
     """It is about a name that no known llama.cpp loads, so the model is not verified."""
+    edits: tuple[Edit, ...] = ()
+    """What `fix` applies. Empty unless there is exactly one right answer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +98,7 @@ def finding_of(rule: Rule, hit: Hit, accepted: bool = False) -> Finding:
         fingerprint(rule.name, severity, hit),
         accepted,
         unverified=hit.unknown and severity != "note",
+        edits=hit.edits,
     )
 
 
