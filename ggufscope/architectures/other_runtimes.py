@@ -2,16 +2,26 @@
 
 from typing import NamedTuple
 
+from ggufscope.architectures.diffusion import ARCHITECTURES, COMFYUI, SD_CPP
+
 
 class OtherArchitecture(NamedTuple):
     description: str
     """What the file is, as a phrase."""
     remedy: str = "Try it in the program that it was made for."
     kind: str = "foreign"
-    """A value of `model.kind.Kind`."""
+    """A value of `model.model.Kind`."""
 
 
-_DIFFUSION = "aura cosmos flux hidream hyvid ltxv lumina2 qwen_image sd1 sd3 sdxl wan"
+_SPEECH_AND_TEXT = {
+    "bart": "a BART model",
+    "dia": "a Dia text-to-speech model",
+    "kokoro": "a Kokoro text-to-speech model",
+    "moonshine": "a Moonshine speech model",
+    "parakeet": "a Parakeet speech model",
+    "parler-tts": "a Parler text-to-speech model",
+    "whisper": "a Whisper speech model",
+}
 _FROM_OLLAMA = "Run it in Ollama. For llama.cpp, convert the checkpoint with its own converter."
 
 OTHER_ARCHITECTURES = {
@@ -23,5 +33,9 @@ OTHER_ARCHITECTURES = {
         "an image, video or text-encoder model packed for ComfyUI's gguf node"
     ),
     "diffusion": OtherArchitecture("a diffusion model"),
-    **{name: OtherArchitecture(f"a {name} diffusion model") for name in _DIFFUSION.split()},
+    **{
+        name: OtherArchitecture(f"a {name} diffusion model", f"Run it in {COMFYUI} or {SD_CPP}.")
+        for name in ARCHITECTURES
+    },
+    **{name: OtherArchitecture(description) for name, description in _SPEECH_AND_TEXT.items()},
 }

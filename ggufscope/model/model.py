@@ -77,7 +77,20 @@ def kind_of(model: "Model") -> Kind:
         or "token_embd.weight" in model.tensors_by_name
         or spec_for(model.architecture)
     )
-    return Kind.MODEL if language_model else Kind.FOREIGN
+    return Kind.MODEL if language_model and not _is_encoder_decoder(model) else Kind.FOREIGN
+
+
+def _is_encoder_decoder(model: "Model") -> bool:
+    """Whether the tensors have PyTorch's names for one, and nothing names a llama.cpp model.
+
+    Speech and translation models for other runtimes often borrow llama.cpp's keys.
+    """
+    counts = (key.rpartition(".") for key in model.fields)
+    owners = [prefix for prefix, _, name in counts if name == "block_count"]
+    if model.architecture is None or any(map(spec_for, (model.architecture, *owners))):
+        return False
+    parts = {part for tensor in model.tensors for part in tensor.name.split(".", 2)[:2]}
+    return "blk" not in parts and not parts.isdisjoint(("encoder", "decoder"))
 
 
 class Model:

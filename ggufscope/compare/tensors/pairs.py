@@ -59,6 +59,8 @@ class Options:
     """B is the source of A, so that what A's type explains is no difference."""
     tolerance: float | None
     heads: Heads
+    exact_shapes: bool = False
+    """Axes of length 1 count even in a conversion, as they do for PyTorch's loaders."""
 
     def explained(self, a: TensorRef, b: TensorRef) -> Tolerance:
         if self.tolerance is not None:
@@ -106,7 +108,8 @@ def _by_header(name: str, a: TensorRef | None, b: TensorRef | None, options: Opt
 
 def _significant(shape: tuple[int, ...], options: Options) -> tuple[int, ...]:
     """The converter and llama-quantize drop axes of length 1, which moves no value."""
-    return tuple(size for size in shape if size != 1) if options.conversion else shape
+    exact = options.exact_shapes or not options.conversion
+    return shape if exact else tuple(size for size in shape if size != 1)
 
 
 def _test_for(a: TensorRef, b: TensorRef, options: Options) -> QuantTest | None:
