@@ -16,7 +16,6 @@ class OtherArchitecture(NamedTuple):
 _SPEECH_AND_TEXT = {
     "bart": "a BART model",
     "dia": "a Dia text-to-speech model",
-    "kokoro": "a Kokoro text-to-speech model",
     "moonshine": "a Moonshine speech model",
     "parakeet": "a Parakeet speech model",
     "parler-tts": "a Parler text-to-speech model",
