@@ -1,7 +1,7 @@
 """Rules on the file itself: what ggml's reader rejects, and sets of shards."""
 
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -11,9 +11,10 @@ from ggufscope.checks.loader.validation import for_other_runtime
 from ggufscope.checks.loader.wording import NO_SIZE
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
-from ggufscope.formats.header import Field, Header
+from ggufscope.formats.header import Field, Header, plain
 from ggufscope.formats.reader import ALIGNMENT_KEY
 from ggufscope.formats.text_damage import COPY_AS_BINARY, text_damage
+from ggufscope.model.edits import Edit
 from ggufscope.model.problems import RECONVERT
 from ggufscope.model.shards import Shard, next_gguf
 from ggufscope.text import encode, listing, plural, shorten
@@ -106,15 +107,31 @@ def big_endian(subject: Subject) -> Iterator[Hit]:
         yield replace(hit, severity="warning" if sys.byteorder == "big" else "error")
 
 
-@rule("duplicate-key", "error", hint=RECONVERT)
+@rule(
+    "duplicate-key",
+    "error",
+    hint="Keep the right value with `ggufscope fix --set KEY=VALUE`, which drops the repeats.",
+)
 def duplicate_key(subject: Subject) -> Iterator[Hit]:
     """A key is stored more than once."""
-    counts = (Counter(f.key for f in shard.header.fields) for shard, _ in _shards(subject))
-    repeated = {key for count in counts for key, times in count.items() if times > 1}
-    return _problems(subject, "duplicate-key", sorted(repeated))
+    copies = defaultdict(list)
+    for shard, _ in _shards(subject):
+        for field in shard.header.fields:
+            copies[field.key, shard.number].append(field)
+    repeated = {key: fields for (key, _), fields in copies.items() if fields[1:]}
+    edits = tuple(
+        Edit.set(key, first.types[-1], plain(first.value))
+        for key, (first, *rest) in repeated.items()
+        if GGUFValueType.ARRAY not in first.types[1:]
+        and all(
+            (other.types, plain(other.value)) == (first.types, plain(first.value)) for other in rest
+        )
+    )
+    for hit in _problems(subject, "duplicate-key", sorted(repeated)):
+        yield replace(hit, hint="", edits=edits)
 
 
-@rule("empty-key", "error", hint=RECONVERT)
+@rule("empty-key", "error", hint="Drop it with `ggufscope fix --remove=`, or convert again.")
 def empty_key(subject: Subject) -> Iterator[Hit]:
     """A key has no name."""
     for shard, where in _shards(subject):
@@ -123,11 +140,15 @@ def empty_key(subject: Subject) -> Iterator[Hit]:
             yield Hit(message, offset=field.offset, shard=shard.number)
 
 
-@rule("nested-array", "error", hint="Store it as a flat array, or drop the key.")
+@rule(
+    "nested-array",
+    "error",
+    hint="Store it as a flat array, or drop it with `ggufscope fix --remove KEY`.",
+)
 def nested_array(subject: Subject) -> Iterator[Hit]:
     """A value is an array of arrays. The format allows that, but ggml's reader does not."""
     nested = [field.key for field in _fields(subject) if GGUFValueType.ARRAY in field.types[1:]]
-    return _problems(subject, "nested-array", nested)
+    return (replace(hit, hint="") for hit in _problems(subject, "nested-array", nested))
 
 
 @rule("invalid-alignment", "error", hint=RECONVERT)
