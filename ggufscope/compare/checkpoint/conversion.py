@@ -16,6 +16,7 @@ from ggufscope.compare.checkpoint.config import Config, ConfigScope, mapping
 from ggufscope.compare.checkpoint.decoding import source_tensors
 from ggufscope.compare.checkpoint.embeddings import compare_classifier, compare_modules
 from ggufscope.compare.checkpoint.files import Checkpoint
+from ggufscope.compare.checkpoint.linear_layout import as_conv1d
 from ggufscope.compare.checkpoint.pairing import Pairer, Pairing
 from ggufscope.compare.checkpoint.settings import SettingsComparison
 from ggufscope.compare.metadata.items import (
@@ -134,7 +135,8 @@ class ConversionComparison:
         return pairing
 
     def _model(self) -> Pairing:
-        pairing = Pairer(self.conversion, self.scope, self.values).whole_model(self.sources.refs)
+        sources = as_conv1d(self.sources.refs, self.conversion)
+        pairing = Pairer(self.conversion, self.scope, self.values).whole_model(sources)
         comparison = SettingsComparison(self.conversion, self.scope)
         if self.checkpoint.config is None:
             message = "the checkpoint has none, so hyperparameters were not compared"

@@ -21,6 +21,8 @@ _CONFIG = "config.json"
 _INDEX = "model.safetensors.index.json"
 # The name comes from a file in the checkpoint, and must not lead outside it.
 _IN_SUBFOLDER = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+# diffusers keeps the same tensors in another precision beside the plain file.
+_VARIANT = re.compile(r"\.(fp16|bf16|fp32|ema|non_ema)[.-]")
 _WHOLE = "model.safetensors"
 _ADAPTER_CONFIG, _ADAPTER = "adapter_config.json", "adapter_model.safetensors"
 _PICKLE_INDEX = "pytorch_model.bin.index.json"
@@ -111,7 +113,8 @@ def _from_folder(
         parts = _indexed_parts(opened(_INDEX), names)
     else:
         every = [name for name in names if name.endswith(".safetensors")]
-        parts = [name for name in every if name.startswith("model")] or every
+        plain = [name for name in every if not _VARIANT.search(name)] or every
+        parts = [name for name in plain if name.startswith("model")] or plain
     if parts:
         _add_tensors(checkpoint, [opened(name) for name in parts])
     elif parts := _pickle_parts(names, opened):
