@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import typer
 
@@ -20,12 +21,15 @@ from ggufscope.cli.output import (
 )
 from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.streams import tell, write_file
-from ggufscope.describe.card import card_document, card_json, make_card
-from ggufscope.errors import UsageError
+from ggufscope.describe.card import CardRun, card_document, card_json, make_card
+from ggufscope.errors import GGUFScopeError, UsageError
 from ggufscope.formats.ggml_types import is_quantizable
 from ggufscope.model.model import Model
 from ggufscope.render.markdown import markdown as markdown_text
 from ggufscope.sources.names import STDIN, scheme
+
+if TYPE_CHECKING:
+    from ggufscope.llamacpp.perplexity import Divergence
 
 
 class _Reference(NamedTuple):
@@ -33,6 +37,13 @@ class _Reference(NamedTuple):
     """With no local folder in it."""
     paths: list[Path | None]
     error_of: Callable[[Model], float | None]
+    model: Model | None = None
+    """None for a checkpoint."""
+
+
+class _Runs(NamedTuple):
+    method: CardRun
+    divergence_of: "Callable[[Model], Divergence | None]"
 
 
 def command(
@@ -53,6 +64,20 @@ def command(
             metavar="SOURCE",
             help="Add each quant's error in the weights, against this GGUF or checkpoint.",
         ),
+    ] = None,
+    run: Annotated[
+        bool,
+        typer.Option(
+            "--run",
+            help="Add each quant's KL divergence from the reference, a GGUF, by llama-perplexity.",
+        ),
+    ] = False,
+    llama_cpp: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="The folder of llama.cpp's programs.  [default: PATH]"),
+    ] = None,
+    text: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Run this text, and not the built-in one.")
     ] = None,
     update: Annotated[
         Path | None,
@@ -76,6 +101,7 @@ def command(
     Examples:
       ggufscope card quants/ --context 32k
       ggufscope card . --reference model-F16.gguf --update README.md
+      ggufscope card . --reference model-F16.gguf --run --text wiki.test.raw
       ggufscope card hf://owner/repo -o files.md
 
     \b
@@ -90,17 +116,25 @@ def command(
         )
     if reference == STDIN and STDIN in sources:
         raise UsageError("standard input can be read only once", remedy="Name a file.")
+    if run and reference is None:
+        raise UsageError("--run needs a reference", remedy="Add --reference model-F16.gguf.")
+    if not run and (llama_cpp or text):
+        raise UsageError("--llama-cpp and --text are for a run", remedy="Add --run.")
     if update:
         read_marked(update)  # so that a refusal comes before the slow work
     with ExitStack() as closing:
         against = None if reference is None else _open_reference(reference, closing)
+        progress = closing.enter_context(progress_bar("Reading models"))
+        runs = _prepare_runs(against.model, llama_cpp, text, closing) if run and against else None
         card = make_card(
             sources,
             context=context,
             written_to=update or out.path,
             error_of=against.error_of if against else None,
-            progress=closing.enter_context(progress_bar("Reading models")),
+            divergence_of=runs.divergence_of if runs else None,
+            progress=progress,
         )
+    card = replace(card, run=runs.method) if runs else card
     name = against.name if against else None
     inputs = [*card.paths, *(against.paths if against else ())]
     if not update:
@@ -111,9 +145,9 @@ def command(
         )
         return
     old = read_marked(update)
-    text = old.around(markdown_text(card_document(card, name)))
-    if text != old.before + old.inside + old.after:
-        write_file(update, text, inputs)
+    new = old.around(markdown_text(card_document(card, name)))
+    if new != old.before + old.inside + old.after:
+        write_file(update, new, inputs)
 
 
 def _open_reference(name: str, closing: ExitStack) -> _Reference:
@@ -133,6 +167,31 @@ def _open_reference(name: str, closing: ExitStack) -> _Reference:
         return None
 
     if isinstance(other, Model):
-        return _Reference(other.source.title, files_of(other), error_of)
+        return _Reference(other.source.title, files_of(other), error_of, other)
     shown = other.name if scheme(name) else Path(name).resolve().name
     return _Reference(shown, [source.path for source in other.sources], error_of)
+
+
+def _prepare_runs(
+    reference: Model | None, folder: str | None, text: str | None, closing: ExitStack
+) -> _Runs:
+    from ggufscope.compare.run.divergence import Divergences
+    from ggufscope.compare.run.plan import Runnable, read_text, text_name
+    from ggufscope.llamacpp.perplexity import PROGRAM
+    from ggufscope.llamacpp.processes import scratch_folder
+    from ggufscope.llamacpp.programs import LlamaCpp
+
+    if reference is None:
+        raise UsageError("--run needs a GGUF as the reference", remedy="Name the F16 or BF16 file.")
+    llama, scratch = LlamaCpp.at(folder), closing.enter_context(scratch_folder())
+    runs = Divergences(Runnable.of(reference), llama, scratch, read_text(text) if text else None)
+
+    def divergence_of(model: Model) -> "Divergence | None":
+        try:
+            return runs.measure(Runnable.of(model))
+        except GGUFScopeError as error:
+            tell("warning", str(error))
+            return None
+
+    size = runs.baseline.context, runs.baseline.chunks
+    return _Runs(CardRun(llama.build(PROGRAM), text_name(text), *size), divergence_of)

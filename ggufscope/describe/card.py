@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ggufscope.architectures import keys as k
 from ggufscope.describe.dump_summary import SETTING_LABELS, parameter_facts, setting_facts
@@ -36,7 +36,10 @@ from ggufscope.sources.base import Source
 from ggufscope.sources.folder import is_local_folder
 from ggufscope.sources.names import STDIN, is_remote, may_be_on_hub, scheme
 from ggufscope.sources.threads import REMOTE_THREADS, thread_map
-from ggufscope.text import byte_size, listing, shorten
+from ggufscope.text import byte_size, listing, plural, shorten
+
+if TYPE_CHECKING:
+    from ggufscope.llamacpp.perplexity import Divergence
 
 
 class Linker:
@@ -121,6 +124,8 @@ class CardEntry:
     memory_bytes: int | None = None
     """Weights and cache at that context."""
     relative_error: float | None = None
+    kl_divergence: float | None = None
+    top_token_agreement: float | None = None
     differs: tuple[str, ...] = ()
     """Where it is not as its model is described: hyperparameters, and parts of the tokenizer."""
 
@@ -134,11 +139,22 @@ class CardModel:
 
 
 @dataclass(frozen=True, slots=True)
+class CardRun:
+    """How the KL divergences were measured."""
+
+    llama_cpp: str | None
+    text: str
+    context: int
+    chunks: int
+
+
+@dataclass(frozen=True, slots=True)
 class Card:
     models: tuple[CardModel, ...]
     companions: tuple[CardEntry, ...]
     paths: tuple[Path | None, ...]
     """The local files that were read."""
+    run: CardRun | None = None
 
 
 class _Described(NamedTuple):
@@ -154,6 +170,7 @@ def make_card(
     context: int | None = None,
     written_to: Path | None = None,
     error_of: Callable[[Model], float | None] | None = None,
+    divergence_of: "Callable[[Model], Divergence | None] | None" = None,
     progress: Progress = no_progress,
 ) -> Card:
     """Any file that cannot be read whole stops it: a card is published, so it has no gaps."""
@@ -166,9 +183,14 @@ def make_card(
     def read(name: str) -> _Described:
         with Model.open(name, rereadable=error_of is not None) as model:
             found = _describe(model, linker, context)
-            if error_of and found.entry.kind is Kind.MODEL:
-                return found._replace(entry=replace(found.entry, relative_error=error_of(model)))
-            return found
+            if not error_of or found.entry.kind is not Kind.MODEL:
+                return found
+            entry = replace(found.entry, relative_error=error_of(model))
+            # With no weight error, it is no quant of the reference.
+            if divergence_of and entry.relative_error is not None and (ran := divergence_of(model)):
+                kl, same = ran.kl_divergence, ran.top_token_agreement
+                entry = replace(entry, kl_divergence=kl, top_token_agreement=same)
+            return found._replace(entry=entry)
 
     threads = REMOTE_THREADS if any(map(is_remote, names)) and not error_of else 1
     files: dict[str, _Described] = {}
@@ -255,7 +277,7 @@ _SAME_FOR_ALL_QUANTS = (
 
 
 def card_document(card: Card, reference: str | None) -> Document:
-    blocks = [block for model in card.models for block in _model(model, reference)]
+    blocks = [block for model in card.models for block in _model(model, reference, card.run)]
     if card.companions:
         columns = (Column("File"), Column("Kind"), Column("Type"), Column("Size", right=True))
         rows = [
@@ -272,10 +294,15 @@ def card_json(card: Card, reference: str | None) -> dict[str, Any]:
         | {"quants": model.quants}
         for model in card.models
     ]
-    return {"models": models, "companions": card.companions, "reference": reference}
+    return {
+        "models": models,
+        "companions": card.companions,
+        "reference": reference,
+        "run": card.run,
+    }
 
 
-def _model(model: CardModel, reference: str | None) -> Iterator[Block]:
+def _model(model: CardModel, reference: str | None, run: CardRun | None) -> Iterator[Block]:
     summary, quants = model.summary, model.quants
     architecture = code(shorten(summary.architecture)) if summary.architecture else "not stated"
     yield Heading(code(shorten(summary.name, 200)) if summary.name else "Model")
@@ -294,8 +321,10 @@ def _model(model: CardModel, reference: str | None) -> Iterator[Block]:
     ]
     if reference:
         columns.append(Column("Weight error", right=True))
+    if run:
+        columns += [Column("KL divergence", right=True), Column("Same top token", right=True)]
     yield Table(columns, [_row(quant, context)[: len(columns)] for quant in quants])
-    yield Bullets([*_exceptions(quants), *_notes(model, reference)])
+    yield Bullets([*_exceptions(quants), *_notes(model, reference), *_run_note(model, run)])
 
 
 def _row(quant: CardEntry, context: int | None) -> tuple[Text, ...]:
@@ -308,6 +337,8 @@ def _row(quant: CardEntry, context: int | None) -> tuple[Text, ...]:
         "yes" if quant.imatrix else "no",
         "-" if quant.memory_bytes is None else byte_size(quant.memory_bytes) + own_context,
         "-" if quant.relative_error is None else percent(quant.relative_error, 1),
+        "-" if quant.kl_divergence is None else f"{quant.kl_divergence:.4f}",
+        "-" if quant.top_token_agreement is None else f"{quant.top_token_agreement:.1%}",
     )
 
 
@@ -348,4 +379,19 @@ def _notes(model: CardModel, reference: str | None) -> Iterator[Text]:
             code(reference),
             ". It is not perplexity, and an imatrix can raise it while the output gets better.",
             " A dash means that the tensors could not all be compared." * unmeasured,
+        )
+
+
+def _run_note(model: CardModel, run: CardRun | None) -> Iterator[Text]:
+    if run:
+        build = ("build ", code(run.llama_cpp)) if run.llama_cpp else ("an unknown build",)
+        text = "ggufscope's built-in text" if run.text == "built-in" else code(run.text)
+        unmeasured = any(quant.kl_divergence is None for quant in model.quants)
+        yield (
+            "KL divergence and same top token compare the predictions with that file's. They are "
+            "from llama-perplexity of ",
+            *build,
+            f", on {plural(run.chunks, 'chunk')} of {run.context} tokens of ",
+            text,
+            ". A lower divergence is better." + " A dash means that it was not run." * unmeasured,
         )

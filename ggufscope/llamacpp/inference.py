@@ -74,9 +74,13 @@ class Runner:
                 found = dict(zip(joinable, parts, strict=True))
         return [found[text] if text in found else self._tokenize(text) for text in texts]
 
-    def _tokenize(self, text: str) -> list[int]:
+    def tokenize_plain(self, text: str) -> list[int]:
+        """Return the ids of a text in which special tokens are spelled out like any other text."""
+        return self._tokenize(text, "--no-parse-special")
+
+    def _tokenize(self, text: str, *more: str) -> list[int]:
         output = self.scratch / "ids.txt"
-        flags = "--ids", "--no-bos", "--no-escape"
+        flags = "--ids", "--no-bos", "--no-escape", *more
         self.llama.run("llama-tokenize", self.model, "-f", self._file(text), *flags, output=output)
         lines = output.read_bytes().split(b"\n")
         ids: list[int] = json.loads(next((x for x in lines if x.startswith(b"[")), b"[]"))

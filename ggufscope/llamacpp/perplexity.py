@@ -15,6 +15,8 @@ CONTEXT = 512
 """llama-perplexity's default, which published figures use."""
 _LEAST_CONTEXT = 128
 """It prints no statistics for under 100 scored tokens, and scores half of each of two chunks."""
+_TRIES = 5
+"""It logs from a thread, and a tiny model can exit before that has written the figures."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +33,7 @@ class Baseline:
     def __init__(self, llama: LlamaCpp, scratch: Path, text: str, tokens: int, most: int) -> None:
         """`tokens` is the text's length, and `most` the longest context that the model takes."""
         self._llama, self._file, self._text = llama, scratch / "base.kld", scratch / "kld.txt"
-        self.context = min(CONTEXT, most, (tokens - 2) // 2)
+        self.context = min(CONTEXT, most, tokens // 2)
         self.chunks = tokens // max(self.context, 1)
         self._text.write_bytes(encode(text))
 
@@ -49,9 +51,10 @@ class Baseline:
         self._run(reference)
 
     def measure(self, model: Path) -> Divergence:
-        log = self._run(model, "--kl-divergence")
-        if "Same top p:" not in log and "chunk" in log:  # its last lines can be lost at the exit
+        for _ in range(_TRIES):
             log = self._run(model, "--kl-divergence")
+            if "Same top p:" in log or "inconsistent" in log:
+                break
         mean = re.search(r"Mean +KLD: +(-?(?:[\d.]+|nan|inf))", log)
         same = re.search(r"Same top p: +([\d.]+)", log)
         if not (mean and same):
@@ -61,5 +64,13 @@ class Baseline:
         return Divergence(divergence, round(float(same[1]) / 100, 5), self.context, self.chunks)
 
     def _run(self, model: Path, *flags: str) -> str:
-        common = "-f", self._text, "-c", self.context, "--kl-divergence-base", self._file
+        common = (
+            "-f",
+            self._text,
+            "--no-escape",
+            "-c",
+            self.context,
+            "--kl-divergence-base",
+            self._file,
+        )
         return self._llama.run(PROGRAM, model, *common, *self._llama.thread_flags, *flags)

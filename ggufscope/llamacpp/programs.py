@@ -51,7 +51,7 @@ class LlamaCpp:
         place = Path(path).expanduser()
         if place.is_dir():
             return cls(tuple(place / inner for inner in _INNER_FOLDERS), threads)
-        if program := place if place.is_file() else find_program(os.fspath(path)):
+        if program := named_program(path):
             return cls((program.parent,), threads)
         remedy = "Give the folder that has llama.cpp's programs."
         raise UsageError(f"--llama-cpp: {path} is no program, and holds none", remedy=remedy)
@@ -86,6 +86,14 @@ class LlamaCpp:
     @property
     def thread_flags(self) -> tuple[Argument, ...]:
         return ("-t", self.threads) if self.threads else ()
+
+
+def named_program(path: str | os.PathLike[str]) -> Path | None:
+    """Return the program at this path or, for a bare name that is no file here, on PATH."""
+    place = Path(path).expanduser()
+    if place.is_file():
+        return place.absolute()
+    return find_program(place.name) if os.fspath(path) == place.name else None
 
 
 def start(

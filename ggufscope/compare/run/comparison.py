@@ -18,7 +18,7 @@ from ggufscope.compare.run.outputs import OutputComparison
 from ggufscope.compare.run.plan import Runnable
 from ggufscope.compare.run.python import Python
 from ggufscope.compare.run.recording import Recording, Tokenized, is_recording, read_recording
-from ggufscope.compare.run.result import RunOptions, RunResult
+from ggufscope.compare.run.result import CLOSE_ERROR, RunOptions, RunResult
 from ggufscope.compare.run.texts import SHORT_INPUTS
 from ggufscope.errors import UsageError
 from ggufscope.llamacpp.inference import EDGE, TOP_TOKENS, Runner
@@ -99,7 +99,14 @@ class Run:
         self.progress(3, _STEPS)
         placed = None
         if found and verdict == "differs":
-            placed = self._compare_layers(ours, theirs, found)
+            placed = self._compare_layers(ours, theirs, found, self.notes)
+        elif found and found.error > CLOSE_ERROR and self._layer_limit(allowed) < _UNBOUNDED_ERROR:
+            # One wrong layer can hide in the error of a coarse quant.
+            placed = self._compare_layers(ours, theirs, found, [])
+            if placed and placed.stands_out(self._layer_limit(allowed)):
+                verdict = "differs"
+            else:
+                placed = None
         self.progress(4, _STEPS)
         divergence = self._divergence(self.other) if self.other and found else None
         positions = len(ours.ids[0])
@@ -308,7 +315,7 @@ class Run:
         return "matches"
 
     def _compare_layers(
-        self, ours: Recording, theirs: Recording, found: OutputComparison
+        self, ours: Recording, theirs: Recording, found: OutputComparison, notes: list[str]
     ) -> layers.LayerComparison | None:
         shared = tokens.common_prefix(self.text_ids or [], theirs.ids[0])
         reason = next(self._reasons_against_layers(ours, theirs, shared), None)
@@ -325,13 +332,16 @@ class Run:
                 pooled = len(ours.outputs) != sum(map(len, ours.ids))
                 start = found.first_position or 0
                 start = 0 if pooled or start >= shared else start
-                depth = self.subject.setting("block_count")
-                allowed = found.allowed / outputs.depth_factor(depth)
+                allowed = self._layer_limit(found.allowed)
                 if placed := layers.compare_layers(printed, reference, start, shared, allowed):
                     return placed
                 reason = "what llama-debug prints does not stand for all of B's layers"
-        self.notes.append(f"Layers were not compared: {reason}.")
+        notes.append(f"Layers were not compared: {reason}.")
         return None
+
+    def _layer_limit(self, allowed: float) -> float:
+        """Return the error that one layer may add, given what the outputs are allowed."""
+        return allowed / outputs.depth_factor(max(self.subject.setting("block_count"), 8))
 
     def _reasons_against_layers(
         self, ours: Recording, theirs: Recording, shared: int
@@ -354,7 +364,7 @@ class Run:
         return layers.collect(printed, subject.setting("embedding_length"))
 
     def _divergence(self, other: Runnable) -> Divergence | None:
-        if self.subject.kind != "logits" or self.top_only:
+        if not self.subject.causal or self.top_only:
             return None
         try:
             return Divergences(other, self.llama, self.scratch, self.given).measure(self.subject)

@@ -44,6 +44,12 @@ class LayerComparison:
     part: Part | None
     """Within the first layer; with no such layer, `embedding` or `output`. None if unknown."""
 
+    def stands_out(self, allowed: float) -> bool:
+        """Whether the first layer is wrong beyond doubt, even if the outputs are within bounds."""
+        added = [one.added for one in self.errors]
+        limit = max(allowed, _JUMP * float(np.median(added)))
+        return any(one.layer == self.first_layer and one.added > limit for one in self.errors)
+
 
 @dataclass(frozen=True, slots=True)
 class Printout:
@@ -160,13 +166,17 @@ def compare_layers(
 def _first_step(added: list[float], allowed: float) -> int | None:
     """Return the index of the first layer that adds more error than the types explain.
 
-    That is more than `allowed`, or a good part of it and much more than the layers before add.
+    Failing that, take the layer that adds a good part of it, and the most over those before it.
     """
-    for index, error in enumerate(added):
-        usual = max(added[max(0, index - _NEIGHBOURS) : index], default=math.inf)
-        if error > allowed or (error > _JUMP * usual and error > allowed / _JUMP):
-            return index
-    return None
+    if over := [index for index, error in enumerate(added) if error > allowed]:
+        return over[0]
+    jumps = {
+        index: error / max(*added[max(0, index - _NEIGHBOURS) : index], _PRINTED_STEP)
+        for index, error in enumerate(added)
+        if index and error > allowed / _JUMP**2
+    }
+    largest = max(jumps, key=jumps.__getitem__, default=None)
+    return largest if largest is not None and jumps[largest] > _JUMP else None
 
 
 def _relative(difference: Array, size: Array, roundings: int = 1) -> float:

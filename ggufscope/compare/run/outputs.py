@@ -13,8 +13,8 @@ from ggufscope.llamacpp.inference import PENALTY, Array
 
 # The relative error of the outputs that a type explains, in a model of 32 layers.
 # docs/debugging-a-conversion.md has the measurements.
-_FLOAT_ERRORS = {"F64": 0.006, "F32": 0.006, "F16": 0.006, "BF16": 0.06}
-_EIGHT_BIT_ERROR = 0.1
+_FLOAT_ERRORS = {"F64": 0.012, "F32": 0.012, "F16": 0.012, "BF16": 0.14}
+_EIGHT_BIT_ERROR = 0.13
 """llama.cpp rounds the activations to 8 bits wherever the weights are quantized."""
 _QUANT_GAIN = 16.0
 """Quantizing to b bits a weight explains this times 2^-b."""
@@ -49,13 +49,16 @@ def explained_error(tensors: Iterable[Tensor], layers: int, computed_in: str = "
     errors = [_type_error(tensor) for tensor in tensors if len(tensor.dims) > 1 and tensor.nbytes]
     stored = math.sqrt(sum(e * e for e in errors) / len(errors)) if errors else 0.0
     # A reference in 16 bits also rounds its residual stream and its logits.
-    computed = {"F16": 0.03, "BF16": 0.15}.get(computed_in, 0.0)
-    return math.hypot(max(stored, _FLOAT_ERRORS["F32"]), computed) * depth_factor(layers)
+    computed = {"F16": 0.03, "BF16": 0.25}.get(computed_in, 0.0)
+    error = math.hypot(max(stored, _FLOAT_ERRORS["F32"]), computed)
+    # Coarse types also round the embedding and the head, however few the layers are.
+    coarse = error > 2 * _FLOAT_ERRORS["F32"]
+    return error * depth_factor(max(layers, _LAYERS // 4) if coarse else layers)
 
 
 def depth_factor(layers: int) -> float:
     """Return how the error grows with depth: each layer adds its own, independently."""
-    return math.sqrt(min(max(layers / _LAYERS, 0.25), 4))
+    return math.sqrt(min(max(layers, 2) / _LAYERS, 4))
 
 
 def _type_error(tensor: Tensor) -> float:

@@ -12,7 +12,7 @@ from typing import Any, Self
 from ggufscope.compare.run import torch_script
 from ggufscope.errors import UsageError
 from ggufscope.llamacpp.processes import Finished, find_program, scratch_folder, started
-from ggufscope.llamacpp.programs import RunError
+from ggufscope.llamacpp.programs import RunError, named_program
 from ggufscope.text import listing, shorten
 
 # `-c` puts the current folder first on sys.path, so that goes before anything is imported.
@@ -37,7 +37,7 @@ class Python:
         if place.is_dir():
             found = find_program("python", [place / "bin", place / "Scripts", place])
         else:
-            found = place.absolute() if place.is_file() else find_program(os.fspath(path))
+            found = named_program(path)
         if found is None:
             remedy = "Give the path of a python program, or of its virtual environment."
             raise UsageError(f"--python: {path} is no program, and holds none", remedy=remedy)

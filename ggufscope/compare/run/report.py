@@ -80,6 +80,8 @@ def _facts(run: RunResult) -> Iterator[tuple[Text, Text]]:
     yield "Tokens", _tokens_line(run.tokens)
     if run.error is not None:
         figures = f": error {share(run.error)}, where the types explain {share(run.allowed_error)}"
+        if run.outputs_verdict == "differs" and run.first_position is None:
+            figures = f": error {share(run.error)}, and one layer adds more than the types explain"
         word = {
             "matches": Span("agree", "good"),
             "differs": Span("differ", "bad"),

@@ -41,16 +41,23 @@ def test_texts_tokenized_together_get_the_ids_of_each_alone(sound, tmp_path):
 
 
 def test_a_quant_gets_the_figures_of_llama_perplexity(sound, path, tmp_path):
-    program("llama-quantize", sound, path, "Q5_0", 1)
+    program("llama-quantize", sound, path, "Q8_0", 1)
     (text := tmp_path / "my.txt").write_text(PROSE[:1500], "utf-8")
     common = "-f", text, "-t", 1, "--kl-divergence-base", tmp_path / "base"
     program("llama-perplexity", "-m", sound, *common)
-    log = program("llama-perplexity", "-m", path, *common, "--kl-divergence")
+    logs = (program("llama-perplexity", "-m", path, *common, "--kl-divergence") for _ in range(9))
+    log = next(log for log in logs if "Same top p:" in log)  # its last lines can be lost
     found = run(path, sound, "--text", text, "--json").json["run"]
     assert (found["verdict"], found["text"], found["first_layer"]) == ("matches", "my.txt", None)
     assert found["kl_divergence"] == float(re.search(r"Mean +KLD: +(\S+)", log)[1]) > 0
     same = float(re.search(r"Same top p: +(\S+)", log)[1])
     assert found["top_token_agreement"] == pytest.approx(same / 100)
+    assert f"{found['perplexity']['chunks']} chunks" in log
+    flags = "--reference", sound, "--run", "--llama-cpp", prefix(), "--text", text
+    [quant] = cli("card", path, *flags, "--json").json["models"][0]["quants"]
+    assert quant["kl_divergence"] == found["kl_divergence"]
+    card = cli("card", path, *flags).out
+    assert f"{quant['kl_divergence']:.4f}" in card and "`my.txt`" in card
 
 
 @pytest.mark.parametrize(
