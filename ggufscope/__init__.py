@@ -16,6 +16,7 @@ __all__ = [
     "DiffItem",
     "DiffResult",
     "Finding",
+    "FixResult",
     "GGUFScopeError",
     "Group",
     "MemoryResult",
@@ -30,6 +31,7 @@ __all__ = [
     "check",
     "diff",
     "find",
+    "fix",
     "memory",
     "open",
     "rotate",
@@ -46,6 +48,8 @@ if TYPE_CHECKING:
     from ggufscope.describe.rope.explanation import RopeResult
     from ggufscope.describe.rope.rotation import rotate
     from ggufscope.describe.summary import Summary
+    from ggufscope.fixes.results import FixResult
+    from ggufscope.fixes.run import fix
     from ggufscope.formats.header import Tensor
     from ggufscope.model.problems import Problem
     from ggufscope.values.statistics import Statistics
@@ -63,6 +67,8 @@ else:
         "ggufscope.describe.rope.explanation": ("RopeResult",),
         "ggufscope.describe.rope.rotation": ("rotate",),
         "ggufscope.describe.summary": ("Summary",),
+        "ggufscope.fixes.results": ("FixResult",),
+        "ggufscope.fixes.run": ("fix",),
         "ggufscope.formats.header": ("Tensor",),
         "ggufscope.model.problems": ("Problem",),
         "ggufscope.values.statistics": ("Statistics",),

@@ -187,6 +187,7 @@ def test_everything_shows_as_a_table_in_a_notebook(tmp_path, path):
         (check.findings[0], check.findings[0].rule),
         (check.skipped[0], check.skipped[0].rule),
         (diff.items[0], "general.name"),
+        (ggufscope.fix(other, set={"general.name": name}), "other.gguf"),
     ]
     for result, text in shown:
         html = result._repr_html_()

@@ -7,7 +7,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -19,16 +19,14 @@ from ggufscope.cli.arguments import expand
 from ggufscope.cli.overwrite import protecting
 from ggufscope.cli.streams import discard, reader_left, tell, write_stdout
 from ggufscope.errors import GGUFScopeError
-from ggufscope.sources.base import no_stale_copies
 from ggufscope.version import __version__
 
 COMMANDS = (
     "overview",
     *("dump", "get", "ls", "card", "recipe", "check", "rules", "template"),
-    *("tensor", "stats", "diff", "rope", "memory"),
+    *("tensor", "stats", "diff", "fix", "rope", "memory"),
 )
 """Each is a module of this package, with a function named `command`."""
-_VERDICT_COMMANDS = ("check", "diff")
 COULD_NOT = 2
 INTERRUPTED = 130
 _SHELL_EXPANDS = sys.platform != "win32"
@@ -59,6 +57,7 @@ def _root(
       ggufscope dump model.gguf --markdown
       ggufscope check models/ --strict
       ggufscope diff model.gguf path/to/checkpoint
+      ggufscope fix models/ --from path/to/checkpoint --in-place
 
     Exit 0 means fine, 1 a negative answer, and 2 that the job could not be done.
     """
@@ -90,8 +89,7 @@ class _Command(TyperCommand):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        sources = no_stale_copies() if self.name in _VERDICT_COMMANDS else nullcontext()
-        with sources, protecting(self._input_names(ctx.params)):
+        with protecting(self._input_names(ctx.params)):
             return super().invoke(ctx)
 
     def _input_names(self, values: dict[str, Any]) -> Iterator[str | Path]:

@@ -31,6 +31,7 @@ def number_type(value_type: GGUFValueType) -> np.dtype[Any]:
 def pack_key(key: str, value_type: GGUFValueType, value: Any, order: ByteOrder) -> bytes:
     """Return a key as a file stores it. For an array, `value_type` is that of its items."""
     mark = _MARKS[order]
+    items: Any
     if isinstance(value, int | float | str):
         items, opening = [value], struct.pack(f"{mark}I", value_type)
     else:

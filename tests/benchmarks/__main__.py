@@ -12,7 +12,7 @@ from pathlib import Path
 from ggufscope.values.workers import usable_cores
 from tests.benchmarks.inputs import Inputs
 
-SECTIONS = ("values", "quant_diff", "scan", "dump", "many", "diff", "kernels")
+SECTIONS = ("values", "quant_diff", "scan", "dump", "many", "diff", "fix", "kernels")
 TITLES = ("job", "ggufscope", "baseline", "its figure", "threads", "ratio", "target")
 
 

@@ -1,8 +1,9 @@
 """Runs mutated files through the commands: `python -m tests.fuzz.run [COUNT [FIRST_SEED]]`.
 
 Each seed makes one input and gives it to one command line, so a seed repeats its case. A
-traceback, a Python warning, an undocumented exit code or a failure with no message is reported.
-A process that passes the cap on time or memory is stopped, which fails the run.
+traceback, a Python warning, an undocumented exit code or a failure with no message is reported,
+and so is a `fix` that changes a tensor. A process that passes the cap on time or memory is
+stopped, which fails the run.
 """
 
 import faulthandler
@@ -10,6 +11,7 @@ import functools
 import hashlib
 import json
 import os
+import shutil
 import sys
 import tempfile
 import traceback
@@ -26,6 +28,7 @@ import typer
 
 from fixtures.build import broken_llama, quantized_llama, tiny_llama, tiny_t5
 from ggufscope.cli import main as cli_main
+from ggufscope.errors import GGUFScopeError
 from ggufscope.model.model import Model
 from tests.fuzz.mutate import mutate_gguf, mutate_json, mutate_safetensors, scramble
 from tests.support.builder import llama
@@ -38,7 +41,7 @@ MEMORY_CAP = 2**30
 KINDS = {"header": 14, "checkpoint": 2, "tokenizer": 2, "manifest": 1, "baseline": 1}
 MUTATORS = {".json": mutate_json, ".safetensors": mutate_safetensors}
 PAGES = ["table", "markdown", "json", "html"]
-# `@` is the mutated model and `=` a sound one.
+# `@` is the mutated model, `=` a sound one, and `+` an empty folder.
 COMMAND_LINES = {
     "dump @ --full --map": [*PAGES, "csv"],
     "dump @ --compact": ["markdown"],
@@ -58,6 +61,11 @@ COMMAND_LINES = {
     "stats @ --map": [*PAGES, "csv"],
     "diff @ = --values --map": [*PAGES, "csv"],
     "diff = @": PAGES,
+    "overview @": PAGES[:3],
+    "fix @ --no-config -o +": PAGES[:3],
+    "fix @ --no-config --from = --in-place": PAGES[:3],
+    "fix = --no-config --from @ -o +": PAGES[:3],
+    "fix @ --no-config --set general.tags=a,b --remove general.name -o +": PAGES[:3],
     "rope @": PAGES[:3],
     "memory @ --fit 1GiB": PAGES[:3],
     "memory @ --context 4096 --cache-type q8_0": PAGES[:3],
@@ -145,8 +153,10 @@ class Corpus:
             line, sound = "check = --no-config --baseline @", self.broken
         else:
             sound, folder, files = random.choice(self.checkpoints[kind])
-            line, target = "diff = @", self._damaged_folder(random, folder, files)
-        arguments = [{"@": target, "=": sound}.get(word, word) for word in line.split()]
+            line = line if line.startswith("fix =") else "diff = @"
+            target = self._damaged_folder(random, folder, files)
+        shutil.rmtree(fixed := self.folder / "fixed", ignore_errors=True)
+        arguments = [{"@": target, "=": sound, "+": fixed}.get(word, word) for word in line.split()]
         formats = COMMAND_LINES.get(line, PAGES)
         return kind, arguments + (["--format", random.choice(formats)] if formats else [])
 
@@ -164,7 +174,19 @@ class Corpus:
         return path
 
 
+def tensor_bytes(name):
+    """The tensor table and all that follows the header's padding, or None if it is unreadable."""
+    try:
+        with Model.open(name) as model:
+            header, data = model.header, model.source.read_up_to(0, model.source.size)
+    except GGUFScopeError:
+        return None
+    table = header.tensors[0].info_offset if header.tensors else header.end
+    return data[table : header.end], data[header.data_offset :]
+
+
 def try_case(arguments):
+    before = tensor_bytes(arguments[1]) if arguments[0] == "fix" else None
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)
         result = cli(*arguments)
@@ -175,6 +197,11 @@ def try_case(arguments):
         assert "\x1b" not in result.out
     if "json" in arguments and result.raw:
         assert json.loads(result.raw)["schema_version"] == 1
+    if before and "--in-place" in arguments:
+        assert tensor_bytes(arguments[1]) == before
+    elif before and result.code < 2:
+        [written] = arguments[arguments.index("-o") + 1].iterdir()
+        assert tensor_bytes(written) == before
     return result.code
 
 

@@ -6,9 +6,16 @@ from difflib import get_close_matches
 from ggufscope.architectures.formula import Formula, formula
 from ggufscope.architectures.keys import UNSET, Key
 from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.render.escape import shell_command
 from ggufscope.text import listing, shorten
 
 NO_SIZE = "the length of a pipe is not known unless its data is scanned"
+FROM_CHECKPOINT = "`ggufscope fix --from CHECKPOINT`"
+
+
+def set_flag(key: str, value: object) -> str:
+    """`` `ggufscope fix --set KEY=VALUE` ``, for a hint."""
+    return f"`{shell_command(['ggufscope', 'fix', '--set', f'{shorten(key, 100)}={value}'])}`"
 
 
 def unknown_name_hint(name: str, known: Iterable[str], rule: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from gguf import Keys, TokenType
+from gguf import GGUFValueType, Keys, TokenType
 
 from ggufscope.architectures import keys, spec_for
 from ggufscope.architectures.builds import OLDER_BUILD
@@ -32,9 +32,10 @@ from ggufscope.checks.loader.validation import (
     validated,
     vocabulary_of,
 )
-from ggufscope.checks.loader.wording import quoted
+from ggufscope.checks.loader.wording import FROM_CHECKPOINT, quoted
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
+from ggufscope.model.edits import Edit
 from ggufscope.model.model import Kind
 from ggufscope.model.tokenizer import Vocabulary, chat_templates
 from ggufscope.text import decode, listing, nearest, shorten
@@ -132,7 +133,8 @@ def _severity(template: Template, subject: Subject) -> Severity:
     "chat-template",
     "error",
     kinds=WITH_TOKENIZER,
-    hint="Copy the source model's template in with gguf-new-metadata --chat-template-file.",
+    hint=f"Take the source's template with {FROM_CHECKPOINT}, or your own with "
+    "`--set-file tokenizer.chat_template=FILE`.",
 )
 def chat_template(subject: Subject) -> Iterator[Outcome]:
     """A template does not parse, never uses `messages`, or is a word that names none of
@@ -280,7 +282,11 @@ def turn_marker(subject: Subject) -> Iterator[Outcome]:
         if shown := [vocabulary.show(n) for n in normal.values()]:
             message = f"the chat template uses markers typed NORMAL, not CONTROL: {listing(shown)}"
             at = (*_holding(templates, [*normal]), Keys.Tokenizer.TOKEN_TYPE)
-            yield Hit(message, keys=at, about=" ".join(sorted(normal)))
+            hint = f"Retype each with `ggufscope fix --set '{at[-1]}[ID]=CONTROL'`."
+            # Others, such as <think>, may be meant to show in a reply, as USER_DEFINED tokens do.
+            sure = {n: int(TokenType.CONTROL) for m, n in normal.items() if m in _ALWAYS_TOKENS}
+            edits = (Edit.set_items(at[-1], sure),) if sure else ()
+            yield Hit(message, hint, keys=at, about=" ".join(sorted(normal)), edits=edits)
 
 
 @rule(
@@ -312,7 +318,8 @@ def turn_ends(subject: Subject) -> list[Outcome]:
             what = "ends no turn, and opens the next" if end.opens_next else "ends turns"
             message = f"the chat template {what} with {token}, which does not stop generation: "
             at: tuple[str, ...] = (template.key, Keys.Tokenizer.EOS_ID)
-            return [Hit(message + stated, keys=at, about=end.piece.text)]
+            edits = _stopping_at(end.piece.token or 0, vocabulary)
+            return [Hit(message + stated, keys=at, about=end.piece.text, edits=edits)]
     ends = [m for m in _markers(templates) if m in _TURN_ENDS and vocabulary.id_of(m) is not None]
     texts = [decode(vocabulary.tokens[token_id]) for token_id in declared.values()]
     if not ends or any(
@@ -323,7 +330,15 @@ def turn_ends(subject: Subject) -> list[Outcome]:
     mild = ends[0] in _CUSTOMARY_ENDS or subject.model.kind is not Kind.MODEL
     at = (*_holding(templates, ends[:1]), Keys.Tokenizer.EOS_ID)
     message = f"the chat template ends turns with {token}, but {stated}"
-    return [Hit(message, severity="note" if mild else "warning", keys=at, about=ends[0])]
+    edits = () if mild else _stopping_at(vocabulary.id_of(ends[0]) or 0, vocabulary)
+    return [Hit(message, "", "note" if mild else "warning", keys=at, about=ends[0], edits=edits)]
+
+
+def _stopping_at(token_id: int, vocabulary: Vocabulary) -> tuple[Edit, ...]:
+    """Declare one more end token, in a key that is free. EOS stays, since prompts may use it."""
+    names = Keys.Tokenizer.EOT_ID, Keys.Tokenizer.EOM_ID
+    free = [name for name in names if name not in vocabulary.model.fields]
+    return tuple(Edit.set(name, GGUFValueType.UINT32, token_id) for name in free[:1])
 
 
 def _declared_ends(vocabulary: Vocabulary) -> dict[str, int]:

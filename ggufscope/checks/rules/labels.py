@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
-from gguf import Keys
+from gguf import GGUFValueType, Keys, LlamaFileType
 
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.describe.quant_mix import BlockTypes, labels_in_name, name_allows, stored_label
 from ggufscope.formats.ggml_types import BASE_TYPES
+from ggufscope.formats.ggml_types import file_type_label as label_of
+from ggufscope.model.edits import Edit
 from ggufscope.model.model import Kind
 from ggufscope.text import listing
 
@@ -34,7 +36,7 @@ def _types_text(types: BlockTypes) -> str:
     "file-type-label",
     "warning",
     kinds={Kind.MODEL},
-    hint="Quantize again, or correct general.file_type with gguf-set-metadata.",
+    hint="Quantize again, or correct the label with `ggufscope fix --set general.file_type=LABEL`.",
 )
 def file_type_label(subject: Subject) -> Iterator[Outcome]:
     """`general.file_type` does not fit the tensors: they are another standard quant mix, or have
@@ -49,7 +51,9 @@ def file_type_label(subject: Subject) -> Iterator[Outcome]:
         yield skipped
     elif not (types := subject.shared(_block_types)).fit(label):
         key = Keys.General.FILE_TYPE
-        yield Hit(f"{key} says {label}, but {_types_text(types)}", keys=(key,))
+        ids = [int(each) for each in LlamaFileType if [label_of(each)] == types.stock_labels]
+        edits = tuple(Edit.set(key, GGUFValueType.UINT32, each) for each in ids[:1])
+        yield Hit(f"{key} says {label}, but {_types_text(types)}", keys=(key,), edits=edits)
 
 
 @rule(

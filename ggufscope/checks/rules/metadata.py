@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gguf import Keys
+from gguf import GGUFValueType, Keys
 
 from ggufscope.architectures import keys, spec_for
 from ggufscope.architectures.builds import LLAMA_CPP_BUILD, OLDER_BUILD
@@ -14,6 +14,7 @@ from ggufscope.architectures.projectors import NEW_PROJECTOR_TYPES
 from ggufscope.architectures.spec import Spec
 from ggufscope.architectures.tokenizers import NEW_PRE_TOKENIZERS
 from ggufscope.checks.loader import key_types
+from ggufscope.checks.loader.corrections import retyped, without_pruned_entries
 from ggufscope.checks.loader.key_types import projector_types
 from ggufscope.checks.loader.layout import Layout, lay_out
 from ggufscope.checks.loader.root_cause import broken
@@ -28,9 +29,11 @@ from ggufscope.checks.loader.validation import (
     without_spec,
 )
 from ggufscope.checks.loader.wording import (
+    FROM_CHECKPOINT,
     full_names,
     keys_in,
     quoted,
+    set_flag,
     unknown_name_hint,
     value_text,
 )
@@ -38,6 +41,8 @@ from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.describe.quant_mix import labels_in_name, stored_label
 from ggufscope.formats.ggml_types import BASE_TYPES, NEW_TYPES
+from ggufscope.formats.header import Field
+from ggufscope.model.edits import Edit
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import MOST_LISTED, folded
@@ -82,7 +87,10 @@ def architecture(subject: Subject) -> Iterator[Outcome]:
         yield NOT_APPLICABLE
     elif model.kind is Kind.MODEL and (prefix := other_prefix(model)):
         message = f"general.architecture is {quoted(name)}, but the keys start with {prefix}."
-        yield Hit(message, keys=_ARCHITECTURE, about="prefix")
+        hint = f"Set it to the name that the keys use: {set_flag(_ARCHITECTURE[0], prefix)}."
+        # If llama.cpp has both architectures, it may be the keys that are wrong.
+        edits = (Edit.set(_ARCHITECTURE[0], GGUFValueType.STRING, prefix),) * (not spec_for(name))
+        yield Hit(message, hint, keys=_ARCHITECTURE, about="prefix", edits=edits)
     elif (spec := spec_for(name)) is None and name not in OTHER_ARCHITECTURES:
         message = f"llama.cpp {LLAMA_CPP_BUILD} has no architecture {quoted(name)}"
         hint = unknown_name_hint(name, MODULES, "architecture")
@@ -110,7 +118,7 @@ def _hyperparameters_unchecked(
     "missing-key",
     "error",
     kinds=_WITH_KEYS,
-    hint="Convert the model again with a current converter.",
+    hint=f"Take it from the source with {FROM_CHECKPOINT}, or convert the model again.",
 )
 def missing_key(subject: Subject) -> Iterator[Outcome]:
     """A key that llama.cpp needs is absent. Models, vocabularies, adapters, projectors and
@@ -133,7 +141,7 @@ def missing_key(subject: Subject) -> Iterator[Outcome]:
     "key-type",
     "error",
     kinds=_WITH_KEYS,
-    hint="Write the key with exactly that type; llama.cpp converts none.",
+    hint="Store it in exactly that type, as with `ggufscope fix --set KEY:u32=VALUE`.",
 )
 def key_type(subject: Subject) -> Iterator[Outcome]:
     """A key has another type than llama.cpp reads it as, such as i32 for u32. That is fatal even
@@ -141,24 +149,33 @@ def key_type(subject: Subject) -> Iterator[Outcome]:
     without stopping."""
     validation, model = validated(subject), subject.model
     yield from _hyperparameters_unchecked(subject, validation)
-    problems = {
-        typed.key: (typed.problem(field), typed.fatal(field))
-        for typed in _typed_keys(subject)
-        if (field := model.fields.get(typed.key)) and not typed.accepts(field)
-    }
+    problems, edits = {}, {}
+    for typed in _typed_keys(subject):
+        if (field := model.fields.get(typed.key)) and not typed.accepts(field):
+            problems[typed.key] = typed.problem(field), typed.fatal(field)
+            edits[typed.key] = retyped(field, typed.type) * (typed.array == _is_array(field))
     for key, found in validation.invalid if validation else ():
         if validation and found.fault == "type":
             problems[found.key] = found.problem, key.enforced and validation.known
+            field = model.fields[found.key]
+            takes_it = key.form is not (Form.SCALAR if _is_array(field) else Form.LIST)
+            edits[found.key] = retyped(field, key.type) * (takes_it and validation.known)
     for fatal, severity in _SEVERITIES.items():
         if same := {key: text for key, (text, is_fatal) in problems.items() if is_fatal == fatal}:
-            yield Hit("; ".join(same.values()), severity=severity, keys=tuple(same))
+            answers = tuple(edit for key in same for edit in edits[key])
+            yield Hit("; ".join(same.values()), "", severity, keys=tuple(same), edits=answers)
+
+
+def _is_array(field: Field) -> bool:
+    return field.items is not None
 
 
 @rule(
     "per-layer-array",
     "error",
     kinds=MODELS,
-    hint="Store one value, or an array with one for each block.",
+    hint="Store one entry for each block, with `ggufscope fix --set KEY=[…]`. If blocks were "
+    "pruned, drop their entries.",
 )
 def per_layer_array(subject: Subject) -> Iterator[Outcome]:
     """An array of head counts or feed-forward lengths does not have `block_count` entries, or
@@ -173,7 +190,10 @@ def per_layer_array(subject: Subject) -> Iterator[Outcome]:
     }
     if problems:
         severity = _SEVERITIES[validation.known]
-        yield Hit("; ".join(problems.values()), severity=severity, keys=tuple(problems))
+        arrays = [key for key, found in validation.invalid if found.key in problems]
+        edits = without_pruned_entries(validation, arrays)
+        hint = "Drop the entries of the blocks that were pruned." if edits else ""
+        yield Hit("; ".join(problems.values()), hint, severity, keys=tuple(problems), edits=edits)
     yield from _varying_arrays(validation)
 
 
@@ -194,13 +214,15 @@ def _varying_arrays(validation: Validation) -> Iterator[Hit]:
             # The cache is sized block by block, and then does not fit the tensors.
             sizes_cache = hparams[keys.HEAD_COUNT_KV].items is found.items
             fatal = sizes_cache and any(found.at(layer) != found.value for layer in cached)
+            fits = not (validation.layout.faults or hparams.model.partial)
             yield Hit(
                 f"{found.key} is {value_text(hparams, key)}, but llama.cpp sizes every {spec.name} "
                 "block by the first entry",
-                "Store one value; this architecture has no per-layer sizes.",
+                f"This architecture takes one value: {set_flag(found.key, found.value)}.",
                 _SEVERITIES[fatal],
                 keys=(found.key,),
                 about="varies",
+                edits=(Edit.set(found.key, key.type, found.items[0]),) * fits,
             )
 
 

@@ -9,7 +9,7 @@ from ggufscope.architectures import positions as p
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Topic
 from ggufscope.checks.loader.validation import MODELS, not_validated, validated
-from ggufscope.checks.loader.wording import quoted
+from ggufscope.checks.loader.wording import FROM_CHECKPOINT, quoted
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.describe.rope.arguments import RopeKeys, yarn_gain
@@ -24,11 +24,12 @@ from ggufscope.describe.rope.rotation import (
     usable_sections,
 )
 from ggufscope.errors import SourceError
-from ggufscope.formats.header import Tensor
+from ggufscope.formats.header import Tensor, plain
+from ggufscope.model.edits import Edit
 from ggufscope.model.hyperparameters import Unknowable
 from ggufscope.text import dims_text, plural
 
-_COMPARE = "Compare it with rope_scaling in the source model's config.json."
+_COMPARE = f"{FROM_CHECKPOINT} takes it from rope_scaling in the source's config.json."
 _SEE_REPORT = "`ggufscope rope` shows what llama.cpp will do."
 
 
@@ -87,7 +88,7 @@ def _has(keys: RopeKeys, *tensors: str) -> bool:
     "rope-base",
     "error",
     kinds=MODELS,
-    hint="Set it to rope_theta of the source model's config.json.",
+    hint=f"Set it to rope_theta of the source's config.json, as {FROM_CHECKPOINT} does.",
 )
 def rope_base(subject: Subject) -> Iterator[Outcome]:
     """The base of the RoPE frequencies is not a finite number above 1, which makes the model's
@@ -255,10 +256,12 @@ def _sections(keys: RopeKeys) -> Iterator[Outcome]:
         return
     found = keys.hparams[keys.sections_key]
     if found.fault == "length":
-        if (items := model.fields[found.key].items) is not None and len(items) == 3:
+        field = model.fields[found.key]
+        if (items := field.items) is not None and len(items) == 3:
             hint = "For llama.cpp, add a fourth entry of 0, or use a file converted for it."
             message = f"{found.problem}: the file looks made for Ollama, not llama.cpp"
-            yield Hit(message, hint, keys=(found.key,))
+            edit = Edit.set(found.key, keys.sections_key.type, [*map(int, plain(items)), 0])
+            yield Hit(message, hint, keys=(found.key,), edits=(edit,))
         else:
             yield Hit(found.problem, keys=(found.key,))
     elif found.fault and not _declares(keys, keys.sections_key):  # or the rules on keys say so

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from gguf import GGUFValueType
+
 from ggufscope.architectures import keys
 from ggufscope.architectures.keys import Form
 from ggufscope.architectures.spec import Constraint, Topic
@@ -15,19 +17,35 @@ from ggufscope.checks.loader.validation import (
     without_spec,
 )
 from ggufscope.checks.loader.wording import (
+    FROM_CHECKPOINT,
     full_names,
     keys_behind,
     keys_in,
+    set_flag,
     settings_text,
     value_text,
 )
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
+from ggufscope.model.edits import Edit
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.names import folded
 from ggufscope.text import dims_text, plural, ranges
 
-_CORRECT_IT = "Compare it with the source model's config.json, and correct it."
+_CORRECT_IT = (
+    f"Take it from the source with {FROM_CHECKPOINT}, or use `--set KEY=VALUE` with the value in "
+    "its config.json."
+)
+# These are a tensor's size by themselves. Head counts and head sizes can stand in for each other.
+_PLAIN_SIZES = {
+    key.name
+    for key in (
+        keys.EMBEDDING_LENGTH,
+        keys.FEED_FORWARD_LENGTH,
+        keys.EXPERT_COUNT,
+        keys.EXPERT_FEED_FORWARD_LENGTH,
+    )
+}
 
 
 @rule("block-count", "error", kinds=MODELS, hint="Correct the count, or convert the model again.")
@@ -49,7 +67,8 @@ def _wrong_count(count: WrongBlockCount, validation: Validation) -> Hit:
         f"{count.key} declares {plural(count.declared, 'block')}, "
         f"but the file has {count.present} ({count.prefix}.{ranges(range(count.present))})"
     )
-    hint = ""
+    hint = f"If the file is whole, correct the count: {set_flag(count.key, count.present)}."
+    edits: tuple[Edit, ...] = ()
     if count.prediction_absent:
         absent = plural(count.declared - count.present, "multi-token prediction (MTP) block")
         message += f"; it lacks the {absent} that {keys.NEXTN_PREDICT_LAYERS.name} declares"
@@ -57,7 +76,10 @@ def _wrong_count(count: WrongBlockCount, validation: Validation) -> Hit:
             f"Set {count.key} to {count.present} and {keys.NEXTN_PREDICT_LAYERS.name} to 0, "
             "or convert from a checkpoint that has the MTP weights."
         )
-    return Hit(message, hint, "error" if validation.known else "warning", keys=(count.key,))
+        counts = {count.key: count.present, validation.hparams[keys.NEXTN_PREDICT_LAYERS].key: 0}
+        edits = tuple(Edit.set(key, GGUFValueType.UINT32, n) for key, n in counts.items())
+    severity: Severity = "error" if validation.known else "warning"
+    return Hit(message, hint, severity, keys=(count.key,), edits=edits * validation.known)
 
 
 def _unmet(constraint: Constraint, hparams: Hyperparameters) -> str:
@@ -73,8 +95,16 @@ def _constraint_on(cause: RootCause) -> Constraint | None:
     return next((c for c in cause.constraints if cause.key in keys_in(c.holds)), None)
 
 
-def _correction(cause: RootCause) -> str:
-    return f"If the tensors are right, set {cause.hparams[cause.key].key} to {cause.value}."
+def _cause_hit(message: str, cause: RootCause, validation: Validation) -> Hit:
+    found = cause.hparams[cause.key]
+    is_sure = cause.key.name in _PLAIN_SIZES and not validation.layout.faults
+    return Hit(
+        message,
+        f"If the tensors are right, set it to {cause.value}: {set_flag(found.key, cause.value)}.",
+        tensors=tuple(expected.name for expected in cause.tensors),
+        keys=(found.key,),
+        edits=(Edit.set(found.key, GGUFValueType.UINT32, cause.value),) * is_sure,
+    )
 
 
 def _relations(subject: Subject, topic: Topic) -> Iterator[Outcome]:
@@ -84,10 +114,7 @@ def _relations(subject: Subject, topic: Topic) -> Iterator[Outcome]:
     for cause in validation.root_causes:
         if (constraint := _constraint_on(cause)) and constraint.topic is topic:
             fit = f"the tensors fit {cause.key.name} = {cause.value}"
-            names = tuple(expected.name for expected in cause.tensors)
-            message = f"{_unmet(constraint, cause.hparams)}; {fit}"
-            named = full_names(cause.hparams, (cause.key,))
-            yield Hit(message, _correction(cause), tensors=names, keys=named)
+            yield _cause_hit(f"{_unmet(constraint, cause.hparams)}; {fit}", cause, validation)
     for constraint in validation.unmet:
         if constraint.topic is topic:
             fatal = validation.known and not constraint.advisory
@@ -157,9 +184,7 @@ def size_mismatch(subject: Subject) -> Iterator[Outcome]:
         yield without_spec(subject)
     for cause in validation.root_causes:
         if _constraint_on(cause) is None:
-            names = tuple(expected.name for expected in cause.tensors)
-            named = full_names(cause.hparams, (cause.key,))
-            yield Hit(_mismatch(cause), _correction(cause), tensors=names, keys=named)
+            yield _cause_hit(_mismatch(cause), cause, validation)
 
 
 def _mismatch(cause: RootCause) -> str:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gguf import Keys
+from gguf import GGUFValueType, Keys
 
 from ggufscope.architectures import keys
 from ggufscope.architectures.builds import LLAMA_CPP_BUILD
@@ -24,6 +24,7 @@ from ggufscope.checks.loader.wording import full_names, keys_behind, keys_in, qu
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.formats.header import Tensor
+from ggufscope.model.edits import Edit
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import MOST_LISTED, folded, parse_name
 from ggufscope.text import dims_text, listing, plural
@@ -398,7 +399,8 @@ def vocabulary_size(subject: Subject) -> Iterator[Outcome]:
         yield Hit(message, tensors=wrong, keys=(Keys.Tokenizer.LIST,))
     elif stated.origin == "stored" and stated.value != count:
         message = f"{stated.key} is {stated.value}, but there are {count} tokens and rows"
-        yield Hit(message, f"Set it to {count}.", "warning", keys=(stated.key,))
+        edit = Edit.set(stated.key, GGUFValueType.UINT32, count)
+        yield Hit(message, f"Set it to {count}.", "warning", keys=(stated.key,), edits=(edit,))
 
 
 @rule("tensor-type", "error", kinds=MODELS, hint="Keep norms, biases and other vectors as F32.")

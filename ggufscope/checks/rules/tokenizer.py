@@ -15,7 +15,7 @@ from ggufscope.checks.loader.validation import (
     validated,
     vocabulary_of,
 )
-from ggufscope.checks.loader.wording import quoted, unknown_name_hint
+from ggufscope.checks.loader.wording import FROM_CHECKPOINT, quoted, unknown_name_hint
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.rules.tensors import vocabulary_rows
 from ggufscope.checks.subject import Subject
@@ -24,7 +24,7 @@ from ggufscope.model.tokenizer import MAX_TOKENS, Vocabulary, tokenizer_kind
 from ggufscope.text import decode, listing, plural
 
 NAMES = Keys.Tokenizer
-RECONVERT = "Convert the model again with a current converter."
+RECONVERT = f"Take it from the source with {FROM_CHECKPOINT}, or convert the model again."
 # In real byte-pair vocabularies, merges lead to all but a few percent of the normal tokens.
 _LEAST_REACHABLE = 0.75
 _BYTE_SYMBOLS = 256
@@ -158,7 +158,8 @@ def _token_types(vocabulary: Vocabulary) -> Iterator[Hit]:
     "duplicate-token",
     "error",
     kinds=WITH_TOKENIZER,
-    hint="Rename one of each pair in the tokenizer; convert again.",
+    hint="Rename one of each pair with `ggufscope fix --set 'tokenizer.ggml.tokens[ID]=TEXT'`, or "
+    "in the tokenizer, and convert again.",
 )
 def duplicate_token(subject: Subject) -> Iterator[Outcome]:
     """Two tokens have the same bytes, on which llama.cpp aborts. It reads a token only up to a
@@ -276,7 +277,7 @@ def pre_tokenizer(subject: Subject) -> Iterator[Outcome]:
     "special-token",
     "error",
     kinds=WITH_TOKENIZER,
-    hint="Correct the id, for one with gguf-set-metadata.",
+    hint=f"Take it from the source with {FROM_CHECKPOINT}, or use `--set KEY=TOKEN`.",
 )
 def special_token(subject: Subject) -> Iterator[Outcome]:
     """A special token's id is outside the vocabulary, or the end token is not set. llama.cpp then

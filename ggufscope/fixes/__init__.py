@@ -1,0 +1,1 @@
+"""`fix`: plans changes to metadata, writes them, and reports them."""
