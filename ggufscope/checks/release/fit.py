@@ -13,6 +13,7 @@ from ggufscope.checks.loader.key_types import encoders, projector_type_key
 from ggufscope.checks.loader.layout import padded
 from ggufscope.checks.loader.validation import validated
 from ggufscope.checks.loader.wording import quoted
+from ggufscope.checks.release.speculative import draft_fit
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped
 from ggufscope.checks.settings import Settings
 from ggufscope.checks.subject import Subject
@@ -31,6 +32,7 @@ _PARTIAL = Skipped("some shards of the base model are missing")
 
 def fit(model: Model, base: Model) -> Iterator[Outcome]:
     test = {
+        Kind.MODEL: draft_fit,
         Kind.ADAPTER: _adapter,
         Kind.PROJECTOR: _projector,
         Kind.IMATRIX: _imatrix,

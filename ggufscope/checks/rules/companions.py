@@ -150,14 +150,18 @@ def control_vector(subject: Subject) -> Iterator[Outcome]:
     "base-model",
     "error",
     hint="Make it again from this model, or name its own with --base.",
-    kinds=[kind for kind in Kind if kind.is_companion],
+    kinds=[kind for kind in Kind if kind.is_companion or kind is Kind.MODEL],
 )
 def base_model(subject: Subject) -> Iterator[Outcome]:
     """A projector, LoRA, control vector or importance matrix was made for another model than
     `--base`, or than the one model beside it: the architecture, a width or a shape does not fit.
-    What llama.cpp lets through is a warning, as for matrices that an importance matrix lacks."""
+    What llama.cpp lets through is a warning, as for matrices that an importance matrix lacks.
+    A model is checked only with `--base`, as its draft model in speculative decoding: llama.cpp
+    needs nearly the same tokens in both, and the same BOS and EOS tokens around a prompt."""
     context = subject.context
-    if context.base is None:
+    if subject.model.kind is Kind.MODEL and not _is_draft(subject):
+        yield NOT_APPLICABLE
+    elif context.base is None:
         yield Skipped(f"{context.why_no_base}; --base names the model that it must fit")
     else:
         requested = subject.settings.base is not None
@@ -165,6 +169,17 @@ def base_model(subject: Subject) -> Iterator[Outcome]:
             yield (
                 replace(outcome, unverified=requested) if isinstance(outcome, Skipped) else outcome
             )
+
+
+def _is_draft(subject: Subject) -> bool:
+    """Whether `--base` names a target for this model, other than the model itself."""
+    base = subject.context.base
+    if base is None or subject.settings.base is None:
+        return False
+    own, other = (one.shards[min(one.shards)].source for one in (subject.model, base))
+    if own.path and other.path:
+        return own.path.resolve() != other.path.resolve()
+    return own.name != other.name
 
 
 @rule("unused-experts", "warning", hint="Compute it again on more text, of more kinds.")
