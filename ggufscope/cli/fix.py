@@ -63,7 +63,7 @@ def command(
     data: Annotated[
         bool | None,
         typer.Option(
-            "--data/--no-data", help="Scan the tensor data of the new files.  [default: data]"
+            "--data/--no-data", help="Scan the tensor data of the new files.  [default: no-data]"
         ),
     ] = None,
     config: Annotated[

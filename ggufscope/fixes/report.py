@@ -25,6 +25,7 @@ from ggufscope.text import listing, plural, shorten
 _DIFF_LINES = 24
 _ITEMS = 4
 _DIFFERENCES = 12
+_UNSCANNED = "the tensor data, which is as it was (--data scans it)"
 
 
 def fix_json(result: FixResult) -> dict[str, Any]:
@@ -69,17 +70,13 @@ def summary(result: FixResult) -> str:
         line = f"Nothing to change in {models}"
     else:
         line = f"{'Changed' if result.applied else 'Would change'} {keys} in {where}"
-    if left := sum(not model.ok for model in result.models):
-        subject = f"{left:,} of them" if len(result.models) > 1 else "it"
-        return (
-            f"{line}; {subject} still need{'s' * (left == 1)} more than that"
-            if changed
-            else (f"{line}, but {subject} need{'s' * (left == 1)} attention")
-        )
-    return line
+    if not (left := sum(not model.ok for model in result.models)):
+        return line
+    where = f" in {left:,} of them" if len(result.models) > 1 else ""
+    return f"{line}, {'and' if changed else 'but'} something is not fixed{where}"
 
 
-def fix_document(result: FixResult, command: str, full: bool = False) -> Document:
+def fix_document(result: FixResult, command: str = "", full: bool = False) -> Document:
     """`command` is the one that applies a plan. Models that fare alike are shown together."""
     alike: dict[str, list[FixedModel]] = defaultdict(list)
     parts: dict[str, list[Block]] = {}
@@ -171,12 +168,11 @@ def _closing(result: FixResult, command: str) -> Iterator[Block]:
     else:
         verdict = f"{len(checks) - failed} of {len(checks)} passed"
     if result.applied:
-        skipped = list(dict.fromkeys(skip.rule for check in checks for skip in check.skipped))
-        unchecked = f"; not checked: {listing(skipped, 3)}" if skipped else ""
         written = plural(len(result.written), "file") if result.written else "nothing"
-        yield Paragraph(
-            (f"Wrote {written}. ", code("check"), f" on the result: {verdict}{unchecked}.")
-        )
+        yield Paragraph((f"Wrote {written}. ", code("check"), f" on the result: {verdict}."))
+        reasons = dict.fromkeys(skip.reason for check in checks for skip in check.skipped)
+        if said := [_UNSCANNED if "(--no-data)" in reason else reason for reason in reasons]:
+            yield Paragraph(Span(f"Not checked: {listing(said, 3, '; ')}.", "dim"))
     elif any(model.changes for model in result.models):
-        yield Paragraph("Nothing was written. To apply this:")
-        yield CodeBlock(command, "sh")
+        yield Paragraph(f"Nothing was written.{' To apply this:' if command else ''}")
+        yield from [CodeBlock(command, "sh")] if command else ()

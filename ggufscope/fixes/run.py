@@ -5,11 +5,10 @@ Nothing is written until every model has a plan, so a refusal leaves a release a
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ggufscope.checks.config import read_config
 from ggufscope.checks.pipeline import run_check
@@ -20,25 +19,18 @@ from ggufscope.fixes.assignments import Assignment, read_assignment
 from ggufscope.fixes.draft import Draft, EditedSource
 from ggufscope.fixes.plan import Planner, Request
 from ggufscope.fixes.results import FixedModel, FixResult
-from ggufscope.fixes.write import NewFile, require_own_file, write_files
+from ggufscope.fixes.write import NewFile, link_notes, require_own_file, write_files
 from ggufscope.model.discovery import distinct_models, find_models
 from ggufscope.model.model import Model
 from ggufscope.model.shards import Shard, shard_name
-from ggufscope.progress import no_progress
+from ggufscope.progress import Progress, no_progress
 from ggufscope.sources.base import no_stale_copies
 from ggufscope.sources.folder import is_local_folder
 from ggufscope.sources.local import LocalSource, identity, walk
 from ggufscope.sources.names import STDIN, display_name, has_gguf_suffix, scheme
 from ggufscope.sources.stores import in_store
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from contextlib import AbstractContextManager
-
-    from ggufscope.progress import Progress
-
-    ProgressBars = Callable[[str], AbstractContextManager[Progress]]
-
+ProgressBars = Callable[[str], AbstractContextManager[Progress]]
 _Name = str | os.PathLike[str]
 _COMPANION_KEYS = ("adapter.", "clip.", "controlvector.", "imatrix.")
 
@@ -79,8 +71,10 @@ def fix(
 
 
 def with_flags(stored: Settings, ignore: Iterable[str], data: bool | None) -> Settings:
-    settings = stored.ignoring(split_names(ignore))
-    return settings if data is None else replace(settings, data=data)
+    """Tensor data does not change, so it is scanned only if a flag or a setting asks for that."""
+    if data is None:
+        data = stored.require_complete if stored.data is None else stored.data
+    return replace(stored.ignoring(split_names(ignore)), data=data)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,45 +88,50 @@ class Job:
     settings: Settings
 
     @no_stale_copies()
-    def run(self, bars: "ProgressBars" = lambda label: nullcontext(no_progress)) -> FixResult:
+    def run(self, bars: ProgressBars = lambda label: nullcontext(no_progress)) -> FixResult:
         self._require_sense()
         homes = self._find()
-        models: list[FixedModel] = []
-        files: list[NewFile] = []
         with ExitStack() as closing:
-            request = self._request(closing)
-            compared = False
-            for name, home in homes.items():
-                model = Model.open(name, rereadable=True)
-                # Only the files stay open, so that memory does not grow with the headers.
-                for shard in model.shards.values():
-                    closing.callback(shard.source.close)
-                if self.in_place and (model.source.remote or scheme(name) or name == STDIN):
-                    require_own_file(model.source)
-                own = self._narrowed(request, model, name, len(homes))
-                compared |= own.reference is not None
-                with bars(f"Planning for {model.source.title}") as progress:
-                    planner = Planner(
-                        Draft(model, model), own, self.settings.for_file(name), progress
-                    )
-                    planned = planner.plan()
-                new = list(self._new_files(planner.draft, home))
-                where = str(new[-1].target) if self.output else name if self.in_place else None
-                models.append(replace(planned, output=where))
-                files += new
-            if request.reference and not compared:
-                cause = f"--from: no file is of the same kind as {request.reference.name}"
-                raise UsageError(cause, remedy="Name the file itself, or leave out --from.")
+            models, files = self._plan(homes, closing, bars)
             result = FixResult(
                 tuple(models), False, self.reference and display_name(self.reference)
             )
             if not (self.output or self.in_place):
                 return result
-            files = self._with_other_files(files) if self.output else files
+            files = self._with_other_files(files, self.output) if self.output else files
             with bars("Writing") as progress:
                 written = write_files(files, self.in_place, progress)
         checked = tuple(self._checked(models, bars))
         return replace(result, models=checked, applied=True, written=tuple(map(str, written)))
+
+    def _plan(
+        self, homes: Mapping[str, Path], closing: ExitStack, bars: ProgressBars
+    ) -> tuple[list[FixedModel], list[NewFile]]:
+        """Of each model only its open files and new header are kept, so memory stays small."""
+        request, is_compared = self._request(closing), False
+        models, files = [], []
+        for name, home in homes.items():
+            model = Model.open(name, rereadable=True)
+            for shard in model.shards.values():
+                closing.callback(shard.source.close)
+            if self.in_place and (scheme(name) or not isinstance(model.source, LocalSource)):
+                require_own_file(model.source)
+            own = self._narrowed(request, model, name) if len(homes) > 1 else request
+            is_compared |= own.reference is not None
+            with bars(f"Planning for {model.source.title}") as progress:
+                planner = Planner(Draft(model, model), own, self.settings.for_file(name), progress)
+                planned = planner.plan()
+            new = list(self._new_files(planner.draft, home))
+            if self.output:
+                planned = replace(planned, output=str(new[-1].target))
+            elif self.in_place:
+                planned = replace(planned, output=name, notes=(*planned.notes, *link_notes(new)))
+            models.append(planned)
+            files += new
+        if request.reference and not is_compared:
+            cause = f"--from: no file is of the same kind as {request.reference.name}"
+            raise UsageError(cause, remedy="Name the file itself, or leave out --from.")
+        return models, files
 
     def _require_sense(self) -> None:
         chosen_rules(self.settings)
@@ -144,7 +143,9 @@ class Job:
                 raise UsageError(f"{each.key} is given twice", remedy="Set or remove it once.")
         if (folder := self.output) is None:
             return
-        if not folder.is_dir() and (folder.exists() or has_gguf_suffix(folder.name)):
+        if not folder.is_dir() and (
+            folder.exists() or folder.name == STDIN or has_gguf_suffix(folder.name)
+        ):
             cause, remedy = "-o takes a folder", "Each fixed file keeps its own name in it."
         elif in_store(folder / "file"):
             cause, remedy = "it is in the Hugging Face cache or Ollama's store", "Name another."
@@ -182,10 +183,8 @@ class Job:
 
         return Request(*edits, Reference(self.reference, closing))
 
-    def _narrowed(self, request: Request, model: Model, name: str, count: int) -> Request:
+    def _narrowed(self, request: Request, model: Model, name: str) -> Request:
         """In a folder, a projector or an imatrix does not get the model's keys, nor it theirs."""
-        if count == 1:
-            return request
         reference = request.reference
         request = replace(
             request, reference=reference if reference and reference.suits(model) else None
@@ -215,9 +214,8 @@ class Job:
             elif self.in_place and parts[0]:
                 yield NewFile(require_own_file(original), original, *parts)
 
-    def _with_other_files(self, files: list[NewFile]) -> list[NewFile]:
+    def _with_other_files(self, files: list[NewFile], folder: Path) -> list[NewFile]:
         """Add what else a source folder holds, such as its README, and refuse a clash of names."""
-        assert self.output
         by_target: dict[Path, NewFile] = {}
         for file in files:
             if (other := by_target.setdefault(file.target, file)) is not file:
@@ -231,13 +229,13 @@ class Job:
         for source in filter(is_local_folder, self.sources):
             for path in (*walk(Path(source)), Path(source, ".gitattributes")):
                 if path.is_file() and not self._is_output(source, path):
-                    target = self.output / path.relative_to(source)
+                    target = folder / path.relative_to(source)
                     # A second name for a model gets the fixed model too.
                     file = by_identity.get(identity(path)) or NewFile(target, LocalSource(path))
                     by_target.setdefault(target, file._replace(target=target))
         return list(by_target.values())
 
-    def _checked(self, models: Sequence[FixedModel], bars: "ProgressBars") -> Iterator[FixedModel]:
+    def _checked(self, models: Sequence[FixedModel], bars: ProgressBars) -> Iterator[FixedModel]:
         names = [model.output for model in models if model.output]
         run = run_check(names, replace(self.settings, exclude=()), lambda: bars("Checking"))
         by_source = {result.source: result for result in run.results}

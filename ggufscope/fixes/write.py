@@ -54,6 +54,12 @@ def require_own_file(source: Source) -> Path:
     raise UsageError(cause, source=source.name, remedy=remedy)
 
 
+def link_notes(files: Sequence[NewFile]) -> list[str]:
+    """Say which of the files to be replaced have a second name, which keeps the old file."""
+    linked = (file.target.name for file in files if file.target.stat().st_nlink > 1)
+    return [f"Other hard links to {name} still lead to the old file." for name in linked]
+
+
 def write_files(files: Sequence[NewFile], in_place: bool, progress: Progress) -> list[Path]:
     """Write the files in order, and return those written. One that is already right is kept."""
     waiting = [file for file in files if in_place or not _is_written(file)]

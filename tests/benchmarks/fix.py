@@ -10,7 +10,7 @@ ROUNDS = 3
 
 
 def rows(inputs):
-    path = inputs["Q4_K_M"]
+    path = inputs["F16"]
     folder = path.parent / "fixed"
     copy = folder / path.name
 
@@ -21,9 +21,7 @@ def rows(inputs):
     jobs = {
         "cp": ["cp", path, copy],
         "cp and sync": ["sh", "-c", 'cp "$0" "$1" && sync "$1"', path, copy],
-        "-o --no-data": fix(path, "-o", folder, "--no-data"),
         "-o": fix(path, "-o", folder),
-        "--in-place --no-data": fix(copy, "--in-place", "--no-data"),
         "--in-place": fix(copy, "--in-place"),
     }
     runs = {name: [] for name in jobs}
@@ -43,5 +41,5 @@ def rows(inputs):
         baseline = "cp and sync" if "--in-place" in name else "cp"
         ours, theirs = costs[name].seconds, costs[baseline].seconds
         yield Row(f"`fix {name}`, {size}", ours, f"`{baseline}`", theirs, "s", (THREADS, 1), 1.3)
-    peaks = costs["-o --no-data"].mebibytes, costs["cp"].mebibytes
-    yield Row(f"memory of `fix -o --no-data`, {size}", peaks[0], "`cp`", peaks[1], "MiB", (1, 1))
+    peaks = costs["-o"].mebibytes, costs["cp"].mebibytes
+    yield Row(f"memory of `fix -o`, {size}", peaks[0], "`cp`", peaks[1], "MiB", (1, 1))

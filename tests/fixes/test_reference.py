@@ -162,7 +162,7 @@ def test_a_publisher_corrects_a_release_with_one_command(models, tmp_path):
     edit("config.json", eos_token_id=0)
     edit("generation_config.json", eos_token_id=[0, 2])
 
-    assert cli("fix", release, "--from", checkpoint, "--in-place", "--no-data").code == 0
+    assert cli("fix", release, "--from", checkpoint, "--in-place").code == 0
     assert ggufscope.check(release, strict=True, reference=checkpoint)
     for path in release.iterdir():
         verdict = run_llama(path)

@@ -15,8 +15,10 @@ import numpy as np
 import pytest
 
 from ggufscope.checks.rule import all_rules
-from tests.support.builder import Type, array, llama, u32
-from tests.support.findings import faults
+from ggufscope.compare.sources import upstream_of
+from ggufscope.model.model import Model
+from tests.support.builder import Quant, Type, array, blob, llama, u32, weights
+from tests.support.findings import check, faults
 from tests.support.llama import prefix, run_llama
 from tests.support.running import cli
 from tests.support.tiny import write_tiny
@@ -101,6 +103,7 @@ REMEDIES = [
     Remedy("ranking-head", "bert", {"pooling_type": 4}, ("--set", "bert.pooling_type=mean")),
     Remedy("tokenizer-model", "qwen2", {"tokenizer.ggml.model": "gtp2"}, FROM_SOURCE),
     Remedy("token-arrays", "llama", {"tokenizer.ggml.scores": None}, FROM_SOURCE),
+    Remedy("merges", "qwen2", {"tokenizer.ggml.merges": None}, FROM_SOURCE),
     Remedy("pre-tokenizer", "qwen2", {"tokenizer.ggml.pre": None}, FROM_SOURCE),
     Remedy("special-token", "qwen2", {"tokenizer.ggml.eos_token_id": 999}, FROM_SOURCE),
     Remedy(
@@ -197,6 +200,27 @@ def test_a_key_that_ggml_cannot_read_is_dropped(path, rule):
     assert rule in [finding.rule for finding in faults(file.write(path))]
     assert cli("fix", path, flag, "--in-place").code == 0
     assert path.read_bytes() == sound
+
+
+def test_a_key_that_repeats_with_one_value_needs_no_flag(path):
+    file = llama()
+    sound = file.write(path).read_bytes()
+    file.more_keys.append(("llama.block_count", u32(1)))
+    assert "1, stored 2 times → 1" in cli("fix", file.write(path), "--in-place").out
+    assert path.read_bytes() == sound
+
+
+def test_a_quant_that_names_no_source_gets_a_note_until_it_does(path):
+    file = llama()
+    file.keys["general.quantization_version"] = u32(2)
+    assert "no-source" in check(file.write(path)).not_applicable
+    file.tensors["output.weight"] = blob(weights(32, 259), Quant.Q8_0)
+    [note] = check(file.write(path)).findings
+    assert (note.rule, note.severity) == ("no-source", "note")
+    cli("fix", path, "--set", f"{note.keys[0]}=https://huggingface.co/own/base", "--in-place")
+    assert check(path).findings == ()
+    with Model.open(path) as model:
+        assert upstream_of(model).repo == "hf://own/base"
 
 
 def test_faults_that_hide_each_other_are_corrected_in_one_run(path):

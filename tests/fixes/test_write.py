@@ -156,6 +156,20 @@ def test_a_link_stays_a_link_and_permissions_stay(old, expected):
     assert (link.read_bytes(), link.stat().st_mode & 0o777) == (expected["a.gguf"], 0o640)
 
 
+def test_a_second_hard_link_is_pointed_out(old):
+    (old.parent / "twin.gguf").hardlink_to(old / "a.gguf")
+    assert "Other hard links to a.gguf" in cli("fix", old, *NAME, "--in-place").out
+
+
+def test_the_data_of_the_new_file_is_scanned_on_request(path):
+    file = llama()
+    file.tensors["output_norm.weight"] = blob([float("nan")] * 32)
+    result = cli("fix", file.write(path), *NAME, "--in-place")
+    assert "Not checked: the tensor data" in result.out
+    [report] = cli("fix", path, *NAME, "--in-place", "--data", "--json").json["models"]
+    assert (report["ok"], report["findings"][0]["rule"]) == (False, "non-finite")
+
+
 def test_a_read_only_file_is_refused(old):
     (old / "b.gguf").chmod(0o444)
     before = contents(old)

@@ -1,5 +1,6 @@
 """Rules on the architecture's name and on keys: that they are there, and have the right types."""
 
+import re
 from collections.abc import Iterator
 
 from gguf import GGUFValueType, Keys
@@ -40,7 +41,7 @@ from ggufscope.checks.loader.wording import (
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.describe.quant_mix import labels_in_name, stored_label
-from ggufscope.formats.ggml_types import BASE_TYPES, NEW_TYPES
+from ggufscope.formats.ggml_types import BASE_TYPES, NEW_TYPES, tensor_type
 from ggufscope.formats.header import Field
 from ggufscope.model.edits import Edit
 from ggufscope.model.hyperparameters import Hyperparameters
@@ -60,6 +61,9 @@ _ARCHITECTURE = (Keys.General.ARCHITECTURE,)
 _WITH_KEYS = MODELS | _KEYS_BY_KIND.keys()
 # The other labels come only from llama-quantize, which writes no vocabulary-only file.
 _CONVERTER_LABELS = ("F32", "F16", "BF16", "Q8_0", "TQ1_0", "TQ2_0")
+_ORIGIN = re.compile(
+    r"general\.(source|base_model\.[0-9]+)\.(url|repo_url|huggingface\.repository)"
+)
 _SEVERITIES: dict[bool, Severity] = {True: "error", False: "warning"}
 
 
@@ -249,6 +253,25 @@ def vocabulary_only(subject: Subject) -> Iterator[Outcome]:
     else:
         message = f"{found} and no tensors: llama.cpp can tokenize with it, and cannot run it"
         yield Hit(message, severity="note")
+
+
+@rule(
+    "no-source",
+    "note",
+    kinds={Kind.MODEL},
+    hint="Record it with `ggufscope fix --set general.source.repo_url=URL`, or with "
+    "`--from hf://owner/repo`.",
+)
+def no_source(subject: Subject) -> Iterator[Outcome]:
+    """A quantized model names neither its source nor a base model. Those who download it cannot
+    tell what it was made from, and `diff --upstream` has nothing to compare it with."""
+    model = subject.model
+    is_quantized = any(tensor_type(tensor.type_id).block_size > 1 for tensor in model.tensors)
+    if not is_quantized or Keys.General.QUANTIZATION_VERSION not in model.fields:
+        yield NOT_APPLICABLE
+    elif not any(_ORIGIN.fullmatch(key) and model.string(key) for key in model.fields):
+        key = Keys.General.SOURCE_REPO_URL
+        yield Hit(f"the file names no source or base model, as {key} would", keys=(key,))
 
 
 @rule("needs-newer-build", "note", hint="Say on the model card that it needs a recent llama.cpp.")

@@ -186,9 +186,7 @@ def duplicate_token(subject: Subject) -> Iterator[Outcome]:
         yield Hit(message, keys=(NAMES.LIST,), about=repr(list(earlier.values())))
 
 
-@rule(
-    "merges", "error", kinds=WITH_TOKENIZER, hint="Convert the model again with a newer converter."
-)
+@rule("merges", "error", kinds=WITH_TOKENIZER, hint=RECONVERT)
 def merges(subject: Subject) -> Iterator[Outcome]:
     """A byte-pair tokenizer has no merges; or has merges that are malformed, name tokens that do
     not exist or reach too few tokens, which is a warning unless it concerns over half of them.
