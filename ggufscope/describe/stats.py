@@ -52,7 +52,9 @@ SortKey = Literal["name", "min", "max", "absmax", "mean", "std", "rms", "nan", "
 _MEASURES = ("min", "max", "mean", "std", "rms")
 _COUNTS = ("nan", "inf", "zeros")
 _COLUMNS = [
-    *(Column(title, right=True) for title in ("Min", "Max", "Mean", "Std")),
+    *(Column(title, right=True) for title in ("Min", "Max")),
+    Column("Abs max", right=True, page_only=True),
+    *(Column(title, right=True) for title in ("Mean", "Std")),
     Column("RMS", right=True, main=True),
     *(Column(title, right=True, total="count") for title in ("NaN", "Inf", "Zeros")),
 ]
@@ -253,11 +255,19 @@ def _outlier(outlier: Outlier) -> Text:
 def _cells(found: Statistics) -> list[Text]:
     alarms = (Span(f"{count:,}", "bad" if count else None) for count in (found.nan, found.inf))
     measures = [getattr(found, name) for name in _MEASURES]
-    return [*(number(figure(value), value) for value in measures), *alarms, f"{found.zeros:,}"]
+    measures.insert(2, _magnitude(found))
+    # The measures are of the finite values, and would hide a tensor that has others.
+    finite = found.finite == found.count
+    cells = (number(figure(value), value if finite else math.nan) for value in measures)
+    return [*cells, *alarms, f"{found.zeros:,}"]
+
+
+def _magnitude(found: Statistics) -> float | None:
+    return None if found.min is None or found.max is None else max(abs(found.min), abs(found.max))
 
 
 def _sorted(tensors: dict[str, Statistics], sort: SortKey | None) -> dict[str, Statistics]:
-    """The most extreme first, and before them any tensor that has no finite value."""
+    """The most extreme first, and before them any tensor with an infinity or only NaN."""
     if sort is None:
         return tensors
 
@@ -265,9 +275,9 @@ def _sorted(tensors: dict[str, Statistics], sort: SortKey | None) -> dict[str, S
         found = tensors[name]
         if sort in _COUNTS:
             return float(getattr(found, sort))
-        if found.min is None or found.max is None:
+        if found.min is None or found.inf:
             return math.inf
-        special = {"min": -found.min, "absmax": max(-found.min, found.max)}
+        special = {"min": -found.min, "absmax": _magnitude(found) or 0}
         return special[sort] if sort in special else float(getattr(found, sort))
 
     key: Callable[[str], Any] = _natural if sort == "name" else lambda name: -extremity(name)
@@ -297,4 +307,6 @@ def _magnitude_map(result: ModelStatistics) -> list[Block]:
         else:
             mark = _UNMEASURED if found.rms is None else _RMS.mark(found.rms)
         cells.append(MapCell(name, mark, detail))
-    return map_blocks("magnitudes", cells, [*_RMS.marks, _OUTLIER, _NON_FINITE, _UNMEASURED])
+    legend = [*_RMS.marks, _OUTLIER, _NON_FINITE, _UNMEASURED]
+    whole = len(cells) == len(result.model.tensors_by_name)  # gaps from --match are no loss
+    return map_blocks("magnitudes", cells, legend, result.model if whole else None)

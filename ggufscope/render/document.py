@@ -5,6 +5,7 @@ Blocks are named tuples because defining a dataclass costs a millisecond of ever
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Literal, NamedTuple
 
 from ggufscope.render.pictures import Chart, ModelMap
@@ -32,7 +33,7 @@ def code(text: str) -> Span:
 
 
 def number(text: str, value: float | None, tone: Tone | None = None) -> Span:
-    """A table's cell that shows `text` and sorts by `value`."""
+    """A table's cell that shows `text` and sorts by `value`. NaN comes first in either order."""
     return Span(text, tone, False, None, None, value)
 
 
@@ -87,6 +88,8 @@ class Column(NamedTuple):
     If the row's name is not in the first column, mark that column too."""
     total: Literal["count", "bytes"] | None = None
     """A page's filter adds this column up, over the rows that it keeps."""
+    page_only: bool = False
+    """It is there to sort by, so the terminal and Markdown leave it out."""
 
 
 class LazyRows(Sequence[Sequence[Text]]):
@@ -115,6 +118,13 @@ class Table(NamedTuple):
     """How many of the last rows are totals, which a page neither sorts nor filters."""
     order: str = ""
     """How the rows are ordered, such as "worst first". A page says so until they are sorted."""
+
+    def without_page_columns(self) -> "Table":
+        kept = [not column.page_only for column in self.columns]
+        if all(kept):
+            return self
+        rows = LazyRows(self.rows, lambda row: list(compress(row, kept)))
+        return self._replace(columns=list(compress(self.columns, kept)), rows=rows)
 
 
 class CodeBlock(NamedTuple):

@@ -35,6 +35,22 @@ def visible_lines(text: str) -> str:
     return re.sub(_IN_BLOCK, spell, text)
 
 
+def visible_code(text: str, language: str) -> str:
+    """A block of code. In a diff, changed white space at the end of a line or a text shows too."""
+    shown = visible_lines(text)
+    if language != "diff":
+        return shown
+    # A changed line with no context after it, before another diff or none, ends its text.
+    shown = re.sub(r"(?m)^[-+]$(?=\n?\Z|\n--- )", r"\g<0>⏎ (a newline at the end)", shown)
+    shown = re.sub(r"(?m)^[-+]$", r"\g<0>⏎ (an empty line)", shown)
+    return "\n".join(map(_visible_end, shown.split("\n")))
+
+
+def _visible_end(line: str) -> str:
+    text = line.rstrip(" \t") if line.startswith(("-", "+")) else line
+    return text + line[len(text) :].replace(" ", "␣").replace("\t", "⇥")
+
+
 def no_ci_commands(text: str, spelling: str = "\\x{:02x}") -> str:
     """Breaks what a CI runner would obey in its log: `::error::` becomes `:\\x3aerror::`.
 

@@ -25,7 +25,7 @@ from ggufscope.render.document import (
     Text,
     spans,
 )
-from ggufscope.render.escape import no_ci_commands, url, visible, visible_lines
+from ggufscope.render.escape import no_ci_commands, url, visible, visible_code
 from ggufscope.render.pictures import Chart, MapCell, Mark, ModelMap, Panel
 from ggufscope.version import __version__
 
@@ -42,6 +42,7 @@ _needs_escaping = re.compile(r"[^ !#-%(-;=?-~]").search
 _NAME = re.compile(r"([\w./-]+)(?:\{(\d{1,9})[^{}]{0,60}\}([\w./-]*))?")
 # In a table, longer code may break anywhere.
 _LONG_CODE = 24
+_GAP = '<td><span class="gap"></span></td>'
 
 
 def html(page: Page) -> str:
@@ -181,7 +182,7 @@ def _id(heading: Heading, position: int) -> str:
 
 
 def _code(text: str, language: str) -> str:
-    shown = visible_lines(text)
+    shown = visible_code(text, language)
     # The copy button gives the text itself, not the spelling of its control characters.
     exact = "" if shown == text else f' data-exact="{escape(json.dumps(text))}"'
     if language == "diff":
@@ -296,8 +297,9 @@ def _panel(panel: Panel, anchors: Mapping[str, str] | None) -> Iterator[str]:
         f'<div class="scroll"><table class="grid" style="--layers:{len(panel.layers)}"><thead><tr>'
         f'<th scope="col">{_safe(panel.title)}</th>{numbers}</tr></thead>\n<tbody>'
     )
+    empty = panel.empty_layers
     for role, cells in panel.rows.items():
-        row = "".join([_cell(cells.get(layer), anchors) for layer in panel.layers])
+        row = "".join([_GAP if n in empty else _cell(cells.get(n), anchors) for n in panel.layers])
         yield f'<tr><th scope="row">{_safe(role)}</th>{row}</tr>\n'
     yield "</tbody></table></div>"
 

@@ -17,7 +17,7 @@ from ggufscope.render.document import (
     Text,
     spans,
 )
-from ggufscope.render.escape import no_ci_commands, url, visible, visible_lines
+from ggufscope.render.escape import no_ci_commands, url, visible, visible_code
 from ggufscope.render.pictures import ModelMap, map_lines
 
 # Inline markup, an underscore that is not inside a word, and the start of an automatic link.
@@ -44,11 +44,12 @@ def _block(block: Block) -> str:
             return "\n".join(f"- {_line(item)}" for item in items)
         case Facts(rows):
             return _table((Column("Property"), Column("Value")), rows)
-        case Table(columns, rows):
-            return _table(columns, rows)
+        case Table():
+            table = block.without_page_columns()
+            return _table(table.columns, table.rows)
         case CodeBlock(text, language):
             fence = _backticks(text, least=3)
-            body = visible_lines(text).removesuffix("\n")
+            body = visible_code(text, language).removesuffix("\n")
             return f"{fence}{language}\n{body}\n{fence}"
         case ModelMap():
             lines = ("".join(text for text, _ in line).rstrip() for line in map_lines(block, None))

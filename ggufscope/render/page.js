@@ -10,10 +10,10 @@ const make = (tag, properties) => Object.assign(document.createElement(tag), pro
 const withoutCommas = (text) => text.replace(/(?<=\d),(?=\d{3})/g, "");
 
 // A cell's value, or null. One that states none has its text read: "95.62 MiB", "1,024", "1e-05".
-// NaN counts as the largest, since it is the worst that a reader can be looking for.
 function amount(cell) {
   const text = cell.dataset.v ?? withoutCommas(cell.textContent);
-  if (/^-?(inf|nan)$/i.test(text)) return text.toLowerCase() === "-inf" ? -Infinity : Infinity;
+  if (/^-?nan$/i.test(text)) return NaN;
+  if (/^-?inf$/i.test(text)) return text.startsWith("-") ? -Infinity : Infinity;
   const parts = /(-?\d+\.?\d*(?:e[-+]?\d+)?)( .iB|[KMBTQ%])?/.exec(text);
   return parts && Number(parts[1]) * (UNITS[parts[2]] ?? 1);
 }
@@ -33,10 +33,13 @@ function sortBy(table, title) {
     return { row, key: numeric ? amount(cell) : cell.textContent || null };
   });
   const compare = numeric ? (a, b) => (a > b) - (a < b) : collator.compare;
-  // Cells without a value come last in either order.
-  keyed.sort((a, b) => (a.key === null) - (b.key === null) || sign * compare(a.key, b.key));
+  // In either order NaN comes first, as the worst that a reader can find, and no value last.
+  const rank = ({ key }) => (key === null) - Number.isNaN(key);
+  keyed.sort((a, b) => rank(a) - rank(b) || sign * compare(a.key, b.key));
   body.replaceChildren();
   for (const { row } of keyed) body.append(row);
+  // The header sticks, so from mid-table any row would look like the first.
+  if (table.getBoundingClientRect().top < 0) table.scrollIntoView();
 }
 
 function addSorting(table) {
@@ -81,6 +84,13 @@ function totals(table, rows) {
   });
 }
 
+// Only `dump` has a column for a tensor's group, so "Block 3" is read from "blk.3" in its name.
+const STACKS = { enc: "encoder ", dec: "decoder ", v: "vision ", a: "audio " };
+function withBlocks(text) {
+  const blocks = text.matchAll(/(?:\b(\w+)\.)?\bblk\.(\d+)/g);
+  return [text, ...[...blocks].map(([, stack, n]) => `${STACKS[stack] ?? ""}block ${n}`)].join("\n");
+}
+
 function addFilter(table) {
   const rows = [...table.tBodies[0].rows];
   const textOf = (row) => [...row.cells].map((cell) => cell.textContent).join("\n");
@@ -94,7 +104,7 @@ function addFilter(table) {
     count.value = [share, ...totals(table, kept)].join(" \u00b7 ");
   };
   const apply = () => {
-    texts ??= rows.map((row) => withoutCommas(textOf(row)).toLowerCase());
+    texts ??= rows.map((row) => withBlocks(withoutCommas(textOf(row)).toLowerCase()));
     const wanted = patterns(input.value, texts);
     rows.forEach((row, n) => { row.hidden = !wanted.every((one) => one.test(texts[n])); });
     report(rows.filter((row) => !row.hidden));
@@ -191,6 +201,18 @@ function addCopying(pre) {
   pre.before(button);
 }
 
+// Going back returns the focus to the link that was followed, such as a cell of the map.
+function keepFocusInHistory() {
+  document.addEventListener("click", ({ target }) => {
+    const link = target.closest("a[href^='#']");
+    if (link) history.replaceState({ link: [...document.links].indexOf(link) }, "");
+  });
+  addEventListener("hashchange", () => {
+    document.links[history.state?.link]?.focus({ preventScroll: true });
+  });
+}
+
+keepFocusInHistory();
 for (const table of document.querySelectorAll("table.data")) {
   const rows = table.tBodies[0].rows.length;
   if (rows > 1) addSorting(table);

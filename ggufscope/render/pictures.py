@@ -34,6 +34,11 @@ class Panel(NamedTuple):
     rows: Mapping[str, Mapping[int | None, MapCell]]
     """By role, then by layer."""
 
+    @property
+    def empty_layers(self) -> set[int | None]:
+        """The layers that have no tensor at all."""
+        return set(self.layers).difference(*self.rows.values())
+
 
 class ModelMap(NamedTuple):
     panels: Sequence[Panel]

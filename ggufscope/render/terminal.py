@@ -24,7 +24,7 @@ from ggufscope.render.document import (
     Text,
     spans,
 )
-from ggufscope.render.escape import no_ci_commands, visible, visible_lines
+from ggufscope.render.escape import no_ci_commands, visible, visible_code
 from ggufscope.render.pictures import ModelMap, map_lines
 
 _TONES = {
@@ -52,7 +52,8 @@ def print_document(document: Document, console: Console) -> None:
     for block in document:
         if previous is not None and not (isinstance(previous, Heading) and previous.level > 1):
             segments.append(Segment.line())
-        for line in layout.lines(block):
+        shown = block.without_page_columns() if isinstance(block, Table) else block
+        for line in layout.lines(shown):
             while line and not line[-1].text.strip():
                 line.pop()
             if line and not console.is_terminal and not isinstance(block, CodeBlock):
@@ -144,7 +145,7 @@ class _Layout:
                 titles = [_segments(Span(column.title, "dim")) for column in columns]
                 yield from self._table(columns, [titles, *([*map(_segments, r)] for r in cells)])
             case CodeBlock(text, language):
-                for line in visible_lines(text).removesuffix("\n").split("\n"):
+                for line in visible_code(text, language).removesuffix("\n").split("\n"):
                     changed = (
                         {"+": "good", "-": "bad"}.get(line[:1]) if language == "diff" else None
                     )

@@ -43,6 +43,12 @@ def test_shards_and_a_pipe_give_the_same(path, tmp_path):
     assert "shards are missing" in cli("stats", shards[0]).err
 
 
+@pytest.mark.parametrize("key", ["absmax", "max", "min", "rms"])
+def test_an_infinity_sorts_first(path, key):
+    File({}, {"large": blob([-9, 9]), "inf": blob([0.1, np.inf])}).write(path)
+    assert list(cli("stats", path, "--sort", key, "--json").json["tensors"]) == ["inf", "large"]
+
+
 def test_match_and_sort(path):
     values = {"a.10": [1, 2], "a.9": [-5, 0], "a.2": [np.nan, 3], "b": [9, 9]}
     File({}, {name: blob(row) for name, row in values.items()}).write(path)

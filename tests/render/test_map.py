@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 
 from fixtures.build import quantized_llama, tiny_llama, tiny_t5
 from tests.support.builder import Quant, blob, llama
@@ -30,6 +31,24 @@ def test_encoder_and_decoder_stand_apart(path):
 
 def test_many_layers_continue_in_bands(path):
     assert rows("dump", llama(blocks=126).write(path), terminal=True)["ffn_up.weight"] == "F" * 126
+
+
+@pytest.mark.parametrize(("lost", "layers"), [(1, "1-2"), (2, "3")])
+def test_the_layers_of_a_missing_shard_are_a_gap(tmp_path, lost, layers):
+    model = tiny_llama()
+    model.tensors = dict(sorted(model.tensors.items(), key=lambda pair: pair[0].startswith("blk")))
+    shards = model.write_shards(tmp_path, [12, 18, 9])
+    shards[lost].unlink()
+    text = cli("stats", shards[0], "--map").out
+    assert f"Blocks {layers}: in a missing shard." in text
+    assert re.search(r"\nBlocks +0 1 2 3\n", text)
+    assert re.search(r"\nffn_up.weight +" + ("3     3", "3 3 3")[lost - 1] + "\n", text)
+    assert cli("stats", shards[0], "--html").out.count('class="gap"') == (18, 9)[lost - 1]
+
+
+def test_layers_that_match_leaves_out_are_a_gap_and_no_alarm(path):
+    text = cli("stats", tiny_llama().write(path), "--map", "--match", r"blk\.[13]\.ffn_up").out
+    assert re.search(r"\nBlocks +1 2 3\nffn_up.weight +3   3\n", text) and "shard" not in text
 
 
 def test_stats_shows_a_bad_layer(path):
