@@ -6,8 +6,9 @@ from typing import Any
 
 from ggufscope.checks.report import model_blocks
 from ggufscope.checks.results import CheckResult, CheckResults
-from ggufscope.compare.report import verdict_text
+from ggufscope.compare.report import diff_report
 from ggufscope.compare.results import DiffItem, DiffResult
+from ggufscope.compare.tables import verdict_text
 from ggufscope.describe.dump import dump
 from ggufscope.describe.dump_report import terminal_report
 from ggufscope.describe.grouping import Group
@@ -47,10 +48,6 @@ _COLUMNS: dict[type, tuple[str, ...]] = {
 _FACTS: dict[type, tuple[str, ...]] = {
     Statistics: ("count", "min", "max", "mean", "std", "rms", "zeros", "nan", "inf"),
     DiffItem: _DIFF_ITEM,
-    DiffResult: (
-        *("verdict", "summary", "a", "b", "values_compared", "relative_error", "worst_tensor"),
-        "notes",
-    ),
     MemoryResult: (
         *("source", "context", "sequences", "cache_type", "weights_bytes", "weights_exact"),
         *("kv_cache_bytes", "total_bytes", "compute_bytes", "declined", "arguments", "assumptions"),
@@ -82,8 +79,7 @@ def record_html(record: Any) -> str:
         models = record.models if isinstance(record, CheckResults) else (record,)
         blocks = [block for one in models for block in model_blocks(one, "markdown")]
     elif isinstance(record, DiffResult):
-        faults = record.failures
-        blocks = [_facts(record), *([_rows(faults)] if faults else [])]
+        blocks = [*diff_report(record, full=False)]
     elif isinstance(record, MemoryResult):
         blocks = [*memory_answer(record), _facts(record)]
     elif isinstance(record, Group):

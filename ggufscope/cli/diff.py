@@ -19,7 +19,9 @@ from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.speed import ThreadsOption
 from ggufscope.cli.streams import tell
 from ggufscope.compare.export import diff_json, diff_sheet
-from ggufscope.compare.report import diff_page, diff_report, error_map
+from ggufscope.compare.page import diff_page, error_map
+from ggufscope.compare.release import DiffResults
+from ggufscope.compare.report import diff_report
 from ggufscope.compare.run.result import RunOptions
 from ggufscope.compare.sources import diff_sources
 from ggufscope.sizes import parse_share
@@ -27,7 +29,9 @@ from ggufscope.sources.names import display_name
 
 
 def command(
-    a: Annotated[str, typer.Argument(metavar="A", help="A GGUF model, from any source.")],
+    a: Annotated[
+        str, typer.Argument(metavar="A", help="A GGUF model, from any source, or a folder of them.")
+    ],
     b: Annotated[
         str | None,
         typer.Argument(
@@ -41,6 +45,10 @@ def command(
         typer.Option(
             "--upstream", help="In place of B, the Hub repo that A names as its source or base."
         ),
+    ] = False,
+    all_models: Annotated[
+        bool,
+        typer.Option("--all", help="Compare every model of a Hub repo, and not its default one."),
     ] = False,
     values: Annotated[
         bool | None,
@@ -65,6 +73,10 @@ def command(
         ),
     ] = None,
     match: MatchOption = None,
+    rename: Annotated[
+        list[str] | None,
+        typer.Option(metavar="REGEX=TEXT", help="Rename B's tensors before pairing. Repeatable."),
+    ] = None,
     render: Annotated[
         bool | None,
         typer.Option(
@@ -108,7 +120,7 @@ def command(
     trust_remote_code: Annotated[
         bool, typer.Option("--trust-remote-code", help="Let the checkpoint's own Python code run.")
     ] = False,
-    full: Annotated[bool, typer.Option("--full", help="List what passes too.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="List what matches too.")] = False,
     map: MapFlag = False,
     threads: ThreadsOption = None,
     format: PageCsvFormatOption = None,
@@ -130,6 +142,7 @@ def command(
       ggufscope diff model-Q4_K_M.gguf model-F16.gguf
       ggufscope diff model.gguf path/to/checkpoint
       ggufscope diff model.gguf path/to/checkpoint --run
+      ggufscope diff release/ path/to/checkpoint
       ggufscope diff t5.gguf hf://google-t5/t5-small
       ggufscope diff model.gguf --upstream --no-values
     """
@@ -140,22 +153,28 @@ def command(
             a,
             b,
             upstream=upstream,
+            all_models=all_models,
             values=values,
             tolerance=allowed,
             ignore=ignore or (),
             match=match,
+            rename=rename or (),
             render=render,
             run=run,
             options=RunOptions(llama_cpp, python, text, save_run, trust_remote_code, threads),
             progress=progress,
         )
     out.report(
-        document=lambda: diff_report(result, full, error_map(result) if map else ()),
+        document=lambda: diff_report(result, full, error_map if map else lambda _: ()),
         page=lambda: diff_page(result, full),
         data=lambda: diff_json(result),
         sheet=lambda: diff_sheet(result),
         inputs=result.inputs,
     )
+    if isinstance(result, DiffResults) and result.errors:
+        for reason in result.errors.values():
+            tell("error", reason)
+        raise typer.Exit(2)
     raise typer.Exit(0 if result.ok else 1)
 
 

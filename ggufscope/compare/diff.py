@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from ggufscope.compare.checkpoint.by_name import NameComparison, renamed
 from ggufscope.compare.checkpoint.conversion import ConversionComparison
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.keys import BY_TOKEN, compare_keys
@@ -17,6 +18,7 @@ from ggufscope.compare.tokenizer.compare import TokenizerComparison
 from ggufscope.compare.tokenizer.templates import compare_template_keys
 from ggufscope.describe.grouping import compile_pattern
 from ggufscope.errors import UsageError
+from ggufscope.model.edits import is_copied
 from ggufscope.model.model import Model
 from ggufscope.model.tokenizer import token_text
 from ggufscope.progress import Progress, no_progress
@@ -42,6 +44,7 @@ def diff(
     tolerance: float | None = None,
     ignore: Sequence[str] = (),
     match: str | None = None,
+    rename: Sequence[str] = (),
     render: bool | None = None,
     as_source: bool = False,
     progress: Progress = no_progress,
@@ -57,8 +60,9 @@ def diff(
     chosen = compile_pattern(match or "", "--match")
     if isinstance(b, Model):
         options = (_GgufSource if as_source else Options)(read, as_source, tolerance, Heads.of(b))
-        found = _against_gguf(a, b, options, chosen, render, progress)
+        found = _against_gguf(a, b, options, chosen, rename, render, progress)
     else:
+        b = replace(b, tensors=renamed(b.tensors, rename))
         found = _against_checkpoint(a, b, read, chosen, tolerance, render, progress)
     if match and not found.tensors:
         raise UsageError(f"no tensor matches {match}", remedy="`ggufscope dump --full` lists them.")
@@ -99,10 +103,12 @@ def _against_gguf(
     b: Model,
     options: Options,
     chosen: re.Pattern[str],
+    rename: Sequence[str],
     render: bool | None,
     progress: Progress,
 ) -> DiffResult:
-    tensors = compare_tensors(tensor_refs(a), tensor_refs(b), chosen.search, options, progress)
+    theirs = renamed(tensor_refs(b), rename)
+    tensors = compare_tensors(tensor_refs(a), theirs, chosen.search, options, progress)
     keys = compare_keys(a.fields, b.fields)
     templates = compare_template_keys(a, b, (found.key for found in keys), render)
     same_prompts = {item.name for item in templates if item.ok}
@@ -116,6 +122,7 @@ def _against_gguf(
         keys=tuple(found for found in keys if found.key not in same_prompts),
         token_texts={index: token_text(a, index) for index in ids},
         tokenizer=tuple(templates),
+        copied_keys=frozenset(k.key for k in keys if is_copied(k.key, b.architecture)),
     )
 
 
@@ -128,13 +135,22 @@ def _against_checkpoint(
     render: bool | None,
     progress: Progress,
 ) -> DiffResult:
+    names = model.source.name, checkpoint.name, model.source.title
+    if by_name := NameComparison.of(model, checkpoint):
+        return DiffResult(
+            *names,
+            "checkpoint",
+            by_name.tensors(values, chosen, tolerance, progress),
+            settings=by_name.settings,
+            dropped=by_name.dropped,
+            notes=by_name.notes,
+            inputs=tuple(source.path for source in checkpoint.sources),
+        )
     conversion = ConversionComparison(model, checkpoint, values)
     tensors = conversion.tensors(chosen, tolerance, progress)
     tokenizer = TokenizerComparison(model, checkpoint, render)
     return DiffResult(
-        model.source.name,
-        checkpoint.name,
-        model.source.title,
+        *names,
         "checkpoint",
         tensors,
         settings=tuple(conversion.settings),

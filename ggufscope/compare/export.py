@@ -6,16 +6,20 @@ from typing import Any
 
 from ggufscope.compare.keys import KeyDiff
 from ggufscope.compare.metadata.items import DiffItem, SettingValues
+from ggufscope.compare.release import DiffResults
 from ggufscope.compare.results import DiffResult, tensor_reason, tensor_verdict
 from ggufscope.compare.tensors.pairs import TensorDiff
 from ggufscope.compare.tensors.refs import TensorRef
 from ggufscope.formats.header import Field
 from ggufscope.render.csv import Field as CsvField
 
+_ORDER = ("differs", "not-verified", "matches")
 _TENSOR_COLUMNS = ("status", "relative_error", "tolerance", "cosine", "max_error", "test", "cause")
 
 
 def diff_json(result: DiffResult) -> dict[str, Any]:
+    if isinstance(result, DiffResults):
+        return _release_json(result)
     return {
         "ok": result.ok,
         "verdict": result.verdict,
@@ -47,15 +51,42 @@ def diff_json(result: DiffResult) -> dict[str, Any]:
     }
 
 
+def _release_json(result: DiffResults) -> dict[str, Any]:
+    return {
+        "ok": result.ok,
+        "verdict": result.verdict,
+        "summary": result.summary,
+        "a": result.a,
+        "b": result.b,
+        "differences": [
+            {"kind": item.kind, **_item(item), "models": models}
+            for item, models in result.differences
+        ],
+        "fix_command": result.fix_command,
+        "passed_over": result.passed_over,
+        "errors": result.errors,
+        "models": [diff_json(one) for one in result.models],
+    }
+
+
 def diff_sheet(result: DiffResult) -> tuple[Sequence[str], Iterable[Sequence[CsvField]]]:
-    """A row for each thing that was compared. The columns from `status` on are for tensors."""
+    """A row for each thing that was compared, failures first.
+
+    The columns from `status` on are for tensors. A release's rows begin with their model.
+    """
     columns = ("kind", "name", "verdict", "message", *_TENSOR_COLUMNS)
+    if isinstance(result, DiffResults):
+        blank = [None] * len(_TENSOR_COLUMNS)
+        rows = [[one.a, *row] for one in result.models for row in diff_sheet(one)[1]]
+        for name, why in result.errors.items():
+            rows.append([name, "problem", "problem", "not-verified", why, *blank])
+        return ("model", *columns), sorted(rows, key=lambda row: _ORDER.index(str(row[3])))
 
     def row(item: DiffItem) -> list[CsvField]:
         tensor = _tensor(result.tensors[item.name]) if item.kind == "tensor" else {}
         return [item.kind, item.name, item.verdict, item.message, *map(tensor.get, _TENSOR_COLUMNS)]
 
-    return columns, map(row, result.items)
+    return columns, map(row, sorted(result.items, key=lambda item: _ORDER.index(item.verdict)))
 
 
 def _item(item: DiffItem) -> dict[str, Any]:

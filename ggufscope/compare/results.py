@@ -18,7 +18,7 @@ from ggufscope.compare.tokenizer.limits import Limit, limits_text
 from ggufscope.model.edits import fix_arguments
 from ggufscope.model.names import parse_name
 from ggufscope.render.escape import shell_command
-from ggufscope.text import dims_text, listing, plural
+from ggufscope.text import dims_text, listing, plural, shorten
 
 QuantVerdict = Literal["sound", "other-weights", "not-verified"]
 
@@ -35,7 +35,7 @@ _QUANT_TEXTS: dict[QuantVerdict, str] = {
 }
 # A run renders no template of B's, samples nothing and never stops.
 _NOT_RUN = re.compile(r"chat_template|stop-tokens|eo[stm]_token_id|general\.sampling")
-# With a tensor in one of these states the weights are not B's, and `fix` refuses B.
+_NAMED = 3
 _OTHER_WEIGHTS = ("different", "reshaped", "only-a", "only-b")
 # The keys that llama-quantize writes.
 _QUANTIZER_KEYS = ("general.file_type", "general.quantization_version", "quantize.")
@@ -148,9 +148,9 @@ class DiffResult:
         return self.ok
 
     def __repr__(self) -> str:
-        names = [item.name for item in self.failures]
+        names = list(dict.fromkeys(item.name for item in self.failures))
         named = f": {', '.join(names[:5])}{', …' if names[5:] else ''}" if names else ""
-        return f"<DiffResult of {self.a!r} and {self.b!r}, {self.verdict}{named}>"
+        return f"<{type(self).__name__} of {self.a!r} and {self.b!r}, {self.verdict}{named}>"
 
     @cached_property
     def items(self) -> tuple[DiffItem, ...]:
@@ -169,9 +169,25 @@ class DiffResult:
         )
 
     @property
+    def failed_tensors(self) -> list[TensorDiff]:
+        """The tensors among `failures`, worst first."""
+        tensors = self.tensors.values()
+        return [t for t in tensors if tensor_verdict(t) != "matches" and self._counts(t)]
+
+    @property
+    def other_weights(self) -> bool:
+        """Whether a tensor is missing, or is wrong by more than a change of type."""
+        return any(found.status in _OTHER_WEIGHTS for found in self.tensors.values())
+
+    @property
+    def unexplained_keys(self) -> list[KeyDiff]:
+        """Those of `keys` that llama-quantize does not write."""
+        return [found for found in self.keys if not found.key.startswith(_QUANTIZER_KEYS)]
+
+    @property
     def fixable(self) -> tuple[str, ...]:
         """The names of the differences that `fix_command` mends."""
-        if any(found.status in _OTHER_WEIGHTS for found in self.tensors.values()):
+        if self.other_weights:
             return ()
         names = [found.key for found in self.keys if found.key in self.copied_keys]
         names += [item.name for item in (*self.settings, *self.tokenizer) if item.edits]
@@ -199,18 +215,30 @@ class DiffResult:
             return f"the GGUF {'matches' if self.ok else 'does not match'} the recording"
         if self.against == "checkpoint":
             if not self.ok:
-                return "the GGUF does not match the checkpoint"
+                return f"the GGUF does not match the checkpoint{self._where}"
             unread = "" if self.values_compared else ", but its weights were not read"
             return f"the GGUF matches the checkpoint{limits_text(self.limits)}{unread}"
         if self.ok:
             same = "no difference " + ("found" if self.values_compared else "in the headers")
             return same + ", but for the spelling of a template" * bool(self.tokenizer)
         if not self.quant:
-            return "the files differ"
+            return f"the files differ{self._where}"
         line = f"the files differ: {_QUANT_TEXTS[self.quant]}"
-        if keys := [found.key for found in self.keys if not found.key.startswith(_QUANTIZER_KEYS)]:
+        if keys := [found.key for found in self.unexplained_keys]:
             line += f"; quantizing does not explain {plural(len(keys), 'key')}: {listing(keys, 2)}"
         return line
+
+    @property
+    def _where(self) -> str:
+        """What differs, as in " in stop-tokens and 60 tensors"."""
+        others = (item for item in self._other_items() if item.kind != "run")
+        names = list(dict.fromkeys(item.name for item in others if item.verdict == "differs"))
+        if names[_NAMED:]:
+            names[_NAMED - 1 :] = [f"{len(names) - _NAMED + 1:,} more"]
+        if count := sum(tensor_verdict(found) == "differs" for found in self.tensors.values()):
+            names.append(plural(count, "tensor"))
+        parts = filter(None, (", ".join(map(shorten, names[:-1])), *map(shorten, names[-1:])))
+        return f" in {' and '.join(parts)}" if names else ""
 
     @property
     def worst_tensor(self) -> str | None:

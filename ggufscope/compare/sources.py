@@ -3,9 +3,9 @@
 import os
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,15 +13,18 @@ from gguf import Keys
 
 from ggufscope.compare.checkpoint.files import Checkpoint, open_either
 from ggufscope.compare.diff import diff as diff_models
+from ggufscope.compare.release import DiffResults, why_passed_over
 from ggufscope.compare.results import DiffResult, Upstream
 from ggufscope.compare.run.result import RunOptions
 from ggufscope.compare.tensors.pairs import TensorDiff
-from ggufscope.errors import UsageError
+from ggufscope.errors import GGUFScopeError, UsageError
+from ggufscope.model.discovery import find_models
 from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress, no_progress
 from ggufscope.sizes import parse_share
 from ggufscope.sources.base import Source, no_stale_copies
-from ggufscope.sources.names import HUB, HUB_LINK, STDIN
+from ggufscope.sources.folder import is_local_folder
+from ggufscope.sources.names import HUB, HUB_LINK, STDIN, display_name, may_be_on_hub
 from ggufscope.text import listing, shorten
 
 _BARE_KEY = "general.source.huggingface.repository"
@@ -71,10 +74,12 @@ def diff_sources(
     b: str | None,
     *,
     upstream: bool = False,
+    all_models: bool = False,
     values: bool | None = None,
     tolerance: float | None = None,
     ignore: Sequence[str] = (),
     match: str | None = None,
+    rename: Sequence[str] = (),
     render: bool | None = None,
     run: bool = False,
     options: RunOptions | None = None,
@@ -82,6 +87,7 @@ def diff_sources(
 ) -> DiffResult:
     """Open A and B, and compare them. With `upstream`, B is the Hub repo that A names.
 
+    A folder as A gives DiffResults, and so does a Hub repo with `all_models`.
     A recording as B, or one to save, implies `run`.
     """
     options = options or RunOptions()
@@ -92,46 +98,140 @@ def diff_sources(
         raise UsageError("--upstream takes the place of B", remedy="Give only one of the two.")
     if a == b == STDIN:
         raise UsageError("standard input can be only one of the two", remedy="Name a file.")
+    compare = partial(
+        diff_models,
+        values=values,
+        tolerance=tolerance,
+        ignore=ignore,
+        match=match,
+        rename=rename,
+        render=render,
+    )
     with ExitStack() as closing:
-        model = open_either(a, closing)
-        if not isinstance(model, Model):
-            remedy = "Put the GGUF first and the checkpoint second."
-            raise UsageError("this is a checkpoint", source=model.name, remedy=remedy)
-        followed = None
-        if b is None:
-            followed = upstream_of(model)
-            b = followed.repo
-        reader = partial(_read_pickles, options)
-        other = open_either(b, closing, reader, adapter=model.kind is Kind.ADAPTER)
+        reference = _Reference(b, compare, run, options, closing)
+        if (all_models or is_local_folder(a)) and (names := list(find_models(a))):
+            return _diff_release(a, names, reference, progress)
+        model = _open_model(a, closing)
+        found = reference.compare(model, *reference.open_for(model), closing, progress)
+    if _names_a_repo(a, model):
+        note = "Only the repo's default model was compared; --all compares each."
+        found = replace(found, notes=(note, *found.notes))
+    return found
+
+
+def _open_model(name: str, closing: ExitStack) -> Model:
+    model = open_either(name, closing)
+    if not isinstance(model, Model):
+        remedy = "Put the GGUF first and the checkpoint second."
+        raise UsageError("this is a checkpoint", source=model.name, remedy=remedy)
+    return model
+
+
+def _names_a_repo(name: str, model: Model) -> bool:
+    if not may_be_on_hub(name):
+        return False
+    from ggufscope.sources.hub_names import parse_hub_name
+
+    place = parse_hub_name(name)
+    return bool(place and not place.quant and not place.path.endswith(model.source.filename))
+
+
+@dataclass
+class _Reference:
+    """B, opened once for all the models that are compared with it."""
+
+    name: str | None
+    """None to follow each model's upstream."""
+    diff: Callable[..., DiffResult]
+    run: bool
+    options: RunOptions
+    closing: ExitStack
+    _opened: dict[tuple[str, bool], Model | Checkpoint] = field(default_factory=dict)
+
+    def open_for(self, model: Model) -> tuple[Model | Checkpoint, Upstream | None]:
+        followed = None if self.name is not None else upstream_of(model)
+        name, adapter = followed.repo if followed else str(self.name), model.kind is Kind.ADAPTER
+        if (name, adapter) not in self._opened:
+            other = open_either(name, self.closing, partial(_read_pickles, self.options), adapter)
+            self._opened[name, adapter] = other
+            if isinstance(other, Model) or not other.filenames:  # only a folder can hold both
+                self._opened[name, not adapter] = other
+        return self._opened[name, adapter], followed
+
+    def compare(
+        self,
+        model: Model,
+        other: Model | Checkpoint,
+        followed: Upstream | None,
+        closing: ExitStack,
+        progress: Progress,
+        runnable: bool = True,
+    ) -> DiffResult:
         recorded = _recording_source(other)
         pending = None
-        if run or recorded or options.save_run:
+        if not (self.run or recorded or self.options.save_run):
+            self.options.require_unused()
+        elif runnable:
             # Only a run loads the code for one.
             from ggufscope.compare.run.comparison import Run
             from ggufscope.compare.run.recording import read_recording
 
             reference = read_recording(recorded) if recorded else other
-            pending = Run(model, reference, options, closing, progress)
-        else:
-            options.require_unused()
+            pending = Run(model, reference, self.options, closing, progress)
         if recorded:
             inputs = (*(shard.source.path for shard in model.shards.values()), recorded.path)
             names = model.source.name, recorded.name, model.source.title
             found = DiffResult(*names, "recording", {}, inputs=inputs)
         else:
-            found = diff_models(
-                model,
-                other,
-                values=values,
-                tolerance=tolerance,
-                ignore=ignore,
-                match=match,
-                render=render,
-                progress=progress,
-            )
+            found = self.diff(model, other, progress=progress)
         if pending:
             found = found.with_run(pending.compare())
-    return replace(found, upstream=followed)
+        return replace(found, upstream=followed)
+
+
+def _diff_release(
+    folder: str, names: Sequence[str], reference: _Reference, progress: Progress
+) -> DiffResults:
+    """Compare each model. One that cannot be compared stops no other, unless none can be."""
+    if reference.options.save_run and names[1:]:
+        raise UsageError("--save-run is for one model", source=folder, remedy="Name one as A.")
+    models: list[DiffResult] = []
+    passed_over: dict[str, str] = {}
+    errors: dict[str, GGUFScopeError] = {}
+    for position, name in enumerate(names):
+        with ExitStack() as closing:
+            try:
+                model = _open_model(name, closing)
+                if reference.name is None and model.kind.is_companion:
+                    passed_over[name] = str(why_passed_over(model, None))
+                    continue
+                if reference.name is None:
+                    upstream_of(model)
+            except GGUFScopeError as error:
+                errors[name] = error
+                continue
+            other, followed = reference.open_for(model)  # without B there is nothing to report
+            if reason := why_passed_over(model, other):
+                passed_over[name] = reason
+                continue
+            part = partial(_part_of, progress, position, len(names))
+            try:
+                runnable = not model.kind.is_companion
+                models.append(reference.compare(model, other, followed, closing, part, runnable))
+            except GGUFScopeError as error:
+                errors[name] = error
+    if errors and not models:
+        raise next(iter(errors.values()))
+    if not models:
+        kinds = listing([*dict.fromkeys(passed_over.values())])
+        message = f"it holds nothing that B could be the source of, only {kinds}"
+        raise UsageError(message, source=folder, remedy="Name one file to compare it all the same.")
+    reasons = {name: str(e) if e.source else f"{name}: {e}" for name, e in errors.items()}
+    return DiffResults.of(display_name(folder), models, passed_over, reasons)
+
+
+def _part_of(progress: Progress, position: int, count: int, done: int, total: int) -> None:
+    progress(position * total + done, count * total)
 
 
 def _recording_source(other: Model | Checkpoint) -> Source | None:
@@ -151,10 +251,12 @@ def diff(
     b: str | os.PathLike[str] | None = None,
     *,
     upstream: bool = False,
+    all_models: bool = False,
     values: bool | None = None,
     tolerance: float | str | None = None,
     ignore: Iterable[str] = (),
     match: str | None = None,
+    rename: Iterable[str] = (),
     render: bool | None = None,
     run: bool = False,
     llama_cpp: str | os.PathLike[str] | None = None,
@@ -166,25 +268,33 @@ def diff(
     """Compare a GGUF with another or with its checkpoint, as `ggufscope diff` does.
 
     The result is true only if the two match. Raises GGUFScopeError if either cannot be opened.
+    A folder as A, or a Hub repo with `all_models`, gives DiffResults, with a result for each model.
     """
-
     found = diff_sources(
         os.fspath(a),
         None if b is None else os.fspath(b),
         upstream=upstream,
+        all_models=all_models,
         values=values,
         tolerance=None if tolerance is None else _fraction(tolerance),
         ignore=[ignore] if isinstance(ignore, str) else list(ignore),
         match=match,
+        rename=[rename] if isinstance(rename, str) else list(rename),
         render=render,
         run=run,
         options=RunOptions(llama_cpp, python, text, save_run, trust_remote_code),
     )
-    return replace(found, tensors={name: _detached(each) for name, each in found.tensors.items()})
+    return _detached(found)
 
 
-def _detached(found: TensorDiff) -> TensorDiff:
+def _detached(found: DiffResult) -> DiffResult:
     """Drop the readers of the closed files, so that a result can be pickled and compared."""
+    if isinstance(found, DiffResults):
+        return replace(found, models=tuple(map(_detached, found.models)))
+    return replace(found, tensors={name: _unread(each) for name, each in found.tensors.items()})
+
+
+def _unread(found: TensorDiff) -> TensorDiff:
     a, b = (replace(ref, values=None) if ref else None for ref in (found.a, found.b))
     return replace(found, a=a, b=b)
 

@@ -116,7 +116,7 @@ def test_another_type_is_a_difference_until_a_tolerance_allows_it(diff):
     b = values_of(UP)
     a = gguf.dequantize(gguf.quantize(b, Quant.Q8_0), Quant.Q8_0)
     other = changed(tensors={UP: blob(b, Quant.Q8_0)})
-    assert "Q8_0 [32, 64]  F32 [32, 64]" in diff(other, llama(), "--no-values").out
+    assert "Q8_0 [32, 64] in A, F32 [32, 64] in B" in diff(other, llama(), "--no-values").out
     result = diff(other, llama(), "--values", "--json")
     found, norm = failures(result)[UP], np.linalg.norm
     assert (result.code, found["status"], found["diagnosis"]) == (1, "retyped", None)

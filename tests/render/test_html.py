@@ -65,7 +65,7 @@ def test_a_fragment_touches_nothing_outside_itself():
 
 
 def test_a_diff_of_very_many_tensors_lists_the_worst_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr("ggufscope.compare.report.MOST_TENSORS", 3)
+    monkeypatch.setattr("ggufscope.compare.page.MOST_TENSORS", 3)
     pair = broken_llama().write(tmp_path / "a.gguf"), tiny_llama().write(tmp_path / "b.gguf")
     short, full = (cli("diff", *pair, "--values", "--html", *more).out for more in ([], ["--full"]))
     assert "Only the worst 3 of 39 tensors" in short and "Only the worst" not in full

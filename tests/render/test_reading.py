@@ -3,13 +3,16 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from fixtures.build import quantized_llama, tiny_llama
 from ggufscope.render.document import Column, Table, number
 from ggufscope.render.html import html
 from tests.support.browsers import ChromiumTab, chromium, firefox
-from tests.support.builder import File, hole
+from tests.support.builder import File, Quant, blob, hole, weights
 from tests.support.running import cli
+from tests.support.tokenized import TEMPLATE, byte_pairs
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 BROKEN, SOUND = FIXTURES / "broken-llama.gguf", FIXTURES / "tiny-llama-F16.gguf"
@@ -203,3 +206,110 @@ def test_title_section_links_and_the_sign_that_headers_sort(tab, show, command):
     links = tab.run(f"[...document.querySelectorAll('nav a')].map({pairs})")
     assert ["Tensors", "Tensors"] in links and all(text == heading for text, heading in links)
     assert "↕" in tab.run(f"getComputedStyle({TENSORS}.querySelector('button'), '::after').content")
+
+
+def keep(tab, query):
+    """Type into the filter of the tensors' table, and return the names that it keeps."""
+    box = f"{TENSORS}.parentElement.previousElementSibling.firstChild"
+    typed = f"Object.assign({box}, {{value: {json.dumps(query)}}})"
+    tab.run(f"{typed}.dispatchEvent(new Event('input'))")
+    return column(tab, TENSORS, "Tensor")
+
+
+def with_text(selector, text):
+    found = f"[...document.querySelectorAll('{selector}')]"
+    return f"{found}.find(one => one.textContent.includes({json.dumps(text)}))"
+
+
+def test_another_template_and_end_token_are_on_the_first_screen(tab, show, tmp_path):
+    pair = byte_pairs()
+    pair.keys |= {"eos_token_id": 3, "tokenizer.chat_template": TEMPLATE + "\n"}
+    show("diff", *pair.write(tmp_path), "--no-render")
+    for selector, text in [
+        ("p", "Verdict"),
+        ("li code", "eos_token_id"),
+        ("li code", "chat_template"),
+        ("pre span", "-⏎ (a newline at the end)"),
+    ]:
+        assert 0 < tab.run(f"{with_text(selector, text)}.getBoundingClientRect().bottom") < 600
+
+
+def test_a_tensor_that_fails_within_its_allowed_error_says_by_which_test(tab, show, tmp_path):
+    source = weights(256, 64)
+    tuned = source + np.float32(0.02) * weights(256, 64, seed=1)
+    a = File(tensors={"blk.0.w": blob(tuned, Quant.Q4_0)}).write(tmp_path / "a.gguf")
+    show("diff", a, File(tensors={"blk.0.w": blob(source)}).write(tmp_path / "b.gguf"))
+    [error], [allowed] = (column(tab, TENSORS, title) for title in ("Error", "Allowed"))
+    assert float(error.rstrip("%")) < float(allowed.rstrip("%"))
+    assert column(tab, TENSORS, "Result") == ["fails the order test"]
+    proofs = f"{with_text('th', 'Inversions')}.closest('table')"
+    assert int(*column(tab, proofs, "Inversions")) > 0
+
+
+def test_unread_tensors_of_another_type_are_not_called_alike(tab, show, tmp_path):
+    show("diff", quantized_llama().write(tmp_path / "a.gguf"), SOUND, "--no-values")
+    rows = zip(*(column(tab, TENSORS, title) for title in ("A", "B", "Result")), strict=True)
+    assert {(a == b, result) for a, b, result in rows} == {
+        (False, "in another type"),
+        (True, "with values not read"),
+    }
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_sorting_from_mid_table_shows_the_first_row(tab, show, deep, width):
+    show("dump", deep, width=width)
+    tab.run(f"{TENSORS}.rows[60].scrollIntoView()")
+    sort(tab, TENSORS, "Elements")
+    assert in_sight(tab, f"{TENSORS}.tBodies[0].rows[0]")
+
+
+def test_stats_sorts_by_magnitude_with_infinities_first(tab, show, tmp_path):
+    values = {"a": [1, 2], "inf": [0.1, np.inf], "b": [-9, 1], "c": [-1, 5]}
+    show("stats", File(tensors={n: blob(v) for n, v in values.items()}).write(tmp_path / "a.gguf"))
+    for title, names in ("Abs max", "bca"), ("Abs max", "acb"), ("Max", "cab"), ("RMS", "bca"):
+        sort(tab, TENSORS, title)
+        assert column(tab, TENSORS, "Tensor") == ["inf", *names]
+
+
+def test_stats_says_first_what_it_did_not_measure(tab, show, tmp_path):
+    show("stats", SOUND, "--match", "ffn_up")
+    assert in_sight(tab, with_text("dd", "35 tensors, by --match"))
+    (cut := tmp_path / "cut.gguf").write_bytes(SOUND.read_bytes()[: SOUND.stat().st_size // 2])
+    show("stats", cut)
+    lines = tab.run("[...document.querySelectorAll('main > ul > li')].map(li => li.textContent)")
+    assert ["incomplete" in line for line in lines] == [True, False]
+    assert "the file ends before its data does" in lines[1]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_filter_finds_a_block_on_every_page(tab, show, command):
+    show(*COMMANDS[command])
+    third = [name for name in tiny_llama().tensors if name.startswith("blk.3.")]
+    assert sorted(keep(tab, "Block 3")) == sorted(third)
+
+
+def test_going_back_returns_the_focus_to_the_cell(tab, show, deep):
+    show("dump", deep)
+    for name in ("blk.7.attn_q.weight", "blk.9.ffn_down.weight"):
+        tab.run(f"document.querySelector('[aria-label^=\"{name}\"]').focus()")
+        tab.press("Enter")
+        assert not tab.run(f"{FOCUSED}.matches('.cell')")
+        tab.run("""new Promise(done => {
+            addEventListener('hashchange', () => location.hash || setTimeout(done));
+            history.back();
+        })""")
+        assert tab.run(f"{FOCUSED}.ariaLabel").startswith(f"{name}:")
+    tab.press("ArrowRight")
+    assert tab.run(f"{FOCUSED}.ariaLabel").startswith("blk.10.ffn_down.weight:")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_no_page_scrolls_sideways_on_a_laptop(tab, show, tmp_path, command):
+    name = "model.diffusion_model.double_blocks.18.img_attn.norm.query_norm.weight"
+    values = -weights(256, 64).reshape(2, 2, 16, 256) / 7000
+    a = File(tensors={name: blob(values, Quant.BF16), "x": hole([4096, 512])})
+    b = File(tensors={name: blob(values * 3), "x": hole([4096, 512])})
+    files = [a.write(tmp_path / "a.gguf"), b.write(tmp_path / "b.gguf")]
+    for width in (1000, 1024, 1290):
+        show(command, *files[: 1 + (command == "diff")], width=width)
+        assert tab.run("document.documentElement.scrollWidth") <= width
