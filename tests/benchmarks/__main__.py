@@ -1,4 +1,4 @@
-"""Prints the table of docs/benchmarks.md, with the machine that it was measured on."""
+"""Prints the speed table of docs/accuracy.md, with the machine that it was measured on."""
 
 import argparse
 import os

@@ -116,7 +116,7 @@ def test_commands_run(workspace, line):
         assert b"null" not in picked.stdout
 
 
-@pytest.mark.parametrize("name", ["library.md", "recipes.md", "rope.md"])
+@pytest.mark.parametrize("name", ["scripting.md", "inspect.md"])
 def test_python_examples_run(workspace, name):
     examples = blocks(ROOT / "docs" / name, "python")
     assert examples
@@ -132,7 +132,7 @@ def test_the_settings_example_is_read(workspace):
 
 
 def test_every_spec_and_public_name_is_in_the_docs():
-    named = re.findall(r"`(\w+)", TEXTS[ROOT / "docs/library.md"])
+    named = re.findall(r"`(\w+)", TEXTS[ROOT / "docs/scripting.md"])
     assert set(ggufscope.__all__) <= set(named)
 
 

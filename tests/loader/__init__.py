@@ -1,1 +1,1 @@
-"""Holds the architecture records to llama.cpp's own loader. See docs/loader-agreement.md."""
+"""Checks the architecture records against llama.cpp's loader. See docs/accuracy.md."""

@@ -209,7 +209,7 @@ def builds():
     prefixes = {name: os.environ.get(variable) for name, variable in VARIABLES.items()}
     found = [Build(name, prefix) for name, prefix in prefixes.items() if prefix]
     if not found:
-        raise SystemExit(f"Set {' and '.join(VARIABLES.values())}: see docs/testing.md.")
+        raise SystemExit(f"Set {' and '.join(VARIABLES.values())}: see docs/architecture.md.")
     return found
 
 

@@ -1,6 +1,6 @@
 """Finds values that damage has made huge, and data that does not lie at its offsets.
 
-docs/values.md gives the measurements behind these limits.
+docs/accuracy.md gives the measurements behind these limits.
 
 Shifted weights look like any others. But a norm is a short F32 vector between matrices of another
 type, and after a shift one of its ends holds a neighbour's bytes, which are absurd as F32.

@@ -236,8 +236,9 @@ def test_gpt2_with_its_outliers_passes_when_quantized(models, path, kind):
 
 
 def test_the_manual_lists_the_known_conversions():
-    page = (ROOT / "docs/conversions.md").read_text(encoding="utf-8")
-    rows = re.findall(r"(?m)^\| .* \| (.*) \|$", re.sub(r" \(.*?\)", "", page.split("## ")[1]))
+    page = (ROOT / "docs/diff.md").read_text(encoding="utf-8")
+    table = page.split("### Architectures")[1].split("## ")[0]
+    rows = re.findall(r"(?m)^\| .* \| (.*) \|$", re.sub(r" \(.*?\)", "", table))
     listed = {name: row is not rows[-1] for row in rows[1:] for name in row.split(", ")}
     found = {name: conversion_for(name) for name in {*all_specs(), *listed}}
     assert listed == {name: c.tried for name, c in found.items() if c is not conversion_for(None)}
