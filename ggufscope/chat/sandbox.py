@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, lru_cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -207,6 +208,7 @@ MAX_SECONDS = 10
 """Of processor time, for all of a job's prompts. The clock allows three times as long."""
 _TOO_MUCH = f"it takes over {MAX_BYTES >> 20} MiB or {MAX_SECONDS} seconds"
 
+_NO_ENGINE = "minijinja is not installed; it has no build for Windows on ARM"
 FailureKind = Literal["refused", "error", "limit", "unsupported"]
 """The template calls `raise_exception`, goes wrong, passes a limit, or needs what we lack."""
 
@@ -234,6 +236,8 @@ def now() -> datetime:
 
 
 def run_program(program: Program, contexts: Sequence[Mapping[str, object]]) -> Sequence[Rendering]:
+    if not find_spec("minijinja"):
+        return [Rendering(failure=Failure("unsupported", _NO_ENGINE))] * len(contexts)
     return _run(program, json.dumps(contexts))
 
 

@@ -114,7 +114,9 @@ def compare_command(options):
 
 def _need_both_builds():
     if len(builds()) < len(VARIABLES):
-        raise SystemExit(f"This needs {' and '.join(VARIABLES.values())}: see docs/architecture.md.")
+        raise SystemExit(
+            f"This needs {' and '.join(VARIABLES.values())}: see docs/architecture.md."
+        )
 
 
 def _workers(options):
