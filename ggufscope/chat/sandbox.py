@@ -209,6 +209,7 @@ MAX_SECONDS = 10
 _TOO_MUCH = f"it takes over {MAX_BYTES >> 20} MiB or {MAX_SECONDS} seconds"
 
 _NO_ENGINE = "minijinja is not installed; it has no build for Windows on ARM"
+
 FailureKind = Literal["refused", "error", "limit", "unsupported"]
 """The template calls `raise_exception`, goes wrong, passes a limit, or needs what we lack."""
 

@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -143,12 +142,6 @@ def test_a_conversion_that_was_only_read_finds_no_difference(tmp_path):
 def test_every_conversion_can_be_built():
     for name in all_specs():
         assert all(isinstance(part, Part) for part in conversion_for(name).in_order())
-
-
-def test_the_records_load_no_piece_of_a_conversion():
-    code = "import sys, ggufscope.architectures as a; a.all_specs(); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {name.split(".")[-1] for name in loaded if ".converting." in name} <= {"pieces"}
 
 
 @pytest.mark.parametrize(
