@@ -32,6 +32,12 @@ def command(
             help="Add a column for this key; * stands for the architecture. Repeatable.",
         ),
     ] = None,
+    hashes: Annotated[
+        bool,
+        typer.Option(
+            "--hash", help="Read every byte, for each file's SHA-256 and a digest of the weights."
+        ),
+    ] = False,
     format: CsvFormatOption = None,
     markdown: MarkdownFlag = False,
     json: JsonFlag = False,
@@ -45,23 +51,24 @@ def command(
       ggufscope ls hf://owner/repo
       ggufscope ls ollama://
       ggufscope ls --key general.license --key '*.block_count'
+      ggufscope ls quants/ --hash
       ggufscope ls quants/ --markdown >> README.md
     """
     out = Output.choose(format, output, markdown=markdown, json=json)
-    show_list(sources or ["."], key or [], out)
+    show_list(sources or ["."], key or [], out, hashes)
 
 
-def show_list(names: list[str], keys: list[str], out: Output) -> Listing:
+def show_list(names: list[str], keys: list[str], out: Output, hashes: bool = False) -> Listing:
     """Write the list. Exit with 2 if some source could not be reached."""
-    with progress_bar("Reading headers") as progress:
-        found = list_models(names, progress, keys)
+    with progress_bar("Hashing" if hashes else "Reading headers") as progress:
+        found = list_models(names, progress, keys, hashes)
     for_card = out.format == "markdown"
     width = shutil.get_terminal_size().columns if not for_card and out.is_terminal else None
     if found.rows or not found.failures:
         out.report(
             document=lambda: ls_document(found.rows, names, for_card=for_card, width=width),
             data=lambda: {"models": found.rows},
-            sheet=lambda: ls_sheet(found.rows, keys),
+            sheet=lambda: ls_sheet(found.rows, keys, hashes),
             inputs=found.files,
         )
     if found.rows and (absent := [k for k in keys if all(r.keys[k] is None for r in found.rows)]):

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 from gguf import Keys
 
+from ggufscope.describe.hashes import FileHash, hashes_of
 from ggufscope.describe.memory.weights import totals, totals_by_type
 from ggufscope.describe.summary import file_bytes, without_folders
 from ggufscope.errors import FormatError, GGUFScopeError
@@ -23,8 +25,10 @@ from ggufscope.render.cells import bits
 from ggufscope.render.document import (
     Block,
     Bullets,
+    CodeBlock,
     Column,
     Document,
+    Facts,
     Heading,
     Paragraph,
     Span,
@@ -34,9 +38,12 @@ from ggufscope.render.document import (
     joined,
     spans,
 )
+from ggufscope.render.escape import visible
 from ggufscope.render.json import json_text
+from ggufscope.sources.checksums import sha256_of
 from ggufscope.sources.names import OLLAMA, display_name, has_gguf_suffix, is_remote, scheme
 from ggufscope.sources.ollama import names_by_blob
+from ggufscope.sources.resolve import open_source
 from ggufscope.sources.threads import REMOTE_THREADS, thread_map
 from ggufscope.text import byte_size, listing, short_count, shorten
 
@@ -44,6 +51,8 @@ from ggufscope.text import byte_size, listing, short_count, shorten
 _LOCAL_THREADS = 2
 # A name is whatever the file says, and may be megabytes long.
 _LONGEST_NAME = 200
+_STEPS = 1000
+"""Of the progress bar, for each model that is hashed."""
 
 _UNKNOWN = "-"
 # The full title, the one for a terminal, and whether the column holds numbers.
@@ -91,6 +100,9 @@ class Row:
     problems: tuple[RowProblem, ...] = ()
     keys: dict[str, Any] = field(default_factory=dict)
     """The values of the keys that were asked for. None for one that the file lacks."""
+    hashes: tuple[FileHash, ...] = ()
+    """Each file's SHA-256, if that was asked for."""
+    weights_digest: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,8 +114,12 @@ class Listing:
 
 
 def list_models(
-    sources: Sequence[str], progress: Progress = no_progress, keys: Sequence[str] = ()
+    sources: Sequence[str],
+    progress: Progress = no_progress,
+    keys: Sequence[str] = (),
+    hashes: bool = False,
 ) -> Listing:
+    """Read each model's header, and with `hashes` all of its bytes."""
     listing = Listing([], [], [])
     found: list[str] = []
     for source in sources:
@@ -114,20 +130,38 @@ def list_models(
     names, named = distinct_models(found), set(sources)
     store_names = cache(names_by_blob)
 
+    shares = dict.fromkeys(names, 0.0)
+    """How much of each model has been hashed."""
+
+    def hashing(name: str) -> Progress:
+        def advance(done: int, total: int) -> None:
+            shares[name] = max(shares[name], done / total)
+            progress(int(_STEPS * sum(shares.values())), _STEPS * len(names))
+
+        return advance
+
     def read(name: str) -> Row | GGUFScopeError:
         try:
-            with Model.open(name) as model:
+            with Model.open(name, rereadable=hashes) as model:
                 listing.files.extend(shard.source.path for shard in model.shards.values())
                 values = {key: _value(model, key) for key in keys}
                 used_by = _ollama_names(model, store_names)
-                return replace(_row(model), ollama_names=used_by, keys=values)
+                row = replace(_row(model), ollama_names=used_by, keys=values)
+                if not hashes:
+                    return row
+                found = hashes_of(model, hashing(name))
+                return replace(row, hashes=found.files, weights_digest=found.weights)
         except GGUFScopeError as error:
             # A copy, since the error's traceback holds all that was read of the header.
             fault = GGUFScopeError(error.cause, source=error.source, remedy=error.remedy)
             if not isinstance(error, FormatError) and (name in named or is_remote(name)):
                 return fault
             listing.files.append(None if is_remote(name) else Path(name))
-            return replace(_damaged_row(name, error), keys=dict.fromkeys(keys))
+            row = replace(_damaged_row(name, error), keys=dict.fromkeys(keys))
+        try:
+            return replace(row, hashes=_hash_of_damaged(name, hashing(name))) if hashes else row
+        except GGUFScopeError as error:
+            return error
 
     threads = REMOTE_THREADS if any(map(is_remote, names)) else _LOCAL_THREADS
     for done, outcome in enumerate(thread_map(read, names, threads), 1):
@@ -135,7 +169,8 @@ def list_models(
             listing.rows.append(outcome)
         else:
             listing.failures.append(outcome)
-        progress(done, len(names))
+        if not hashes:
+            progress(done, len(names))
     return listing
 
 
@@ -179,6 +214,14 @@ def _damaged_row(name: str, error: GGUFScopeError) -> Row:
     return Row(display_name(name), problems=(RowProblem("unreadable", error.cause, error.remedy),))
 
 
+def _hash_of_damaged(name: str, progress: Progress) -> tuple[FileHash, ...]:
+    """Hash a file whose header cannot be read. A pipe has given its bytes already."""
+    if not (scheme(name) or os.path.isfile(name)):  # noqa: PTH113 - Path.is_file can raise
+        return ()
+    with closing(open_source(name)) as source:
+        return (FileHash(source.name, sha256_of(source, progress)),)
+
+
 def _ollama_names(
     model: Model, store_names: Callable[[Path], dict[str, list[str]]]
 ) -> tuple[str, ...]:
@@ -194,11 +237,15 @@ def ls_document(
     """A list for a model card has whole titles and no local path. `width` is the terminal's."""
     if not rows:
         return [Paragraph("No GGUF models were found.")]
+
+    def label_of(source: str) -> str:
+        if for_card:
+            return _card_label(source, sources)
+        return source if sources[1:] else relative_name(source, sources[0])
+
+    labels = [label_of(row.source) for row in rows]
     if for_card:
-        labels = [_card_label(row.source, sources) for row in rows]
         rows = [replace(row, name=row.name and without_folders(row.name)) for row in rows]
-    else:
-        labels = [r.source if sources[1:] else relative_name(r.source, sources[0]) for r in rows]
     columns = [Column(title if for_card else short, right) for title, short, right in _COLUMNS]
     columns += map(Column, rows[0].keys)
     cells = [
@@ -214,16 +261,34 @@ def ls_document(
     blocks: list[Block] = _stacked(table) if width and _is_cramped(table, width) else [table]
     if any(row.partial or row.estimated for row in rows):
         blocks.append(Paragraph("A figure with ? is an estimate, or leaves out missing shards."))
+    blocks += _hash_blocks(rows, label_of)
     if problems:
         return [Heading("Problems"), Bullets(problems), Heading("Models"), *blocks]
     return blocks
 
 
+def _hash_blocks(rows: Sequence[Row], label_of: Callable[[str], str]) -> list[Block]:
+    """The files' lines are those of sha256sum, so that `check --checksums` reads this report."""
+    if not (files := [file for row in rows for file in row.hashes]):
+        return []
+    lines = (f"{file.sha256}  {visible(label_of(file.source))}" for file in files)
+    digests = [
+        (row.weights_digest or "none: tensors are absent or damaged", code(label_of(row.source)))
+        for row in rows
+    ]
+    return [
+        Heading("SHA-256 of each file"),
+        CodeBlock("\n".join(lines)),
+        Heading("Digest of the weights, which sharding and metadata do not change"),
+        Facts(digests),
+    ]
+
+
 def ls_sheet(
-    rows: Sequence[Row], keys: Sequence[str]
+    rows: Sequence[Row], keys: Sequence[str], hashes: bool = False
 ) -> tuple[list[str], list[list[str | int | float | None]]]:
     """The fields of the JSON, then each key. A list becomes its names, with spaces between."""
-    columns = [one.name for one in fields(Row) if one.name != "keys"]
+    columns = [f.name for f in fields(Row) if f.name not in ("keys", "hashes", "weights_digest")]
     lines = []
     for row in rows:
         values = {column: getattr(row, column) for column in columns} | {
@@ -232,9 +297,12 @@ def ls_sheet(
             "estimated": str(row.estimated).lower(),
             "problems": " ".join(dict.fromkeys(problem.code for problem in row.problems)),
         }
+        if hashes:
+            values["sha256"] = " ".join(file.sha256 for file in row.hashes)
+            values["weights_digest"] = row.weights_digest
         asked = (json_text(v) if isinstance(v, bool | list) else v for v in row.keys.values())
         lines.append([*values.values(), *asked])
-    return [*columns, *dict.fromkeys(keys)], lines
+    return [*columns, *["sha256", "weights_digest"] * hashes, *dict.fromkeys(keys)], lines
 
 
 def _key_cells(row: Row, for_card: bool) -> Iterator[Text]:

@@ -2,9 +2,10 @@
 
 import logging
 import posixpath
+import re
 from abc import abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -19,7 +20,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from ggufscope.errors import MissingSourceError, SourceError, UsageError
 from ggufscope.sources.base import Folder, Source, stale_copies_allowed
 from ggufscope.sources.http import FIRST_BYTES, SIBLING_FIRST_BYTES, HttpSource
-from ggufscope.sources.hub_names import HubName, choose_model, models_among
+from ggufscope.sources.hub_names import HubName, choose_model, models_among, parse_hub_name
 from ggufscope.sources.local import LocalSource
 from ggufscope.sources.names import display_name, has_gguf_suffix
 from ggufscope.sources.session import (
@@ -31,6 +32,7 @@ from ggufscope.sources.session import (
     parse_url,
     transport_error,
 )
+from ggufscope.sources.stores import sha256_in_name
 
 # The Hub advises at most 100,000 files in a repo. Folders count here too.
 MAX_ENTRIES = 200_000
@@ -141,6 +143,8 @@ class Repo(Folder):
     def __init__(self, place: HubName, name: str) -> None:
         self.name = name
         self.place = place
+        self._sha256: dict[str, str | None] = {}
+        """By path. `_list` fills it."""
 
     @cached_property
     def paths(self) -> list[str]:
@@ -163,6 +167,11 @@ class Repo(Folder):
     def models(self) -> list[str]:
         return [self.place.spelled(path) for path in models_among(self.paths)]
 
+    def checksums(self) -> dict[str, str]:
+        """Return each file's SHA-256, by path. The Hub lists none for a file kept in Git itself."""
+        found = ((path, self._sha256.get(path) or "") for path in self.paths)
+        return {path: sha256 for path, sha256 in found if re.fullmatch("[0-9a-f]{64}", sha256)}
+
     @abstractmethod
     def open_path(self, path: str, name: str) -> Source:
         """The file at a path from the repo's root."""
@@ -182,7 +191,8 @@ class _CachedRepo(Repo):
 
     def _list(self) -> list[str]:
         files = (path for path in self._snapshot.rglob("*") if path.is_file())
-        return [path.relative_to(self._snapshot).as_posix() for path in files]
+        self._sha256 = {f.relative_to(self._snapshot).as_posix(): sha256_in_name(f) for f in files}
+        return list(self._sha256)
 
 
 class _OnlineRepo(Repo):
@@ -235,7 +245,9 @@ class _OnlineRepo(Repo):
                     raise _bad_listing(f"lists over {MAX_ENTRIES:,} files and folders", self.name)
         except UnreachableError as error:  # huggingface_hub may be waiting out a rate limit
             raise TransientError(error.message) from None
-        return [str(entry.path) for entry in entries if hasattr(entry, "blob_id")]
+        files = (entry for entry in entries if isinstance(entry, huggingface_hub.RepoFile))
+        self._sha256 = {str(f.path): str(f.lfs.sha256) if f.lfs else None for f in files}
+        return list(self._sha256)
 
 
 class _HubSource(HttpSource):
@@ -305,6 +317,22 @@ def open_hub_file(place: HubName, name: str) -> Source:
                 _accept_cached(error, cached, whole=False)
                 return source
         raise
+
+
+def repo_checksums(name: str) -> dict[str, str] | None:
+    """Return the listed SHA-256 of each file that a name covers, by path.
+
+    None if the name is that of a file which is no model, such as a list of checksums.
+    """
+    if not (place := parse_hub_name(name)):
+        return None
+    with closing(open_repo(place, name)) as repo:
+        if repo.paths == [place.path] and not has_gguf_suffix(place.path):
+            return None
+        if found := repo.checksums():
+            return found
+    remedy = f"If the repo is gated, ask for access and {_LOG_IN}. Or name a sha256sum file."
+    raise SourceError("the listing has no checksums", source=repo.name, remedy=remedy)
 
 
 def _accept_cached(error: UnreachableError, repo: _CachedRepo, whole: bool) -> None:

@@ -144,7 +144,7 @@ def test_csv_has_the_fields_of_the_json_and_no_formula(tmp_path):
     (tmp_path / "c.gguf").write_bytes(b"")
     named, whole, damaged = csv.DictReader(cli("ls", tmp_path, "--format", "csv").out.splitlines())
     expected = cli("ls", tmp_path, "--json").json["models"][1]
-    assert expected.pop("keys") == {}
+    assert [expected.pop(name) for name in ("keys", "hashes", "weights_digest")] == [{}, [], None]
     assert list(whole) == list(expected)
     assert int(whole["file_bytes"]) == (tmp_path / "b.gguf").stat().st_size
     assert (whole["architecture"], whole["partial"], whole["problems"]) == ("llama", "false", "")

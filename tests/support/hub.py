@@ -82,7 +82,7 @@ class Hub(Server):
         folders = {path.rpartition("/")[0] for path in files} - {""}
         entries = [{"type": "directory", "path": path, "oid": "0" * 40} for path in sorted(folders)]
         entries += [
-            {"type": "file", "path": path, "oid": _oid(path), "size": len(data)}
+            {"type": "file", "path": path, "oid": _oid(path), "size": len(data)} | _lfs(path, data)
             for path, data in sorted(files.items())
         ]
         query = parse_qs(request.query.lower())
@@ -112,6 +112,12 @@ class Hub(Server):
 
 def _oid(path):
     return hashlib.sha1(path.encode()).hexdigest()
+
+
+def _lfs(path, data):
+    if not path.endswith((".gguf", ".safetensors")):
+        return {}
+    return {"lfs": {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 134}}
 
 
 def _json(value):
