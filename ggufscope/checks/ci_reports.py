@@ -1,45 +1,82 @@
 """`check` for CI systems: GitHub annotations, JUnit and SARIF 2.1.0."""
 
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from ggufscope.checks.pipeline import Run
-from ggufscope.checks.report import (
+from ggufscope.checks.results import CheckResult, Finding, verdict_of
+from ggufscope.checks.rule import all_rules
+from ggufscope.checks.summary import (
     ACCEPTED,
+    fixable_count,
     headline,
     how_to_waive,
     not_checked,
-    overall,
+    run_verdict,
+    sections,
     skips_by_reason,
+    which_models,
 )
-from ggufscope.checks.results import CheckResult, Finding, verdict_of
-from ggufscope.checks.rule import all_rules
 from ggufscope.render.ci import TestCase, annotation, junit
-from ggufscope.render.escape import visible
+from ggufscope.render.escape import no_ci_commands, visible
 from ggufscope.render.json import json_text
-from ggufscope.sources.names import is_remote
+from ggufscope.sources.names import scheme
+from ggufscope.text import plural
 from ggufscope.version import __version__
 
 _TITLE = "ggufscope check"
 _LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
+# For each level, GitHub's runner keeps this many annotations of a step, and only logs the rest.
+MAX_ANNOTATIONS = 10
+
+
+class _Annotation(NamedTuple):
+    level: str
+    file: str
+    title: str
+    lines: list[str]
 
 
 def github_report(run: Run) -> str:
-    lines = []
-    for result in run.results:
-        # The job's log shows only an annotation's message, so that names the file too.
-        if not result.complete:
-            reasons = [f"{reason} ({rules})" for reason, rules in skips_by_reason(result).items()]
-            advice = how_to_waive(result)
-            level, title = ("error", "not verified") if advice else ("notice", "not checked")
-            said = [f"{result.source}: {title}:", *reasons, *filter(None, [advice])]
-            lines.append(annotation(level, result.source, title, said))
-        for f in result.findings:
-            message = (f"{result.source}: {_text(f)}", ACCEPTED if f.accepted else f.hint)
+    """The verdict, the annotations, and the command that fixes what it can."""
+    word, rest = run_verdict(run)
+    lines = [f"{word.text}{rest}\n"]
+    found = list(_annotations(run))
+    totals, written = Counter(one.level for one in found), Counter[str]()
+    for one in found:
+        written[one.level] += 1
+        if written[one.level] == MAX_ANNOTATIONS < totals[one.level]:
+            more = plural(totals[one.level] - MAX_ANNOTATIONS + 1, f"more {one.level}")
+            said = f"{more}, past GitHub's limit of {MAX_ANNOTATIONS}. The step's log has them all."
+            lines.append(annotation(one.level, "", _TITLE, [said]))
+        lines.append(annotation(*one))
+    if run.fix_command:
+        lines.append(
+            no_ci_commands(visible(f"{fixable_count(run.results)}: {run.fix_command}")) + "\n"
+        )
+    return "".join(lines)
+
+
+def _annotations(run: Run) -> Iterator[_Annotation]:
+    """One for each thing to say, on the first of the models that it is true of."""
+    results = run.results
+    yield from (_Annotation("error", "", _TITLE, [str(error)]) for error in run.usage_errors)
+    for section in sections(results):
+        file = section.models[0].source
+        # The job's log shows only an annotation's message, so that names the files too.
+        where = f"In {which_models(section, results)}" if section.models[1:] else file
+        for f in section.findings:
             level = "notice" if f.accepted else _LEVELS[_level(f)]
-            lines.append(annotation(level, result.source, f.rule, message))
-    lines += [annotation("error", "", _TITLE, [str(error)]) for error in run.usage_errors]
-    return "".join(lines) + overall(run.results) + "\n"
+            said = [f"{where}: {_text(f)}", ACCEPTED if f.accepted else f.hint]
+            yield _Annotation(level, file, f.rule, said)
+        if said := [*section.not_checked, *section.advice]:
+            level, title = (
+                ("error", "not verified") if section.advice else ("notice", "not checked")
+            )
+            yield _Annotation(level, file, title, [f"{where}: {title}:", *said])
 
 
 def _text(finding: Finding) -> str:
@@ -104,14 +141,19 @@ def sarif_report(run: Run) -> str:
     omissions = [_omission(result) for result in results if not result.complete]
     errors = [{"level": "error", "message": _message(str(error))} for error in run.usage_errors]
     sarif_run = {
-        "properties": {"complete": not (omissions or errors)},
+        "properties": {
+            "verdict": run.verdict,
+            "complete": not (omissions or errors),
+            "accepted": sum(finding.accepted for one in results for finding in one.findings),
+            "fix_command": run.fix_command,
+        },
         "invocations": [
             {
                 "executionSuccessful": not run.errors,
                 "toolExecutionNotifications": omissions + errors,
             }
         ],
-        "results": [_result(one.source, finding) for one in results for finding in one.findings],
+        "results": [found for result in results for found in _results(result)],
         "tool": {"driver": {"name": "ggufscope", "version": __version__, "rules": rules}},
     }
     return json_text({"$schema": _SCHEMA, "version": "2.1.0", "runs": [sarif_run]}, indent=2) + "\n"
@@ -124,23 +166,34 @@ def _omission(result: CheckResult) -> Json:
     return {"level": level, "message": message, "locations": [_location(result.source, None)]}
 
 
-def _result(source: str, finding: Finding) -> Json:
-    # The offset in a set of shards is not in the file that names the set.
-    location = _location(source, finding.offset if finding.shard is None else None)
-    details = {name: getattr(finding, name) for name in ("keys", "tensors", "shard", "offset")}
-    accepted = [{"kind": "external", "justification": "It is in the baseline."}]
-    return {
-        "ruleId": finding.rule,
-        "level": _level(finding),
-        "message": _message(f"{_text(finding)}. {finding.hint}"),
-        "locations": [location],
-        "partialFingerprints": {"ggufscope/v1": finding.fingerprint},
-        "suppressions": accepted if finding.accepted else [],
-        "properties": details,
-    }
+def _results(result: CheckResult) -> Iterator[Json]:
+    """Accepted findings are left out: GitHub ignores `suppressions`, and would open alerts."""
+    repeats = Counter[str]()
+    # A remote file's location is no longer its address, so the message has that.
+    where = f"{result.source}: " if scheme(result.source) else ""
+    for finding in (finding for finding in result.findings if not finding.accepted):
+        repeats[finding.fingerprint] += 1
+        # The offset in a set of shards is not in the file that names the set.
+        location = _location(result.source, finding.offset if finding.shard is None else None)
+        details = {name: getattr(finding, name) for name in ("keys", "tensors", "shard", "offset")}
+        yield {
+            "ruleId": finding.rule,
+            "level": _level(finding),
+            "message": _message(f"{where}{_text(finding)}. {finding.hint}"),
+            "locations": [location],
+            "partialFingerprints": {
+                "ggufscope/v1": finding.fingerprint,
+                # GitHub follows an alert from run to run by this one alone.
+                "primaryLocationLineHash": f"{finding.fingerprint}:{repeats[finding.fingerprint]}",
+            },
+            "suppressions": [],
+            "properties": {"source": result.source, **details},
+        }
 
 
 def _location(source: str, offset: int | None) -> Json:
+    """There is no `startLine`. Given one, GitHub's upload action hashes the whole file as text,
+    even if the result has a fingerprint."""
     physical: Json = {"artifactLocation": {"uri": _uri(source)}}
     return {
         "physicalLocation": physical
@@ -149,9 +202,12 @@ def _location(source: str, offset: int | None) -> Json:
 
 
 def _uri(source: str) -> str:
-    """A file below the working folder gets a relative one, as code scanning needs."""
-    if is_remote(source):
-        return quote(source, safe=":/?&=@%", errors="surrogateescape")
+    """Return a relative URI for a file below the working folder, and for one that is not local.
+
+    GitHub rejects a whole upload for one scheme other than `file`, so hf://a/b becomes hf/a/b.
+    """
+    if kind := scheme(source):
+        return quote(f"{kind}/{source.split('://', 1)[-1]}", errors="surrogateescape")
     path = Path(source)
     if path.is_absolute() and not path.is_relative_to(Path.cwd()):
         return path.as_uri()

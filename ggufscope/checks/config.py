@@ -3,16 +3,18 @@
 import json
 import os
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ggufscope.checks.expectations import expectations
 from ggufscope.checks.llama_cpp import find_program
 from ggufscope.checks.rule import chosen_rules
-from ggufscope.checks.settings import Override, Settings, parse_expectation, split_names
+from ggufscope.checks.settings import Override, Settings, rules_and_items, split_names
 from ggufscope.errors import UsageError
 from ggufscope.sizes import parse_size
+from ggufscope.sources.checksums import read_checksums
 from ggufscope.text import nearest
 
 _OWN, _SHARED = "ggufscope.toml", "pyproject.toml"
@@ -46,7 +48,7 @@ def with_options(
     data: bool | None,
     select: Iterable[str],
     ignore: Iterable[str],
-    expect: Mapping[str, object],
+    expect: Mapping[str, object] | Iterable[str],
     max_size: int | str | None,
     require_complete: bool | None,
     render: bool | None,
@@ -54,6 +56,7 @@ def with_options(
     baseline: _Name | None,
     base: _Name | None,
     reference: _Name | None,
+    checksums: _Name | None,
     llama_cpp: _Name | None,
 ) -> Settings:
     """Lay the command's flags, or the library's keywords, over a settings file's values."""
@@ -74,6 +77,7 @@ def with_options(
         baseline=stored.baseline if baseline is None else Path(baseline),
         base=None if base is None else os.fspath(base),
         reference=None if reference is None else os.fspath(reference),
+        checksums=None if checksums is None else read_checksums(checksums),
         llama_cpp=None if llama_cpp is None else find_program(os.fspath(llama_cpp)),
     )
 
@@ -123,12 +127,14 @@ def _tool_table(document: dict[str, Any]) -> dict[str, Any] | None:
 def _settings(table: Mapping[str, Any], folder: Path) -> Settings:
     values = _validated(table, _SETTINGS)
     size, baseline = values.get("max-size"), values.get("baseline")
+    rules, items = rules_and_items(split_names(values.get("ignore", ())))
     settings = Settings(
         strict=values.get("strict", False),
         data=values.get("data"),
         select=split_names(values.get("select", ())),
-        ignore=split_names(values.get("ignore", ())),
-        expect=_expect(values),
+        ignore=rules,
+        ignore_items=items,
+        expect=expectations(values.get("expect", ())),
         max_size=None if size is None else parse_size(str(size), "max-size"),
         require_complete=values.get("require-complete", False),
         render=values.get("render", True),
@@ -146,7 +152,8 @@ def _override(table: Mapping[str, Any]) -> Override:
     if not (files := _globs(values.get("files", ()))):
         remedy = f"Add files = {_IN_OVERRIDE['files'][1]}."
         raise UsageError("an entry of overrides names no files", remedy=remedy)
-    return Override(files, split_names(values.get("ignore", ())), _expect(values))
+    rules, items = rules_and_items(split_names(values.get("ignore", ())))
+    return Override(files, rules, expectations(values.get("expect", ())), items)
 
 
 def _validated(table: Mapping[str, Any], known: Mapping[str, _Typed]) -> dict[str, Any]:
@@ -164,32 +171,10 @@ def _validated(table: Mapping[str, Any], known: Mapping[str, _Typed]) -> dict[st
             dict if name == "overrides" else str,
         )
         if type(value) not in types or not all(isinstance(item, item_type) for item in items):
-            message = f"{name} cannot be {_text(value, quoted=True)}"
+            message = f"{name} cannot be {json.dumps(value, default=str)}"
             raise UsageError(message, remedy=f"Write it like {name} = {example}.")
     return values
 
 
-def _expect(values: Mapping[str, Any]) -> dict[str, str]:
-    expect = values.get("expect", {})
-    return expectations(expect) if type(expect) is dict else dict(map(parse_expectation, expect))
-
-
 def _globs(value: str | Iterable[str]) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(value)
-
-
-def expectations(table: Mapping[str, object]) -> dict[str, str]:
-    """Expected values as the text that `--expect` takes. TOML nests a key with unquoted dots."""
-    return dict(_flatten(table, ""))
-
-
-def _flatten(table: Mapping[str, object], prefix: str) -> Iterator[tuple[str, str]]:
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, _text(value)
-
-
-def _text(value: object, quoted: bool = False) -> str:
-    return value if isinstance(value, str) and not quoted else json.dumps(value, default=str)

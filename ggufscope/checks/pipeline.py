@@ -17,6 +17,7 @@ from ggufscope.checks.results import (
     CheckResult,
     Finding,
     Skip,
+    Verdict,
     errors_first,
     finding_of,
     verdict_of,
@@ -42,11 +43,13 @@ from ggufscope.errors import FormatError, GGUFScopeError, MissingSourceError, Us
 from ggufscope.formats.header import Tensor
 from ggufscope.formats.identify import OldImatrixError
 from ggufscope.model.discovery import distinct_models, find_models
+from ggufscope.model.edits import fix_arguments
 from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress, no_progress
+from ggufscope.render.escape import shell_command
 from ggufscope.sources.base import no_stale_copies
 from ggufscope.sources.folder import is_local_folder
-from ggufscope.sources.names import display_name, scheme
+from ggufscope.sources.names import display_name, has_gguf_suffix, scheme
 
 if TYPE_CHECKING:
     from ggufscope.compare.checkpoint.files import Checkpoint
@@ -80,6 +83,10 @@ class Run:
     """Why sources could not be opened. Each is in `checked` too."""
     usage_errors: list[GGUFScopeError] = field(default_factory=list)
     """What is wrong with the request. These belong to no model."""
+    fix_command: str | None = None
+    """The command that applies the edits of every model's findings."""
+    not_in_run: list[str] = field(default_factory=list)
+    """The GGUF files that `--checksums` lists, and the run has no file of that name."""
 
     @property
     def results(self) -> list[CheckResult]:
@@ -92,6 +99,10 @@ class Run:
     @property
     def ok(self) -> bool:
         return not self.errors and all(self.results)
+
+    @property
+    def verdict(self) -> Verdict:
+        return "failed" if self.errors else worst(result.verdict for result in self.results)
 
 
 @dataclass(slots=True)
@@ -129,6 +140,7 @@ def run_check(
     run.usage_errors += _unused_flags(run, settings)
     for error in run.source_errors:
         run.checked.append(Checked(_verdict(_unreadable(error, settings), Accepted()), None, {}))
+    run.fix_command = _release_fix_command(run, sources, settings)
     return run
 
 
@@ -170,14 +182,28 @@ class _Pipeline:
     awaiting_group: dict[str, _File] = field(default_factory=dict)
     companions: dict[str, Model | None] = field(default_factory=dict)
     """Those put off until the end. One from a pipe stays open."""
+    filenames: set[str] = field(default_factory=set)
+    """Of every shard that was opened."""
+
+    _context_for_models: Context = ALONE
 
     def check_all(self) -> None:
+        # If the run has a companion, `--base` is for that, and no model is taken for a draft model.
+        names = self.run.names if self.context.base and self.run.names[1:] else ()
+        for_companion = any(map(_is_companion, filter(_can_reopen, names)))
+        self._context_for_models = (
+            replace(self.context, base=None) if for_companion else self.context
+        )
         bases = []
         for groups in quant_groups(self.run.names, self._check_file):
             for siblings in siblings_of(groups):
                 bases.append(self._check_group(siblings))
         self._check_companions(bases)
         self.run.checked = [self.done[name] for name in self.run.names if name in self.done]
+        if listed := self.settings.checksums:
+            seen = {*self.filenames, *map(_filename, (*self.run.names, *self.run.excluded))}
+            paths = (entry.path for entry in listed.entries if has_gguf_suffix(entry.path))
+            self.run.not_in_run = [path for path in paths if _filename(path) not in seen]
 
     def _check_file(self, name: str) -> Digest | None:
         """Run the file rules. Return a digest if the file is a model that can have siblings."""
@@ -192,11 +218,11 @@ class _Pipeline:
                     if self.companions[name]:
                         self.closing.push(closing.pop_all())
                     return None
-                file = self._run_rules(model, settings, self.context)
+                file = self._run_rules(model, settings, self._context_for_models)
                 if several and model.kind is Kind.MODEL and _can_reopen(name):
                     # A file that ignores a group rule still has a vote in it.
                     rules = [rule.name for rule in _rules(self.settings, "group")]
-                    digest = digest_of(model, name, settings, rules, _fails_reference(file))
+                    digest = digest_of(model, name, settings, rules, _reference_errors(file))
             except GGUFScopeError as error:
                 self.run.source_errors.append(error)
                 return None
@@ -249,10 +275,13 @@ class _Pipeline:
         """Open a model. A file that is no GGUF gets its verdict at once, and gives None."""
         try:
             # Rules read data in their own order, and need the length, so a pipe is spooled.
-            return closing.enter_context(Model.open(name, rereadable=settings.data is not False))
+            rereadable = settings.data is not False or settings.checksums is not None
+            model = closing.enter_context(Model.open(name, rereadable))
         except FormatError as error:
             self._finish(name, _unreadable(error, settings, name in self.typed))
             return None
+        self.filenames.update(shard.source.filename for shard in model.shards.values())
+        return model
 
     def _run_rules(self, model: Model, settings: Settings, context: Context) -> _File:
         with self.progress_bars() as progress:
@@ -303,7 +332,8 @@ def _unreadable(error: GGUFScopeError, settings: Settings, typed: bool = False) 
     reason = "the older format is not read" if is_imatrix else "the file could not be read"
     settings = settings if is_imatrix else replace(settings, require_complete=False)
     requested = settings.requested_rules
-    needed = {"imatrix": typed, "base-model": settings.base is not None} if is_imatrix else {}
+    needed = {"imatrix": typed, "base-model": settings.base is not None, "checksum": True}
+    needed = needed if is_imatrix else {}
     outcomes: dict[str, list[Outcome]] = {
         rule.name: [Skipped(reason, unverified=needed.get(rule.name, False))]
         for rule in chosen_rules(settings)
@@ -315,9 +345,9 @@ def _unreadable(error: GGUFScopeError, settings: Settings, typed: bool = False) 
     return _File(error.source or "ggufscope check", settings, outcomes)
 
 
-def _fails_reference(file: _File) -> bool:
+def _reference_errors(file: _File) -> list[Hit]:
     hits = (one for one in file.outcomes.get("reference", ()) if isinstance(one, Hit))
-    return any(hit.severity is None for hit in hits)
+    return [hit for hit in hits if hit.severity is None]
 
 
 def _verdict(file: _File, accepted: Accepted) -> CheckResult:
@@ -351,7 +381,33 @@ def _verdict(file: _File, accepted: Accepted) -> CheckResult:
         complete=not (skips or unselected),
         unselected=unselected,
         verdict=verdict,
+        fix_command=_fix_command([file.source], findings, settings),
     )
+
+
+def _fix_command(
+    sources: Sequence[str], findings: Iterable[Finding], settings: Settings
+) -> str | None:
+    """Return the command that applies the findings' edits, and leaves alone what was ignored."""
+    if not (rules := {finding.rule for finding in findings if finding.is_fixable}):
+        return None
+    reference = settings.reference if "reference" in rules else None
+    words = fix_arguments([*map(display_name, sources)], reference and display_name(reference))
+    if ignored := ",".join((*settings.ignore, *(settings.ignore_items if reference else ()))):
+        words += ["--ignore", ignored]
+    return shell_command(words)
+
+
+def _release_fix_command(run: Run, sources: Sequence[str], settings: Settings) -> str | None:
+    """Name the sources as typed, unless they hold a model that `fix` must not get or refuses."""
+    findings = [finding for result in run.results for finding in result.findings]
+    refused = any(
+        f.rule in ("unreadable", "truncated") or (f.rule == "reference" and f.tensors)
+        for f in findings
+    )
+    if run.excluded or refused:
+        sources = [result.source for result in run.results if result.fix_command]
+    return _fix_command(sources, findings, settings)
 
 
 def _unused_flags(run: Run, settings: Settings) -> Iterator[GGUFScopeError]:
@@ -359,7 +415,12 @@ def _unused_flags(run: Run, settings: Settings) -> Iterator[GGUFScopeError]:
     if run.errors or any(one.kind is None and not one.result.ok for one in run.checked):
         return
     for rule, flag, name, wanted in (
-        ("base-model", "--base", settings.base, "a projector, LoRA, control vector or imatrix"),
+        (
+            "base-model",
+            "--base",
+            settings.base,
+            "a draft model, projector, LoRA, control vector or imatrix",
+        ),
         ("reference", "--reference", settings.reference, "a quant of it"),
     ):
         used = any(one.kind and rule not in one.result.not_applicable for one in run.checked)
@@ -411,6 +472,18 @@ def _with_base(context: Context, candidates: Sequence[str], closing: ExitStack) 
         return Context(closing.enter_context(Model.open(candidates[0])))
     except GGUFScopeError as error:
         return Context(why_no_base=f"the model beside it could not be read again: {error.cause}")
+
+
+def _is_companion(name: str) -> bool:
+    try:
+        with Model.open(name) as model:
+            return model.kind.is_companion
+    except GGUFScopeError as error:
+        return isinstance(error, OldImatrixError)
+
+
+def _filename(name: str) -> str:
+    return name.replace("\\", "/").rpartition("/")[2]
 
 
 def _can_reopen(name: str) -> bool:

@@ -38,6 +38,10 @@ class Finding:
     edits: tuple[Edit, ...] = ()
     """What `fix` applies. Empty unless there is exactly one right answer."""
 
+    @property
+    def is_fixable(self) -> bool:
+        return bool(self.edits) and not self.accepted
+
 
 @dataclass(frozen=True, slots=True)
 class Skip:
@@ -69,6 +73,8 @@ class CheckResult:
     unselected: tuple[str, ...] = ()
     """The rules that `select` left out."""
     verdict: Verdict = "passed"
+    fix_command: str | None = None
+    """The `ggufscope fix` command that applies the findings' edits, if any has some."""
 
     def __bool__(self) -> bool:
         return self.ok

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ggufscope.errors import UsageError
-from ggufscope.sizes import parse_pair
 from ggufscope.sources.base import Source
+from ggufscope.sources.checksums import ChecksumList
 
 _COMPANION_KEYS = ("adapter.", "clip.", "controlvector.", "imatrix.")
+ITEM_PREFIX = "reference:"
+"""In `ignore`, it starts the name of one thing that `--reference` compares."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,7 @@ class Override:
     files: tuple[str, ...]
     ignore: tuple[str, ...] = ()
     expect: Mapping[str, str] = field(default_factory=dict)
+    ignore_items: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,14 @@ class Settings:
     """The model that every companion must fit."""
     reference: str | None = None
     """The GGUF or checkpoint that every model must have been made from."""
+    ignore_items: tuple[str, ...] = ()
+    """The keys and settings that may differ from the reference's, as `reference:GLOB`."""
+    checksums: ChecksumList | None = None
+
+    def ignores_item(self, name: str) -> bool:
+        """Whether this key, setting or part of the tokenizer may differ from the reference's."""
+        item = ITEM_PREFIX + name
+        return any(item == glob or fnmatchcase(item, glob) for glob in self.ignore_items)
 
     def why_no_data(self, source: Source) -> str | None:
         """The reason that the tensor data is not to be read in full, if there is one."""
@@ -61,7 +71,8 @@ class Settings:
         unrendered = (
             {} if self.render else {"render": "no template was run, on request (--no-render)"}
         )
-        return dict.fromkeys(self.ignore, "ignored on request") | unrendered
+        items = self.ignore_items if self.reference else ()
+        return dict.fromkeys((*self.ignore, *items), "ignored on request") | unrendered
 
     @property
     def requested_rules(self) -> set[str]:
@@ -74,15 +85,18 @@ class Settings:
             "llama-cpp": self.llama_cpp is not None,
             "base-model": self.base is not None,
             "reference": self.reference is not None,
+            "checksum": self.checksums is not None,
         }
         return {name for name, is_asked in asked.items() if is_asked}
 
     def ignoring(self, names: Iterable[str]) -> "Settings":
         """Ignore more rules. A rule that has a setting of its own loses that setting."""
-        more = tuple(names)
+        more, items = rules_and_items(names)
         return replace(
             self,
             ignore=split_names([*self.ignore, *more]),
+            ignore_items=split_names([*self.ignore_items, *items]),
+            checksums=None if "checksum" in more else self.checksums,
             expect={} if "expect" in more else self.expect,
             max_size=None if "max-size" in more else self.max_size,
             base=None if "base-model" in more else self.base,
@@ -98,7 +112,7 @@ class Settings:
             kept = {k: value for k, value in self.expect.items() if k.startswith(_COMPANION_KEYS)}
             own = replace(own, expect=kept)
         for override in (o for o in self.overrides if matches(name, o.files)):
-            own = own.ignoring(override.ignore)
+            own = own.ignoring((*override.ignore, *override.ignore_items))
             own = replace(own, expect={**own.expect, **override.expect})
         return own
 
@@ -119,15 +133,14 @@ def matches(name: str, globs: Iterable[str]) -> bool:
     return False
 
 
+def rules_and_items(names: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Split what `ignore` names into rules, and items of the reference."""
+    listed = tuple(names)
+    items = tuple(name for name in listed if name.startswith(ITEM_PREFIX))
+    return tuple(name for name in listed if name not in items), items
+
+
 def split_names(names: str | Iterable[str]) -> tuple[str, ...]:
     """Rule names, given one by one or with commas."""
     text = names if isinstance(names, str) else ",".join(names)
     return tuple(dict.fromkeys(text.replace(",", " ").split()))
-
-
-def parse_expectation(text: str) -> tuple[str, str]:
-    key, value = parse_pair(text, "expect", "KEY=VALUE")
-    if key[-1] in "<>!~":
-        cause = f"expect: '{text}' is a comparison, and only KEY=VALUE is understood"
-        raise UsageError(cause, remedy="Give the exact value after one equals sign.")
-    return key, value.strip()

@@ -19,7 +19,9 @@ from ggufscope.checks.matrix_samples import (
     other_weights,
     sample_of,
 )
+from ggufscope.checks.rule import Hit
 from ggufscope.checks.settings import Settings
+from ggufscope.describe.hashes import true_dims
 from ggufscope.describe.quant_groups import IDENTITY_KEYS, Identity, base_name, identity_of
 from ggufscope.formats.ggml_types import BLOCK_SIZES, is_quantizable
 from ggufscope.formats.header import Tensor, Value
@@ -58,17 +60,20 @@ class Digest:
     """Why some or all of a category could not be read."""
     fails_reference: bool = False
     """Its tensors are not those of `--reference`."""
+    wrong_keys: frozenset[str] = frozenset()
+    """The keys that are not those of `--reference`."""
 
 
 def digest_of(
-    model: Model, name: str, settings: Settings, rules: Collection[str], fails_reference: bool
+    model: Model, name: str, settings: Settings, rules: Collection[str], by_reference: Sequence[Hit]
 ) -> Digest:
-    """Read what the named group rules need."""
+    """Read what the named group rules need. `by_reference` has the errors of that rule."""
     bits = 8 * sum(t.nbytes for t in model.tensors) / (sum(t.elements for t in model.tensors) or 1)
     digest = Digest(name, model.source.filename, identity_of(model), bits)
-    digest.fails_reference = fails_reference
+    digest.fails_reference = any(hit.tensors for hit in by_reference)
+    digest.wrong_keys = frozenset(key for hit in by_reference for key in hit.keys)
     if Category.KEYS in rules:
-        digest.hashes[Category.KEYS] = _key_hashes(model)
+        digest.hashes[Category.KEYS] = key_hashes(model)
     if model.partial:
         digest.unread = dict.fromkeys((Category.SHAPES, Category.VALUES), "some shards are missing")
     elif Category.SHAPES in rules:
@@ -99,20 +104,15 @@ def _read_values(digest: Digest, model: Model, settings: Settings) -> None:
         digest.samples = {tensor.name: sample_of(model, tensor) for tensor in readable(chosen)}
 
 
-def true_dims(tensor: Tensor) -> tuple[int, ...]:
-    """llama-quantize drops last axes of length 1."""
-    dims = tensor.dims
-    while dims[-1:] == (1,):
-        dims = dims[:-1]
-    return dims
-
-
 def _is_copied(tensor: Tensor) -> bool:
     return BLOCK_SIZES.get(tensor.type) == 1 and not is_quantizable(tensor)
 
 
-def _key_hashes(model: Model) -> Hashes:
-    """Converters differ in which defaults they write out, so a default counts as its value."""
+def key_hashes(model: Model) -> Hashes:
+    """Hash the tokenizer's keys and the architecture's.
+
+    Converters differ in which defaults they write out, so a default counts as its value.
+    """
     own = f"{model.architecture}."
     hparams = Hyperparameters(model)
     defaults = (hparams[key] for key in hparams.spec.keys_by_name.values()) if hparams.spec else ()
@@ -218,7 +218,9 @@ def _vote_on_hashes(digests: Sequence[Digest], category: Category) -> dict[str, 
         votes = [(digest, digest.hashes[category].get(item)) for digest in digests]
         if category is Category.VALUES:  # an absent or unreadable tensor has no values to be wrong
             votes = [vote for vote in votes if vote[1] is not None]
-        if len({value for _, value in votes}) == 1:
+        if category is Category.KEYS:  # `reference` has reported these, however many they are
+            votes = [vote for vote in votes if item not in vote[0].wrong_keys]
+        if len({value for _, value in votes}) <= 1:
             continue
         valid = [v for v in votes if category is Category.KEYS or not v[0].fails_reference] or votes
         counts = Counter(value for _, value in valid)

@@ -8,7 +8,7 @@ import typer
 
 from ggufscope.checks.config import find_config, read_config, with_options
 from ggufscope.checks.pipeline import run_check
-from ggufscope.checks.settings import Settings, parse_expectation
+from ggufscope.checks.settings import Settings
 from ggufscope.cli.check_reports import Format, Reports
 from ggufscope.cli.output import (
     HtmlFlag,
@@ -48,9 +48,20 @@ def command(
     select: Annotated[
         _Names, typer.Option(metavar="RULES", help="Run only these rules, with commas between.")
     ] = None,
-    ignore: Annotated[_Names, typer.Option(metavar="RULES", help="Leave these rules out.")] = None,
+    ignore: Annotated[
+        _Names,
+        typer.Option(
+            metavar="RULES",
+            help="Leave these rules out. reference:NAME waives one key or setting.",
+        ),
+    ] = None,
     expect: Annotated[
-        _Names, typer.Option(metavar="KEY=VALUE", help="Require this value. Repeatable.")
+        _Names,
+        typer.Option(
+            metavar="KEY=VALUE",
+            help="Require this value; or 'KEY>=N', 'KEY<=N', 'KEY in A|B', 'KEY present', "
+            "'KEY absent'. Repeatable.",
+        ),
     ] = None,
     max_size: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Fail a larger model, such as 4GiB.")
@@ -83,15 +94,23 @@ def command(
     reference: Annotated[
         str | None,
         typer.Option(
-            metavar="FILE", help="Check each model's weights against this GGUF or checkpoint."
+            metavar="FILE",
+            help="Check each model's weights, settings and tokenizer against this GGUF "
+            "or checkpoint.",
+        ),
+    ] = None,
+    checksums: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Verify each file against a sha256sum file, or an hf:// repo."
         ),
     ] = None,
     base: Annotated[
         str | None,
         typer.Option(
             metavar="MODEL",
-            help="The model that a projector, LoRA, control vector or imatrix must fit.  "
-            "[default: the one beside it in the run]",
+            help="The model that a projector, LoRA, control vector, imatrix or draft model "
+            "must fit.  [default: the one beside it in the run; none for a draft model]",
         ),
     ] = None,
     llama_cpp: Annotated[
@@ -110,6 +129,9 @@ def command(
         ),
     ] = None,
     no_config: Annotated[bool, typer.Option("--no-config", help="Read no settings file.")] = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="Also show the notes that need no action.")
+    ] = False,
     map: MapFlag = False,
     threads: ThreadsOption = None,
     format: Annotated[
@@ -136,12 +158,14 @@ def command(
       ggufscope check model.gguf --expect general.file_type=Q4_K_M --max-size 4GiB
       ggufscope check model.gguf --ignore chat-template --no-data
       ggufscope check quants/ --strict --reference my-checkpoint/
+      ggufscope check model.gguf --checksums hf://owner/repo
       ggufscope check mmproj.gguf --base model.gguf
+      ggufscope check draft.gguf --base target.gguf
       ggufscope check models/ --baseline known.json --update-baseline
       ggufscope check models/ --baseline known.json --report sarif=check.sarif
     """
     chosen = Output.choose(format, None, markdown=markdown, json=json, html=html).format
-    reports = Reports(chosen, output, report or (), with_map=map)
+    reports = Reports(chosen, output, report or (), with_map=map, full=full or bool(select))
     try:
         if config and no_config:
             raise UsageError("--config and --no-config contradict each other", remedy="Choose one.")
@@ -155,7 +179,7 @@ def command(
             data=data,
             select=select or (),
             ignore=ignore or (),
-            expect=dict(parse_expectation(text) for text in expect or ()),
+            expect=expect or (),
             max_size=max_size,
             require_complete=require_complete,
             render=render,
@@ -163,6 +187,7 @@ def command(
             baseline=baseline,
             base=base,
             reference=reference,
+            checksums=checksums,
             llama_cpp=llama_cpp,
         )
         reports.require_writable(settings)

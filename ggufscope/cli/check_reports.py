@@ -7,23 +7,16 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from ggufscope.checks.ci_reports import github_report, is_ci_report, junit_report, sarif_report
+from ggufscope.checks.export import COLUMNS, check_json, check_rows
 from ggufscope.checks.pipeline import Run
-from ggufscope.checks.report import (
-    COLUMNS,
-    check_json,
-    check_page,
-    check_rows,
-    closing_blocks,
-    finding_map,
-    model_blocks,
-    usage_blocks,
-)
+from ggufscope.checks.report import check_document, check_page, usage_blocks
 from ggufscope.checks.settings import Settings
+from ggufscope.checks.summary import in_brief
 from ggufscope.cli.output import Output, file_to_write
 from ggufscope.cli.overwrite import require_replaceable, unprotect
 from ggufscope.cli.streams import tell
 from ggufscope.errors import GGUFScopeError, UsageError
-from ggufscope.render.document import Block, Document
+from ggufscope.render.document import Document
 from ggufscope.sizes import parse_pair
 from ggufscope.sources.local import identity
 
@@ -31,7 +24,9 @@ Format = Literal["table", "markdown", "json", "html", "csv", "github", "junit", 
 
 
 class Reports:
-    def __init__(self, main: str, path: Path | None, others: Iterable[str], with_map: bool) -> None:
+    def __init__(
+        self, main: str, path: Path | None, others: Iterable[str], with_map: bool, full: bool
+    ) -> None:
         """`main` and `path` are the values of `--format` and `-o`, and `others` of `--report`."""
         asked = [(main, path), *map(_parse_report, others)]
         outputs = [Output(name, None if file == Path("-") else file) for name, file in asked]
@@ -42,6 +37,7 @@ class Reports:
         # Files come first, so that a closed pipe costs none of them.
         self._outputs = sorted(outputs, key=lambda out: out.path is None)
         self._with_map = with_map
+        self._full = full
 
     @property
     def need_tensors(self) -> bool:
@@ -89,26 +85,23 @@ class Reports:
         config_name = config.name if config else None
         # On a terminal, the lines on standard error have said these things already.
         beside_errors = out.format == "table" and out.path is None
+        shown = run if self._full else in_brief(run)
 
         def document() -> Document:
-            blocks: list[Block] = []
-            for one in run.checked:
-                blocks += model_blocks(one.result, out.format)
-                blocks += finding_map(one) if self._with_map else ()
-            blocks += () if beside_errors else usage_blocks(run)
-            return blocks + closing_blocks(run, config_name)
+            errors = [] if beside_errors else usage_blocks(run)
+            return errors + check_document(shown, out.format, config_name, self._with_map)
 
         if out.format == "github":
-            out.write(github_report(run))
+            out.write(github_report(shown))
         elif out.format == "junit":
             out.write(junit_report(run, strict))
         elif out.format == "sarif":
-            out.write(sarif_report(run))
+            out.write(sarif_report(shown))
         elif len(run.checked) > len(run.source_errors) or not beside_errors:
             out.report(
                 document=document,
                 data=lambda: check_json(run, str(config) if config else None),
-                page=lambda: check_page(run, config_name),
+                page=lambda: check_page(shown, config_name),
                 sheet=lambda: (COLUMNS, check_rows(run)),
             )
 

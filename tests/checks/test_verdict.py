@@ -5,6 +5,7 @@ import struct
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 import ggufscope
@@ -14,6 +15,7 @@ from ggufscope.checks.results import fingerprint
 from ggufscope.checks.rule import Hit, find_rule
 from tests.support.places import hub, server  # noqa: F401
 from tests.support.running import cli
+from tests.support.tiny import Tiny, write_tiny
 
 FORMATS = ["table", "markdown", "json", "html", "csv", "github", "junit", "sarif"]
 KNOWN = Path("known.json")
@@ -187,3 +189,16 @@ def test_a_refused_run_keeps_its_inputs(kept, flags):
         Path(name).write_text(text)
     assert code("sound.gguf", *flags.format(kept).split()) == 2
     assert Path(kept).read_text() == text
+
+
+def test_base_is_for_the_companion_and_takes_no_other_model_for_a_draft(tmp_path):
+    base = write_tiny("llama", tmp_path / "a.gguf")
+    other = write_tiny("qwen2", tmp_path / "b.gguf")
+    keys = {"general.type": "imatrix", "imatrix.datasets": ["text"]}
+    sums = {"in_sum2": np.ones((1, 32), np.float32), "counts": np.ones((1, 1), np.float32)}
+    Tiny(keys, {f"blk.0.attn_q.weight.{end}": v for end, v in sums.items()}).write(
+        tmp_path / "i.gguf"
+    )
+    found = {model.source: model for model in ggufscope.check(tmp_path, base=base).models}
+    assert "base-model" in found[str(other)].not_applicable
+    assert "base-model" not in found[str(tmp_path / "i.gguf")].not_applicable

@@ -183,11 +183,11 @@ def test_every_format_gives_findings_and_what_was_not_checked(broken, format):
 
 
 def test_github_annotations(broken):
-    *annotations, last = cli("check", "broken.gguf", "--format", "github").out.splitlines()
+    first, *annotations = cli("check", "broken.gguf", "--format", "github").out.splitlines()
     assert {line.split("::")[1] for line in annotations} == {
         f"error file=broken.gguf,title={rule}" for rule in FAULTS
     }
-    assert last == "1 model checked: 0 passed, 1 failed."
+    assert first == "FAILED. 1 model checked: 0 passed, 1 failed."
 
 
 def test_junit_counts(broken, suspicious):

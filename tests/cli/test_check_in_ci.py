@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -15,6 +16,7 @@ import pytest
 import ggufscope
 from fixtures.build import broken_llama, quantized_llama
 from tests.support.builder import u32
+from tests.support.places import hub, server, store  # noqa: F401
 from tests.support.running import cli
 from tests.support.tiny import Tiny
 
@@ -220,11 +222,6 @@ def test_a_refusal_replaces_the_last_runs_report(format, flags):
     assert "nonsense" in refusal and "nonsense" in Path("report").read_text()
 
 
-@pytest.mark.parametrize("sign", [">=", "<=", "!=", " >= "])
-def test_a_comparison_is_a_usage_error(sign):
-    assert "comparison" in cli("check", "models", "--expect", f"llama.block_count{sign}1").refusal
-
-
 def test_one_run_writes_every_report():
     reports = [f"--report={format.upper()}=out.{format}" for format in FORMATS]
     assert cli("check", "broken.gguf", *reports).code == 1
@@ -270,11 +267,39 @@ def test_sarif():
     [run] = sarif()["runs"]
     places = [result["locations"][0]["physicalLocation"] for result in run["results"]]
     uris = [place["artifactLocation"]["uri"] for place in places]
-    assert uris == ["a%20model.gguf"] * 3 + ["broken.gguf"] * 3 + ["absent.gguf"]
-    assert [len(result["suppressions"]) for result in run["results"]] == [0, 0, 0, 1, 1, 1, 0]
+    # GitHub would open an alert for each of broken.gguf's findings, which the baseline accepts.
+    assert uris == ["a%20model.gguf"] * 3 + ["absent.gguf"]
+    assert (run["properties"]["verdict"], run["properties"]["accepted"]) == ("failed", 3)
+    hashes = {r["partialFingerprints"]["primaryLocationLineHash"] for r in run["results"]}
+    assert len(hashes) == 4
+    assert not any("startLine" in place.get("region", ()) for place in places)
     rules = {rule["id"] for rule in run["tool"]["driver"]["rules"]}
     assert {result["ruleId"] for result in run["results"]} <= rules
     assert run["invocations"][0]["executionSuccessful"] is False
+
+
+def test_sarif_has_no_scheme_that_github_rejects(hub, server, store):  # noqa: F811
+    data = Path("broken.gguf").read_bytes()
+    hub.create("acme/m", {"m.gguf": data})
+    server.files["/m.gguf"] = data
+    store.add(model=data)
+    sources = "hf://acme/m/m.gguf", f"{server.url}/m.gguf", "ollama://tiny:latest"
+    text = cli("check", *sources, "--format=sarif").out
+    uris = set(re.findall(r'"uri": "(.*)"', text))
+    host = server.url.removeprefix("http://").replace(":", "%3A")
+    assert uris == {"hf/acme/m/m.gguf", f"http/{host}/m.gguf", "ollama/tiny%3Alatest"}
+    [run] = json.loads(text)["runs"]
+    assert {result["message"]["text"].split(": ")[0] for result in run["results"]} == set(sources)
+
+
+@pytest.mark.parametrize(("count", "more"), [(10, None), (11, 2), (25, 16)])
+def test_annotations_past_githubs_limit_are_counted(count, more):
+    absent = [f"--expect=key{number} present" for number in range(count)]
+    lines = cli("check", "models", *absent, "--format=github").out.splitlines()
+    errors = [line for line in lines if line.startswith("::error")]
+    assert sum("title=expect" in line for line in errors) == count
+    assert len(errors) == count + bool(more)
+    assert not more or f"::{more} more errors" in errors[9]
 
 
 @pytest.mark.sarif

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from ggufscope.checks.expectations import unmet
+from ggufscope.checks.expectations import Expectation, unmet
 from ggufscope.checks.llama_cpp import loader_answer
 from ggufscope.checks.loader.wording import NO_SIZE
+from ggufscope.checks.release.checksums import verify_checksums
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.describe.summary import file_bytes
-from ggufscope.text import byte_size, listing, nearest, shorten
+from ggufscope.text import byte_size, listing, nearest
 
 
 @rule(
@@ -18,18 +19,33 @@ from ggufscope.text import byte_size, listing, nearest, shorten
     on_request=True,
 )
 def expect(subject: Subject) -> Iterator[Outcome]:
-    """A key given with `--expect KEY=VALUE` is absent or has another value. Numbers compare as
-    numbers (`8192`, `8,192` and `8k` are the same), arrays are written as JSON, and
-    `general.file_type` also takes a label such as Q4_K_M."""
+    """A key given with `--expect` is absent or has another value. Besides `KEY=VALUE` it takes
+    `KEY>=N`, `KEY<=N`, `KEY in A|B`, `KEY present` and `KEY absent`. Numbers compare as numbers
+    (`8192`, `8,192` and `8k` are the same), arrays are written as JSON, and `general.file_type`
+    also takes a label such as Q4_K_M."""
     fields = subject.model.fields
     if not subject.settings.expect:
         yield NOT_APPLICABLE
-    for key, expected in subject.settings.expect.items():
-        if (field := fields.get(key)) is None:
-            message = f"{key} is absent, expected {shorten(expected)}"
-            yield Hit(message, nearest(key, fields), keys=(key,), about=expected)
-        elif message := unmet(field, expected, subject.model.source.name):
-            yield Hit(message, keys=(key,), about=expected)
+    for name, operand in subject.settings.expect.items():
+        expected = Expectation.of(name, operand)
+        key, operator = expected.key, expected.operator
+        if message := unmet(fields.get(key), expected, subject.model.source.name):
+            hint = "" if key in fields else nearest(key, fields)
+            about = operand if operator == "=" else f"{operator} {operand}"
+            yield Hit(message, hint, keys=(key,), about=about)
+
+
+@rule(
+    "checksum",
+    "error",
+    hint="Download or copy the file again. If it was changed on purpose, renew the checksums.",
+    on_request=True,
+)
+def checksum(subject: Subject) -> Iterator[Outcome]:
+    """A file's SHA-256 is not the one that `--checksums` lists. A file in the Hugging Face cache
+    or in Ollama's store is named by its SHA-256, and is checked against that with no flag. If the
+    list has neither a file's name nor its SHA-256, the model is not verified."""
+    return verify_checksums(subject)
 
 
 @rule("max-size", "error", hint="Quantize to a smaller type, or raise the limit.", on_request=True)

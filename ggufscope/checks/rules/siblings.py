@@ -1,30 +1,27 @@
 """Rules that check a quant against the other quants of its model, and against their source."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 from gguf import GGMLQuantizationType, quants
 
-from ggufscope.checks.expectations import first_difference
 from ggufscope.checks.loader.wording import quoted
 from ggufscope.checks.matrix_samples import comparable
+from ggufscope.checks.release.keys import MOST_KEYS, key_difference
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, located, rule
-from ggufscope.checks.siblings import Category, Example, Sibling, true_dims
+from ggufscope.checks.siblings import Category, Example, Sibling
 from ggufscope.checks.subject import Subject
-from ggufscope.compare.keys import compare_keys
+from ggufscope.describe.hashes import true_dims
 from ggufscope.describe.quant_groups import IDENTITY_KEYS
 from ggufscope.errors import GGUFScopeError
-from ggufscope.formats.header import Field, Tensor, value_text
+from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import folded
 from ggufscope.text import dims_text, listing, plural, shorten
 from ggufscope.values.data import spans, stored
 from ggufscope.values.decode import Numbers
 
-MOST_KEYS = 20
-"""Further keys that differ share one finding."""
 # Converters compute some tensors, such as RoPE factors, and may differ in the last digits.
 _ARITHMETIC = 1e-6
 _BF16_STEP, _F16_SMALLEST = 2.0**-7, 2.0**-24
@@ -96,32 +93,11 @@ def _keys(model: Model, sibling: Model, where: str, keys: Sequence[str]) -> Iter
     # A default that both leave out differs only because the key that it follows does.
     keys = [key for key in keys if key in model.fields or key in sibling.fields]
     for key in keys[:MOST_KEYS]:
-        how = _key_difference(model.fields.get(key), sibling.fields.get(key))
+        how = key_difference(model.fields.get(key), sibling.fields.get(key))
         yield Hit(f"{shorten(key, 80)} {how} in {where}", keys=(key,))
     if rest := tuple(keys[MOST_KEYS:]):
         names = listing([shorten(key, 80) for key in rest])
         yield Hit(f"{plural(len(rest), 'more key')} not as in {where}: {names}", keys=rest)
-
-
-def _key_difference(own: Field | None, other: Field | None) -> str:
-    if own and other and isinstance(own.value, str) and isinstance(other.value, str):
-        if long := first_difference(own.value, other.value):
-            return f"differs from {long.place}: it has {long.found}, against {long.expected}"
-    elif own and other and own.items is not None and other.items is not None:
-        if len(own.items) != len(other.items):
-            return f"has {plural(len(own.items), 'item')}, against {len(other.items):,}"
-        for found in compare_keys({own.key: own}, {own.key: other}):
-            for first in found.items[:1]:
-                a, b = (shorten(json.dumps(v, ensure_ascii=False)) for v in (first.a, first.b))
-                count = plural(found.changed_items, "item")
-                return f"differs in {count}: item {first.index} is {a}, against {b}"
-    return f"is {_shown(own)}, but {_shown(other)}"
-
-
-def _shown(field: Field | None) -> str:
-    if field is None:
-        return "absent"
-    return quoted(field.value) if isinstance(field.value, str) else value_text(field)
 
 
 def _shapes(model: Model, sibling: Model, where: str, names: Sequence[str]) -> Iterator[Hit]:
@@ -183,8 +159,9 @@ def _is_rounding(coarse: Numbers, fine: Numbers) -> bool:
 
 @rule(
     "sibling-keys",
-    "warning",
-    hint="Quantize it again from the same file as its siblings, or make the same edit to all.",
+    "error",
+    hint="`ggufscope fix FILE --from SIBLING` copies the keys from the one that is right. If the "
+    "files are meant to differ, give this one a name of its own.",
     scope="group",
 )
 def sibling_keys(sibling: Sibling) -> Iterator[Outcome]:
@@ -195,7 +172,7 @@ def sibling_keys(sibling: Sibling) -> Iterator[Outcome]:
 
 @rule(
     "sibling-shapes",
-    "warning",
+    "error",
     hint="Quantize it again from the same file as its siblings.",
     scope="group",
 )
@@ -228,12 +205,15 @@ def sibling_values(sibling: Sibling) -> Iterator[Outcome]:
     kinds={Kind.MODEL, Kind.FOREIGN, Kind.HEADLESS},
 )
 def reference(subject: Subject) -> Iterator[Outcome]:
-    """The weights were not made from those of `--reference`, a GGUF or a checkpoint: they are
-    further away than their type explains, or fail the order test. If some tensors could not be
-    compared, the model is not verified."""
+    """The model is not what `--reference`, a GGUF or a checkpoint, says it should be. Its weights
+    are further away than their type explains or fail the order test, or a setting, the tokenizer
+    or a chat template differs. `--ignore reference:NAME` waives one of those. Keys that only
+    describe the file, such as its licence, give a warning. If something could not be compared, the
+    model is not verified."""
     if subject.context.reference is None:
         yield NOT_APPLICABLE
     else:
+        # Importing `diff` would add a sixth to the start-up of every other check.
         from ggufscope.checks.release.reference import check_against
 
         yield from check_against(subject.context.reference, subject)

@@ -1,8 +1,12 @@
 """`check --reference`"""
 
+import json
+
 import pytest
 
 import ggufscope
+from ggufscope.render.escape import shell_command
+from tests.support.checkpoints import decoder
 from tests.support.releases import by_file, faults_by_file, skips, the_fault, trained, write_quants
 from tests.support.running import cli
 from tests.support.tiny import Tiny, build_tiny
@@ -78,6 +82,107 @@ def test_requests_that_cannot_be_met(tmp_path, source, stale):
     assert "none are to be read" in refusal(source, "--no-data")
     assert "no such file" in refusal(tmp_path / "absent.gguf")
     assert "needs a model" in refusal(Tiny({"general.type": "imatrix"}).write(tmp_path / "i.gguf"))
+
+
+TEMPLATE, ROPE = "tokenizer.chat_template", "llama.rope.freq_base"
+OLD = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+NEW = OLD.replace(": ", ":\n")
+
+
+def with_keys(keys):
+    model = build_tiny("llama")
+    return Tiny(model.keys | keys, model.tensors)
+
+
+@pytest.fixture
+def upstream(tmp_path):
+    """A source whose template was corrected after the quants in release/ were made."""
+    write_quants(tmp_path / "release", "Q8_0 Q4_0", with_keys({TEMPLATE: OLD}))
+    return write_quants(tmp_path / "upstream", "F16", with_keys({TEMPLATE: NEW}))[0]
+
+
+def of_reference(*arguments):
+    report = cli("check", *arguments, "--select=reference,sibling-keys", "--json")
+    found = [f for model in report.json["models"] for f in model["findings"]]
+    return report.code, found, report.json
+
+
+def test_a_stale_template_fails_and_carries_its_answer(tmp_path, upstream):
+    release = tmp_path / "release"
+    code, findings, report = of_reference(release, "--reference", upstream)
+    assert code == 1 and [f["keys"] for f in findings] == [[TEMPLATE]] * 2
+    [edit] = findings[0]["edits"]
+    assert (edit["key"], edit["action"], edit["value"]) == (TEMPLATE, "set", NEW)
+    words = ["ggufscope", "fix", release, "--from", upstream, "--in-place"]
+    assert report["fix_command"] == shell_command(map(str, words))
+    assert "m-Q4_0.gguf" in report["models"][0]["fix_command"]
+    assert ggufscope.check(release, reference=upstream).fix_command == report["fix_command"]
+    text = cli("check", release, "--reference", upstream).out
+    assert text.splitlines()[-1] == report["fix_command"]
+
+
+@pytest.mark.parametrize("name", [TEMPLATE, "*template*"])
+def test_a_named_item_can_be_waived(tmp_path, upstream, name):
+    arguments = [tmp_path / "release", "--reference", upstream]
+    config = tmp_path / "ggufscope.toml"
+    override = f'[[overrides]]\nfiles = "*Q4_0*"\nignore = ["reference:{name}"]'
+    for settings, faults in ((f'ignore = ["reference:{name}"]', 0), (override, 1)):
+        config.write_text(settings)
+        assert len(of_reference(*arguments, "--config", config)[1]) == faults
+    code, _, report = of_reference(*arguments, "--ignore", f"reference:{name}")
+    assert code == 0 and f"reference:{name}" in skips(report["models"][0])
+
+    write_quants(tmp_path / "upstream", "F16", with_keys({TEMPLATE: NEW, ROPE: 5e5}))
+    code, findings, report = of_reference(*arguments, "--ignore", f"reference:{name}")
+    assert code == 1 and {key for f in findings for key in f["keys"]} == {ROPE}
+    assert "--ignore" in report["fix_command"] and f"reference:{name}" in report["fix_command"]
+
+
+def test_stale_siblings_do_not_outvote_the_corrected_file(tmp_path, upstream):
+    [right] = write_quants(tmp_path / "release", "Q5_0", with_keys({TEMPLATE: NEW}))
+    _, findings, report = of_reference(tmp_path / "release", "--reference", upstream)
+    assert [model["source"] for model in report["models"] if model["ok"]] == [str(right)]
+    assert [finding["rule"] for finding in findings] == ["reference"] * 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "severities"),
+    [
+        ({"quantize.imatrix.file": "i.gguf", "general.quantized_by": "me"}, []),
+        ({"llama.rope.scaling.factor": 0.0, "llama.expert_count": 0}, []),
+        ({"general.license": "mit"}, ["warning"]),
+        ({"general.sampling.temp": 0.5}, ["error"]),
+        ({"tokenizer.ggml.eos_token_id": 0}, ["error"]),
+    ],
+)
+def test_which_keys_count_against_a_gguf(tmp_path, source, keys, severities):
+    [own] = write_quants(tmp_path / "own", "Q4_0", with_keys(keys))
+    assert [f["severity"] for f in of_reference(own, "--reference", source)[1]] == severities
+
+
+def test_no_fix_is_offered_for_other_weights(tmp_path, upstream):
+    release = tmp_path / "release"
+    [other] = write_quants(release, "Q5_0", trained(with_keys({TEMPLATE: OLD})))
+    *_, report = of_reference(release, "--reference", upstream)
+    assert other.name not in report["fix_command"] and "m-Q8_0.gguf" in report["fix_command"]
+    assert of_reference(other, "--reference", upstream)[2]["fix_command"] is None
+
+
+def test_it_reports_the_settings_that_diff_does(tmp_path):
+    model, folder = decoder().write(tmp_path)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"rope_theta": 123456.0}))
+    differing = [i.name for i in ggufscope.diff(model, folder).failures if i.verdict == "differs"]
+    code, [finding], _ = of_reference(model, "--reference", folder)
+    assert (code, finding["keys"]) == (1, differing) == (1, [ROPE])
+    assert of_reference(model, "--reference", folder, "--ignore", f"reference:{ROPE}")[:2] == (
+        0,
+        [],
+    )
+
+    (folder / "config.json").write_text(json.dumps(config | {"rope_scaling": {"rope_type": "new"}}))
+    [result] = of_reference(model, "--reference", folder)[2]["models"]
+    assert result["verdict"] == "not-verified" and "--ignore" in skips(result)["reference"]
 
 
 @pytest.mark.models

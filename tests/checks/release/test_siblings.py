@@ -84,7 +84,7 @@ def test_a_key_that_differs_is_named_on_the_odd_file(folder, key, value, words):
     write_quants(folder, "Q4_0", tiny({key: value}))
     where = "in m-F16.gguf and 2 other siblings"
     found = the_fault([folder], "m-Q4_0.gguf", "sibling-keys", key, words, where)
-    assert (found["keys"], found["severity"]) == ([key], "warning")
+    assert (found["keys"], found["severity"]) == ([key], "error")
     assert (folder / "m-Q4_0.gguf").read_bytes()[found["offset"] + 8 :].startswith(key.encode())
 
 
@@ -346,7 +346,7 @@ def test_settings_and_baselines_apply(folder, tmp_path):
     write_quants(folder, "Q4_0", tiny(ROPE))
     config, known = tmp_path / "ggufscope.toml", tmp_path / "known.json"
     config.write_text('[[overrides]]\nfiles = "*-Q4_0.gguf"\nignore = ["sibling-keys"]')
-    assert cli("check", folder, "--json", "-o", known).code == 0
+    assert cli("check", folder, "--json", "-o", known).code == 1
 
     def code(*flags):
         return cli("check", folder, "--strict", *flags).code
@@ -415,3 +415,14 @@ def test_eight_quants_with_six_faults(tmp_path):
 def test_the_real_models_pass_together(models):
     found = cli("check", models / "gguf", "--select", ",".join(RULES), "--strict", "--json")
     assert (found.code, list(map(len, found.json["siblings"]))) == (0, [3, 3])
+
+
+@pytest.mark.parametrize(
+    ("changes", "rule"),
+    [({"keys": ROPE}, "sibling-keys"), ({"tensors": {"output.weight": None}}, "sibling-shapes")],
+)
+def test_a_broken_quant_that_passes_alone_fails_beside_its_siblings(folder, changes, rule):
+    [broken] = write_quants(folder, "Q4_0", tiny(**changes))
+    assert cli("check", broken).code == 0
+    assert cli("check", folder).code == 1
+    the_fault([folder], broken.name, rule)
