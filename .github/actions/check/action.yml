@@ -2,7 +2,7 @@ name: ggufscope check
 description: Check GGUF models, annotate the run, and write a job summary.
 inputs:
   sources:
-    description: Files, folders or hf:// names, one on each line.
+    description: Files, globs, folders or hf:// names, one on each line.
     required: true
   strict:
     description: With "true", warnings fail too. Otherwise the settings file decides.
@@ -44,7 +44,17 @@ runs:
         esac
         while read -r line; do
           if [ -n "$line" ]; then command+=("$line"); fi
-        done <<< "$ARGUMENTS"$'\n--\n'"$SOURCES"
+        done <<< "$ARGUMENTS"
+        command+=(--)
+        # Python expands the globs, since the bash of macOS has no **.
+        expand='
+        import glob, os, sys
+        for name in filter(None, map(str.strip, os.environ["SOURCES"].splitlines())):
+            as_typed = "://" in name or os.path.lexists(name)
+            for path in [name] if as_typed else sorted(glob.glob(name, recursive=True)) or [name]:
+                sys.stdout.buffer.write(os.fsencode(path) + b"\0")
+        '
+        while IFS= read -r -d '' path; do command+=("$path"); done < <(python3 -I -c "$expand")
         status=0
         "$RUNNER_TEMP/ggufscope/bin/ggufscope" "${command[@]}" || status=$?
         if [ -f "$reports/check.md" ]; then cat "$reports/check.md" >> "$GITHUB_STEP_SUMMARY"; fi
