@@ -93,6 +93,8 @@ PHI_3_UNSTRIPPED = ("<unk>", "<s>", "<|endoftext|>")
 """If `general.name` says Phi-3, llama.cpp strips the space after every other special token."""
 PHI_3_TOKENS = ("<unk>", "<s>", "</s>", "<|endoftext|>")
 """It then looks these tokens up, and fails without them."""
+PHI_3_MARKERS = ("<|assistant|>", "<|end|>")
+"""A real Phi-3 has these tokens too."""
 _PHI_3 = re.compile("(phi)-?3", re.IGNORECASE | re.ASCII)
 _MASK_STRIPPING = ("jina-v2-de", "jina-v2-es", "jina-v2-code", "nomic-bert-moe", "jina-bert-v3")
 
