@@ -123,8 +123,9 @@ class AddedTokenComparison:
     def _word_pieces(self) -> DiffItem | Limit | None:
         """The converter spells an added token as the start of a word, unless it is special."""
         marked = [n for n in self.added if decode(self.ours.tokens[n]) == SPACE + self._text(n)]
-        if lost := [n for n in marked if not self._text(n).isalnum()]:
-            message = f"llama.cpp splits at punctuation first, and never finds {self._shown(lost)}"
+        if lost := [n for n in marked if not _is_word(self._text(n))]:
+            shown = self._shown(lost)
+            message = f"llama.cpp lowercases and splits a text first, and so never finds {shown}"
             edit = Edit.set_items(Keys.Tokenizer.LIST, {n: self._text(n) for n in lost})
             return tokenizer_item(ADDED_TOKENS, "differs", message).fixed_by(edit)
         if marked:
@@ -167,6 +168,10 @@ class AddedTokenComparison:
                 message = "it is plain text in the checkpoint, and llama.cpp stops at it"
                 return Limit(f"text with {quoted(text)}", message)
         return None
+
+
+def _is_word(text: str) -> bool:
+    return text.isalnum() and text == text.lower()
 
 
 def _in_force(said: list[AddedToken]) -> AddedToken:

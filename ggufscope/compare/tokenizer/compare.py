@@ -44,8 +44,14 @@ def _no_collecting() -> Iterator[None]:
 class TokenizerComparison:
     """Compares the vocabulary, special tokens, each step, chat templates and sampling."""
 
-    def __init__(self, model: Model, checkpoint: Checkpoint, render: bool | None) -> None:
-        files = TokenizerFiles(checkpoint)
+    def __init__(
+        self,
+        model: Model,
+        checkpoint: Checkpoint,
+        render: bool | None,
+        parsed: dict[str, object] | None = None,
+    ) -> None:
+        files = TokenizerFiles(checkpoint, parsed)
         self.notes = files.notes
         self.tokens_compared = False
         """False if the checkpoint has no readable vocabulary. config.json may still give ids."""

@@ -41,9 +41,10 @@ def sequence(value: object) -> list[Any]:
 class TokenizerFiles:
     """Each method gives None for an absent file, and raises UnusableFileError for a bad one."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, parsed: dict[str, object] | None = None) -> None:
+        """Comparisons with one checkpoint that share `parsed` read each file once."""
         self._checkpoint = checkpoint
-        self._parsed: dict[str, object] = {}
+        self._parsed = {} if parsed is None else parsed
         self.config = Config(checkpoint.config or {}).raw
         self.notes: list[str] = []
         """What the reader should know that is no difference, such as two files at odds."""

@@ -104,17 +104,21 @@ class ModelComparison:
                 message = f"{TOKENIZER} takes them as unknown, and llama.cpp leaves them out"
                 yield Limit("bytes that have no token", message)
 
-    def _sentencepiece(self) -> Iterator[DiffItem]:
+    def _sentencepiece(self) -> Iterator[Finding]:
         pieces, file = self.source.pieces, self.source.piece_file
         if not pieces:
             return
         runs = "Unigram" if self.kind == "t5" else "BPE"
-        if pieces.algorithm != runs:
+        if pieces.algorithm != runs and self.source.ordinary_tokens:
             message = (
                 f"{file} is a {pieces.algorithm} model, and llama.cpp runs a {quoted(self.kind)} "
                 f"tokenizer as {runs}, which gives other tokens"
             )
             yield tokenizer_item(Keys.Tokenizer.MODEL, "differs", message)
+        repeats = (text for text in self.source.ordinary_tokens if len({*text}) == 1)
+        if runs == "Unigram" and self.whole is None and (token := next(repeats, None)):
+            message = f"where {quoted(token)} fits in two ways, each side may take another"
+            yield Limit("runs of one character", message)
         if pieces.treat_whitespace_as_suffix:
             message = f"{file} puts the space at the end of a word, and llama.cpp at its start"
             yield tokenizer_item("treat_whitespace_as_suffix", "differs", message)

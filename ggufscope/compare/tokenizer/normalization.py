@@ -186,8 +186,9 @@ class NormalizationComparison:
             message = "the checkpoint puts a space before a text, which llama.cpp never does"
             yield tokenizer_item(key, "differs", f"{message} with merges")
         elif key in self.model.fields:  # it then acts only on the way back from tokens to text
+            claims = {SETTINGS: self.files.settings.get("add_prefix_space"), self.file: False}
             action = "take a leading space as its own"
-            yield self._flag(key, ours, theirs, action, "add_prefix_space")
+            yield compare_flag(self.model, self.files, key, ours, claims, action)
 
     def _scheme(self) -> Finding:
         scheme = self.model.string(_SCHEME)
@@ -211,6 +212,10 @@ class NormalizationComparison:
     def _unigram_flags(self, squeezes: bool) -> Iterator[Finding]:
         theirs = SPACE * 2 not in self._prepared("a   b")
         yield self._flag(Keys.Tokenizer.REMOVE_EXTRA_WS, squeezes, theirs, "squeeze spaces")
+        own_class = str(self.files.class_settings.get("tokenizer_class")).startswith("T5Tokenizer")
+        if own_class and self._prepared("a \n b") != self._prepared("a b"):
+            message = f"T5Tokenizer in transformers 5 squeezes them, and {self.file} does not"
+            yield Limit("line breaks and doubled spaces", message, builds=())
         key, table = Keys.Tokenizer.PRECOMPILED_CHARSMAP, charsmap_of(self.steps)
         nfc = stored_flag(self.model, _NFC, False)
         self.corrected = replace(self.corrected, squeeze=theirs, charsmap=table, nfc=nfc)

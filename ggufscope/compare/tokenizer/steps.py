@@ -9,7 +9,7 @@ import re
 import string
 import unicodedata
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from ggufscope.compare.checkpoint.config import mapping
@@ -127,7 +127,7 @@ def charsmap_of(steps: Sequence[Step]) -> bytes:
     raise UnusableFileError(TOKENIZER, "its precompiled_charsmap is not base64")
 
 
-@cache
+@lru_cache(2)
 def _decoded(text: str) -> bytes:
     try:
         return base64.b64decode(text)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
 from typing import Any
@@ -170,9 +170,12 @@ def _with_pieces(files: TokenizerFiles, found: SourceVocabulary | None) -> Sourc
     else:
         return found
     if name == _FAIRSEQ_FILE:  # XLM-RoBERTa puts four tokens in place of the first three
-        pieces.pieces[:3] = "<s>", "<pad>", "</s>", "<unk>"
-        pieces.scores[:3] = [0.0] * 4
-        pieces.types[:3] = [TokenType.CONTROL] * 3 + [TokenType.UNKNOWN]
+        pieces = replace(
+            pieces,
+            pieces=["<s>", "<pad>", "</s>", "<unk>", *pieces.pieces[3:]],
+            scores=[0.0] * 4 + pieces.scores[3:],
+            types=[*[TokenType.CONTROL] * 3, TokenType.UNKNOWN, *pieces.types[3:]],
+        )
     found = found or SourceVocabulary(name, texts=dict(enumerate(pieces.pieces)))
     found.kinds = ("t5", "llama") if pieces.algorithm == "Unigram" else ("llama",)
     found.pieces, found.piece_file = pieces, name

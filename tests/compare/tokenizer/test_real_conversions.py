@@ -15,6 +15,15 @@ from tests.support.tokenized import TEXT, llama_ids, reference_ids
 
 pytestmark = pytest.mark.models
 REAL = ("SmolLM2-135M-Instruct", "gpt2", "t5-small", "all-MiniLM-L6-v2")
+# The converter forces these on an architecture, and the tokenizers that the tests lend it differ.
+FORCED = {
+    "gemma": ["stop-tokens"],
+    "nemotron_h": ["tokenizer.ggml.add_bos_token"],
+    **{
+        name: ["tokenizer.ggml.add_bos_token", "tokenizer.ggml.add_eos_token"]
+        for name in ("modern-bert", "modern-bert-reranker")
+    },
+}
 WORDS = ("the", "and")
 
 
@@ -32,6 +41,15 @@ def test_a_real_model_matches_and_gives_the_same_ids(models, name):
     assert not faults(model, checkpoint)
     unseen_eos = [1] if name == "t5-small" else []
     assert llama_ids(model, TEXT) + unseen_eos == reference_ids(checkpoint, TEXT)
+
+
+@pytest.mark.llama
+def test_the_limits_of_a_real_word_piece_model(models):
+    model, checkpoint = models / f"gguf/{REAL[3]}-F16.gguf", models / "hf" / REAL[3]
+    summary = ggufscope.diff(model, checkpoint, values=False).summary
+    assert "Hindi, Korean" in summary and "llama.cpp b9222" in summary
+    for text in ("मौसम अच्छा है", "오늘 날씨"):
+        assert llama_ids(model, text) != reference_ids(checkpoint, text)
 
 
 @pytest.mark.llama
@@ -54,10 +72,10 @@ def test_two_tokens_exchanged_in_a_real_model(models, name, path):
 
 
 @pytest.mark.converter
-def test_no_stock_conversion_is_reported(models, tmp_path):
+def test_only_wrong_stock_conversions_are_reported(models, tmp_path):
     folder = stock_conversions(models, tmp_path)
     found = {name: faults(folder / name / "model.gguf", folder / name) for name in STOCK_MODELS}
-    assert not {name: said for name, said in found.items() if said}
+    assert {name: [*said] for name, said in found.items() if said} == FORCED
 
 
 @pytest.mark.converter
