@@ -21,7 +21,9 @@ from ggufscope.cli.output import (
 )
 from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.streams import tell, write_file
-from ggufscope.describe.card import CardRun, card_document, card_json, make_card
+from ggufscope.describe.card import CardRun, make_card
+from ggufscope.describe.card_advice import parse_repo
+from ggufscope.describe.card_report import card_document, card_json
 from ggufscope.errors import GGUFScopeError, UsageError
 from ggufscope.formats.ggml_types import is_quantizable
 from ggufscope.model.model import Model
@@ -56,6 +58,13 @@ def command(
         count_option(
             most=MAX_CONTEXT,
             help="Tokens to give memory for; by default 8,192, or the trained context if shorter.",
+        ),
+    ] = None,
+    repo: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The Hub repo, as owner/name, that the commands run local files from.",
         ),
     ] = None,
     reference: Annotated[
@@ -100,6 +109,7 @@ def command(
     \b
     Examples:
       ggufscope card quants/ --context 32k
+      ggufscope card . --repo owner/model-GGUF --update README.md
       ggufscope card . --reference model-F16.gguf --update README.md
       ggufscope card . --reference model-F16.gguf --run --text wiki.test.raw
       ggufscope card hf://owner/repo -o files.md
@@ -120,6 +130,7 @@ def command(
         raise UsageError("--run needs a reference", remedy="Add --reference model-F16.gguf.")
     if not run and (llama_cpp or text):
         raise UsageError("--llama-cpp and --text are for a run", remedy="Add --run.")
+    repo = None if repo is None else parse_repo(repo)
     if update:
         read_marked(update)  # so that a refusal comes before the slow work
     with ExitStack() as closing:
@@ -129,6 +140,7 @@ def command(
         card = make_card(
             sources,
             context=context,
+            repo=repo,
             written_to=update or out.path,
             error_of=against.error_of if against else None,
             divergence_of=runs.divergence_of if runs else None,

@@ -1,42 +1,35 @@
 """`card`: the part of a model card that describes each model once, and lists its files."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ggufscope.architectures import keys as k
-from ggufscope.describe.dump_summary import SETTING_LABELS, parameter_facts, setting_facts
-from ggufscope.describe.memory.estimate import estimate_memory
+from ggufscope.describe.card_advice import (
+    GPU_SIZES,
+    GpuChoice,
+    Licence,
+    command_for,
+    gpu_choices,
+    licence_of,
+    prompt_format,
+)
+from ggufscope.describe.memory.estimate import estimate_memory, usual_context
+from ggufscope.describe.quant_choice import QuantFit, quant_fit
 from ggufscope.describe.quant_groups import Identity, identity_of, quant_groups
 from ggufscope.describe.quant_mix import imatrix_record
 from ggufscope.describe.summary import Summary, for_model_card, summarize
 from ggufscope.errors import FormatError, UsageError
 from ggufscope.model.discovery import distinct_models, find_models
-from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress, no_progress
-from ggufscope.render.cells import bits, percent
-from ggufscope.render.document import (
-    Block,
-    Bullets,
-    Column,
-    Document,
-    Facts,
-    Heading,
-    Span,
-    Table,
-    Text,
-    code,
-    joined,
-)
 from ggufscope.sources.base import Source
 from ggufscope.sources.folder import is_local_folder
 from ggufscope.sources.names import STDIN, is_remote, may_be_on_hub, scheme
 from ggufscope.sources.threads import REMOTE_THREADS, thread_map
-from ggufscope.text import byte_size, listing, plural, shorten
+from ggufscope.text import listing
 
 if TYPE_CHECKING:
     from ggufscope.llamacpp.perplexity import Divergence
@@ -92,9 +85,6 @@ def _near(card: Path, root: Path) -> bool:
     return card == root or bool((card.name and root.is_relative_to(card)) or beside)
 
 
-DEFAULT_CONTEXT = 8192
-"""Or the trained context, if that is shorter."""
-
 # With these, a size on the card would be wrong.
 _INCOMPLETE = ("missing-shard", "shard-mismatch", "truncated")
 
@@ -128,6 +118,8 @@ class CardEntry:
     top_token_agreement: float | None = None
     differs: tuple[str, ...] = ()
     """Where it is not as its model is described: hyperparameters, and parts of the tokenizer."""
+    command: list[str] | None = None
+    """The words that run it. None for a file that does not run by itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +128,9 @@ class CardModel:
     """Of the largest file with the settings that most of its quants have."""
     quants: tuple[CardEntry, ...]
     """Smallest first."""
+    licence: Licence | None
+    prompt_format: str | None
+    gpus: tuple[GpuChoice, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,18 +157,26 @@ class _Described(NamedTuple):
     summary: Summary
     identity: Identity
     paths: list[Path | None]
+    licence: Licence | None
+    prompt_format: str | None
+    fits: dict[int, QuantFit]
+    """By the GPU's size."""
 
 
 def make_card(
     sources: Sequence[str],
     *,
     context: int | None = None,
+    repo: str | None = None,
     written_to: Path | None = None,
     error_of: Callable[[Model], float | None] | None = None,
     divergence_of: "Callable[[Model], Divergence | None] | None" = None,
     progress: Progress = no_progress,
 ) -> Card:
-    """Any file that cannot be read whole stops it: a card is published, so it has no gaps."""
+    """Any file that cannot be read whole stops it: a card is published, so it has no gaps.
+
+    `repo` is the Hub repo that local files will be published in.
+    """
     names = distinct_models([name for source in sources for name in find_models(source)])
     if not names:
         remedy = "Name the folder or repo that holds the quants."
@@ -182,7 +185,7 @@ def make_card(
 
     def read(name: str) -> _Described:
         with Model.open(name, rereadable=error_of is not None) as model:
-            found = _describe(model, linker, context)
+            found = _describe(model, linker, context, repo)
             if not error_of or found.entry.kind is not Kind.MODEL:
                 return found
             entry = replace(found.entry, relative_error=error_of(model))
@@ -212,20 +215,23 @@ def _by_size(files: Iterable[_Described]) -> list[_Described]:
 
 
 def _card_model(quants: Sequence[_Described]) -> CardModel:
-    settings = [_settings(quant.summary) for quant in quants]
+    settings = [_settings(quant) for quant in quants]
     votes = Counter(settings)
     chosen = max(reversed(range(len(quants))), key=lambda number: votes[settings[number]])
     entries = (
         replace(quant.entry, differs=tuple(sorted({key for key, _ in own ^ settings[chosen]})))
         for quant, own in zip(quants, settings, strict=True)
     )
-    return CardModel(quants[chosen].summary, tuple(entries))
+    best, gpus = quants[chosen], gpu_choices([quant.fits for quant in quants])
+    return CardModel(best.summary, tuple(entries), best.licence, best.prompt_format, gpus)
 
 
-def _settings(summary: Summary) -> frozenset[tuple[str, object]]:
+def _settings(quant: _Described) -> frozenset[tuple[str, object]]:
     """What the card says once for all the quants of a model."""
+    summary = quant.summary
     said: dict[str, object] = {key: str(value) for key, value in summary.hyperparameters.items()}
     said |= {"architecture": summary.architecture, "elements": summary.elements}
+    said |= {"license": quant.licence and quant.licence.name, "prompt_format": quant.prompt_format}
     if found := summary.tokenizer:
         said["tokenizer"] = found.model, found.pre, found.tokens, found.merges
         said["special_tokens"] = frozenset(found.special_tokens)
@@ -233,7 +239,7 @@ def _settings(summary: Summary) -> frozenset[tuple[str, object]]:
     return frozenset(said.items())
 
 
-def _describe(model: Model, linker: Linker, context: int | None) -> _Described:
+def _describe(model: Model, linker: Linker, context: int | None, repo: str | None) -> _Described:
     for problem in model.problems:
         if problem.code in _INCOMPLETE:
             raise FormatError(problem.message, source=model.source.name, remedy=problem.remedy)
@@ -249,149 +255,13 @@ def _describe(model: Model, linker: Linker, context: int | None) -> _Described:
         estimated=summary.estimated,
         imatrix=imatrix_record(model) is not None,
     )
+    fits = {}
     if entry.kind is Kind.MODEL:
-        trained = Hyperparameters(model).integer(k.CONTEXT_LENGTH) or DEFAULT_CONTEXT
-        context = context or min(trained, DEFAULT_CONTEXT)
+        context = context or usual_context(model)
         memory = estimate_memory(model, context=context).total_bytes
-        entry = replace(entry, context=context, memory_bytes=memory)
-    return _Described(entry, summary, identity_of(model), [source.path for source in sources])
-
-
-_KINDS = {
-    Kind.PROJECTOR: "Projector",
-    Kind.IMATRIX: "Importance matrix",
-    Kind.ADAPTER: "Adapter",
-    Kind.CONTROL_VECTOR: "Control vector",
-    Kind.VOCABULARY: "Vocabulary",
-}
-_LABELS = SETTING_LABELS | {
-    "architecture": "Architecture",
-    "elements": "Parameters",
-    "tokenizer": "Tokenizer",
-    "special_tokens": "Special tokens",
-    "chat_templates": "Chat template",
-}
-_SAME_FOR_ALL_QUANTS = (
-    "name architecture elements stacks active_parameters hyperparameters tokenizer"
-)
-
-
-def card_document(card: Card, reference: str | None) -> Document:
-    blocks = [block for model in card.models for block in _model(model, reference, card.run)]
-    if card.companions:
-        columns = (Column("File"), Column("Kind"), Column("Type"), Column("Size", right=True))
-        rows = [
-            (_files(entry), _KINDS[entry.kind], _type(entry), byte_size(entry.bytes))
-            for entry in card.companions
-        ]
-        blocks += [Heading("Other files"), Table(columns, rows)]
-    return blocks
-
-
-def card_json(card: Card, reference: str | None) -> dict[str, Any]:
-    models = [
-        {name: getattr(model.summary, name) for name in _SAME_FOR_ALL_QUANTS.split()}
-        | {"quants": model.quants}
-        for model in card.models
-    ]
-    return {
-        "models": models,
-        "companions": card.companions,
-        "reference": reference,
-        "run": card.run,
-    }
-
-
-def _model(model: CardModel, reference: str | None, run: CardRun | None) -> Iterator[Block]:
-    summary, quants = model.summary, model.quants
-    architecture = code(shorten(summary.architecture)) if summary.architecture else "not stated"
-    yield Heading(code(shorten(summary.name, 200)) if summary.name else "Model")
-    yield Facts(
-        [("Architecture", architecture), *parameter_facts(summary), *setting_facts(summary)]
-    )
-    yield Heading("Quants", level=3)
-    context = Counter(quant.context for quant in quants).most_common(1)[0][0]
-    columns = [
-        Column("File"),
-        Column("Type"),
-        Column("Bits per weight", right=True),
-        Column("Size", right=True),
-        Column("Imatrix"),
-        Column(f"Memory at {context:,} tokens", right=True),
-    ]
-    if reference:
-        columns.append(Column("Weight error", right=True))
-    if run:
-        columns += [Column("KL divergence", right=True), Column("Same top token", right=True)]
-    yield Table(columns, [_row(quant, context)[: len(columns)] for quant in quants])
-    yield Bullets([*_exceptions(quants), *_notes(model, reference), *_run_note(model, run)])
-
-
-def _row(quant: CardEntry, context: int | None) -> tuple[Text, ...]:
-    own_context = "" if quant.context == context else f" at {quant.context:,} tokens"
-    return (
-        _files(quant),
-        _type(quant),
-        bits(quant.bits_per_weight) + " (estimate)" * quant.estimated,
-        byte_size(quant.bytes),
-        "yes" if quant.imatrix else "no",
-        "-" if quant.memory_bytes is None else byte_size(quant.memory_bytes) + own_context,
-        "-" if quant.relative_error is None else percent(quant.relative_error, 1),
-        "-" if quant.kl_divergence is None else f"{quant.kl_divergence:.4f}",
-        "-" if quant.top_token_agreement is None else f"{quant.top_token_agreement:.1%}",
-    )
-
-
-def _files(entry: CardEntry) -> Text:
-    first = Span(entry.files[0].filename, code=True, path=entry.files[0].link)
-    others = [Span(str(number), path=f.link) for number, f in enumerate(entry.files[1:], 2)]
-    return (first, f", and shard{'s' * (len(others) > 1)} ", *joined(others)) if others else first
-
-
-def _type(entry: CardEntry) -> str:
-    if entry.kind is Kind.IMATRIX or not entry.main_type:
-        return "-"
-    return entry.file_type or f"mostly {entry.main_type}"
-
-
-def _exceptions(quants: Sequence[CardEntry]) -> Iterator[Text]:
-    files: dict[tuple[str, ...], list[Text]] = defaultdict(list)
-    for quant in quants:
-        if quant.differs:
-            files[quant.differs].append(code(quant.files[0].filename))
-    for keys, names in files.items():
-        verb, rows = "differ" if names[1:] else "differs", ", ".join(_LABELS[key] for key in keys)
-        yield (*joined(names), f" {verb} from the description above in: {rows}.")
-
-
-def _notes(model: CardModel, reference: str | None) -> Iterator[Text]:
-    quants, trained = model.quants, model.summary.hyperparameters.get("context_length")
-    yield "Bits per weight is measured over all tensors. Type is the label that the file stores."
-    memory = "Memory is the weights and an f16 KV cache in llama.cpp, without compute buffers."
-    unknown = any(quant.memory_bytes is None for quant in quants)
-    yield memory + " A dash means that the cache's size is not known." * unknown
-    if isinstance(trained, int) and 0 < trained < (quants[0].context or 0):
-        yield f"That context is longer than the {trained:,} tokens that the model was trained for."
-    if reference:
-        unmeasured = any(quant.relative_error is None for quant in quants)
-        yield (
-            "Weight error is the relative RMS error in the weights, against ",
-            code(reference),
-            ". It is not perplexity, and an imatrix can raise it while the output gets better.",
-            " A dash means that the tensors could not all be compared." * unmeasured,
-        )
-
-
-def _run_note(model: CardModel, run: CardRun | None) -> Iterator[Text]:
-    if run:
-        build = ("build ", code(run.llama_cpp)) if run.llama_cpp else ("an unknown build",)
-        text = "ggufscope's built-in text" if run.text == "built-in" else code(run.text)
-        unmeasured = any(quant.kl_divergence is None for quant in model.quants)
-        yield (
-            "KL divergence and same top token compare the predictions with that file's. They are "
-            "from llama-perplexity of ",
-            *build,
-            f", on {plural(run.chunks, 'chunk')} of {run.context} tokens of ",
-            text,
-            ". A lower divergence is better." + " A dash means that it was not run." * unmeasured,
-        )
+        command = command_for(model, entry.files[0].link, repo, context)
+        entry = replace(entry, context=context, memory_bytes=memory, command=command)
+        fits = {vram: quant_fit(model, vram, context=context) for vram in GPU_SIZES}
+    paths = [source.path for source in sources]
+    licence, prompt = licence_of(model), prompt_format(model)
+    return _Described(entry, summary, identity_of(model), paths, licence, prompt, fits)

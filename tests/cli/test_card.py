@@ -74,7 +74,7 @@ def test_the_model_once_then_quants_by_size_then_the_rest(release):
 
 def test_a_hub_repo_gives_the_same_card(release, hub):  # noqa: F811
     hub.create("o/r", {link: (release / link).read_bytes() for link in LINKS})
-    assert cli("card", "hf://o/r").out == cli("card", release).out
+    assert cli("card", "hf://o/r").out == cli("card", release, "--repo", "o/r").out
     assert links(cli("card", "hf://o/r:F32").out) == LINKS[2:4]
 
 
