@@ -17,6 +17,11 @@ PREFIXES = ("", "model.diffusion_model.", "model.", "net.")
 DETECTED = "pig"
 """With this architecture, or none, ComfyUI-GGUF works the family out from the tensors."""
 
+RESHAPED_ROW = 256
+"""ComfyUI-GGUF's converter cuts a UNet's tensors into rows of this length, for the K-quants."""
+FIVE_AXES = ("patch_embedding.weight", "img_in.proj.weight")
+"""The 3-D convolutions of Wan and Hunyuan Video, which that converter sets aside."""
+
 KEPT_UNQUANTIZED = (
     r"(img_in|txt_in|time_in|vector_in|guidance_in|final_layer|[txy]_embedder|context_embedder"
     r"|time_embed|label_emb|time_embedding|text_embedding)\."

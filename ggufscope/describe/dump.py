@@ -15,6 +15,7 @@ from ggufscope.formats.ggml_types import BASE_TYPES, BLOCK_SIZES, is_quantizable
 from ggufscope.formats.header import SHORT_ARRAY, Field, Tensor, Value, number_text, row_length
 from ggufscope.formats.strings import StringArray
 from ggufscope.model.model import Model
+from ggufscope.model.state_dict import original_shape
 from ggufscope.render.cells import bits, size_text
 from ggufscope.render.document import Column, Table, Text, code, number
 from ggufscope.render.json import json_text
@@ -64,7 +65,11 @@ class Dump(NamedTuple):
     def rows(self, by_group: bool = False) -> list["TensorRow"]:
         """The tensors that match, in file order or group after group."""
         positions = {id(tensor): position for position, tensor in self.tensors.items()}
-        rows = [TensorRow(positions[id(t)], t, g) for g in self.groups for t in g.tensors]
+        rows = [
+            TensorRow(positions[id(tensor)], tensor, group, original_dims(self.model, tensor))
+            for group in self.groups
+            for tensor in group.tensors
+        ]
         return rows if by_group else sorted(rows, key=lambda row: row.position)
 
 
@@ -78,6 +83,12 @@ def dump(
     return Dump(
         model, summary, match, tensors, groups, _fallback(model, summary.file_type), for_card
     )
+
+
+def original_dims(model: Model, tensor: Tensor) -> tuple[int, ...] | None:
+    """Return the dims that ComfyUI-GGUF restores, in GGUF order, if the file states them."""
+    shape = original_shape(model, tensor)
+    return None if shape is None else shape[::-1]
 
 
 def _fallback(model: Model, label: str | None) -> Fallback | None:
@@ -95,6 +106,7 @@ class TensorRow(NamedTuple):
     position: int
     tensor: Tensor
     group: Group
+    original_dims: tuple[int, ...] | None = None
 
 
 class TensorColumn(NamedTuple):
@@ -138,6 +150,10 @@ TENSOR_COLUMNS = {
         lambda r: number(dims_text(r.tensor.dims), r.tensor.elements),
         (Column("Dims (GGUF order)"), lambda r: code(dims_text(r.tensor.dims))),
     ),
+    "original_dims": TensorColumn(
+        lambda r: "" if r.original_dims is None else dims_text(r.original_dims),
+        Column("Original dims", right=True),
+    ),
     "elements": TensorColumn(
         lambda r: r.tensor.elements,
         Column("Elements", right=True, total="count"),
@@ -176,7 +192,12 @@ _IN_CSV = "name type elements bytes bits_per_weight dims group shard data_offset
 
 
 def tensor_table(rows: Sequence[TensorRow], names: str, *, like_gguf_dump: bool = False) -> Table:
-    """A table with the columns that `names` lists, with spaces between."""
+    """A table with the columns that `names` lists, with spaces between.
+
+    Original dims follow the stored ones, if any row has them.
+    """
+    if any(row.original_dims for row in rows):
+        names = names.replace("dims", "dims original_dims")
 
     def form(one: TensorColumn) -> tuple[Column, Callable[[TensorRow], Text]]:
         usual = one.column, one.cell or (lambda row: str(one.value(row)))
@@ -189,9 +210,10 @@ def tensor_table(rows: Sequence[TensorRow], names: str, *, like_gguf_dump: bool 
 
 def dump_sheet(result: Dump) -> tuple[list[str], list[list[str | int | float | None]]]:
     """For CSV: the columns, and a row for each tensor in file order."""
-    names = _IN_CSV.split()
+    rows = result.rows()
+    names = _IN_CSV.split() + ["original_dims"] * any(row.original_dims for row in rows)
     values = [TENSOR_COLUMNS[name].value for name in names]
-    return names, [[value(row) for value in values] for row in result.rows()]
+    return names, [[value(row) for value in values] for row in rows]
 
 
 _Entry = dict[str, Any]
@@ -224,7 +246,7 @@ def dump_json(result: Dump, *, short: bool, tensors: bool, arrays: bool) -> _Ent
             for index, field in enumerate(() if short else result.fields)
         ),
         "tensors": _by_name(
-            (tensor.name, _tensor(index, tensor, group_of[tensor.name]))
+            (tensor.name, _tensor(model, index, tensor, group_of[tensor.name]))
             for index, tensor in (result.tensors.items() if groups else ())
         ),
         "groups": [
@@ -264,8 +286,8 @@ def _field(index: int, field: Field, arrays: bool) -> _Entry:
     return entry
 
 
-def _tensor(index: int, tensor: Tensor, group: str) -> _Entry:
-    return {
+def _tensor(model: Model, index: int, tensor: Tensor, group: str) -> _Entry:
+    entry = {
         "index": index,
         "shape": tensor.dims,
         "type": tensor.type,
@@ -278,6 +300,8 @@ def _tensor(index: int, tensor: Tensor, group: str) -> _Entry:
         "shard": tensor.shard,
         "group": group,
     }
+    original = original_dims(model, tensor)
+    return entry if original is None else entry | {"original_dims": original}
 
 
 def pick(field: Field, indexes: list[int] | None) -> Any:

@@ -14,6 +14,7 @@ from ggufscope.describe.memory.weights import totals, totals_by_type
 from ggufscope.describe.model_map import GREY, map_blocks
 from ggufscope.describe.summary import Summary
 from ggufscope.formats.header import Field, Tensor, value_text
+from ggufscope.model.state_dict import ORIGINAL_SHAPE
 from ggufscope.model.tokenizer import chat_templates
 from ggufscope.render.cells import DIMS_NOTE, bits, percent, size_text
 from ggufscope.render.document import (
@@ -33,7 +34,7 @@ from ggufscope.render.document import (
     code,
 )
 from ggufscope.render.pictures import Bar, Chart, MapCell, Mark
-from ggufscope.text import byte_size, dims_text, ranges, rounded_count, short_count
+from ggufscope.text import byte_size, dims_text, plural, ranges, rounded_count, short_count
 
 # GitHub gives these headings anchors of their own.
 _TAKEN_ANCHORS = ("summary", "problems")
@@ -90,10 +91,16 @@ def _metadata(result: Dump, full: bool) -> Table:
         text = value_text(field, 400) if full else _brief_value(result, field, 60)
         return Span(text, code=result.for_card)
 
-    rows = [
+    fields = result.model.header.fields
+    folded = [] if full else [field for field in fields if field.key.startswith(ORIGINAL_SHAPE)]
+    rows: list[tuple[Text, ...]] = [
         (code(field.key), Span(field.type_text, "dim"), value(result.shown(field)))
-        for field in result.model.header.fields
+        for field in fields
+        if not (folded and field.key.startswith(ORIGINAL_SHAPE))
     ]
+    if folded:
+        count = Span(plural(len(folded), "key"), "dim")
+        rows.append((code(f"{ORIGINAL_SHAPE}*"), count, "original shapes; --full lists them"))
     return Table((Column("Key"), Column("Type"), Column("Value", clip=not full)), rows)
 
 

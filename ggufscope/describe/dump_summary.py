@@ -6,6 +6,7 @@ from ggufscope.describe.dump import Dump, Fallback
 from ggufscope.describe.memory.weights import Totals, totals
 from ggufscope.describe.summary import MAIN_KEYS, Summary
 from ggufscope.model.model import Model
+from ggufscope.model.state_dict import TITLES
 from ggufscope.model.tokenizer import Tokenizer
 from ggufscope.render.cells import bits, percent, problem_list
 from ggufscope.render.document import (
@@ -63,7 +64,8 @@ def parameter_facts(summary: Summary) -> Iterator[_Fact]:
     if summary.tensor_count or summary.partial:
         yield "Parameters", counted(summary)
     for stack, sums in summary.stacks.items():
-        yield f"{stack.capitalize()} parameters", counted(sums)
+        title = TITLES.get(stack, stack)
+        yield f"{title[0].upper()}{title[1:]} parameters", counted(sums)
     if summary.active_parameters is not None:
         yield "Active parameters", (f"{_count(summary.active_parameters)} for each token", partial)
 

@@ -14,8 +14,10 @@ from ggufscope.describe.memory.weights import (
     totals_by_type,
 )
 from ggufscope.formats.ggml_types import file_type_label
-from ggufscope.formats.header import SHORT_ARRAY, plain
+from ggufscope.formats.header import SHORT_ARRAY, Tensor, plain
+from ggufscope.model.diffusion import is_diffusion
 from ggufscope.model.model import Kind, Model
+from ggufscope.model.state_dict import TITLES, components, is_unet
 from ggufscope.model.tokenizer import Tokenizer, read_tokenizer
 
 # The keys that a summary shows, with their labels. `*` stands for the architecture.
@@ -44,6 +46,7 @@ MAIN_KEYS = {
     "imatrix.chunk_size": "Tokens per chunk",
 }
 
+_HALF = r"(?:[^.]+\.)?(encoder|decoder)\."
 # The folders of a path that starts a word. `owner/model` and `Base / Chat` are no paths.
 _FOLDERS = r"(?s)(?<![^\s(\[=\"'])(?:file:|[A-Za-z]:|~\w*|\.\.?)?[/\\](?=\S)(?:.*[/\\])?"
 
@@ -74,7 +77,7 @@ class Summary:
     """The main ones that the file stores, by key less the architecture."""
     tokenizer: Tokenizer | None
     stacks: dict[str, Totals] = field(default_factory=dict)
-    """Of the encoder, the decoder and so on. Empty for a model with only plain blocks."""
+    """Of the encoder, the decoder, a VAE and so on. Empty for a model with only plain blocks."""
     active_parameters: int | None = None
     """Of a mixture of experts: all elements but those of the experts that a token does not use."""
 
@@ -103,9 +106,26 @@ def summarize(model: Model) -> Summary:
         types=totals_by_type(model.tensors),
         hyperparameters=_hyperparameters(model),
         tokenizer=read_tokenizer(model),
-        stacks=totals_by_stack(model.tensors),
+        stacks=totals_by_stack(model.tensors) or _totals_by_component(model),
         active_parameters=active_parameters(model),
     )
+
+
+def _totals_by_component(model: Model) -> dict[str, Totals]:
+    """Total a diffusion pipeline's components, or an encoder and decoder with PyTorch's names."""
+    if model.kind is not Kind.FOREIGN:
+        return {}
+    parts, rest = components(model.tensors_by_name), "shared"
+    bare = [name for name in model.tensors_by_name if name not in parts]
+    if parts and not any(part.name in ("unet", "transformer") for part in parts.values()):
+        rest = "unet" if is_unet(bare) else "transformer" if is_diffusion(model) else rest
+    held: dict[str, list[Tensor]] = {key: [] for key in (*TITLES, "encoder", "decoder", "shared")}
+    for tensor in model.tensors:
+        half = re.match(_HALF, tensor.name)
+        part = parts[tensor.name].name if tensor.name in parts else half[1] if half else rest
+        held[part].append(tensor)
+    found = {key: totals(tensors) for key, tensors in held.items() if tensors}
+    return found if len(found) > 1 else {}
 
 
 def without_folders(text: str) -> str:

@@ -16,7 +16,7 @@ ORIGINAL_SHAPE = "comfy.gguf.orig_shape."
 
 TITLES = {
     "unet": "UNet",
-    "transformer": "diffusion transformer",
+    "transformer": "transformer",
     "text_encoder": "text encoder",
     "vae": "VAE",
 }

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gguf import GGUFValueType
 
+from ggufscope.architectures import diffusion
 from ggufscope.checks.loader.validation import for_other_runtime
 from ggufscope.checks.loader.wording import NO_SIZE
 from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
@@ -14,6 +15,7 @@ from ggufscope.checks.subject import Subject
 from ggufscope.formats.header import Field, Header, plain
 from ggufscope.formats.reader import ALIGNMENT_KEY
 from ggufscope.formats.text_damage import COPY_AS_BINARY, text_damage
+from ggufscope.model.diffusion import is_diffusion
 from ggufscope.model.edits import Edit
 from ggufscope.model.problems import RECONVERT
 from ggufscope.model.shards import Shard, next_gguf
@@ -165,8 +167,11 @@ def duplicate_tensor(subject: Subject) -> Iterator[Hit]:
 
 @rule("tensor-name", "error", hint="Give the tensor a shorter name when converting.")
 def tensor_name(subject: Subject) -> Iterator[Hit]:
-    """A tensor's name takes 64 bytes or more. Only a note in a file for another runtime."""
+    """A tensor's name takes 64 bytes or more. Only a note in a file for another runtime, and in a
+    diffusion model only from 128 bytes."""
     names = [t.name for t in subject.model.tensors if len(encode(t.name)) >= GGML_MAX_NAME]
+    if names and is_diffusion(subject.model):
+        return _past_diffusion_tools(names)
     cases = [
         f"the name {shorten(name, 80)} takes {len(encode(name))} bytes, "
         f"and ggml allows {GGML_MAX_NAME - 1}"
@@ -175,13 +180,25 @@ def tensor_name(subject: Subject) -> Iterator[Hit]:
     return _for_llama_cpp(subject, cases, names)
 
 
+def _past_diffusion_tools(names: list[str]) -> Iterator[Hit]:
+    if long := [name for name in names if len(encode(name)) > diffusion.MAX_NAME_BYTES]:
+        message = (
+            f"the quantizers of {diffusion.COMFYUI} and {diffusion.SD_CPP} allow names of "
+            f"{diffusion.MAX_NAME_BYTES} bytes, and {shorten(long[0], 80)} takes "
+            f"{len(encode(long[0]))}"
+        )
+        yield Hit(message, "Nothing to do, unless it is to be quantized.", "note", tuple(long))
+
+
 @rule("tensor-dims", "error", hint="Reshape the tensor when converting.")
 def tensor_dims(subject: Subject) -> Iterator[Hit]:
     """A tensor has more than 4 dimensions, or more elements than ggml can count. Only a note in
-    a file for another runtime."""
+    a file for another runtime. The runtimes of diffusion models take 5."""
     cases, names = [], []
+    five = any(len(tensor.dims) == GGML_MAX_DIMS + 1 for tensor in subject.model.tensors)
+    most = GGML_MAX_DIMS + (five and is_diffusion(subject.model))
     for tensor in subject.model.tensors:
-        if len(tensor.dims) > GGML_MAX_DIMS:
+        if len(tensor.dims) > most:
             fault = f"{len(tensor.dims)} dimensions, and ggml allows {GGML_MAX_DIMS}"
         elif max((tensor.elements, *tensor.dims)) > _INT64_MAX:
             fault = "sizes that overflow a 64-bit count"
@@ -236,7 +253,8 @@ def tensor_offset(subject: Subject) -> Iterator[Outcome]:
 @rule(
     "trailing-bytes",
     "warning",
-    hint="Compare the file's checksum; a resumed download or joined files can leave these.",
+    hint="Compare it with its source, by `ggufscope check --checksums`; a resumed download or "
+    "joined files can leave these.",
 )
 def trailing_bytes(subject: Subject) -> Iterator[Outcome]:
     """The file goes on after its last tensor. llama.cpp ignores the rest. An error if it grew
