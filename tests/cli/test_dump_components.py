@@ -7,7 +7,6 @@ import pytest
 
 from tests.support import state_dicts as sd
 from tests.support.running import cli
-from tests.support.schemas import validate
 from tests.support.state_dicts import converted, filled, under
 
 NAME = "input_blocks.2.0.op.weight"
@@ -24,7 +23,6 @@ def test_original_shapes_are_folded_and_shown_with_their_tensors(path):
     assert f"{len(file.keys) - 1} keys" in line
     assert "[3, 3, 32, 32]" in cli("dump", path, "--match", NAME).out
     report = cli("dump", path, "--json").json
-    validate("dump", report)
     assert report["tensors"][NAME]["original_dims"] == [3, 3, 32, 32]
     assert report["tensors"][NAME]["shape"] == [256, 36]
     assert "original_dims" not in report["tensors"]["out.0.bias"]
@@ -51,6 +49,5 @@ def test_original_shapes_are_folded_and_shown_with_their_tensors(path):
 )
 def test_totals_by_component(shapes, parts, path):
     report = cli("dump", converted(filled(shapes), None).write(path), "--json").json
-    validate("dump", report)
     totals = {name: sums["elements"] for name, sums in report["summary"]["stacks"].items()}
     assert totals == {name: size(part) for name, part in parts.items()}

@@ -1,4 +1,4 @@
-"""Tiny diffusion and speech models under their original names, and GGUFs as converters make them."""
+"""Tiny diffusion and speech models under their original names, and their GGUFs."""
 
 import math
 

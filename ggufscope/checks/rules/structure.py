@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from itertools import islice, pairwise
 
 from ggufscope.architectures import spec_for
-from ggufscope.checks.loader.validation import for_other_runtime
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
+from ggufscope.checks.loader.validation import for_other_runtime, validated
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
 from ggufscope.checks.subject import Subject
 from ggufscope.model.diffusion import is_diffusion, recognize
 from ggufscope.model.model import Kind, Model
@@ -128,8 +128,6 @@ def _tensors(subject: Subject) -> dict[str, Shape]:
     model = subject.model
     if spec_for(model.architecture) or any(map(_LORA.search, model.tensors_by_name)):
         return {}
-    if not for_other_runtime(model):
-        return {n: s for n, s in shapes(model).items() if not n.startswith("blk.") and ".blk." in n}
     return shapes(model)
 
 
@@ -161,7 +159,7 @@ def _unchecked(model: Model, applies: object) -> list[Outcome]:
 def missing_block(subject: Subject) -> Iterator[Outcome]:
     """In a model with no record here, such as a diffusion or speech model, the numbers of a stack
     of blocks have a gap. Blocks at regular intervals are no gap. A last block that is absent leaves
-    none, and only `diff` finds that."""
+    none, and only `diff` finds that. Only a warning in an unknown llama.cpp architecture."""
     stacks = subject.shared(_stacks)
     if unchecked := _unchecked(subject.model, stacks):
         yield from unchecked
@@ -175,7 +173,9 @@ def missing_block(subject: Subject) -> Iterator[Outcome]:
         cases.append(f"{which} {verb} absent, though the blocks go on to {last}")
         names += [f"{stack}.{absent[0][0]}.{part}" for part in stacks[stack][absent[0].stop]]
     if cases:
-        yield Hit(listing(cases, 3, "; "), tensors=tuple(names))
+        # Some of llama.cpp's architectures have blocks with no tensors.
+        severity: Severity = "error" if for_other_runtime(subject.model) else "warning"
+        yield Hit(listing(cases, 3, "; "), severity=severity, tensors=tuple(names))
 
 
 @rule("odd-block", "error", kinds=_KINDS, hint=_HINT)
@@ -191,6 +191,8 @@ def odd_block(subject: Subject) -> Iterator[Outcome]:
     for name, shape, usual in subject.shared(_odd):
         found = "absent" if shape is None else dims_text(shape[::-1])
         cases[name] = f"{found}, and {dims_text(usual[::-1])} in like blocks"
+    if validated(subject):  # uneven-blocks compares those
+        cases = {name: text for name, text in cases.items() if not name.startswith("blk.")}
     recognized = recognize(model) if cases else None
     for name in recognized.missing if recognized else ():
         cases.pop(name, None)  # diffusion-tensor reports it

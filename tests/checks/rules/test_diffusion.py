@@ -33,7 +33,7 @@ def test_a_sound_file_passes_strict(name, prefix, declared, path):
     converted(tensors, name if declared else None, Quant.Q8_0).write(path)
     result = cli("check", "--strict", path)
     assert result.code == 0, result.out
-    rules = [finding.rule for finding in check(path).findings]
+    rules = sorted(finding.rule for finding in check(path).findings)
     assert rules == ["architecture", *["diffusion-shape"] * (declared and name == "sdxl")]
 
 
