@@ -12,7 +12,7 @@ COMFYUI = "ComfyUI-GGUF"
 SD_CPP = "stable-diffusion.cpp"
 # Both build ggml with GGML_MAX_NAME = 128.
 MAX_NAME_BYTES = 127
-PREFIXES = ("", "model.diffusion_model.", "model.", "net.")
+PREFIXES = ("", "model.diffusion_model.", "model.", "net.", "model.diffusion_model.net.")
 """What may stand before the names."""
 DETECTED = "pig"
 """With this architecture, or none, ComfyUI-GGUF works the family out from the tensors."""

@@ -305,7 +305,7 @@ def type_map(result: Dump) -> list[Block]:
     legend = sorted(
         marks.values(), key=lambda m: result.summary.types[m.label].bits_per_weight or 0
     )
-    return map_blocks("storage types", cells, legend)
+    return map_blocks("storage types", cells, legend, result.model)
 
 
 def _type_marks(summary: Summary) -> dict[str, Mark]:

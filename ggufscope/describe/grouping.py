@@ -183,7 +183,9 @@ def _compiled(entry: str) -> re.Pattern[str]:
 
 
 def _title(stack: str) -> str:
-    words = re.sub(r"[._]+", " ", stack).title().strip() or stack
+    words = (
+        re.sub(r"[._]+", " ", stack.removeprefix("model.diffusion_model.")).title().strip() or stack
+    )
     return re.sub(r"\b(Block|Layer)s$", r"\1", words)
 
 

@@ -91,6 +91,10 @@ def shapes(model: Model) -> dict[str, tuple[int, ...]]:
     return {name: original_shape(model, tensor) or tensor.shape for name, tensor in tensors}
 
 
+def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
+
+
 def as_ggml_holds(shape: tuple[int, ...]) -> tuple[int, ...]:
     """Return a shape with its slowest axes merged down to 4, and with no leading axes of 1."""
     if len(shape) > 4:

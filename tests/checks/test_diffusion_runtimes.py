@@ -46,7 +46,7 @@ def test_stable_diffusion_cpp_needs_every_tensor_of_a_record(architecture, path)
     family = next(family for family in FAMILIES if architecture in family.architectures)
     converted(filled(dict.fromkeys(PROBES[architecture], (4,))), None).write(path)
     log = sd_cli("--diffusion-model", path, "--prompt", "x", folder=path.parent)
-    needed = set(re.findall(rf"tensor '{PREFIX}(\S+)' not in model file", log))
+    needed = set(re.findall(rf"tensor '{PREFIX}(?:net\.)?(\S+)' not in model file", log))
     assert [choices for choices in family.required if needed.isdisjoint(choices)] == [], log[-999:]
 
 

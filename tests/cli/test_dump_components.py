@@ -27,7 +27,8 @@ def test_original_shapes_are_folded_and_shown_with_their_tensors(path):
     assert report["tensors"][NAME]["shape"] == [256, 36]
     assert "original_dims" not in report["tensors"]["out.0.bias"]
     assert f"comfy.gguf.orig_shape.{NAME}" in report["metadata"]
-    rows = {row["name"]: row for row in csv.DictReader(cli("dump", path, "--csv").out.splitlines())}
+    lines = cli("dump", path, "--format", "csv").out.splitlines()
+    rows = {row["name"]: row for row in csv.DictReader(lines)}
     assert rows[NAME]["original_dims"] == "[3, 3, 32, 32]"
 
 

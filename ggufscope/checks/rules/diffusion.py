@@ -20,7 +20,7 @@ from ggufscope.model.diffusion import Recognized, recognize
 from ggufscope.model.edits import Edit
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import folded
-from ggufscope.model.state_dict import ORIGINAL_SHAPE, components, original_shape, shapes
+from ggufscope.model.state_dict import ORIGINAL_SHAPE, components, original_shape, shapes, squeezed
 from ggufscope.text import dims_text, listing, nearest, plural, shorten
 
 _KINDS = {Kind.FOREIGN}
@@ -185,7 +185,7 @@ def _original_shapes(model: Model, stated: Sequence[str]) -> Iterator[Hit]:
             fault = f"is {field.type_text}, not an array of i32"
             edits.append(Edit.set(field.key, GGUFValueType.INT32, shape))
         else:
-            reshaped += [name] * (_squeezed(shape) != _squeezed(tensor.shape) and len(shape) < 5)
+            reshaped += [name] * (squeezed(shape) != squeezed(tensor.shape) and len(shape) < 5)
             continue
         cases.append(f"{shorten(field.key, 120)} {fault}")
         wrong.append(field.key)
@@ -198,10 +198,6 @@ def _original_shapes(model: Model, stated: Sequence[str]) -> Iterator[Hit]:
             f"{plural(len(reshaped), 'tensor')}"
         )
         yield Hit(message, _OTHER_RUNTIME.format(SD_CPP), "note", tuple(reshaped), about="reshaped")
-
-
-def _squeezed(shape: Sequence[int]) -> list[int]:
-    return [size for size in shape if size != 1]
 
 
 @rule("diffusion-type", "error", kinds=_KINDS, hint=_AGAIN)

@@ -11,6 +11,7 @@ from ggufscope.compare.checkpoint.config import Config
 from ggufscope.compare.checkpoint.decoding import source_tensors
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.metadata.items import DiffItem, setting_item
+from ggufscope.compare.tensors.diagnosis import Diagnosis
 from ggufscope.compare.tensors.distance import measure_pair
 from ggufscope.compare.tensors.pairs import Options, TensorDiff, compare_tensors
 from ggufscope.compare.tensors.refs import Heads, TensorRef, tensor_refs
@@ -27,6 +28,7 @@ from ggufscope.model.state_dict import (
     components,
     shapes,
     splits,
+    squeezed,
 )
 from ggufscope.progress import Progress
 from ggufscope.text import listing, plural, shorten
@@ -48,6 +50,7 @@ _NOT_WEIGHTS = {
 }
 # ComfyUI's names for the scales of FP8 weights, and those that they are decoded under.
 _SCALE_NAMES = {".scale_weight": ".weight_scale", ".scale_input": ".input_scale"}
+_OTHER_AXES = Diagnosis("reshaped", "the right values, but PyTorch's loaders need the axes of 1")
 _LLAMA_CPP_NAME = re.compile(r"(\A|\.)blk\.[0-9]")
 
 
@@ -140,7 +143,7 @@ class NameComparison:
     def settings(self) -> tuple[DiffItem, ...]:
         if not self._mostly_paired:
             message = (
-                f"only {len(self._pairs):,} of {plural(len(self._shapes), 'tensor')} have their "
+                f"{len(self._pairs):,} of {plural(len(self._shapes), 'tensor')} have their "
                 "names in the checkpoint. Give the checkpoint in the layout that was converted, or "
                 "pair the names with --rename REGEX=TEXT"
             )
@@ -278,12 +281,21 @@ class NameComparison:
                 replace(found.b, shape=source.shape),
             )
             found = replace(found, a=a, b=b)
+        elif _differs_in_axes_alone(found):
+            found = replace(found, diagnosis=_OTHER_AXES)
         if found.status == "retyped":  # a conversion may choose any type
             return replace(found, status="unread")
         by_name = reasons.get(found.name) if found.status == "only-a" else None
         if reason := by_name or reasons.get(found.status):
             return replace(found, status="unverified", reason=reason)
         return found
+
+
+def _differs_in_axes_alone(found: TensorDiff) -> bool:
+    if not (found.a and found.b and found.diagnosis):
+        return False
+    right_values = found.diagnosis.cause in ("transposed", "reshaped")
+    return right_values and squeezed(found.a.shape) == squeezed(found.b.shape)
 
 
 def _with_shape(ref: TensorRef, shape: tuple[int, ...]) -> TensorRef:

@@ -120,6 +120,7 @@ def test_a_lost_axis_of_one_differs(compare):
     file = converted(source | {"x_pad_token": source["x_pad_token"][0]}, "lumina2")
     result = compare(file, source)
     assert (result.verdict, failed(result)) == ("differs", {"x_pad_token": "reshaped"})
+    assert "axes of 1" in result.tensors["x_pad_token"].diagnosis.text
 
 
 def test_stable_diffusion_cpps_own_shapes_match_only_in_its_files(compare):
