@@ -38,7 +38,7 @@ def agrees(folder):
 def test_a_lora_matches_only_if_its_logits_do(tmp_path):
     python = Path(os.environ["GGUFSCOPE_PEFT"], "bin", "python")
     subprocess.run(
-        [python, "-m", "tests.support.peft_adapters", tmp_path, "0"], check=True, cwd=ROOT
+        [python, "-m", "tests.support.peft_adapters", tmp_path, "1"], check=True, cwd=ROOT
     )
     results = {n: ggufscope.diff(tmp_path / n / "lora.gguf", tmp_path / n) for n in OPTIONS}
     right = {name: "matches" if agrees(tmp_path / name) else "differs" for name in OPTIONS}
