@@ -204,7 +204,7 @@ class NormalizationComparison:
         yield self._flag(_LOWERCASE, lower, their_lower, "lowercase a text", "do_lower_case")
         # Without a key of their own, accents go when capitals do.
         strip = stored_flag(self.model, _STRIP_ACCENTS, their_lower)
-        their_strip = self._prepared("é") == "e"
+        their_strip = "é" not in unicodedata.normalize("NFC", self._prepared("é"))
         if not strip == their_strip == their_lower:
             yield self._flag(_STRIP_ACCENTS, strip, their_strip, "strip accents", "strip_accents")
         self.corrected = replace(self.corrected, lowercase=their_lower, strip_accents=their_strip)
