@@ -15,6 +15,7 @@ __all__ = [
     "CheckResults",
     "DiffItem",
     "DiffResult",
+    "DiffResults",
     "Finding",
     "FixResult",
     "GGUFScopeError",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from ggufscope.api import ModelFile, find, memory, open
     from ggufscope.checks.library import check
     from ggufscope.checks.results import CheckResult, CheckResults, Finding, Skip
+    from ggufscope.compare.release import DiffResults
     from ggufscope.compare.results import DiffItem, DiffResult
     from ggufscope.compare.sources import diff
     from ggufscope.describe.grouping import Group
@@ -60,6 +62,7 @@ else:
         "ggufscope.api": ("ModelFile", "find", "memory", "open"),
         "ggufscope.checks.results": ("CheckResult", "CheckResults", "Finding", "Skip"),
         "ggufscope.checks.library": ("check",),
+        "ggufscope.compare.release": ("DiffResults",),
         "ggufscope.compare.results": ("DiffItem", "DiffResult"),
         "ggufscope.compare.sources": ("diff",),
         "ggufscope.describe.grouping": ("Group",),

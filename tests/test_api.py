@@ -186,6 +186,7 @@ def test_everything_shows_as_a_table_in_a_notebook(tmp_path, path):
         (ggufscope.memory(path, context=1024), "65,536"),
         (check.findings[0], check.findings[0].rule),
         (check.skipped[0], check.skipped[0].rule),
+        (ggufscope.diff(tmp_path, other), "Verdict"),
         (diff.items[0], "general.name"),
         (ggufscope.fix(other, set={"general.name": name}), "other.gguf"),
     ]

@@ -32,7 +32,7 @@ INTERRUPTED = 130
 _SHELL_EXPANDS = sys.platform != "win32"
 # Any parameter but these may name an input, so a new one is protected without being declared.
 _OUTPUT_PARAMETERS = ("output", "npy", "update", "report", "format")
-_TEXT_METAVARS = ("GLOB", "KEY", "NAME", "REGEX", "RULES")
+_TEXT_METAVARS = ("GLOB", "KEY", "NAME", "REGEX", "REGEX=TEXT", "RULES")
 
 
 def _show_version(wanted: bool) -> None:

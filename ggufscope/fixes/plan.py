@@ -92,21 +92,32 @@ class Planner:
 
     def _follow_reference(self, reference: "Reference") -> Sequence[DiffItem]:
         """Return what is left. Values are read last, since keys say how tensors are laid out."""
-        found = reference.compare(self.draft.model)
-        self._apply(("--from", item.edits) for item in found)
+
+        def compare(progress: Progress | None = None) -> list[DiffItem]:
+            items = reference.compare(self.draft.model, progress)
+            return [item for item in items if item.kind == "tensor" or not self._is_waived(item)]
+
+        def take(items: list[DiffItem]) -> bool:
+            return self._apply(("--from", item.edits) for item in items)
+
+        def differing(draft: Draft) -> set[str]:
+            return {item.name for item in reference.compare(draft.model)}
+
+        take(compare())
         before = self.draft
         self._follow_findings()
-        if self.draft is not before:
-            # What `check` asks for gives way to the reference.
-            known = {item.name for item in reference.compare(before.model)}
-            if {item.name for item in reference.compare(self.draft.model)} - known:
-                self.draft = before
+        if self.draft is not before and differing(self.draft) - differing(before):
+            self.draft = before  # what `check` asks for gives way to the reference
         for _ in range(_MAX_ROUNDS):
-            found = reference.compare(self.draft.model, self.progress)
-            if not self._apply(("--from", item.edits) for item in found):
+            if not take(found := compare(self.progress)):
                 break
         self._apply([("--from", reference.source_edits(self.draft.model))])
-        return [item for item in found if item.name not in self._users_keys()]
+        return found
+
+    def _is_waived(self, item: DiffItem) -> bool:
+        """Whether the user has set the key, or lets it differ with `--ignore reference:NAME`."""
+        names = item.name, *(edit.key for edit in item.edits)
+        return item.name in self._users_keys() or any(map(self.settings.ignores_item, names))
 
     def _users_keys(self) -> set[str]:
         return {*self.request.removals, *(each.key for each in self.request.assignments)}

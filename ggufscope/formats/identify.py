@@ -36,7 +36,7 @@ _SIGNATURES = (
         rb"\0{16}",
         "a file with zeros in place of its header",
         "Quantizing or merging did not finish: llama.cpp writes the header last. Run it again. "
-        "If the file was downloaded, compare its checksum.",
+        "If the file was downloaded, compare its checksum, which `ggufscope ls --hash` gives.",
     ),
     (rb"\xff\xfeG\0G\0U\0F\0|\xfe\xff\0G\0G\0U\0F", "a GGUF saved as UTF-16 text", COPY_AS_BINARY),
     (rb"\xef\xbb\xbfGGUF[\x02\x03]", "a GGUF saved as UTF-8 text", COPY_AS_BINARY),

@@ -51,6 +51,17 @@ def test_the_checkpoint_s_settings_are_taken_but_for_one_that_is_set(tmp_path):
     assert report["differences"] == []
 
 
+def test_a_difference_that_is_ignored_stays(tmp_path):
+    pair = byte_pairs()
+    pair.keys |= {"tokenizer.chat_template": TEMPLATE, "eos_token_id": 5}
+    model, checkpoint = pair.write(tmp_path)
+    flags = ["--from", checkpoint, "--ignore", "reference:tokenizer.chat_*", "--json"]
+    [report] = cli("fix", model, *flags).json["models"]
+    assert "tokenizer.ggml.eos_token_id" in changed(report)
+    assert "tokenizer.chat_template" not in changed(report)
+    assert report["differences"] == []
+
+
 def test_other_weights_are_refused(tmp_path):
     pair = decoder()
     pair.config["rope_theta"] = 1e6

@@ -272,6 +272,8 @@ def test_a_rule_that_the_settings_ignore_is_not_applied(path, monkeypatch):
 def test_a_pruned_hybrid_model_runs_again(path):
     source = Path(os.environ["GGUFSCOPE_CORPUS"], "lfm2/model.gguf")
     quantize = [prefix() / "bin/llama-quantize", "--prune-layers", "3"]
+    if not quantize[0].exists():
+        pytest.skip("this build has no llama-quantize")
     subprocess.run([*quantize, source, path, "F16", "1"], check=True, capture_output=True)
     assert not run_llama(path).sound
     assert cli("fix", path, "--in-place").code == 0

@@ -31,13 +31,16 @@ class KeyType:
     """Item types that are just as good."""
     misread: tuple[Type, ...] = ()
     """Item types that llama.cpp takes for the right one without a complaint."""
+    takes_one: bool = False
+    """Whether llama.cpp likewise takes one number for the array."""
 
     def accepts(self, field: Field, *more: Type) -> bool:
         is_array = field.items is not None
         return is_array == self.array and field.types[-1] in (self.type, *self.also, *more)
 
     def fatal(self, field: Field) -> bool:
-        return self.read and not self.accepts(field, *self.misread)
+        is_misread = self.takes_one and field.type in (self.type, *self.misread)
+        return self.read and not (is_misread or self.accepts(field, *self.misread))
 
     def problem(self, field: Field) -> str:
         needed = ("an array of " if self.array else "") + type_name(self.type)
@@ -93,7 +96,8 @@ def encoders(model: Model) -> list[str]:
 
 def projector_type_key(model: Model, sense: str) -> str:
     own = f"clip.{sense}.projector_type"
-    return own if own in model.fields else "clip.projector_type"
+    is_read = own in model.fields and not model.string("clip.projector_type")
+    return own if is_read else "clip.projector_type"
 
 
 def projector_types(model: Model) -> dict[str, str]:
@@ -114,4 +118,5 @@ def projector_keys(model: Model) -> Iterator[KeyType]:
             yield KeyType(f"clip.{sense}.{name}", Type.UINT32, required=True)
         yield KeyType(f"clip.{sense}.attention.layer_norm_epsilon", Type.FLOAT32, required=True)
         for name in ("image_mean", "image_std") if sense == "vision" else ():
-            yield KeyType(f"clip.vision.{name}", Type.FLOAT32, True, True, misread=_NUMBERS)
+            key = f"clip.vision.{name}"
+            yield KeyType(key, Type.FLOAT32, True, True, misread=_NUMBERS, takes_one=True)

@@ -43,8 +43,8 @@ _OVERFLOW = (
     "`ggufscope diff` against the checkpoint shows whether the source has it too."
 )
 _COPY_AGAIN = (
-    "Compare the file's checksum with its source's. If they agree, the tool that wrote it is at "
-    "fault: convert or quantize again."
+    "Compare the file with its source, by `--checksums FILE_OR_REPO`. If they agree, the tool that "
+    "wrote it is at fault: convert or quantize again."
 )
 _SHIFTED = "This probably follows from the shifted data; see the rule `data-shifted`."
 
@@ -340,7 +340,11 @@ def _range_case(subject: Subject, pieces: list[Piece]) -> str:
     )
 
 
-@rule("zero-filled", "error", hint="Download or copy the file again, and compare its checksum.")
+@rule(
+    "zero-filled",
+    "error",
+    hint="Download or copy the file again, and verify it with `--checksums FILE_OR_REPO`.",
+)
 def zero_filled(subject: Subject) -> Iterator[Outcome]:
     """A range of the file is zeros where weights should be, as an interrupted download leaves in a
     file that was allocated in advance. It is told from zeros that are meant because it does not
@@ -358,5 +362,7 @@ def zero_filled(subject: Subject) -> Iterator[Outcome]:
         ]
         names = dict.fromkeys(window.tensor.name for run in ranges for window in run)
         offset = ranges[0][0].as_tensor.data_offset
-        hint = "Upload the file again, and compare its checksum. --data shows the whole range."
+        hint = (
+            "Upload it again; `ggufscope ls --hash` compares copies. --data shows the whole range."
+        )
         yield Hit(listing(cases, 3, "; "), hint, tensors=tuple(names), offset=offset)
