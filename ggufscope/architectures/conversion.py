@@ -206,18 +206,44 @@ class Expect:
 
 @dataclass(eq=False, repr=False)
 class Windows:
-    """The blocks in which the config asks for sliding-window attention."""
+    """The blocks in which the config asks for sliding-window attention. The last part counts."""
 
     blocks: Formula
+    size: Formula
 
 
 @dataclass(eq=False, repr=False)
 class Fixed:
-    """A config setting that llama.cpp hard-codes for the architecture."""
+    """A config setting that llama.cpp hard-codes for the architecture.
+
+    A field of transformers' config class needs no part if llama.cpp has its default.
+    """
 
     option: Formula
-    values: tuple[bool | str, ...]
-    """The config values that agree with llama.cpp."""
+    value: Operand
+    """What llama.cpp computes with. Both are compared block by block."""
+
+
+@dataclass(eq=False, repr=False)
+class Unsupported:
+    """Something that a config can ask for, and that llama.cpp computes otherwise."""
+
+    name: str
+    """The setting to name."""
+    when: Formula
+    reason: str
+    """A clause that says what each side does."""
+
+
+@dataclass(eq=False, repr=False)
+class Unused:
+    """Config settings that need no comparison, or GGUF tensors that neither side computes with.
+
+    The pattern must match a whole name.
+    """
+
+    pattern: str
+    when: Formula = ALWAYS
 
 
 @dataclass(eq=False, repr=False)
@@ -246,6 +272,8 @@ Part = (
     | Expect
     | Windows
     | Fixed
+    | Unsupported
+    | Unused
     | FoldedRope
     | FixedFlag
 )

@@ -38,6 +38,8 @@ UNDEFINED = {
     "MODEL_ARCH": ("HY_V3", "MINIMAXM3"),
     "MODEL_TENSOR": ("DSPARK_CONF_PROJ", "DSPARK_MARKOV_W1", "DSPARK_MARKOV_W2"),
 }
+KEPT_ON_CLASS = ("_alpha_n", "_alpha_p", "_beta", "_eps", "_experts_cache")
+KEPT_ON_CLASS += ("_altup_proj", "_altup_unembd")
 
 
 def stock_conversions(models, folder):
@@ -51,7 +53,7 @@ def stock_conversions(models, folder):
 
 
 @functools.cache
-def trained_tokenizer():
+def trained_tokenizer(leading_space=True):
     import sentencepiece
 
     letters, model = random.Random(0), io.BytesIO()
@@ -62,13 +64,16 @@ def trained_tokenizer():
         vocab_size=TRAINED_SIZE,
         model_type="bpe",
         byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        add_dummy_prefix=leading_space,
         control_symbols=["<|endoftext|>"],  # llama.cpp looks it up in any model named phi3
         minloglevel=2,
     )
     return model.getvalue()
 
 
-def write_tokenizer(kind, checkpoints, folder):
+def write_tokenizer(kind, checkpoints, folder, leading_space=True):
     """Put a tokenizer in `folder`, and return its size."""
     if kind in ADDED:
         size = write_tokenizer("bpe", checkpoints, folder)
@@ -80,11 +85,12 @@ def write_tokenizer(kind, checkpoints, folder):
             for file in (checkpoints / name).glob(pattern):
                 shutil.copy(file, folder)
         return size
-    (folder / "tokenizer.model").write_bytes(trained_tokenizer())
+    (folder / "tokenizer.model").write_bytes(trained_tokenizer(leading_space))
     if kind == "fallback":  # the same pieces, as a tokenizer.json with byte fallback
         import transformers
 
-        transformers.LlamaTokenizer.from_pretrained(folder).save_pretrained(folder)
+        options = {"add_prefix_space": leading_space, "add_bos_token": True}
+        transformers.LlamaTokenizer.from_pretrained(folder, **options).save_pretrained(folder)
         (folder / "tokenizer.model").unlink()
     return TRAINED_SIZE
 
@@ -106,7 +112,8 @@ def write_checkpoint(stock, checkpoints, folder):
 
     from tests.support import checkpoint_edits
 
-    text = {"vocab_size": write_tokenizer(stock.tokenizer, checkpoints, folder)}
+    leading_space = not stock.model_class.startswith(("Gemma", "Jamba"))  # as the converter has it
+    text = {"vocab_size": write_tokenizer(stock.tokenizer, checkpoints, folder, leading_space)}
     if stock.tokenizer not in ("wordpiece", "unigram"):
         text |= {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
     options = json.loads(json.dumps(stock.options))  # transformers changes what it is given
@@ -132,17 +139,25 @@ def write_checkpoint(stock, checkpoints, folder):
         (folder / "preprocessor_config.json").write_text(json.dumps(IMAGE_PROCESSOR))
 
 
-def convert(folder, filename, *flags):
-    import convert_hf_to_gguf
+def define_missing_names():
     import gguf
-    from conversion import ModelBase, ModelType
 
     for enum, names in UNDEFINED.items():
         for name in names:
             if not hasattr(getattr(gguf, enum), name):
                 setattr(getattr(gguf, enum), name, name)
+
+
+def convert(folder, filename, *flags):
+    import convert_hf_to_gguf
+    from conversion import ModelBase, ModelType
+
+    define_missing_names()
     for kind in ModelBase._model_classes[ModelType.TEXT].values():
-        kind.no_mtp = False  # --no-mtp is kept on the class, and would reach the next model
+        # These are kept on the class, and would reach the next model.
+        kind.no_mtp = False
+        for name in KEPT_ON_CLASS:
+            getattr(kind, name, {}).clear()
     target = str(folder / filename)
     sys.argv = ["convert", str(folder), "--outtype", "f16", "--outfile", target, *flags]
     convert_hf_to_gguf.main()
@@ -159,7 +174,9 @@ def main(checkpoints, output, *names):
             write_checkpoint(stock, Path(checkpoints), folder)
             if stock.projector:
                 convert(folder, "mmproj.gguf", "--mmproj")
-            convert(folder, "model.gguf", *stock.flags)
+            # llama.cpp strips the space after special tokens if the name has "phi3".
+            renamed = ("--model-name", "tiny") * ("phi3" in name)
+            convert(folder, "model.gguf", *stock.flags, *renamed)
         except (Exception, SystemExit):
             print(f"{name}:", traceback.format_exc(), file=sys.stderr)
             failed.append(name)

@@ -35,14 +35,14 @@ def prefix():
 
 
 @functools.cache
-def _start(program, process_id):
+def _start(program, installed, process_id):
     """Compile and start one of the C programs here, once in each process."""
     folder = Path(tempfile.mkdtemp(prefix="llama-driver-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    source, library = Path(__file__).with_name(program), prefix() / "lib"
-    compiler = [os.environ.get("CC", "cc"), source, "-o", folder / "driver"]
+    source, library = Path(__file__).with_name(program), installed / "lib"
+    compiler = [os.environ.get("CC", "cc"), "-w", source, "-o", folder / "driver"]
     # -idirafter, because a conda prefix also holds its own copies of system headers.
-    paths = ["-idirafter", prefix() / "include", f"-L{library}", f"-Wl,-rpath,{library}"]
+    paths = ["-idirafter", installed / "include", f"-L{library}", f"-Wl,-rpath,{library}"]
     more = ["-lmtmd"] if "<mtmd.h>" in source.read_text() else []
     subprocess.run([*compiler, *paths, *more, "-lllama", "-lggml-base", "-lm"], check=True)
     quiet = {"GGML_NO_BACKTRACE": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -58,9 +58,9 @@ def _start(program, process_id):
     return process, folder / "log"
 
 
-def ask(program, path, *fields):
+def ask(program, path, *fields, installed=None):
     """One request to a program that includes fork_server.h. Gives its status and its log."""
-    process, log = _start(program, os.getpid())
+    process, log = _start(program, installed or prefix(), os.getpid())
     print(path, log, *fields, sep="\t", file=process.stdin, flush=True)
     return int(process.stdout.readline()), log.read_text("utf-8", errors="replace")
 

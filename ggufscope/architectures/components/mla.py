@@ -135,7 +135,12 @@ def sparse_cache(has_indexer: Formula = ALWAYS) -> caches.Caching:
 
 KV_LORA_RANK, QK_ROPE_HEAD_DIM = o.number("kv_lora_rank"), o.number("qk_rope_head_dim")
 QK_NOPE_HEAD_DIM, V_HEAD_DIM = o.number("qk_nope_head_dim"), o.number("v_head_dim")
+INNER_NORMS = (
+    cv.epsilon_of("the norms inside attention", 1e-6),
+    cv.unused("head_dim qk_head_dim num_key_value_heads"),
+)
 UNABSORBED_CONVERSION = (
+    INNER_NORMS,
     Expect(k.Q_LORA_RANK, o.number("q_lora_rank")),
     Expect(k.KV_LORA_RANK, KV_LORA_RANK),
     Expect(k.KEY_LENGTH, QK_NOPE_HEAD_DIM + QK_ROPE_HEAD_DIM),
@@ -168,7 +173,7 @@ CONVERSION = (
     Expect(k.VALUE_LENGTH, choose(_HAS_SPLIT_KV_B, KV_LORA_RANK, V_HEAD_DIM)),
     Expect(k.KEY_LENGTH_MLA, o.only_if(_HAS_SPLIT_KV_B, QK_NOPE_HEAD_DIM + QK_ROPE_HEAD_DIM)),
     Expect(k.VALUE_LENGTH_MLA, o.only_if(_HAS_SPLIT_KV_B, V_HEAD_DIM)),
-    rope.log_multiplier(0.1),
+    rope.SCALED_SOFTMAX,
 )
 INDEXER_CONVERSION = (
     cv.stored_count("attention.indexer.head_count", o.number("index_n_heads")),

@@ -22,13 +22,15 @@ from ggufscope.architectures.conversion import (
     Rewrite,
     StackTensors,
     Transpose,
+    Unsupported,
     Windows,
     change,
 )
+from ggufscope.architectures.converting import harmless, rope
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting import rope
+from ggufscope.architectures.converting.harmless import unused as unused
 from ggufscope.architectures.converting.options import computed, first, number, switch, whole, word
-from ggufscope.architectures.formula import ALWAYS, LAYER, NEVER, Formula, Operand
+from ggufscope.architectures.formula import ALWAYS, LAYER, NEVER, Formula, Has, Operand
 from ggufscope.architectures.keys import Key
 
 BLOCK = r"^model\.layers\.(\d+)\."
@@ -42,13 +44,16 @@ _GATING_NAME = word(
     "moe_router_activation_func",
 )
 _VISION_AND_AUDIO = (
-    r"visual\.|(vision|audio)[._]|projector\.|image_newline|connector\.|talker\.|(token|code)2wav\."
-    r"|^(mlp[0-9]|vit|vpm|siglip2|conformer|merger|resampler|sound_\w+)\.|patch_(embed|merge)"
+    r"^(?!(model\.|transformer\.)?(layers|h)\.\d).*?"  # but not inside the language model's blocks
+    r"(visual\.|(vision|audio)[._]|projector\.|image_newline|connector\.|talker\.|(token|code)2wav\."
+    r"|^(mlp[0-9]|vit|vpm|siglip2|conformer|merger|resampler|sound_\w+)\.|patch_(embed|merge))"
 )
 _LAYER_NORM_EPSILONS = ("layer_norm_eps", "layer_norm_epsilon", "norm_epsilon")
 _NEXTN_LAYERS = number("num_nextn_predict_layers", "mtp_num_hidden_layers")
 _IS_CAUSAL_LM = computed(lambda name: name.endswith("ForCausalLM"), word("architectures.0"))
 _RMS_EPSILONS = ("rms_norm_eps", "norm_eps")
+SMALL_EPSILON = 2e-5
+"""Epsilons up to this are taken to give the same output."""
 
 # A transform needs these even where there is no config.
 QUERY_HEADS = first(o.NUM_ATTENTION_HEADS, k.HEAD_COUNT)
@@ -78,6 +83,28 @@ def stored_count(name: str, value: Formula) -> Expect:
     return if_stored(Key(name), value)
 
 
+def fixed(**values: Operand) -> Parts:
+    """Expect these settings to have the values that llama.cpp hard-codes."""
+    return tuple(Fixed(whole(name), value) for name, value in values.items())
+
+
+def epsilon_of(norms: str, epsilon: Operand, name: str = "rms_norm_eps") -> Unsupported:
+    """llama.cpp has one epsilon, and transformers gives these norms another."""
+    own = k.LAYER_NORM_RMS_EPSILON
+    apart = computed(lambda *both: max(both) > SMALL_EPSILON and not _close(*both), own, epsilon)
+    return Unsupported(name, apart, f"{norms} have their own epsilon, and llama.cpp has only one")
+
+
+def _close(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=1e-6)
+
+
+def _switched_off(name: str, tensor: str) -> Unsupported:
+    """transformers passes over a tensor that this switch turns off, and llama.cpp applies it."""
+    off = o.IsField(name) & ~switch(name) & Has(tensor)
+    return Unsupported(name, off, f"config.json turns off {tensor}, and llama.cpp applies it")
+
+
 def not_from_config(*keys: Key) -> Parts:
     """Skip these keys: the converter hard-codes them, or the setting means something else."""
     return tuple(Expect(key, o.UNKNOWN) for key in keys)
@@ -101,6 +128,14 @@ _NAMES = (
     Rewrite(rf"{BLOCK}(eh_proj|[eh]norm|embed_tokens)\.", ((r"blk.\1.nextn.\2.", ()),)),
     Rewrite(rf"{BLOCK}shared_head\.", ((r"blk.\1.nextn.shared_head_", ()),)),
 )
+# If the heads are wrong, that is the one fault to name.
+_HEAD_SIZE = first(
+    o.HEAD_DIM,
+    o.only_if(
+        k.HEAD_COUNT.equals(o.NUM_ATTENTION_HEADS) & k.EMBEDDING_LENGTH.equals(o.HIDDEN_SIZE),
+        o.HEAD_SIZE,
+    ),
+)
 _SIZES = (
     Expect(k.CONTEXT_LENGTH, o.MAX_POSITION_EMBEDDINGS),
     Expect(k.BLOCK_COUNT, o.NUM_HIDDEN_LAYERS + first(k.NEXTN_PREDICT_LAYERS, 0)),
@@ -110,8 +145,8 @@ _SIZES = (
     Expect(k.FEED_FORWARD_LENGTH, o.INTERMEDIATE_SIZE),
     Expect(k.HEAD_COUNT, o.NUM_ATTENTION_HEADS),
     Expect(k.HEAD_COUNT_KV, o.NUM_KEY_VALUE_HEADS),
-    Expect(k.KEY_LENGTH, o.HEAD_DIM),
-    Expect(k.VALUE_LENGTH, o.HEAD_DIM),
+    Expect(k.KEY_LENGTH, _HEAD_SIZE),
+    Expect(k.VALUE_LENGTH, _HEAD_SIZE),
     Expect(k.RELATIVE_BUCKETS_COUNT, number("relative_attention_num_buckets")),
     if_stored(k.VOCAB_SIZE, number("vocab_size")),
     if_stored(k.LAYER_NORM_RMS_EPSILON, number(*_RMS_EPSILONS, *_LAYER_NORM_EPSILONS)),
@@ -137,22 +172,37 @@ _EXPERTS = (
     if_stored(k.EXPERT_SHARED_FEED_FORWARD_LENGTH, _SHARED_WIDTH),
     if_stored(k.EXPERT_SHARED_COUNT, _SHARED_EXPERTS),
     if_stored(k.LEADING_DENSE_BLOCK_COUNT, _DENSE_BLOCKS),
-    if_stored(k.EXPERT_GROUP_COUNT, number("n_group")),
-    if_stored(k.EXPERT_GROUP_USED_COUNT, number("topk_group")),
+    Expect(k.EXPERT_GROUP_COUNT, number("n_group", "num_expert_group"), unset=1, if_stored=True),
+    Expect(k.EXPERT_GROUP_USED_COUNT, number("topk_group"), unset=1, if_stored=True),
     if_stored(GATING, computed(GATINGS.get, _GATING_NAME)),
     if_stored(_EXPERT_WEIGHTS_SCALE, _ROUTED_SCALING_FACTOR),
     if_stored(_EXPERT_WEIGHTS_NORM, _NORM_TOPK_PROB),
+)
+_OTHER_SETTINGS = (
+    Windows(
+        first(o.LAYER_TYPE.equals("sliding_attention"), number("max_window_layers") <= LAYER, True),
+        o.only_if(first(o.IsField("sliding_window"), True), o.SLIDING_WINDOW),
+    ),
+    unused("use_sliding_window max_window_layers"),
+    fixed(add_cross_attention=False),
+    _switched_off("attention_bias", "blk.0.attn_q.bias"),
+    _switched_off("mlp_bias", "blk.0.ffn_up.bias"),
+    harmless.ANY_FILE,
+    harmless.OTHER_PARTS,
+    harmless.SHAPES,
 )
 
 
 def conversion(*parts: Parts, tried: bool = True, names_as: str = "llama") -> Conversion:
     """A language model's conversion: the parts common to all, then these."""
     return Conversion(
-        (_NAMES, _SIZES, _EXPERTS, rope.ROPE_KEYS, parts), tried=tried, names_as=names_as
+        (_NAMES, _SIZES, _EXPERTS, rope.ROPE_KEYS, _OTHER_SETTINGS, parts),
+        tried=tried,
+        names_as=names_as,
     )
 
 
-NOT_KNOWN = Conversion(conversion().parts, known=NEVER, tried=False)
+NOT_KNOWN = Conversion(conversion(rope.dimension_count()).parts, known=NEVER, tried=False)
 
 
 def conversion_for(name: str | None) -> Conversion:
@@ -184,19 +234,17 @@ def routing(unset: Operand, *, usually: Operand = o.UNKNOWN) -> Parts:
         NORMALIZED_EXPERTS,
         DENSE_FIRST,
         Expect(k.EXPERT_SHARED_COUNT, _SHARED_EXPERTS),
-        Expect(k.EXPERT_GROUP_COUNT, number("n_group"), unset=1),
-        Expect(k.EXPERT_GROUP_USED_COUNT, number("topk_group"), unset=1),
     )
 
 
 def gating(function: int) -> Expect:
-    """Expect this gating function, for a model whose config names none."""
-    return Expect(GATING, first(function))
+    """Expect this gating function, unless the config names one."""
+    return Expect(GATING, first(computed(GATINGS.get, _GATING_NAME), function))
 
 
 def normalizes_experts(always: bool) -> Fixed:
     """llama.cpp always, or never, normalizes the expert weights of this architecture."""
-    return Fixed(_NORM_TOPK_PROB, (always,))
+    return Fixed(_NORM_TOPK_PROB, always)
 
 
 def attention_layers(blocks: Formula) -> Expect:
@@ -210,15 +258,13 @@ def multiplier(key: str, value: Formula, unset: Operand = 1.0) -> Expect:
 
 
 UNPREFIXED = Rename(r"^transformer\.", "")
-OWN_CONTEXT = not_from_config(k.CONTEXT_LENGTH)
+OWN_CONTEXT = (not_from_config(k.CONTEXT_LENGTH), unused("max_position_embeddings"))
 FULL_WIDTH_EXPERTS = Expect(k.EXPERT_FEED_FORWARD_LENGTH, o.INTERMEDIATE_SIZE)
-SILU = Fixed(word("hidden_act"), ("silu", "swish"))
 PERMUTED_QK = (
     change(r"q_proj\.(weight|bias)$", PermuteForRope(QUERY_HEADS)),
     change(r"k_proj\.(weight|bias)$", PermuteForRope(KEY_HEADS)),
 )
 NORMS_PLUS_ONE = change(r"norm\.weight$", AddOne())
-ALWAYS_TIED = Drop(r"^lm_head\.weight$", "always tied to the token embedding")
 NUMBERED_EXPERTS = Rename(
     r"^(?:model\.)?(layers\.\d+)\.(?:block_sparse_moe|feed_forward)(\.experts\.\d+\.w\d)",
     r"\1.feed_forward\2",
@@ -248,9 +294,19 @@ SLIDING_WINDOW = (
             computed(
                 lambda n, period: (n + 1) % period > 0, LAYER, whole("sliding_window_pattern")
             ),
-        )
+        ),
+        o.SLIDING_WINDOW,
     ),
+    unused("sliding_window_pattern"),
 )
+ROPE_BUT_IN_FOURTH = (
+    Fixed(
+        first(number("no_rope_layers") > 0, (LAYER + 1) % number("no_rope_layer_interval") > 0),
+        (LAYER + 1) % 4 > 0,
+    ),
+    unused("no_rope_layer_interval"),
+)
+"""llama.cpp leaves RoPE out of every fourth block."""
 
 _MTP_NAMES = {
     "fc": "eh_proj",
@@ -271,7 +327,7 @@ UNUSED_NEXTN_BLOCKS = Drop(
     "for multi-token prediction",
     k.NEXTN_PREDICT_LAYERS.equals(0)
     & (LAYER >= o.NUM_HIDDEN_LAYERS)
-    & (number("num_nextn_predict_layers") > 0),
+    & (o.NUM_HIDDEN_LAYERS + number("num_nextn_predict_layers", "num_mtp_layers") > LAYER),
 )
 
 NO_LEADING_SPACE = FixedFlag(Keys.Tokenizer.ADD_PREFIX, False)

@@ -18,6 +18,18 @@ class Option(Variable):
 
     kind: type = float
     """float for any number, bool, str, or object for the whole value as it is."""
+    spellings: tuple[str, ...] = ()
+    """Every name of the setting, with this one."""
+
+
+@dataclass(frozen=True)
+class Default(Option):
+    """What transformers takes for a setting that the config leaves out."""
+
+
+@dataclass(frozen=True)
+class IsField(Variable):
+    """Whether transformers' class has this field; unknown if the `model_type` is."""
 
 
 SOURCE_ROWS = Variable("rows")
@@ -66,24 +78,28 @@ def computed(function: Callable[..., Any], *operands: Operand) -> Formula:
     return _Computed(tuple(map(formula, operands)), function)
 
 
+def _setting(spellings: tuple[str, ...], kind: type) -> Formula:
+    return first(*(source(n, kind, spellings) for source in (Option, Default) for n in spellings))
+
+
 def number(*spellings: str) -> Formula:
     """A numeric setting, under the first of these names that the config has."""
-    return first(*map(Option, spellings))
+    return _setting(spellings, float)
 
 
 def switch(*spellings: str) -> Formula:
     """A boolean setting, under the first of these names that the config has."""
-    return first(*(Option(name, bool) for name in spellings))
+    return _setting(spellings, bool)
 
 
 def word(*spellings: str) -> Formula:
     """A string setting, under the first of these names that the config has."""
-    return first(*(Option(name, str) for name in spellings))
+    return _setting(spellings, str)
 
 
 def whole(name: str) -> Formula:
     """A setting of any type, such as an entire list."""
-    return Option(name, object)
+    return _setting((name,), object)
 
 
 def ratio(above: Operand, below: Operand) -> Formula:
@@ -108,6 +124,8 @@ def only_if(condition: Formula, value: Operand) -> Formula:
 
 
 MODEL_TYPE = word("model_type")
+OWN_CODE = given(whole("auto_map"))
+"""Whether the checkpoint brings code, which may read settings that transformers ignores."""
 NUM_HIDDEN_LAYERS = number("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 HIDDEN_SIZE = number("hidden_size", "n_embd", "d_model", "dim", "n_embed")
 INTERMEDIATE_SIZE = number("intermediate_size", "n_inner", "d_ff", "hidden_dim")
@@ -115,7 +133,7 @@ NUM_ATTENTION_HEADS = number("num_attention_heads", "n_head", "n_heads", "num_he
 NUM_KEY_VALUE_HEADS = number("num_key_value_heads", "n_kv_heads", "attn_config.kv_n_heads")
 HEAD_DIM = number("head_dim", "d_kv")
 HEAD_SIZE = first(HEAD_DIM, HIDDEN_SIZE // NUM_ATTENTION_HEADS)
-MAX_POSITION_EMBEDDINGS = number("max_position_embeddings", "n_ctx", "n_positions", "max_seq_len")
+MAX_POSITION_EMBEDDINGS = number("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len")
 NUM_EXPERTS = number(
     "num_local_experts",
     "num_experts",

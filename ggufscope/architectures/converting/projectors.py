@@ -7,6 +7,7 @@ from ggufscope.architectures.conversion import (
     Conversion,
     Drop,
     Expect,
+    Fixed,
     Gather,
     PermuteForRope,
     Rename,
@@ -16,7 +17,7 @@ from ggufscope.architectures.conversion import (
     change,
 )
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting.common import halves, if_stored
+from ggufscope.architectures.converting.common import halves, if_stored, unused
 from ggufscope.architectures.converting.options import computed, first, number, whole
 from ggufscope.architectures.formula import LAYER, Has
 from ggufscope.architectures.keys import Form, Key, flag
@@ -34,6 +35,12 @@ _TOWER = r"visual\.|vision|projector|connector\.|^mlp1\.|^vpm\.|resampler\.|merg
 _HEADS = number("vision_config.num_attention_heads", "vision_config.num_heads")
 _ACTIVATION = o.word("vision_config.hidden_act")
 _DEEPSTACK_INDEXES = whole("vision_config.deepstack_visual_indexes")
+_IS_QWEN = computed(str.startswith, _PROJECTOR_TYPE, "qwen")
+_GEMMA3_SIDE = (
+    number("vision_config.image_size")
+    // number("vision_config.patch_size")
+    // Key("vision.projector.scale_factor", default=4)
+)
 _QKV = tuple((f".{x}.", (Gather(x.upper(), (1, 1, 1), take=(n,)),)) for n, x in enumerate("qkv"))
 
 
@@ -99,6 +106,22 @@ _SETTINGS = (
     Expect(flag("use_gelu"), computed(str.startswith, _ACTIVATION, "gelu")),
     _per_channel("image_mean"),
     _per_channel("image_std"),
+    Fixed(number("vision_config.rope_parameters.rope_theta", "vision_config.rope_theta"), 10_000),
+    Fixed(number("vision_config.window_size"), 112),
+    Fixed(o.only_if(_IS_QWEN, number("vision_config.spatial_merge_size")), 2),
+    Fixed(o.only_if(_PROJECTOR_TYPE.equals("pixtral"), o.word("projector_hidden_act")), "gelu"),
+    Fixed(whole("vision_feature_layer"), -1),
+    Fixed(
+        o.only_if(_PROJECTOR_TYPE.equals("gemma3"), number("mm_tokens_per_image")),
+        _GEMMA3_SIDE * _GEMMA3_SIDE,
+    ),
+    # These decide shapes, or how an image is cut up before the tower sees it.
+    unused(r"vision_config\.((in|num)_chan(nel)?s|(out_)?hidden_size|head_dim|mlp_ratio)"),
+    unused(
+        r"vision_config\.((spatial|temporal)_patch_size|num_position_embeddings|(max_image_)?size)"
+    ),
+    unused(r"vision_config\.(rope_parameters|tokens_per_second|vision_use_head|use_base_siglip)"),
+    unused(r"vision_config\.(vocab_size|tie_word_embeddings|add_cross_attention|is_decoder)"),
 )
 PROJECTOR = Conversion(
     (_TENSORS, _SETTINGS),

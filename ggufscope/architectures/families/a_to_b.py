@@ -50,7 +50,12 @@ AFMOE = Spec(
     # Whichever blocks slide, every fourth has no RoPE.
     position=replace(positions.SCALED_SWA, rotates=(LAYER + 1) % 4 > 0),
     cache=caches.SLIDING,
-    conversion=cv.conversion(cv.routing(cv.SIGMOID), cv.SLIDING_WINDOW),
+    conversion=cv.conversion(
+        cv.routing(cv.SIGMOID),
+        cv.SLIDING_WINDOW,
+        cv.fixed(mup_enabled=True),
+        cv.unused("global_attn_every_n_layers num_(expert|limited)_groups"),
+    ),
 )
 
 _XIELU = tuple(
@@ -192,7 +197,12 @@ BLOOM = Spec(
     constraints=gpt.CONSTRAINTS,
     position=positions.ALIBI,
     cache=caches.FULL,
-    conversion=cv.conversion(cv.UNPREFIXED, cv.QKV_BY_HEAD, cv.DEFAULT_FFN_LENGTH),
+    conversion=cv.conversion(
+        cv.UNPREFIXED,
+        cv.QKV_BY_HEAD,
+        cv.DEFAULT_FFN_LENGTH,
+        cv.unused(".*_fusion offset_alibi skip_bias_add.* seq_length"),
+    ),
 )
 
 SPECS = AFMOE, APERTUS, ARCEE, ARCTIC, BAICHUAN, BEAM, BITNET, BLOOM

@@ -9,7 +9,15 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import decision_head
-from ggufscope.architectures.conversion import Drop, Expect, KeepRows, Rename, change
+from ggufscope.architectures.conversion import (
+    Drop,
+    Expect,
+    Fixed,
+    KeepRows,
+    Rename,
+    Windows,
+    change,
+)
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.formula import CURRENT, LABELS, LAYER, Dim, Has, choose
@@ -39,7 +47,10 @@ _CLASSIFIER = p.group(
 
 # RoBERTa numbers positions from after its padding token. The rows before that are cut off.
 _POSITION_OFFSET = o.first(
-    o.only_if(o.one_of(o.MODEL_TYPE, "roberta", "xlm-roberta"), o.number("pad_token_id") + 1), 0
+    o.only_if(
+        o.one_of(o.MODEL_TYPE, "roberta", "xlm-roberta"), o.first(o.number("pad_token_id"), 1) + 1
+    ),
+    0,
 )
 _BERT_CLASSIFIER = r"^classifier\.weight$"
 _BERT_CONVERSION = (
@@ -55,6 +66,8 @@ _BERT_CONVERSION = (
     Expect(k.CONTEXT_LENGTH, o.MAX_POSITION_EMBEDDINGS - _POSITION_OFFSET),
     cv.if_stored(k.TOKEN_TYPE_COUNT, o.number("type_vocab_size")),
     cv.BIDIRECTIONAL,
+    cv.fixed(position_embedding_type="absolute", directionality="bidi"),
+    cv.unused("pooler_.* sinusoidal_pos_embds"),
 )
 
 BERT = Spec(
@@ -67,7 +80,15 @@ BERT = Spec(
     constraints=(*c.ENCODER, *c.epsilon(k.LAYER_NORM_EPSILON), c.positive(k.TOKEN_TYPE_COUNT)),
     position=positions.LEARNED,
     cache=caches.NONE,
-    conversion=cv.conversion(_BERT_CONVERSION),
+    conversion=cv.conversion(
+        _BERT_CONVERSION,
+        Expect(
+            k.LAYER_NORM_EPSILON,
+            o.first(
+                o.number("layer_norm_eps"), o.only_if(o.MODEL_TYPE.equals("distilbert"), 1e-12)
+            ),
+        ),
+    ),
 )
 
 JINA_BERT_V3 = BERT.variant(
@@ -90,6 +111,11 @@ _EXPERTS = p.when(
 _NOMIC = (
     _BERT_CONVERSION,
     Expect(k.CONTEXT_LENGTH, o.number("max_position_embeddings") - _POSITION_OFFSET),
+    cv.fixed(activation_function="swiglu", rotary_emb_fraction=1, rotary_emb_interleaved=False),
+    cv.fixed(causal=False, prenorm=False, parallel_block=False, use_rms_norm=False),
+    cv.fixed(scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False),
+    cv.unused("n_positions max_trained_positions (qkv_proj|mlp_fc.)_bias fused_.* summary_.*"),
+    cv.unused("parallel_block_tied_norm use_xentropy"),
 )
 
 NOMIC_BERT = JINA_BERT_V3.variant(
@@ -221,6 +247,18 @@ MODERN_BERT = Spec(
         cv.if_stored(Key("hidden_activation", GGUFValueType.STRING), o.word("hidden_activation")),
         cv.ADDS_BOS,
         cv.ADDS_EOS,
+        Windows(
+            o.first(
+                o.LAYER_TYPE.equals("sliding_attention"),
+                LAYER % o.number("global_attn_every_n_layers") > 0,
+            ),
+            o.number("local_attention"),
+        ),
+        Expect(k.LAYER_NORM_EPSILON, o.number("norm_eps", "layer_norm_eps")),
+        cv.not_from_config(k.LAYER_NORM_RMS_EPSILON),
+        Fixed(o.only_if(Has("cls.weight"), o.word("classifier_pooling")), "mean"),
+        Fixed(o.only_if(Has("cls.weight"), o.word("classifier_activation")), "gelu"),
+        cv.unused("classifier_.* decoder_bias sparse_pred.* repad_logits_with_grad"),
     ),
 )
 
@@ -232,7 +270,7 @@ EUROBERT = Spec(
     constraints=(*c.ENCODER, *c.epsilon(k.LAYER_NORM_RMS_EPSILON), *c.PARTIAL_ROPE),
     position=positions.NEOX,
     cache=caches.NONE,
-    conversion=cv.conversion(_BERT_CONVERSION),
+    conversion=cv.conversion(_BERT_CONVERSION, cv.unused("clf_pooling classifier_pooling")),
 )
 
 NEO_BERT = EUROBERT.variant(

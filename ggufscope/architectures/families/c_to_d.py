@@ -10,6 +10,7 @@ from ggufscope.architectures.components import delta_net, experts
 from ggufscope.architectures.conversion import (
     Drop,
     Expect,
+    Fixed,
     Gather,
     Rename,
     Reshape,
@@ -149,6 +150,10 @@ DBRX = Spec(
         change(r"\.experts\.mlp\.w2", Transpose()),
         Expect(k.FEED_FORWARD_LENGTH, o.number("ffn_config.ffn_hidden_size")),
         cv.CLAMP_KQV,
+        Fixed(o.word("ffn_config.ffn_act_fn.name"), "silu"),
+        cv.unused(r"ffn_config\.(ffn_act_fn|hidden_size)"),
+        Expect(k.LAYER_NORM_EPSILON, o.first(1e-5)),
+        cv.unused(r"rope\.rope_theta"),
     ),
 )
 

@@ -7,7 +7,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts
-from ggufscope.architectures.conversion import Expect
+from ggufscope.architectures.conversion import Expect, Unused
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.families import gpt
@@ -47,7 +47,15 @@ COHERE2 = COMMAND_R.variant(
     constraints=(*COMMAND_R.constraints, *c.sliding_window(ALWAYS)),
     position=replace(positions.NORMAL, rotates=caches.periodic()),
     cache=caches.Caching(sliding=caches.periodic()),
-    conversion=cv.conversion(cv.LOGIT_SCALE, cv.SLIDING_WINDOW),
+    conversion=cv.conversion(
+        cv.LOGIT_SCALE,
+        cv.SLIDING_WINDOW,
+        cv.fixed(
+            position_embedding_type="rope_gptj", order_of_interleaved_layers="local_attn_first"
+        ),
+        cv.fixed(use_embedding_sharing=True, use_gated_activation=True, use_parallel_block=True),
+        cv.fixed(use_parallel_embedding=True, rotary_pct=1, layer_switch=4),
+    ),
 )
 
 # The norms are RMS norms if their epsilon is given, and layer norms otherwise.
@@ -116,6 +124,9 @@ COHERE2MOE = Spec(
             o.first(o.number("prefix_dense_intermediate_size"), o.INTERMEDIATE_SIZE),
         ),
         cv.FULL_WIDTH_EXPERTS,
+        Expect(_RMS_EPSILON, o.first(o.number("rms_norm_eps"), -1)),
+        Unused("shared_expert_combination_strategy", k.EXPERT_SHARED_COUNT.equals(0)),
+        Unused("prefix_dense_.*", k.LEADING_DENSE_BLOCK_COUNT.equals(0)),
         names_as="glm4moe",
     ),
 )

@@ -7,6 +7,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts, mla
+from ggufscope.architectures.conversion import Unsupported
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.formula import CURRENT, VOCABULARY, choose
@@ -29,12 +30,20 @@ DEEPSEEK = Spec(
     ),
     position=positions.NORMAL,
     cache=caches.FULL,
-    conversion=cv.conversion(cv.PERMUTED_QK, cv.routing(cv.SOFTMAX), tried=False),
+    conversion=cv.conversion(
+        cv.PERMUTED_QK, cv.routing(cv.SOFTMAX), cv.fixed(hidden_act="silu"), tried=False
+    ),
 )
 
 # llama.cpp takes a file that names no gating function for DeepSeek-V2, or else for GLM-4.7-Flash.
 _IS_GLM_FLASH = o.one_of(k.BLOCK_COUNT, 47, 48) & VOCABULARY.equals(154880)
 _BIASED = o.first(o.word("topk_method").equals("noaux_tc"), o.MODEL_TYPE.equals("deepseek_v3"))
+_GROUPED = Unsupported(
+    "topk_method",
+    ~o.first(o.word("topk_method").equals("noaux_tc"), True)
+    & (o.number("topk_group") < o.number("n_group")),
+    "llama.cpp picks groups of experts as DeepSeek V3 does, and config.json asks for another way",
+)
 _DEEPSEEK_ROUTING = cv.routing(
     choose(_IS_GLM_FLASH, cv.SIGMOID, cv.SOFTMAX), usually=o.only_if(_BIASED, cv.SIGMOID)
 )
@@ -76,7 +85,17 @@ DEEPSEEK2 = Spec(
     ),
     position=replace(POSITION, cancels_magnitude=True),
     cache=mla.CACHE,
-    conversion=cv.conversion(mla.CONVERSION, _DEEPSEEK_ROUTING),
+    conversion=cv.conversion(
+        mla.CONVERSION,
+        _DEEPSEEK_ROUTING,
+        _GROUPED,
+        Unsupported(
+            "norm_topk_prob",
+            o.MODEL_TYPE.equals("deepseek_v2") & ~o.OWN_CODE & o.switch("norm_topk_prob"),
+            "transformers' own DeepSeek V2 never normalizes the experts' weights, and "
+            "llama.cpp will",
+        ),
+    ),
 )
 
 DEEPSEEK2_OCR = Spec(
@@ -139,7 +158,7 @@ DEEPSEEK32 = Spec(
     cache=mla.sparse_cache(),
     new=True,
     conversion=cv.conversion(
-        mla.CONVERSION, mla.INDEXER_CONVERSION, _DEEPSEEK_ROUTING, tried=False
+        mla.CONVERSION, mla.INDEXER_CONVERSION, _DEEPSEEK_ROUTING, _GROUPED, tried=False
     ),
 )
 

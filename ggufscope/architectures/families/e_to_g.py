@@ -64,6 +64,7 @@ ERNIE4_5_MOE = ERNIE4_5.variant(
         _ERNIE_CONVERSION,
         cv.stored_count("interleave_moe_layer_step", o.number("moe_layer_interval")),
         cv.DENSE_FIRST,
+        cv.unused("moe_(layer_end_index|norm_min|capacity|gate|use_aux_free)"),
     ),
 )
 

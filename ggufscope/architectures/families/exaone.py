@@ -7,7 +7,9 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts
+from ggufscope.architectures.conversion import Unsupported
 from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.formula import ALWAYS, LAYER, VOCABULARY
 from ggufscope.architectures.spec import Spec
 
@@ -53,7 +55,15 @@ EXAONE4 = EXAONE.variant(
     ),
     position=replace(positions.NEOX, rotates=~_32B | caches.periodic()),
     cache=caches.Caching(sliding=_32B & caches.periodic()),
-    conversion=cv.conversion(cv.SLIDING_WINDOW),
+    conversion=cv.conversion(
+        cv.SLIDING_WINDOW,
+        Unsupported(
+            "sliding_window",
+            o.given(o.SLIDING_WINDOW) & ~_32B,
+            "with a window, transformers leaves RoPE out of the full-attention blocks, "
+            "and llama.cpp does so only in a model of 64 blocks",
+        ),
+    ),
 )
 
 _DENSE = (LAYER < k.LEADING_DENSE_BLOCK_COUNT) | k.IS_NEXTN_LAYER

@@ -4,7 +4,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.conversion import Expect, Gather, Multiply, change
+from ggufscope.architectures.conversion import Expect, Fixed, Gather, Multiply, Unsupported, change
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.families import gpt, mamba
@@ -38,6 +38,10 @@ FALCON = Spec(
             r"query_key_value\.",
             Gather("Q, K and V gathered", (cv.QUERY_HEADS // _FALCON_KV, 1, 1), _FALCON_KV),
         ),
+        cv.unused("bias num_ln_in_parallel_attn"),
+        Fixed(o.only_if(~o.switch("new_decoder_architecture"), o.switch("parallel_attn")), True),
+        cv.unused("parallel_attn multi_query num_(kv|key_value)_heads"),
+        cv.fixed(apply_residual_connection_post_layernorm=False),
     ),
     falcon_quant_mix=True,
 )
@@ -94,6 +98,15 @@ FALCON_H1 = Spec(
                 mamba.N_GROUPS * mamba.D_STATE,
             ),
         ),
+        cv.fixed(attention_bias=False, mamba_use_mlp=True),
+        Fixed(o.only_if(o.switch("mamba_rms_norm"), o.switch("mamba_norm_before_gate")), False),
+        Unsupported(
+            "tie_word_embeddings",
+            ~Has("output.weight")
+            & ~o.number("lm_head_multiplier").equals(o.number("embedding_multiplier")),
+            "the converter folds embedding_multiplier into the embedding, which is also the head",
+        ),
+        cv.unused("mamba_norm_before_gate projectors_bias mlp_expansion_factor"),
     ),
 )
 

@@ -10,21 +10,36 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.conversion import (
     Expect,
+    Fixed,
     KeepRows,
     PadRows,
     Rename,
     StackTensors,
+    Unsupported,
     change,
 )
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
-from ggufscope.architectures.formula import ALWAYS, LAYER, VOCABULARY, Operand
+from ggufscope.architectures.formula import ALWAYS, LAYER, VOCABULARY, Operand, choose, smaller
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 GEMMA_HEAD = o.first(o.HEAD_DIM, o.only_if(o.given(o.MODEL_TYPE), 256))
-_GEMMA_CONVERSION = (rope.dimension_count(GEMMA_HEAD), rope.default_base(1e4))
+_GEMMA_CONVERSION = (
+    rope.whole_heads(GEMMA_HEAD),
+    rope.default_base(1e4),
+    cv.fixed(hidden_act="gelu", hidden_activation="gelu"),
+)
+
+
+def _query_scale(blocks_of_27b: int) -> Fixed:
+    """llama.cpp scales queries by the head size, except in the model that it takes for the 27B."""
+    is_27b = k.BLOCK_COUNT.equals(blocks_of_27b)
+    scalar = choose(is_27b, k.EMBEDDING_LENGTH // k.HEAD_COUNT, k.KEY_LENGTH)
+    return Fixed(o.number("query_pre_attn_scalar"), scalar)
+
+
 _BLOCK = p.group(p.norm("attn_norm"), p.ATTENTION, p.norm("ffn_norm"), p.GATED_FFN)
 
 GEMMA = Spec(
@@ -35,9 +50,7 @@ GEMMA = Spec(
     constraints=(*c.DECODER, *c.PARTIAL_ROPE),
     position=positions.NEOX,
     cache=caches.FULL,
-    conversion=cv.conversion(
-        _GEMMA_CONVERSION, cv.NORMS_PLUS_ONE, cv.ALWAYS_TIED, cv.NO_LEADING_SPACE
-    ),
+    conversion=cv.conversion(_GEMMA_CONVERSION, cv.NORMS_PLUS_ONE, cv.NO_LEADING_SPACE),
 )
 
 POST_NORMS = p.norm("post_attention_norm"), p.norm("post_ffw_norm")
@@ -64,7 +77,12 @@ GEMMA2 = GEMMA.variant(
     position=replace(positions.NEOX, sliding_scaling=positions.Scaling.STORED),
     cache=caches.SLIDING,
     conversion=cv.conversion(
-        _GEMMA_CONVERSION, cv.NORMS_PLUS_ONE, cv.ALWAYS_TIED, cv.SLIDING_WINDOW, cv.NO_LEADING_SPACE
+        _GEMMA_CONVERSION,
+        cv.NORMS_PLUS_ONE,
+        cv.SLIDING_WINDOW,
+        cv.NO_LEADING_SPACE,
+        _query_scale(46),
+        cv.fixed(sliding_window_size=o.SLIDING_WINDOW),
     ),
 )
 
@@ -94,7 +112,17 @@ GEMMA3 = GEMMA2.variant(
         c.scale(_FINAL_LOGIT_SOFTCAPPING),
     ),
     position=positions.OWN_SLIDING_BASE,
-    conversion=cv.conversion(GEMMA3_CONVERSION, cv.NORMS_PLUS_ONE, cv.NO_LEADING_SPACE),
+    conversion=cv.conversion(
+        GEMMA3_CONVERSION,
+        cv.NORMS_PLUS_ONE,
+        cv.NO_LEADING_SPACE,
+        _query_scale(62),
+        Unsupported(
+            "final_logit_softcapping",
+            o.given(o.whole("vision_config")) & (_GEMMA3_FINAL_LOGIT_SOFTCAPPING > 0),
+            "transformers caps no logits in a Gemma 3 with a vision tower, and llama.cpp will",
+        ),
+    ),
 )
 
 _SLIDING_KEYS = (
@@ -142,7 +170,13 @@ GEMMA_EMBEDDING = GEMMA3.variant(
         ),
     ),
     cache=caches.Caching(cached=False, sliding=caches.periodic()),
-    conversion=cv.conversion(GEMMA3_CONVERSION, cv.NORMS_PLUS_ONE, cv.NO_LEADING_SPACE),
+    conversion=cv.conversion(
+        GEMMA3_CONVERSION,
+        cv.NORMS_PLUS_ONE,
+        cv.NO_LEADING_SPACE,
+        _query_scale(62),
+        cv.fixed(use_bidirectional_attention=True),
+    ),
 )
 
 _EMBEDDINGS = r"embed_tokens(_per_layer)?\.weight$"
@@ -215,6 +249,12 @@ GEMMA3N = GEMMA3.variant(
         cv.stored_count("altup.num_inputs", o.number("altup_num_inputs")),
         cv.if_stored(k.real("activation_sparsity_scale").per_layer(), _SPARSITY),
         cv.NO_LEADING_SPACE,
+        Fixed(o.NUM_HIDDEN_LAYERS - SHARED_KV, smaller(k.BLOCK_COUNT, _CACHED_BLOCKS)),
+        Fixed(o.number("activation_sparsity_pattern"), choose(LAYER < 10, 0.95, 0)),
+        cv.unused("altup_(coef_clip|lr_multiplier) laurel_rank hidden_size_per_layer_input"),
+        cv.unused("query_pre_attn_scalar"),
+        cv.if_stored(_GEMMA3_FINAL_LOGIT_SOFTCAPPING, o.number("final_logit_softcapping")),
+        cv.fixed(final_logit_softcapping=30),
     ),
 )
 

@@ -10,7 +10,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts
-from ggufscope.architectures.conversion import Expect, Rename
+from ggufscope.architectures.conversion import Expect, Fixed, Rename
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
@@ -193,6 +193,8 @@ GEMMA4 = Spec(
         ),
         cv.NO_LEADING_SPACE,
         cv.ADDS_BOS,
+        Fixed(o.word("use_bidirectional_attention"), "vision"),
+        cv.unused("use_bidirectional_attention attention_k_eq_v enable_moe_block"),
     ),
 )
 

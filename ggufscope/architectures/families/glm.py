@@ -9,7 +9,7 @@ from ggufscope.architectures import parts as p
 from ggufscope.architectures.builds import OLDER_BUILD
 from ggufscope.architectures.components import experts, kda, mla
 from ggufscope.architectures.components import hyper_connections as hc
-from ggufscope.architectures.conversion import Expect, SplitPairs, change
+from ggufscope.architectures.conversion import Expect, Fixed, SplitPairs, change
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.families import deepseek
@@ -39,6 +39,11 @@ CHATGLM = Spec(
         Expect(k.ROPE_FREQ_BASE, o.first(o.number("rope_ratio") * 1e4, o.ROPE_THETA, 1e4)),
         cv.HALF_ROPE,
         cv.ADDS_NO_BOS,
+        cv.fixed(apply_residual_connection_post_layernorm=False, post_layer_norm=True),
+        cv.fixed(rmsnorm=True, original_rope=True, kv_channels=k.KEY_LENGTH),
+        cv.unused("add_(bias_linear|qkv_bias) multi_query_attention apply_query_key_layer_scaling"),
+        cv.unused("fp32_residual_connection"),
+        cv.unused("max_position_embeddings"),
     ),
 )
 
@@ -99,7 +104,11 @@ GLM4MOE = GLM4.variant(
     ),
     constraints=(c.HAS_EXPERTS, *GLM4.constraints, *experts.ROUTING),
     position=replace(GLM4.position, scheme=positions.Position.NEOX),
-    conversion=cv.conversion(_GLM_CONVERSION, cv.routing(cv.SIGMOID, usually=cv.SIGMOID)),
+    conversion=cv.conversion(
+        _GLM_CONVERSION,
+        cv.routing(cv.SIGMOID, usually=cv.SIGMOID),
+        cv.fixed(topk_method="noaux_tc"),
+    ),
 )
 
 # Without the key, llama.cpp takes a model with a long context for GLM 5.2, and knows its pattern.
@@ -137,7 +146,13 @@ GLM_DSA = Spec(
         mla.sparse_cache(_INDEXES),
         note=f"llama.cpp {OLDER_BUILD} has no indexer cache for this model.",
     ),
-    conversion=cv.conversion(mla.CONVERSION, mla.INDEXER_CONVERSION, cv.routing(cv.SIGMOID)),
+    conversion=cv.conversion(
+        mla.CONVERSION,
+        mla.INDEXER_CONVERSION,
+        cv.routing(cv.SIGMOID),
+        cv.fixed(topk_method="noaux_tc", rope_interleave=True, indexer_rope_interleave=True),
+        Fixed(o.word("indexer_types"), "full"),
+    ),
 )
 
 _INDEXER_KPOOL = Key("attention.indexer.kpool", required=True)

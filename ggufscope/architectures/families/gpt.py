@@ -51,7 +51,9 @@ GPT2 = Spec(
     position=positions.LEARNED,
     cache=caches.FULL,
     conversion=cv.conversion(
-        change(r"\.(c_attn|c_proj|c_fc)\.weight$", Transpose()), cv.DEFAULT_FFN_LENGTH
+        change(r"\.(c_attn|c_proj|c_fc)\.weight$", Transpose()),
+        cv.DEFAULT_FFN_LENGTH,
+        cv.unused("summary_.* n_ctx n_special predict_special_tokens"),
     ),
 )
 
@@ -62,7 +64,10 @@ GPTNEOX = GPT2.variant(
     constraints=(*CONSTRAINTS, *c.PARTIAL_ROPE),
     position=positions.NEOX,
     conversion=cv.conversion(
-        cv.QKV_BY_HEAD, cv.PARALLEL_RESIDUAL, rope.dimension_count(share=0.25)
+        cv.QKV_BY_HEAD,
+        cv.PARALLEL_RESIDUAL,
+        rope.dimension_count(share=0.25),
+        cv.unused("is_decoder"),
     ),
 )
 
@@ -117,6 +122,8 @@ GPT_OSS = Spec(
         _alternate("bias", -1),
         cv.SLIDING_WINDOW,
         cv.FULL_WIDTH_EXPERTS,
+        cv.fixed(experts_per_token=k.EXPERT_USED_COUNT),
+        cv.unused("hidden_act initial_context_length"),
     ),
 )
 

@@ -7,10 +7,9 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts
-from ggufscope.architectures.conversion import Expect, Rename, Rewrite
+from ggufscope.architectures.conversion import Expect, Rename, Rewrite, Unsupported
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting import rope
 from ggufscope.architectures.families import llama, mamba
 from ggufscope.architectures.formula import CURRENT, LAYER, Formula
 from ggufscope.architectures.keys import Form, Key
@@ -194,14 +193,29 @@ GRANITEHYBRID = Spec(
         cv.OWN_CONTEXT,
         Expect(
             k.ROPE_DIMENSION_COUNT,
-            o.first(o.number("attn_rotary_emb"), rope.dimension_count().value),
+            o.first(
+                o.number("attn_rotary_emb"),
+                o.only_if(o.MODEL_TYPE.equals("bamba"), cv.HALF_ROPE.value),
+                o.HEAD_SIZE,
+            ),
         ),
         # llama.cpp takes this key for whether to use RoPE at all.
         Expect(
             k.ROPE_SCALING_FINETUNED.defaulting_to(True),
-            o.first(o.word("position_embedding_type").equals("rope"), o.MODEL_TYPE.equals("bamba")),
+            o.first(
+                o.word("position_embedding_type").equals("rope"),
+                o.MODEL_TYPE.equals("bamba"),
+                o.only_if(o.given(o.whole("layer_types")), False),
+            ),
             if_stored=True,
         ),
+        Unsupported(
+            "attn_rotary_emb",
+            _GRANITEHYBRID_ROPE_SCALING_FINETUNED & (k.ROPE_DIMENSION_COUNT < k.KEY_LENGTH),
+            "RoPE turns only part of each head, and the converter reorders Q and K as if "
+            "it turned all",
+        ),
+        cv.fixed(normalization_function="rmsnorm"),
     ),
 )
 

@@ -140,6 +140,7 @@ JAMBA = Spec(
         cv.LAYERS_BY_TYPE,
         Rename(r"\.(moe|feed_forward)\.experts\.", ".mlp.experts."),
         cv.NO_LEADING_SPACE,
+        cv.unused("expert_layer_(period|offset)"),
     ),
 )
 """Jamba, which mixes Mamba layers with attention."""

@@ -23,6 +23,10 @@ _HUNYUAN_CONVERSION = (
     Expect(k.CONTEXT_LENGTH, o.only_if(~_DYNAMIC_ROPE, o.MAX_POSITION_EMBEDDINGS)),
     Expect(k.EXPERT_COUNT, o.only_if(o.NUM_EXPERTS > 1, o.NUM_EXPERTS)),
     Expect(k.EXPERT_USED_COUNT, o.only_if(o.NUM_EXPERTS > 1, o.number("moe_topk"))),
+    cv.fixed(use_cla=False, use_mla=False, use_rotary_pos_emb=True, norm_type="rms"),
+    cv.fixed(add_classification_head=False, attention_head_dim=k.KEY_LENGTH),
+    cv.unused("max_position_embeddings"),
+    cv.unused("cla_share_factor class_num dense_list pool_type org_vocab_size .*_id"),
 )
 _CONSTRAINTS = (*c.DECODER, *c.FULL_ROPE)
 _ATTENTION = p.group(p.NORMS, p.ATTENTION, p.HEAD_NORMS)

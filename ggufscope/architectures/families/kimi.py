@@ -60,7 +60,7 @@ KIMI_LINEAR = Spec(
         cv.DENSE_FIRST,
         cv.NEGATED_A_LOG,
         rope.NO_ROPE,
-        Expect(k.CONTEXT_LENGTH, o.first(o.MAX_POSITION_EMBEDDINGS, o.number("model_max_length"))),
+        Expect(k.CONTEXT_LENGTH, o.number("max_position_embeddings", "model_max_length")),
         Expect(k.Q_LORA_RANK, o.number("q_lora_rank")),
         Expect(k.KV_LORA_RANK, mla.KV_LORA_RANK),
         Expect(k.HEAD_COUNT_KV, _ATTENDS * 1),
@@ -70,6 +70,10 @@ KIMI_LINEAR = Spec(
         Expect(k.VALUE_LENGTH_MLA, mla.V_HEAD_DIM),
         Expect(k.SSM_CONV_KERNEL, o.number("linear_attn_config.short_conv_kernel_size")),
         cv.stored_count("kda.head_dim", o.number("linear_attn_config.head_dim")),
+        mla.INNER_NORMS,
+        cv.normalizes_experts(True),
+        cv.fixed(moe_renormalize=True, mla_use_nope=True, use_grouped_topk=True),
+        cv.unused(r"linear_.* layer_types"),
     ),
 )
 

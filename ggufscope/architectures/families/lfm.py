@@ -26,6 +26,8 @@ _SHORT_CONVOLUTIONS = (
     Rename(r"^lfm\.", "model."),
     cv.DENSE_FIRST,
     Expect(Key("shortconv.l_cache", default=0), o.number("conv_L_cache")),
+    cv.fixed(block_use_swiglu=True, use_pos_enc=True, block_norm_eps=k.LAYER_NORM_RMS_EPSILON),
+    cv.unused("block_(dim|ff_dim|multiple_of|ffn_dim_multiplier) conv_dim.* tie_embedding"),
 )
 _SHORTCONV_L_CACHE = Key("shortconv.l_cache", required=True)
 _KEYS = (*k.RMS_KEYS, _SHORTCONV_L_CACHE)

@@ -6,7 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.conversion import Expect
+from ggufscope.architectures.conversion import Expect, Fixed, Unused, Windows
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
@@ -27,7 +27,7 @@ LLAMA = Spec(
     constraints=(*c.DECODER, *c.FULL_ROPE),
     position=positions.NORMAL,
     cache=caches.FULL,
-    conversion=cv.conversion(_LLAMA_CONVERSION, cv.SILU),
+    conversion=cv.conversion(_LLAMA_CONVERSION),
     is_70b=k.BLOCK_COUNT.equals(80) & ~k.HEAD_COUNT.equals(k.HEAD_COUNT_KV),
 )
 
@@ -36,7 +36,7 @@ LLAMA_EMBED = LLAMA.variant(
     tensors=p.group(p.EMBEDDING, p.norm("output_norm"), p.unused(p.OUTPUT), p.ROPE_FACTORS),
     constraints=(*LLAMA.constraints, c.KNOWN_POOLING),
     cache=replace(caches.FULL, used=False),
-    conversion=cv.conversion(_LLAMA_CONVERSION, cv.SILU),
+    conversion=cv.conversion(_LLAMA_CONVERSION),
 )
 
 _NOT_FOURTH = (LAYER + 1) % 4 > 0
@@ -89,6 +89,15 @@ LLAMA4 = LLAMA.variant(
         Expect(k.FEED_FORWARD_LENGTH, o.number("intermediate_size_mlp")),
         cv.FULL_WIDTH_EXPERTS,
         cv.stored_count("interleave_moe_layer_step", o.number("interleave_moe_layer_step")),
+        cv.ROPE_BUT_IN_FOURTH,
+        Windows(
+            o.first(o.LAYER_TYPE.equals("chunked_attention"), _NOT_FOURTH),
+            o.number("attention_chunk_size"),
+        ),
+        Fixed(o.number("attention_chunk_size"), 8192),
+        Fixed(o.switch("use_qk_norm"), ~k.EXPERT_COUNT.equals(128)),
+        cv.unused("moe_layers for_llm_compressor"),
+        Unused("attn_(scale|temperature_tuning)", o.number("floor_scale") > k.CONTEXT_LENGTH),
     ),
 )
 

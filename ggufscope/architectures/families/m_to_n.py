@@ -1,5 +1,6 @@
 """Architectures from M to N that have no family module, in alphabetical order."""
 
+import math
 from dataclasses import replace
 
 from ggufscope.architectures import caches, positions
@@ -8,7 +9,7 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.components import experts
-from ggufscope.architectures.conversion import Expect
+from ggufscope.architectures.conversion import Expect, Fixed, Unsupported, Unused
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.families import gpt
@@ -191,6 +192,19 @@ MPT = Spec(
         Expect(
             k.real("attention.max_alibi_bias"),
             choose(o.switch("attn_config.alibi"), o.number("attn_config.alibi_bias_max"), 0.0),
+        ),
+        Fixed(o.number("attn_config.softmax_scale"), o.computed(math.pow, o.HEAD_SIZE, -0.5)),
+        cv.unused("expansion_ratio no_bias embedding_fraction learned_pos_emb verbose"),
+        Fixed(o.computed(str.endswith, o.word("norm_type"), "layernorm"), True),
+        Unsupported(
+            "attn_config.alibi",
+            ~o.OWN_CODE & ~k.real("attention.max_alibi_bias").equals(8),
+            "transformers' own MPT always has ALiBi with a largest bias of 8, and "
+            "llama.cpp follows the config",
+        ),
+        Unused(
+            r"attn_config\.(attn_type|attn_uses_sequence_id|prefix_lm|qk_ln)|logit_scale",
+            ~o.OWN_CODE,
         ),
     ),
 )

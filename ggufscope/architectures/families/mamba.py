@@ -125,6 +125,12 @@ MAMBA = Spec(
         MAMBA_CONVERSION,
         _NO_ATTENTION,
         Expect(k.flag("ssm.dt_b_c_rms"), o.MODEL_TYPE.equals("falcon_mamba")),
+        cv.epsilon_of(
+            "the norms of B, C and the time step", o.number("mixer_rms_eps"), "mixer_rms_eps"
+        ),
+        cv.fixed(rms_norm=True),
+        cv.unused("fused_add_norm d_inner"),
+        Expect(k.SSM_INNER_SIZE, o.first(o.number("intermediate_size", "d_inner"), D_INNER)),
     ),
 )
 
@@ -155,7 +161,12 @@ MAMBA2 = MAMBA.variant(
         ),
     ),
     cache=caches.hybrid(ALWAYS, caches.MAMBA2_STATE),
-    conversion=cv.conversion(MAMBA2_CONVERSION, _NO_ATTENTION),
+    conversion=cv.conversion(
+        MAMBA2_CONVERSION,
+        _NO_ATTENTION,
+        cv.fixed(rms_norm=True),
+        cv.unused("head_dim time_step_rank norm_before_gate"),
+    ),
 )
 
 SPECS = MAMBA, MAMBA2

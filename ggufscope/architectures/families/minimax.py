@@ -5,10 +5,9 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts, kda, mla
-from ggufscope.architectures.conversion import Expect
+from ggufscope.architectures.conversion import Expect, Fixed
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.converting import rope
 from ggufscope.architectures.formula import LAYER, choose
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
@@ -69,9 +68,18 @@ MINIMAX_M2 = Spec(
         cv.NUMBERED_EXPERTS,
         cv.FULL_WIDTH_EXPERTS,
         Expect(
-            k.ROPE_DIMENSION_COUNT, o.first(o.number("rotary_dim"), rope.dimension_count().value)
+            k.ROPE_DIMENSION_COUNT,
+            o.first(
+                o.computed(int, o.HEAD_SIZE * o.PARTIAL_ROTARY_FACTOR),
+                o.number("rotary_dim"),
+                o.HEAD_SIZE,
+            ),
         ),
         cv.gating(cv.SIGMOID),
+        cv.normalizes_experts(True),
+        cv.fixed(qk_norm_type="per_layer", use_routing_bias=True, shared_moe_mode="sigmoid"),
+        Fixed(o.number("attn_type_list"), 1),
+        cv.unused("layernorm_.*_beta rotary_dim"),
     ),
 )
 

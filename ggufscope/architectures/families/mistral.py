@@ -26,6 +26,8 @@ _ADAPTIVE_NORM = p.when(
     p.matrix("ffn_norm_ada_up", Dim(_ADAPTIVE, 1), k.EMBEDDING_LENGTH),
 )
 
+_LLAMA_4_SCALING_BETA = o.number("rope.llama_4_scaling_beta")
+
 MISTRAL3 = Spec(
     name="mistral3",
     keys=(
@@ -49,21 +51,33 @@ MISTRAL3 = Spec(
     ),
     position=replace(
         positions.NORMAL,
-        extra_keys=(positions.YARN_BETA_FAST, positions.YARN_BETA_SLOW),
+        extra_keys=(
+            positions.YARN_BETA_FAST,
+            positions.YARN_BETA_SLOW,
+        ),
         log_multiplier_unit=1.0,
     ),
     cache=caches.FULL,
     conversion=cv.conversion(
         cv.PERMUTED_QK,
         rope.log_multiplier(1.0),
-        Expect(k.real("attention.temperature_scale"), o.number("rope.llama_4_scaling_beta")),
+        Expect(_TEMPERATURE_SCALE, _LLAMA_4_SCALING_BETA),
+        rope.YARN_BETAS,
     ),
 )
 
 MISTRAL4 = deepseek.DEEPSEEK2.variant(
     "mistral4",
     position=deepseek.POSITION,
-    conversion=cv.conversion(mla.CONVERSION, cv.routing(cv.SOFTMAX)),
+    conversion=cv.conversion(
+        mla.CONVERSION,
+        cv.routing(cv.SOFTMAX),
+        Expect(_TEMPERATURE_SCALE, _LLAMA_4_SCALING_BETA),
+        Expect(
+            Key("attention.temperature_length", default=0),
+            o.only_if(_LLAMA_4_SCALING_BETA > 0, o.ORIGINAL_MAX_POSITION_EMBEDDINGS),
+        ),
+    ),
 )
 
 # A block of Mistral Large 4 may do without RoPE, and may read the cache of an earlier one.

@@ -5,7 +5,7 @@ from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts
-from ggufscope.architectures.conversion import Drop, Expect, Rename
+from ggufscope.architectures.conversion import Drop, Expect, Rename, Windows
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
@@ -63,6 +63,9 @@ _NEMOTRON_H_CONVERSION = (
     Rename(r"^backbone(\.layers\.\d+)\.mixer\.experts", r"model\1.mlp.experts"),
     Expect(k.KEY_LENGTH, o.number("head_dim", "attention_head_dim")),
     Expect(k.VALUE_LENGTH, o.number("head_dim", "attention_head_dim")),
+    Expect(k.LAYER_NORM_RMS_EPSILON, o.number("layer_norm_epsilon", "rms_norm_eps")),
+    cv.unused("sliding_window norm_eps moe_latent_size"),
+    Windows(o.UNKNOWN, o.UNKNOWN),
 )
 _NO_EXPERTS = cv.not_from_config(k.EXPERT_COUNT, k.EXPERT_USED_COUNT)
 """transformers gives a dense model's config the default counts."""
@@ -142,7 +145,14 @@ NEMOTRON_H = Spec(
         recurrent=_IS_RECURRENT & ~k.IS_NEXTN_LAYER,
         state=caches.MAMBA2_STATE,
     ),
-    conversion=cv.conversion(_NEMOTRON_H_CONVERSION, _NO_EXPERTS, cv.ADDS_BOS),
+    conversion=cv.conversion(
+        _NEMOTRON_H_CONVERSION,
+        _NO_EXPERTS,
+        cv.ADDS_BOS,
+        cv.unused(
+            "n_routed_experts num_experts_per_tok routed_scaling_factor norm_topk_prob topk_group"
+        ),
+    ),
 )
 
 NEMOTRON_H_MOE = NEMOTRON_H.variant(

@@ -6,7 +6,9 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.conversion import Expect, Fixed
 from ggufscope.architectures.converting import common as cv
+from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.families import gpt
 from ggufscope.architectures.formula import CURRENT, Has
 from ggufscope.architectures.spec import Spec
@@ -19,7 +21,9 @@ OLMO = Spec(
     constraints=(*gpt.CONSTRAINTS, *c.FULL_ROPE),
     position=positions.NORMAL,
     cache=caches.FULL,
-    conversion=cv.conversion(cv.PERMUTED_QK, cv.CLAMP_KQV),
+    conversion=cv.conversion(
+        cv.PERMUTED_QK, cv.CLAMP_KQV, Expect(k.LAYER_NORM_EPSILON, o.first(1e-5))
+    ),
     is_70b=k.BLOCK_COUNT.equals(80),
 )
 
@@ -54,7 +58,10 @@ OLMO2 = Spec(
         positions.NEOX, sliding_scaling=positions.Scaling.PLAIN, sliding_base=k.ROPE_FREQ_BASE
     ),
     cache=caches.SLIDING,
-    conversion=cv.conversion(cv.SLIDING_WINDOW),
+    conversion=cv.conversion(
+        cv.SLIDING_WINDOW,
+        Fixed(o.number("local_rope.rope_theta", "rope_local_base_freq"), k.ROPE_FREQ_BASE),
+    ),
 )
 
 OLMOE = Spec(

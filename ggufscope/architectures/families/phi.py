@@ -6,10 +6,11 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
+from ggufscope.architectures.conversion import Unsupported
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import rope
 from ggufscope.architectures.families import gpt
-from ggufscope.architectures.formula import VOCABULARY
+from ggufscope.architectures.formula import ALWAYS, VOCABULARY
 from ggufscope.architectures.spec import Spec
 
 _BIASED_EMBEDDINGS = p.group(gpt.UNTIED_EMBEDDINGS, p.bias("output", VOCABULARY))
@@ -30,7 +31,9 @@ PHI3 = Spec(
     constraints=(*c.DECODER, c.HEADS_FILL_WIDTH, *c.PARTIAL_ROPE),
     position=positions.NEOX,
     cache=caches.FULL,
-    conversion=cv.conversion(rope.default_base(10000.0), rope.LONG_ROPE),
+    conversion=cv.conversion(
+        rope.default_base(10000.0), rope.LONG_ROPE, cv.fixed(interpolate_factor=1, full_attn_mod=1)
+    ),
 )
 
 _HALF_HEAD = k.EMBEDDING_LENGTH // k.HEAD_COUNT // 2
@@ -49,7 +52,15 @@ PHIMOE = PHI3.variant(
         p.experts(k.FEED_FORWARD_LENGTH),
     ),
     constraints=(c.HAS_EXPERTS, *PHI3.constraints),
-    conversion=cv.conversion(rope.LONG_ROPE),
+    conversion=cv.conversion(
+        rope.LONG_ROPE,
+        Unsupported(
+            "model_type",
+            ALWAYS,
+            "the checkpoint weighs its experts by SparseMixer, and llama.cpp by a softmax "
+            "of the best",
+        ),
+    ),
 )
 
 SPECS = PHI2, PHI3, PHIMOE

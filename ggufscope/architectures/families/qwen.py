@@ -6,7 +6,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.conversion import AnswerHead, Expect
+from ggufscope.architectures.conversion import AnswerHead, Expect, Unsupported
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
@@ -14,7 +14,7 @@ from ggufscope.architectures.formula import CURRENT, VOCABULARY, Dim, Formula, H
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
-_QWEN2_CONVERSION = (rope.default_base(1e4), cv.SILU)
+_QWEN2_CONVERSION = (rope.default_base(1e4), cv.fixed(use_mrope=False))
 
 QWEN2 = Spec(
     name="qwen2",
@@ -51,7 +51,14 @@ QWEN2VL = QWEN2.variant(
     ),
     tensors=p.group(p.TIED_EMBEDDINGS, p.unused(p.bias("output", VOCABULARY))),
     position=positions.MROPE,
-    conversion=cv.conversion(),
+    conversion=cv.conversion(
+        Unsupported(
+            "rms_norm_eps",
+            o.number("rms_norm_eps") > cv.SMALL_EPSILON,
+            "llama.cpp does not read the epsilon of qwen2vl, and this one is large enough "
+            "to matter",
+        )
+    ),
 )
 
 QWEN2MOE = QWEN2.variant(
@@ -65,7 +72,14 @@ QWEN2MOE = QWEN2.variant(
         p.GATED_SHARED_EXPERT,
     ),
     constraints=(c.HAS_EXPERTS, *QWEN2.constraints),
-    conversion=cv.conversion(cv.normalizes_experts(False)),
+    conversion=cv.conversion(
+        cv.normalizes_experts(False),
+        Unsupported(
+            "layer_types",
+            o.LAYER_TYPE.equals("sliding_attention") & ~o.given(o.SLIDING_WINDOW),
+            "config.json gives a block a window of no tokens, and llama.cpp lets it attend to all",
+        ),
+    ),
 )
 
 _QWEN3_CONVERSION = (_QWEN2_CONVERSION, AnswerHead(("yes", "no")))
@@ -135,7 +149,7 @@ QWEN3VLMOE = QWEN3MOE.variant(
     keys=(*QWEN3VL.keys, k.EXPERT_FEED_FORWARD_LENGTH),
     constraints=(c.HAS_EXPERTS, *QWEN3VL.constraints),
     position=positions.IMROPE,
-    conversion=cv.conversion(cv.TRANSPOSED_EXPERTS, _DEEPSTACK),
+    conversion=cv.conversion(cv.TRANSPOSED_EXPERTS, _DEEPSTACK, cv.normalizes_experts(True)),
 )
 
 QWEN3TTS = QWEN3VL.variant(

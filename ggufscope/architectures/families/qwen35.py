@@ -5,11 +5,11 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures import positions
 from ggufscope.architectures.components import delta_net, experts
-from ggufscope.architectures.conversion import AddOne, Expect, Gather, Parts, Rewrite, change
+from ggufscope.architectures.conversion import AddOne, Expect, Fixed, Gather, Parts, Rewrite, change
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting import rope
-from ggufscope.architectures.formula import ALWAYS, CURRENT, Has, Operand
+from ggufscope.architectures.formula import ALWAYS, CURRENT, LAYER, Has, Operand
 from ggufscope.architectures.spec import Spec
 
 _KEY_HEADS, _KEY_SIZE = o.number("linear_num_key_heads"), o.number("linear_key_head_dim")
@@ -38,6 +38,9 @@ _DELTA_NET_CONVERSION = (
     Expect(k.SSM_TIME_STEP_RANK, _VALUE_HEADS),
     Expect(k.SSM_INNER_SIZE, _VALUE_HEADS * _VALUE_SIZE),
     Expect(k.FULL_ATTENTION_INTERVAL, o.first(_FIRST_FULL, o.number("full_attention_interval"))),
+    cv.fixed(attn_output_gate=True),
+    Fixed(o.LAYER_TYPE.equals("full_attention"), k.FULL_ATTENTION_INTERVAL.divides(LAYER + 1)),
+    cv.unused("full_attention_interval"),
 )
 _QWEN3NEXT_CONVERSION: Parts = (
     cv.MTP_BLOCKS,

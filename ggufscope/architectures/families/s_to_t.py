@@ -25,7 +25,7 @@ SMOLLM3 = Spec(
     constraints=(*c.DECODER, *c.FULL_ROPE),
     position=replace(positions.NORMAL, rotates=_NOT_FOURTH),
     cache=caches.FULL,
-    conversion=cv.conversion(cv.PERMUTED_QK),
+    conversion=cv.conversion(cv.PERMUTED_QK, cv.ROPE_BUT_IN_FOURTH),
 )
 
 SEED_OSS = SMOLLM3.variant(
@@ -134,6 +134,7 @@ STABLELM = Spec(
         StackTensors(r"(?<=[qk]_layernorm)\.\d+"),
         cv.PARALLEL_RESIDUAL,
         rope.dimension_count(share=0.25),
+        cv.unused("use_parallel_residual"),
     ),
 )
 
@@ -148,6 +149,8 @@ STARCODER = Spec(
     conversion=cv.conversion(
         Expect(k.HEAD_COUNT_KV, choose(o.switch("multi_query"), 1, o.NUM_ATTENTION_HEADS)),
         cv.DEFAULT_FFN_LENGTH,
+        cv.unused("summary_.* inference_runner max_(batch_size|sequence_length) pad_key_length"),
+        cv.unused("pre_allocate_kv_cache validate_runner_input num_key_value_heads"),
     ),
 )
 
@@ -159,7 +162,7 @@ STARCODER2 = Spec(
     constraints=(*gpt.CONSTRAINTS, *c.FULL_ROPE),
     position=positions.NEOX,
     cache=caches.FULL,
-    conversion=cv.conversion(),
+    conversion=cv.conversion(cv.fixed(mlp_type="default", norm_type="layer_norm")),
 )
 
 # Full-attention blocks rotate half of what rope.dimension_count says.

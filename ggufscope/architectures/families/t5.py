@@ -4,15 +4,20 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.conversion import Rename
+from ggufscope.architectures.conversion import Fixed, Rename
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.formula import ALWAYS, LAYER
+from ggufscope.architectures.formula import ALWAYS, LAYER, Has, choose
 from ggufscope.architectures.spec import Constraint, Spec, Stack, Topic
 
+_ACTIVATION = o.first(
+    o.word("dense_act_fn"), o.computed(str.removeprefix, o.word("feed_forward_proj"), "gated-")
+)
 _T5_CONVERSION = (
     Rename(r"^(en|de)coder\.embed_tokens\.", "shared."),
     cv.if_stored(k.DECODER_START_TOKEN_ID, o.number("decoder_start_token_id")),
+    Fixed(_ACTIVATION, choose(Has("enc.blk.0.ffn_gate.weight"), "gelu", "relu")),
+    cv.unused("feed_forward_proj is_gated_act is_decoder scale_decoder_outputs scalable_attention"),
 )
 
 
@@ -51,7 +56,9 @@ T5ENCODER = Spec(
     constraints=(*_CONSTRAINTS, c.KNOWN_POOLING),
     position=positions.BUCKETS,
     cache=caches.Caching(used=False),
-    conversion=cv.conversion(_T5_CONVERSION),
+    conversion=cv.conversion(
+        _T5_CONVERSION, cv.not_from_config(k.DECODER_BLOCK_COUNT), cv.unused("num_decoder_layers")
+    ),
 )
 
 # Old checkpoints carry this tensor in one block, and nothing uses it.
@@ -93,7 +100,7 @@ T5 = T5ENCODER.variant(
     cache=caches.Caching(
         note="The cache is the decoder's. Cross-attention keeps no keys or values."
     ),
-    conversion=cv.conversion(_T5_CONVERSION),
+    conversion=cv.conversion(_T5_CONVERSION, cv.unused(r".*\.cross_attn_rel_b\.weight")),
 )
 
 SPECS = T5ENCODER, T5

@@ -1,11 +1,12 @@
 """config.json, in the older and newer spellings of transformers. Any value may be anything."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ggufscope.architectures.converting.options import Option
+from ggufscope.architectures.converting.config_classes import fields_of_type
+from ggufscope.architectures.converting.options import Default, IsField, Option
 from ggufscope.architectures.formula import Formula, Operand, Variable, formula
 from ggufscope.model.hyperparameters import Hyperparameters
 
@@ -17,6 +18,8 @@ _NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]*)?([eE][-+]?[0-9]+)?")
 _UNSCALED = ("rope_theta", "partial_rotary_factor", "mrope_section")
 # Older configs have these beside the RoPE parameters, not among them.
 _ROPE_AT_TOP = ("rope_theta", "partial_rotary_factor", "original_max_position_embeddings")
+# The objects whose members are settings in their own right.
+_SECTIONS = ("attn_config", "ffn_config", "linear_attn_config", "vision_config")
 
 _Found = tuple[str, Any]
 """Where a setting is, and its value."""
@@ -28,6 +31,8 @@ def mapping(value: object) -> dict[str, Any]:
 
 def _as_meant(value: Any, depth: int = _DEEPEST_SETTING) -> Any:
     """A config that has been through YAML or a spreadsheet has `"1e-05"` or `576.0`."""
+    if isinstance(value, dict) and value.get("__float__") in ("Infinity", "-Infinity", "NaN"):
+        return float(value["__float__"])  # as transformers 5 writes what JSON lacks
     if isinstance(value, str) and _NUMBER.fullmatch(value):
         value = int(value) if value.lstrip("-").isdecimal() else float(value)
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
@@ -49,10 +54,13 @@ class Config:
     def __init__(self, raw: dict[str, Any]) -> None:
         self.raw: dict[str, Any] = _as_meant(raw)
         """With the language model's settings brought to the top."""
+        outer_type = self.raw.get("model_type")
         for nesting in _NESTINGS:
             inner = mapping(self.raw.get(nesting))
             self.raw |= inner | mapping(inner.get("text_config"))
-        if self.raw.get("use_sliding_window") is False:
+        self.defaults = fields_of_type(self.raw.get("model_type")) or fields_of_type(outer_type)
+        """The fields of its class in transformers; none if the `model_type` is not known."""
+        if self.raw.get("use_sliding_window", self.defaults.get("use_sliding_window")) is False:
             self.raw["sliding_window"] = None
         self.unusable: dict[str, str] = {}
         """The settings that were asked for, and hold text in place of a number or a switch."""
@@ -62,6 +70,9 @@ class Config:
         """transformers drops `rope_parameters` whole when there is a `rope_scaling`."""
         if scaling:
             rope = {name: found for name, found in rope.items() if name in _UNSCALED} | scaling
+        elif not rope:
+            usual = mapping(self.defaults.get("rope_parameters"))
+            self.defaults = {**self.defaults, **{f"rope.{name}": v for name, v in usual.items()}}
         self._groups = {
             "rope": {name: (name, self.raw.get(name)) for name in _ROPE_AT_TOP} | rope,
             "local_rope": self._ropes("rope_parameters", "sliding_attention", nested=True),
@@ -86,13 +97,34 @@ class Config:
             value = _entry(value, int(step)) if listed else mapping(value).get(step)
         return path, value
 
+    def default(self, path: str) -> _Found:
+        """Return what transformers takes for a setting, unless the config has it, even as null."""
+        name = path.removeprefix("rope.") if path.removeprefix("rope.") in _ROPE_AT_TOP else path
+        outer, _, last = name.rpartition(".")
+        if last in (mapping(self.raw.get(outer)) if outer else self.raw):
+            return name, None
+        return name, self.defaults.get(path, self.defaults.get(name))
+
+    def settings(self) -> Iterator[tuple[str, str, Any]]:
+        """Yield each setting that is in force: its name as an option, its place and its value."""
+        for group, members in self._groups.items():
+            for name, (place, value) in members.items():
+                yield f"{group}.{name}", place, value
+        for name, value in self.raw.items():
+            if name in (*_NESTINGS, "rope_parameters", "rope_scaling") and isinstance(value, dict):
+                continue
+            if name in _SECTIONS and isinstance(value, dict):
+                yield from ((f"{name}.{key}", f"{name}.{key}", v) for key, v in value.items())
+            elif name not in _ROPE_AT_TOP:
+                yield name, name, value
+
     def read(self, option: Option, layer: int) -> _Found:
-        place, value = self.find(option.name)
+        place, value = (self.default if isinstance(option, Default) else self.find)(option.name)
         if isinstance(value, list) and option.kind is not object:
             value = _entry(value, layer)
         if _fits(value, option.kind):
             return place, value
-        if isinstance(value, str):
+        if isinstance(value, str) and not isinstance(option, Default):
             self.unusable[place] = value
         return place, None
 
@@ -110,21 +142,27 @@ class ConfigScope:
     layer: int = 0
     given: Mapping[str, Any] = field(default_factory=dict)
     """Other variables, by name."""
-    used: dict[str, type] = field(default_factory=dict)
+    used: dict[str, Option] = field(default_factory=dict)
     """The places in the config that have been read, and as what."""
 
     def __call__(self, variable: Variable, /) -> Any:
         if isinstance(variable, Option):
             place, value = self.config.read(variable, self.layer)
             if value is not None:
-                self.used[place] = variable.kind
+                self.used[place] = variable
             return value
+        if isinstance(variable, IsField):
+            return variable.name in self.config.defaults if self.config.defaults else None
         if variable.name in self.given:
             return self.given[variable.name]
         return self.parameters.evaluate(variable, self.layer)
 
     def at(self, layer: int, /) -> "ConfigScope":
         return replace(self, layer=layer)
+
+    def apart(self) -> "ConfigScope":
+        """Return a scope that keeps its own record of what is read."""
+        return replace(self, used={})
 
     def value(self, operand: Operand) -> Any:
         """None if it is unknown."""
@@ -137,7 +175,7 @@ class ConfigScope:
 
     def origin(self, value: Formula) -> str:
         """The settings that give this formula its value: the numbers, if there are any."""
-        fresh = replace(self, used={})
+        fresh = self.apart()
         fresh.value(value)
-        numbers = [place for place, kind in fresh.used.items() if kind is float]
+        numbers = [place for place, option in fresh.used.items() if option.kind is float]
         return ", ".join(numbers or fresh.used)

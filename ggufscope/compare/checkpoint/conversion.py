@@ -5,18 +5,23 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ggufscope.architectures import keys
 from ggufscope.architectures.conversion import TokenRow
 from ggufscope.architectures.converting.common import KEY_HEADS, QUERY_HEADS, conversion_for
-from ggufscope.architectures.converting.options import HEAD_SIZE, MODEL_TYPE
+from ggufscope.architectures.converting.options import MODEL_TYPE
 from ggufscope.architectures.converting.projectors import PROJECTOR
+from ggufscope.compare.checkpoint.accounting import Accounting, unknown_settings
 from ggufscope.compare.checkpoint.adapter_config import compare_adapter
 from ggufscope.compare.checkpoint.adapters import FACTOR, pair_adapter
 from ggufscope.compare.checkpoint.config import Config, ConfigScope, mapping
 from ggufscope.compare.checkpoint.decoding import source_tensors
-from ggufscope.compare.checkpoint.embeddings import compare_classifier, compare_modules
+from ggufscope.compare.checkpoint.embeddings import (
+    compare_classifier,
+    compare_head,
+    compare_modules,
+)
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.checkpoint.linear_layout import as_conv1d
+from ggufscope.compare.checkpoint.loading import compare_with_loader
 from ggufscope.compare.checkpoint.pairing import Pairer, Pairing
 from ggufscope.compare.checkpoint.settings import SettingsComparison
 from ggufscope.compare.metadata.items import (
@@ -32,6 +37,8 @@ from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress
 from ggufscope.text import listing, shorten
+
+_GENERATION_CONFIG = "generation_config.json"
 
 
 def _image_settings(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -86,7 +93,9 @@ class ConversionComparison:
         self.dropped = self.sources.dropped | self.pairing.dropped
         if not self.certain:
             self.settings = [
-                unverified(item, "perhaps by design") if item.values and not item.ok else item
+                unverified(replace(item, edits=()), "perhaps by design")
+                if item.values and not item.ok
+                else item
                 for item in self.settings
             ]
 
@@ -143,7 +152,7 @@ class ConversionComparison:
             self.settings.append(setting_item("config.json", "not-verified", message))
         else:
             self.settings += comparison.hyperparameters()
-            self.settings += comparison.unsupported()
+            self.settings += comparison.unknown_types()
             self.notes += () if self.model.kind is Kind.PROJECTOR else comparison.notes()
         if self.values:
             self.settings += comparison.arrays(pairing.arrays)
@@ -156,22 +165,35 @@ class ConversionComparison:
             self.settings += modules.items
             if self.certain:
                 self.settings += compare_classifier(pairing.expected, self.scope)
+                self.settings += compare_head(pairing.expected, self.scope)
             self.unread = modules.unread
-        if self.checkpoint.config is not None and (left := self._uncompared()):
-            self.notes.append(f"Nothing in the checkpoint was compared with {listing(left, 8)}.")
-            if self.scope.value(MODEL_TYPE) and not any(item.values for item in self.settings):
-                message = "none of the model's settings was found in it"
-                self.settings.append(setting_item("config.json", "not-verified", message))
+            generation = self.checkpoint.json(_GENERATION_CONFIG) or {}
+            self.settings += unknown_settings(_GENERATION_CONFIG, generation)
+        if self.checkpoint.config is not None:
+            self._account_for_the_rest(comparison, pairing)
         return pairing
 
-    def _uncompared(self) -> list[str]:
-        compared = {item.name for item in self.settings}
-        own = (key for key in self.model.fields if key.startswith(f"{self.model.architecture}."))
-        hparams = self.scope.parameters
-        for key in (keys.KEY_LENGTH, keys.VALUE_LENGTH):
-            if hparams[key].value == self.scope.value(HEAD_SIZE):  # as the compared sizes imply
-                compared.add(hparams[key].key)
-        return [shorten(key) for key in own if key not in compared]
+    def _account_for_the_rest(self, comparison: SettingsComparison, pairing: Pairing) -> None:
+        """Judge the settings and the GGUF's keys that have not been compared with each other."""
+        if self.scope.value(MODEL_TYPE) and not any(item.values for item in self.settings):
+            message = "none of the model's settings was found in it"
+            self.settings.append(setting_item("config.json", "not-verified", message))
+            return
+        items, unknown = comparison.uncompared_keys({item.name for item in self.settings})
+        self.settings += items
+        if unknown:
+            self.notes.append(f"Nothing in the checkpoint was compared with {listing(unknown, 8)}.")
+        if not self.known:  # the conversion as a whole is not verified
+            return
+        section = "vision_config." * (self.model.kind is Kind.PROJECTOR)
+        accounting = Accounting(self.conversion, self.scope, comparison.layers)
+        self.settings += accounting.items(section)
+        # Where the file is not what the checkpoint should become, that is the cause to name.
+        faithful = pairing.expected.keys() == self.model.tensors_by_name.keys()
+        faithful &= all(item.ok for item in self.settings if item.values)
+        whole_model = self.scope.config.defaults and self.scope.config.raw.get("architectures")
+        if faithful and whole_model and comparison.spec and not self.model.partial:
+            self.settings += compare_with_loader(self.scope.parameters, accounting.unused)
 
     def _adapter(self) -> Pairing:
         pairing, size = pair_adapter(self.conversion, self.scope, self.sources.refs, self.values)

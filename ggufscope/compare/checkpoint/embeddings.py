@@ -1,13 +1,14 @@
-"""What follows the last block of an embedding or reranking model: pooling, Dense, a classifier."""
+"""What follows a model's last block: pooling, Dense modules, a classifier or the head."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from gguf import PoolingType
+from gguf import GGUFValueType, PoolingType
 
 from ggufscope.architectures import keys
 from ggufscope.architectures.formula import LABELS
+from ggufscope.compare.checkpoint.accounting import unknown_settings
 from ggufscope.compare.checkpoint.config import ConfigScope, mapping
 from ggufscope.compare.checkpoint.decoding import tensor_ref
 from ggufscope.compare.checkpoint.files import Checkpoint
@@ -17,6 +18,7 @@ from ggufscope.compare.metadata.items import (
 )
 from ggufscope.compare.tensors.refs import TensorRef
 from ggufscope.formats.safetensors import read_any_json, read_entries
+from ggufscope.model.edits import Edit
 from ggufscope.model.model import Model
 from ggufscope.text import listing, shorten
 
@@ -33,6 +35,10 @@ _NEED_NOTHING = ("Transformer", "Normalize", "Dropout")
 # In the order that llama.cpp applies them.
 _DENSE_TENSORS = ("dense_2", "dense_3")
 _MAX_MODULES = 16
+_MODULE_SETTINGS = {
+    "Pooling": r"pooling_mode(_.*)? (word_)?embedding_dimension include_prompt",
+    "Dense": r"(in|out)_features bias activation_function module_(in|out)put_name",
+}
 _WILL_DIFFER = "so embeddings will differ"
 
 
@@ -69,8 +75,16 @@ def compare_modules(checkpoint: Checkpoint, scope: ConfigScope) -> Modules:
         if config is None:
             message = f"this {shorten(kind)} module is not known here, or has no config.json"
             found.items.append(setting_item(shorten(path), "not-verified", message))
-        elif kind == "Pooling":
+            continue
+        filename = f"{shorten(path)}/config.json"
+        found.items += unknown_settings(filename, config, _MODULE_SETTINGS[kind])
+        if kind == "Pooling":
             found.items.append(_pooling(pooling.key, pooling.value, path, config))
+            # Only a mean takes in the prompt's own tokens.
+            if config.get("include_prompt") is False and pooling.value == PoolingType.MEAN:
+                message = f"{filename} leaves a prompt's tokens out of the mean, and llama.cpp "
+                message += f"cannot, {_WILL_DIFFER} for any text with a prompt"
+                found.items.append(setting_item("include_prompt", "differs", message))
         else:
             _dense(found, scope.parameters.model, checkpoint, path, config, next(tensors, ""))
     return found
@@ -92,7 +106,8 @@ def _pooling(key: str, value: Any, path: str, config: dict[str, Any]) -> DiffIte
     if (wanted := _POOLINGS[modes[0]]) == value:
         return setting_item(key, "matches", both)
     remedy = f"unless llama.cpp is run with --pooling {wanted.name.lower()}"
-    return setting_item(key, "differs", f"{both}, {_WILL_DIFFER} {remedy}")
+    item = setting_item(key, "differs", f"{both}, {_WILL_DIFFER} {remedy}")
+    return item.fixed_by(Edit.set(key, GGUFValueType.UINT32, wanted.value))
 
 
 def _dense(
@@ -127,4 +142,24 @@ def compare_classifier(expected: dict[str, TensorRef], scope: ConfigScope) -> It
         wanted = [str(named.get(str(number))) for number in range(len(named))]
         labels = [listing([*map(shorten, each)]) for each in (stored, wanted)]
         message = "the GGUF has {}, and id2label has {}".format(*labels)
-        yield setting_item(key, "matches" if list(stored) == wanted else "differs", message)
+        item = setting_item(key, "matches" if list(stored) == wanted else "differs", message)
+        # llama.cpp sizes the classifier by the number of labels.
+        complete = all(str(n) in named for n in range(len(named))) and len(stored) == len(wanted)
+        yield item.fixed_by(Edit.set(key, GGUFValueType.STRING, wanted)) if complete else item
+
+
+def compare_head(expected: dict[str, TensorRef], scope: ConfigScope) -> Iterator[DiffItem]:
+    """Say why it matters that the checkpoint's output matrix is not where the GGUF needs it."""
+    model = scope.parameters.model
+    if "output.weight" in model.tensors_by_name or "cls.output.weight" in model.tensors_by_name:
+        return
+    if head := expected.get("output.weight"):
+        spec = scope.parameters.spec
+        remedy = "Convert it again"
+        if spec and all(tensor.name != "output.weight" for tensor in spec.tensors):
+            remedy = f"No {model.architecture} file can hold one: train it with the two tied"
+        message = (
+            "the checkpoint's head is not its token embedding, and the GGUF has none, so "
+            f"llama.cpp uses the embedding. {remedy}"
+        )
+        yield setting_item(head.sources[0], "differs", message)

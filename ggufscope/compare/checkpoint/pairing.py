@@ -129,6 +129,7 @@ def _gathering(values: Values, step: record.Gather, scope: ConfigScope) -> np.nd
 
 _GATE_UP = "ffn_gate_up_exps"
 _EMBEDDING, _OUTPUT, _CLASSIFIER = "token_embd.weight", "output.weight", "cls.output.weight"
+_HEAD = "lm_head.weight"
 _TOWER_UP = re.compile(r"v\.blk\.\d+\.ffn_up\.weight")
 # The converter works these out in float32.
 _GENERATED_ERROR = 1e-4
@@ -179,7 +180,8 @@ class Pairer:
                 continue
             # Checkpoints of a base model, with no head, leave out the prefix.
             tries = (names.get_name(n, (".weight", ".bias")) for n in (name, f"model.{name}"))
-            self._place(next(filter(None, tries), name), ref)
+            # The map has no head for an architecture that always ties it.
+            self._place(next(filter(None, tries), _OUTPUT if name == _HEAD else name), ref)
         return self.pairing
 
     def _renamed(self, sources: Mapping[str, TensorRef]) -> Iterator[_Named]:
@@ -283,8 +285,8 @@ class Pairer:
             if len(ids) == len(head.tokens) and (max(ids.values()),) < matrix.shape[:1]:
                 rows = transforms.Gathered(matrix.values, 0, np.array([*map(ids.get, head.tokens)]))
                 expected[_CLASSIFIER] = matrix.after(f"rows for {' and '.join(head.tokens)}", rows)
-                if _OUTPUT not in held:
-                    expected.pop(_OUTPUT, None)
+                if _OUTPUT not in held and (whole := expected.pop(_OUTPUT, None)):
+                    self.pairing.dropped[whole.sources[0]] = "a reranker needs only two rows"
 
     def _generate(self) -> None:
         for tensor in self.conversion.all(record.Generate):

@@ -1,23 +1,24 @@
 """Compares a checkpoint's config.json with the hyperparameters that llama.cpp will use."""
 
-import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from functools import cached_property
 from typing import Any
 
 from gguf import GGUFValueType
 
 from ggufscope.architectures import conversion as record
-from ggufscope.architectures import keys, spec_for
+from ggufscope.architectures import keys, positions, spec_for
 from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.converting import options
 from ggufscope.architectures.converting.common import GATING, GATINGS
 from ggufscope.architectures.converting.rope import KNOWN_ROPE
-from ggufscope.architectures.formula import NEVER
 from ggufscope.architectures.keys import Form, Key
+from ggufscope.compare.checkpoint.accounting import RELATIVE, agree
 from ggufscope.compare.checkpoint.config import ConfigScope
+from ggufscope.compare.checkpoint.windows import WindowComparison
 from ggufscope.compare.metadata.items import (
     DiffItem,
     SettingValues,
@@ -25,11 +26,22 @@ from ggufscope.compare.metadata.items import (
     setting_item,
 )
 from ggufscope.compare.tensors.refs import TensorRef
+from ggufscope.model.edits import Edit
 from ggufscope.model.hyperparameters import SECTION_COUNT, Hyperparameter
 from ggufscope.text import ranges, shorten
 
-# The file holds float32.
-_RELATIVE = 1e-6
+_FLOAT32_LIMIT = 3e38
+# The keys on which the tensors' shapes depend. Those are compared, and no edit can change them.
+_SIZE = re.compile(
+    r".*(block_count|embedding_length.*|feed_forward_length|head_count(_kv)?|(key|value)_length.*"
+    r"|lora_rank|expert(_shared)?_count|vocab_size|buckets_count|type_count|predict_layers"
+    r"|ssm\.(conv_kernel|inner_size|state_size|time_step_rank|group_count)|dense_._feat_.*"
+    r"|l_cache|latent_size|head_dim|moe_layer_step|projection_dim|patch_size)"
+)
+# These change no output, or are judged with the pooling and the classifier.
+_DESCRIPTIVE = re.compile(
+    r"context_length|tensor_data_layout|pooling_type|projector_type|classifier\.output_labels"
+)
 # Many models with an architecture of their own give one of these as their model_type.
 _BORROWED_TYPES = ("llama", "qwen2", "qwen3")
 
@@ -37,26 +49,86 @@ _BORROWED_TYPES = ("llama", "qwen2", "qwen3")
 class SettingsComparison:
     def __init__(self, conversion: record.Conversion, scope: ConfigScope) -> None:
         self.conversion, self.scope, self.parameters = conversion, scope, scope.parameters
-        self.model = scope.parameters.model
+        self.model, spec = scope.parameters.model, scope.parameters.spec
+        self.spec = None if spec and spec.refusal else spec  # a projector's lists no keys
         # What an absent key means is known only where the conversion is.
         self.known = bool(scope.value(conversion.known))
         stated = scope.count(options.NUM_HIDDEN_LAYERS) or MAX_LAYERS
         self.layers = (self.parameters.layers or range(1))[:stated]
-        self.windows = next(iter(conversion.all(record.Windows)), None)
+        self.expected = {each.key.name: each for each in conversion.all(record.Expect)}
+        base = self.expected.get(keys.ROPE_FREQ_BASE.name)
+        self.rotates = base is not None and scope.apart().value(base.value) is not None
+        if self.spec and self.spec.position.scheme not in positions.ROTARY:
+            self.rotates = False
 
     def hyperparameters(self) -> Iterator[DiffItem]:
         """Compare each setting that config.json gives and that has a GGUF key."""
-        expected = {each.key.name: each for each in self.conversion.all(record.Expect)}
-        base = expected.get(keys.ROPE_FREQ_BASE.name)
-        rotates = base is not None and self.scope.value(base.value) is not None
-        wanted = self.windows and [self.scope.at(n).value(self.windows.blocks) for n in self.layers]
-        if wanted and set(wanted) == {False}:
-            del expected[keys.SLIDING_WINDOW.name]
-        for name, each in expected.items():
-            if (rotates or not name.startswith("rope.")) and self._matters(each):
+        windows = WindowComparison(self.conversion, self.scope, self.layers, self.known)
+        for name, each in self.expected.items():
+            wanted = self.rotates or not name.startswith("rope.")
+            if wanted and self._matters(each) and not windows.excuses(each.key):
                 yield from self._compare(each)
-        if self.windows and wanted and None not in wanted:
-            yield from self._sliding_blocks(self.windows, wanted)
+        yield from windows.items()
+
+    def uncompared_keys(self, compared: Collection[str]) -> tuple[list[DiffItem], list[str]]:
+        """Judge the GGUF's keys that nothing was compared with.
+
+        Returns the items, and the keys whose effect is not known.
+        """
+        prefix, items, unknown = f"{self.model.architecture}.", [], []
+        for full_name in self.model.fields:
+            name = full_name.removeprefix(prefix)
+            if name == full_name or full_name in compared or _SIZE.fullmatch(name):
+                continue
+            if _DESCRIPTIVE.fullmatch(name) or (self.known and self._is_inert(name)):
+                continue
+            if self.known and name in self._read_keys:
+                items += self._unasked(self._read_keys[name])
+            elif not (self.known and name in self.expected):
+                unknown.append(shorten(full_name))
+        return items, unknown
+
+    def _is_inert(self, name: str) -> bool:
+        """Whether the key is about RoPE or a window that the model does not have."""
+        if not self.spec:
+            return False
+        position = self.spec.position
+        if name == keys.ROPE_SCALING_FINETUNED.name:  # Granite turns RoPE off with it
+            return all(variable.name != name for variable in position.rotates.variables())
+        if name.startswith("rope.scaling.") and name != positions.ALPHA.name:
+            # The type and YaRN's settings act only with a factor, and that is compared.
+            off = self.parameters[keys.ROPE_SCALING_TYPE].value == "none"
+            if off or not name.endswith((".factor", ".attn_factor")):
+                return True
+        if name.startswith("rope."):
+            return position.scheme not in positions.ROTARY or not self.scope.value(KNOWN_ROPE)
+        slides = (self.parameters.evaluate(self.spec.cache.sliding, n) for n in self.layers)
+        return name.startswith(keys.SLIDING_WINDOW.name) and not any(slides)
+
+    def _unasked(self, key: Key) -> Iterator[DiffItem]:
+        """The converter writes a key only for a setting, so without one the default should hold."""
+        found = self.parameters[key]
+        default = None if key.default is None else self.scope.value(key.default)
+        values = found.items or (found.value,)
+        if found.origin == "defaulted" or all(agree(value, default) for value in values):
+            return
+        has = f"the GGUF has {'an array' if found.items else shorten(str(_shown(found.value)))}"
+        if self.scope.config.defaults and not (default is None or found.items or key.required):
+            message = f"{has}, which changes the output, and nothing in config.json asks for it"
+            yield setting_item(found.key, "differs", message).fixed_by(Edit.remove(found.key))
+        else:
+            message = f"{has}, which changes the output, and config.json has no value for it"
+            yield setting_item(found.key, "not-verified", message)
+
+    @cached_property
+    def _read_keys(self) -> Mapping[str, Key]:
+        """The keys that llama.cpp reads for this architecture."""
+        if not self.spec:
+            return {}
+        return {
+            **{key.name: key for key in self.spec.position.extra_keys},
+            **self.spec.keys_by_name,
+        }
 
     def arrays(self, arrays: Mapping[str, Mapping[int, TensorRef]]) -> Iterator[DiffItem]:
         """Compare the keys that are made from tensors. This reads their values."""
@@ -67,16 +139,8 @@ class SettingsComparison:
             if pairs:
                 yield _result(found, refs[min(pairs)].sources[0], pairs)
 
-    def unsupported(self) -> Iterator[DiffItem]:
-        """Report what the config asks for, and no key can hold."""
-        for fixed in self.conversion.all(record.Fixed):
-            if (value := self.scope.value(fixed.option)) not in (None, *fixed.values):
-                given, used = (json.dumps(each) for each in (value, fixed.values[0]))
-                message = (
-                    f"config.json has {shorten(given)}, and llama.cpp runs every "
-                    f"{self.model.architecture} model with {used}"
-                )
-                yield setting_item(self.scope.origin(fixed.option), "differs", message)
+    def unknown_types(self) -> Iterator[DiffItem]:
+        """Report a `model_type` or a RoPE type under which the settings may mean anything."""
         if other := self._other_architecture():
             message = (
                 f"config.json describes a {other} model, and the GGUF is {self.model.architecture}."
@@ -103,23 +167,11 @@ class SettingsComparison:
         return next(filter(spec_for, spellings), None)
 
     def notes(self) -> Iterator[str]:
-        scope, name = self.scope, shorten(self.model.architecture or "")
+        scope = self.scope
         if scope.config.base_at_risk:
             yield (
                 "config.json has rope_theta only in rope_parameters, and transformers drops "
                 "those when there is a rope_scaling. Copy rope_theta into rope_scaling."
-            )
-        window, context = (
-            scope.count(options.SLIDING_WINDOW),
-            scope.count(options.MAX_POSITION_EMBEDDINGS),
-        )
-        local = (scope.at(n).value(options.LAYER_TYPE) for n in self.layers)
-        slides = any(kind in (None, "sliding_attention") for kind in local)
-        unapplied = self.known and not self.windows and not self._stored(keys.SLIDING_WINDOW)
-        if 0 < window < context and slides and unapplied:
-            yield (
-                f"config.json has a sliding window of {window:,} tokens, and llama.cpp has none "
-                f"for {name}. Past that length the output will differ."
             )
         folded = any(self.conversion.all(record.FoldedRope))
         if scope.value(options.ROPE_TYPE) == "dynamic" and not folded:
@@ -134,50 +186,64 @@ class SettingsComparison:
     def _matters(self, expect: record.Expect) -> bool:
         if self._stored(expect.key):
             return True
-        spec = self.parameters.spec
-        read = spec is not None and expect.key.name in spec.keys_by_name
-        needed = read and self.parameters[expect.key].fault == "missing"
-        return self.known and (needed or not expect.if_stored)
+        key = self._read_keys.get(expect.key.name)
+        # llama.cpp works out a size that the file leaves out.
+        applies = key is not None and key.default is not None and not _SIZE.fullmatch(key.name)
+        if expect.key.name.startswith("expert_") and not self.parameters[keys.EXPERT_COUNT].value:
+            applies = False
+        needed = key is not None and self.parameters[key].fault == "missing"
+        return self.known and (applies or needed or not expect.if_stored)
 
     def _compare(self, expect: record.Expect) -> Iterator[DiffItem]:
-        found, key = self.parameters[expect.key], expect.key
+        key, outer = expect.key, self.scope.apart()
+        ignored = (
+            bool(self.known and self.spec and key.prefixed) and key.name not in self._read_keys
+        )
+        found = self.parameters[key]
+        if ignored and not expect.if_stored and key.default is not None:
+            found = Hyperparameter(found.key, "defaulted", outer.value(key.default))
         counts = {Form.SECTIONS: SECTION_COUNT, Form.LIST: min(len(found.items), MAX_LAYERS) or 1}
-        pairs = {}
-        for index in range(counts[key.form]) if key.form in counts else self.layers:
-            scope = self.scope.at(index)
+        indexes = range(counts[key.form]) if key.form in counts else self.layers
+        pairs, wanted = {}, []
+        for index in indexes:
+            scope = outer.at(index)
             if (expected := scope.value(expect.value)) is None:
                 continue
             value = found.at(index)
             if value == 0 and expect.unset is not None:
                 value = scope.value(expect.unset)
-            real = key.type is GGUFValueType.FLOAT32
-            pairs[index] = _named(key, value), _named(key, float(expected) if real else expected)
-        if pairs:
-            origin = self.scope.at(min(pairs)).origin(expect.value) or "the architecture"
-            yield _result(found, origin, pairs, "entry" if key.form in counts else "block")
-
-    def _sliding_blocks(self, windows: record.Windows, wanted: list[bool]) -> Iterator[DiffItem]:
-        """Compare which blocks have the window, as the file or else its architecture says."""
-        name = keys.SLIDING_WINDOW_PATTERN.full_name(self.model.architecture or "")
-        field, spec = self.model.fields.get(name), self.parameters.spec
-        if field is not None and field.items is not None:
-            actual: Sequence[Any] = [bool(item) for item in islice(field.items, len(wanted))]
-        elif spec and spec.cache.sliding is not NEVER:
-            actual = [self.parameters.evaluate(spec.cache.sliding, n) for n in self.layers]
-        else:
+            wanted.append(float(expected) if key.type is GGUFValueType.FLOAT32 else expected)
+            pairs[index] = _named(key, value), _named(key, wanted[-1])
+        if not pairs:
             return
-        # If the window itself is missing, that key is the fault.
-        if self.parameters[keys.SLIDING_WINDOW].value or not any(wanted):
-            value, expected = (_blocks(each) for each in (actual, wanted))
-            origin = self.scope.origin(windows.blocks)
-            yield hyperparameter_item(
-                name, value == expected, SettingValues(origin, value, expected)
-            )
+        if not (ignored and expect.if_stored):  # or else equal values say nothing of the output
+            self.scope.used.update(outer.used)
+        origin = self.scope.at(min(pairs)).origin(expect.value) or "the architecture"
+        note = "not stored, so llama.cpp's default" * (found.origin == "defaulted")
+        if ignored and not expect.if_stored:
+            note = f"llama.cpp does not read this key for {self.model.architecture}"
+        item = _result(found, origin, pairs, "entry" if key.form in counts else "block", note)
+        if len(wanted) == len(indexes) and not ignored and not _SIZE.fullmatch(key.name):
+            whole = key.form in counts or len(indexes) == len(self.parameters.layers or ())
+            item = item.fixed_by(*_edits(self.parameters.declared(key), found.key, wanted, whole))
+        yield item
 
 
-def _blocks(sliding: Sequence[Any]) -> str:
-    numbers = [n for n, slides in enumerate(sliding) if slides]
-    return f"block{'s' * (len(numbers) > 1)} {ranges(numbers)}" if numbers else "no block"
+def _edits(key: Key, name: str, values: Sequence[Any], whole: bool) -> Iterator[Edit]:
+    """Yield the edit that stores these values, one for each block or entry, if the key can."""
+    if key.type is GGUFValueType.BOOL:
+        values = [bool(value) for value in values]
+    elif key.type is GGUFValueType.FLOAT32:
+        if not all(abs(value) < _FLOAT32_LIMIT for value in values):
+            return
+    elif key.type is not GGUFValueType.STRING:
+        if not all(isinstance(value, int) and 0 <= value < 2**31 for value in values):
+            return
+        values = [int(value) for value in values]
+    if len(set(values)) == 1 and key.form not in (Form.SECTIONS, Form.LIST):
+        yield Edit.set(name, key.type, values[0])
+    elif whole and key.form not in (Form.SCALAR, Form.PERIOD):
+        yield Edit.set(name, key.type, values)
 
 
 def _named(key: Key, value: Any) -> Any:
@@ -187,14 +253,16 @@ def _named(key: Key, value: Any) -> Any:
 
 
 def _result(
-    found: Hyperparameter, origin: str, pairs: Mapping[int, tuple[Any, Any]], unit: str = "block"
+    found: Hyperparameter,
+    origin: str,
+    pairs: Mapping[int, tuple[Any, Any]],
+    unit: str = "block",
+    note: str = "",
 ) -> DiffItem:
     """`pairs` has the GGUF's value and the expected one, for each block or entry."""
     wrong = [index for index, pair in pairs.items() if not _agree(*pair)]
     value, expected = pairs[(wrong or list(pairs))[0]]
-    notes = [found.problem]
-    if found.origin == "defaulted":
-        notes.append("not stored, so llama.cpp's default")
+    notes = [found.problem, note]
     if wrong and len(set(pairs.values())) > 1:
         notes.append(f"in {unit} {shorten(ranges(wrong))}")
     note = "; ".join(filter(None, notes))
@@ -208,5 +276,5 @@ def _shown(value: Any) -> Any:
 
 def _agree(value: float | str | None, expected: float | str) -> bool:
     if isinstance(value, float) and not isinstance(expected, str):
-        return math.isclose(value, expected, rel_tol=_RELATIVE)
-    return value == expected
+        return math.isclose(value, expected, rel_tol=RELATIVE)
+    return value == expected or (isinstance(value, str) and agree(value, expected))

@@ -9,7 +9,7 @@ MEAN, CLS = u32(1), u32(2)
 
 
 def embedder(*modules, pooling=None):
-    pair = Pair("bert", keys={"pooling_type": MEAN})
+    pair = Pair("bert", keys={"pooling_type": MEAN, "attention.causal": False})
     pair.add("embeddings.word_embeddings.weight", "token_embd.weight", (40, 32))
     pair.files["modules.json"] = [
         {"path": f"{n}_{kind}" if n else "", "type": f"sentence_transformers.models.{kind}"}
@@ -61,6 +61,7 @@ def test_modules_that_are_not_understood(tmp_path, modules):
 
 def test_a_classifier_needs_its_pooler_and_labels(tmp_path):
     pair = Pair("bert", {"id2label": {"0": "no", "1": "yes"}})
+    pair.keys["attention.causal"] = False
     pair.keys["classifier.output_labels"] = strings(["no", "yes"])
     pair.add("classifier.weight", "cls.output.weight", (2, 32))
     pair.add("bert.pooler.dense.weight", "cls.weight", (32, 32))

@@ -54,7 +54,8 @@ def test_bert_and_roberta(tmp_path):
     pair.add("embeddings.token_type_embeddings.weight", "token_types.weight", (1, 32), np.squeeze)
     pair.add("bert.pooler.dense.weight", None, (32, 32))
     pair.add("cls.predictions.bias", None, (40,))
-    assert pair.failures(tmp_path) == {}
+    faults = pair.faults(tmp_path)  # it lacks the keys for which transformers has defaults
+    assert [name for name in faults if name.endswith((".weight", ".bias", "context_length"))] == []
 
 
 def test_t5_keeps_one_of_its_tied_embeddings(tmp_path):

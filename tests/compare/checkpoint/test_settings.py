@@ -119,7 +119,7 @@ def test_what_llama_cpp_cannot_do_differs(tmp_path):
     pair = decoder("qwen3moe")
     pair.config["norm_topk_prob"] = False
     assert pair.faults(tmp_path) == {"norm_topk_prob": "differs"}
-    assert "runs every qwen3moe model with true" in pair.said(tmp_path)
+    assert "config.json has false, and llama.cpp runs qwen3moe with true" in pair.said(tmp_path)
 
 
 def test_an_array_is_compared_block_by_block(tmp_path):
@@ -151,12 +151,10 @@ def test_sliding_windows_and_the_blocks_that_have_them(tmp_path):
     assert (found["value"], found["expected"]) == ("block 0", "block 1")
 
 
-def test_a_window_that_llama_cpp_lacks_and_an_uncompared_key_are_noted(tmp_path):
+def test_a_key_that_llama_cpp_does_not_read_is_noted(tmp_path):
     pair = decoder()
-    pair.config["sliding_window"] = 16
     pair.keys["novel_scale"] = f32(2)
     assert pair.faults(tmp_path) == {}
-    assert "sliding window of 16 tokens, and llama.cpp has none" in pair.said(tmp_path)
     assert "compared with llama.novel_scale." in pair.said(tmp_path)
 
 
@@ -255,7 +253,7 @@ def test_any_settings_of_any_conversion_give_a_verdict(tmp_path, architecture):
 def test_a_model_that_was_passed_off_as_a_llama_is_not_verified(tmp_path, named):
     pair = decoder()
     pair.config |= {"model_type": named, "architectures": ["LlamaForCausalLM"]}
-    assert pair.faults(tmp_path) == {"model_type": "not-verified"}
+    assert pair.faults(tmp_path)["model_type"] == "not-verified"
     assert f"describes a {named} model, and the GGUF is llama" in pair.said(tmp_path)
 
 
@@ -263,7 +261,7 @@ def test_a_model_that_was_passed_off_as_a_llama_is_not_verified(tmp_path, named)
 def test_other_model_types_may_be_llamas(tmp_path, named):
     pair = decoder()
     pair.config["model_type"] = named
-    assert pair.faults(tmp_path) == {}
+    assert "model_type" not in pair.faults(tmp_path)
 
 
 def test_settings_under_an_unknown_name_are_not_verified(tmp_path):
@@ -307,9 +305,9 @@ def test_a_lost_key_whose_default_is_another_value(tmp_path, architecture, key, 
     assert pair.faults(tmp_path)[f"{architecture}.{key}"] == "differs"
 
 
-def test_a_head_size_that_follows_from_the_config_needs_no_note(tmp_path):
+def test_a_head_size_that_follows_from_the_config_is_compared(tmp_path):
     pair = decoder()
     pair.keys["attention.key_length"] = u32(8)
     assert "key_length" not in pair.said(tmp_path)
     pair.keys["attention.key_length"] = u32(16)
-    assert "compared with llama.attention.key_length" in pair.said(tmp_path)
+    assert pair.faults(tmp_path)["llama.attention.key_length"] == "differs"

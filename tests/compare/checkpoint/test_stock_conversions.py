@@ -27,8 +27,20 @@ pytestmark = [pytest.mark.converter, pytest.mark.models]
 
 FILES = [f"{name}/model.gguf" for name in STOCK_MODELS]
 FILES += [f"{name}/mmproj.gguf" for name, stock in STOCK_MODELS.items() if stock.projector]
-# The converter drops the pooler, which BERT's classifier reads.
-LOSSES = {"bert-classifier/model.gguf": {"classifier", "cls.weight", "cls.bias"}}
+# What llama.cpp computes otherwise than transformers, as their outputs show.
+WRONG = {
+    "afmoe": "mup_enabled",
+    "bamba": "attn_rotary_emb",
+    "bert-classifier": "classifier cls.weight cls.bias",  # the converter drops the pooler
+    "exaone4": "sliding_window",
+    "gemma3n": "activation_sparsity_pattern",
+    "gpt-oss": "truncate",
+    "gpt-oss-mxfp4": "truncate",
+    "mistral4": "mistral4.attention.temperature_scale mistral4.attention.temperature_length",
+    "modern-bert-reranker": "classifier_pooling",
+    "phimoe": "model_type",
+}
+LOSSES = {f"{name}/model.gguf": set(items.split()) for name, items in WRONG.items()}
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +75,8 @@ def damage(path, tensor):
 def test_it_matches(corpus, name):
     found = diff_sources(str(corpus / name), str((corpus / name).parent))
     assert faults(found.tensors, found.settings) == LOSSES.get(name, set())
-    assert found.verdict == ("differs" if name in LOSSES else "matches")
+    assert all(item.verdict == "differs" for item in found.failures if item.kind != "tokenizer")
+    assert not found.problems
     assert sum(item.values is not None for item in found.settings) >= 5
 
 
@@ -124,5 +137,5 @@ def test_a_quant_of_a_transformed_source_matches(corpus, path, name):
     command = [quantize, "--allow-requantize", corpus / name / "model.gguf", path, "Q8_0", "1"]
     subprocess.run(command, check=True, capture_output=True)
     tensors, settings = compared(path, corpus / name)
-    assert faults(tensors, settings) == set()
+    assert faults(tensors, settings) == LOSSES.get(f"{name}/model.gguf", set())
     assert any(tensor.test == "order" for tensor in tensors.values())

@@ -1,0 +1,1 @@
+"""Measures `diff` against the logits, on checkpoints with one config field changed."""
