@@ -16,6 +16,8 @@ from ggufscope.describe.memory.estimate import MemoryResult
 from ggufscope.describe.memory.report import memory_answer
 from ggufscope.describe.rope.explanation import RopeResult
 from ggufscope.describe.summary import Summary
+from ggufscope.fixes.report import fix_document
+from ggufscope.fixes.results import FixResult
 from ggufscope.formats.header import Field, Tensor, value_text
 from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
@@ -48,6 +50,7 @@ _COLUMNS: dict[type, tuple[str, ...]] = {
 _FACTS: dict[type, tuple[str, ...]] = {
     Statistics: ("count", "min", "max", "mean", "std", "rms", "zeros", "nan", "inf"),
     DiffItem: _DIFF_ITEM,
+    FixResult: ("ok", "applied", "reference", "written"),
     MemoryResult: (
         *("source", "context", "sequences", "cache_type", "weights_bytes", "weights_exact"),
         *("kv_cache_bytes", "total_bytes", "compute_bytes", "declined", "arguments", "assumptions"),
@@ -80,6 +83,8 @@ def record_html(record: Any) -> str:
         blocks = [block for one in models for block in model_blocks(one, "markdown")]
     elif isinstance(record, DiffResult):
         blocks = [*diff_report(record, full=False)]
+    elif isinstance(record, FixResult):
+        blocks = [*fix_document(record), _facts(record)]
     elif isinstance(record, MemoryResult):
         blocks = [*memory_answer(record), _facts(record)]
     elif isinstance(record, Group):

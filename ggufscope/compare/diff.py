@@ -47,6 +47,7 @@ def diff(
     rename: Sequence[str] = (),
     render: bool | None = None,
     as_source: bool = False,
+    parsed: dict[str, object] | None = None,
     progress: Progress = no_progress,
 ) -> DiffResult:
     """Compare A with the reference B.
@@ -54,6 +55,7 @@ def diff(
     By default values are read, unless both are GGUFs and one is remote. Templates whose texts
     differ are rendered unless `render` is False, and only True lets the same prompts match.
     With `as_source`, a GGUF as B counts as a checkpoint does: error that the types explain passes.
+    `parsed` keeps a checkpoint's tokenizer files, for the next call with the same B.
     """
     read = _reads_values(a, b, values, tolerance)
     patterns = [compile_pattern(pattern, "--ignore") for pattern in ignore]
@@ -63,7 +65,7 @@ def diff(
         found = _against_gguf(a, b, options, chosen, rename, render, progress)
     else:
         b = replace(b, tensors=renamed(b.tensors, rename))
-        found = _against_checkpoint(a, b, read, chosen, tolerance, render, progress)
+        found = _against_checkpoint(a, b, read, chosen, tolerance, render, parsed, progress)
     if match and not found.tensors:
         raise UsageError(f"no tensor matches {match}", remedy="`ggufscope dump --full` lists them.")
 
@@ -133,6 +135,7 @@ def _against_checkpoint(
     chosen: re.Pattern[str],
     tolerance: float | None,
     render: bool | None,
+    parsed: dict[str, object] | None,
     progress: Progress,
 ) -> DiffResult:
     names = model.source.name, checkpoint.name, model.source.title
@@ -148,7 +151,7 @@ def _against_checkpoint(
         )
     conversion = ConversionComparison(model, checkpoint, values)
     tensors = conversion.tensors(chosen, tolerance, progress)
-    tokenizer = TokenizerComparison(model, checkpoint, render)
+    tokenizer = TokenizerComparison(model, checkpoint, render, parsed)
     return DiffResult(
         *names,
         "checkpoint",

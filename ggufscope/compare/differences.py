@@ -153,7 +153,7 @@ def _fault(result: DiffResult, found: TensorDiff) -> str:
 
 
 def _error_sentence(worst: TensorDiff, several: bool) -> str:
-    error = error_text(worst.difference and worst.difference.relative_error)
+    error = error_text(worst.difference.relative_error if worst.difference else None)
     text = f"The {'worst ' * several}error is {'infinite' if error == 'inf' else error}"
     if test := failed_test(worst):
         return f"{text}, within the {error_text(worst.tolerance)} allowed, but it fails {test}."

@@ -128,11 +128,18 @@ class DiffResults(DiffResult):
 
     @property
     def summary(self) -> str:
+        runs = [one.run for one in self.models if one.run]
+        agreeing = sum(run.verdict == "matches" for run in runs)
+        return self._files_summary + f"; when run, {agreeing} of {len(runs)} agree" * bool(runs)
+
+    @property
+    def _files_summary(self) -> str:
         total = len(self.models) + len(self.errors)
         other = "B" if self.against == "gguf" else f"the {self.against}"
         if self.ok:
-            subject = f"all {total:,} models match" if total > 1 else "the one model matches"
+            subject = {1: "the one model matches", 2: "both models match"}.get(total)
             unread = ", but no weights were read" * self.values_waived
+            subject = subject or f"all {total:,} models match"
             return f"{subject} {other}{limits_text(self.limits)}{unread}"
         differing = [one for one in self.models if one.verdict == "differs"]
         unverified = total - len(differing) - sum(map(bool, self.models))

@@ -38,13 +38,14 @@ from ggufscope.text import listing, plural
 
 # The report of a match fits this, with a line to spare for the prompt.
 _SCREEN_COLUMNS, _SCREEN_LINES = 80, 23
+_FEW_MODELS = 8
 _SEVERAL: dict[Verdict, str] = {"matches": "match", "differs": "differ"}
 _QUANTS = {"sound": "a sound quant", "other-weights": "other weights"}
 
-MapBlocks = Callable[[DiffResult], Iterable[Block]]
+ModelBlocks = Callable[[DiffResult], Iterable[Block]]
 
 
-def diff_report(result: DiffResult, full: bool, map: MapBlocks = lambda _: ()) -> Document:
+def diff_report(result: DiffResult, full: bool, map: ModelBlocks = lambda _: ()) -> Document:
     """Build the report. Without `full`, what matches is only counted."""
     if isinstance(result, DiffResults):
         return release_blocks(result, full, details=lambda one: _model_part(one, full, map))
@@ -53,13 +54,9 @@ def diff_report(result: DiffResult, full: bool, map: MapBlocks = lambda _: ()) -
         blocks += run_blocks(result.run, full)
     if blocks[1:]:
         blocks.append(Heading("Compared"))
-    blocks.append(facts := compared_facts(result, short=not full))
-    room = None
-    if result.ok and not full:
-        margin = max(len(_plain(label)) for label, _ in facts.rows) + 2
-        room = _SCREEN_LINES - _height(f"Verdict: {result.summary}") - 1
-        room -= sum(_height(text, margin) for _, text in facts.rows)
-    blocks += note_blocks(result, full, room)
+    blocks.append(compared_facts(result, short=not full))
+    notes = _notes(result, full)
+    blocks += _note_list(_fitting(notes, blocks) if result.ok and not full else notes)
     return [*blocks, *(_everything(result) if full else ()), *map(result), *remedy(result)]
 
 
@@ -204,19 +201,26 @@ def _tokenizer(result: DiffResult) -> Text:
 # Notes
 
 
-def note_blocks(result: DiffResult, full: bool = True, room: int | None = None) -> list[Block]:
-    """The notes. With `room`, those that do not fit that many lines are counted."""
-    notes = _notes(result, full)
-    if room is not None and sum(_height(note, 2) for note in notes) > room - 2:
-        room -= 3  # a blank line, the heading and the count
-        kept = []
-        for note in notes:
-            if (lines := _height(note, 2)) <= room:
-                kept.append(note)
-                room -= lines
-        rest = plural(len(notes) - len(kept), "more note" if kept else "note")
-        notes = [*kept, Span(f"--full shows {rest}.", "dim")]
+def note_blocks(result: DiffResult) -> list[Block]:
+    return _note_list(_notes(result, full=True))
+
+
+def _note_list(notes: Sequence[Text]) -> list[Block]:
     return [Heading("Notes"), Bullets(notes)] if notes else []
+
+
+def _fitting(notes: list[Text], above: Sequence[Block]) -> list[Text]:
+    """Keep the notes that fit the screen under those blocks, and count the rest."""
+    room = _SCREEN_LINES - sum(_block_height(block) + 1 for block in above) - 1  # the heading
+    if sum(_height(note, 2) for note in notes) <= room or not notes:
+        return notes
+    kept = []
+    for note in notes:
+        if (lines := _height(note, 2)) < room:
+            kept.append(note)
+            room -= lines
+    rest = plural(len(notes) - len(kept), "more note" if kept else "note")
+    return [*kept, Span(f"--full shows {rest}.", "dim")]
 
 
 def _notes(result: DiffResult, full: bool) -> list[Text]:
@@ -230,15 +234,26 @@ def _notes(result: DiffResult, full: bool) -> list[Text]:
         by_reason[reason].append(name)
     for reason, names in by_reason.items():
         if full or not names[1:]:
-            notes.append(("Not needed: ", code(folded(names)), f": {reason}."))
+            verb = "are" if names[1:] else "is"
+            notes.append((code(folded(names)), f" {verb} not needed: {reason}."))
+        elif f"{len(names):,} " in reason:  # it has the count
+            notes.append(f"Not needed: {reason}.")
         else:
-            count = f" ({len(names):,} source tensors)" * (f"{len(names):,} " not in reason)
-            notes.append(f"Not needed: {reason}{count}.")
+            notes.append(f"{len(names):,} source tensors are not needed: {reason}.")
     return notes
 
 
 def _plain(text: Text) -> str:
     return "".join(span.text for span in spans(text))
+
+
+def _block_height(block: Block) -> int:
+    if isinstance(block, Facts):
+        margin = max(len(_plain(label)) for label, _ in block.rows) + 2
+        return sum(_height(text, margin) for _, text in block.rows)
+    if isinstance(block, Table):
+        return 1 + sum(_height("  ".join(map(_plain, row))) for row in block.rows)
+    return _height(block.text) if isinstance(block, Paragraph) else 1
 
 
 def _height(text: Text, margin: int = 0) -> int:
@@ -249,13 +264,13 @@ def _height(text: Text, margin: int = 0) -> int:
 
 
 def release_blocks(
-    result: DiffResults, full: bool, details: MapBlocks = lambda _: (), linked: bool = False
+    result: DiffResults, full: bool, details: ModelBlocks = lambda _: (), linked: bool = False
 ) -> list[Block]:
     """A row for each model, and each difference once, under the models that have it.
 
     With `linked`, a row links to the anchor `model_N`.
     """
-    blocks = [verdict_line(result), _model_table(result, linked)]
+    blocks = [verdict_line(result), *_model_table(result, full, linked)]
     if result.errors:
         blocks += [Heading("Could not be compared"), Bullets([*result.errors.values()])]
     notes: list[Text] = []
@@ -271,18 +286,18 @@ def release_blocks(
         rows.append(("Passed over", listing(others, len(others) if full else 5)))
     if result.ignored:
         rows.append(("Ignored", listing(result.ignored)))
-    blocks += [Heading("Compared")] if blocks[2:] else []
+    blocks += [] if result.ok else [Heading("Compared")]
     blocks.append(Facts(rows))
-    if notes and not linked:  # a page has them with each model
-        blocks += [Heading("Notes"), Bullets(notes)]
+    if not linked:  # a page has them with each model
+        blocks += _note_list(_fitting(notes, blocks) if result.ok and not full else notes)
     for one in result.models:
         if own := list(details(one)):
             blocks += [Heading(code(result.short_name(one.a)), 1), *own]
     return [*blocks, *remedy(result)]
 
 
-def _model_part(result: DiffResult, full: bool, map: MapBlocks) -> Iterator[Block]:
-    if result.run and (full or result.run.verdict == "differs"):
+def _model_part(result: DiffResult, full: bool, map: ModelBlocks) -> Iterator[Block]:
+    if result.run and (full or result.run.verdict != "matches"):
         yield from run_blocks(result.run, full)
     if full:
         yield from (compared_facts(result), *_everything(result))
@@ -295,17 +310,18 @@ def _whose(result: DiffResults, names: Sequence[str]) -> str:
     return listing([*map(result.short_name, names)], len(names))
 
 
-def _model_table(result: DiffResults, linked: bool) -> Table:
+def _model_table(result: DiffResults, full: bool, linked: bool) -> list[Block]:
+    """Of many models, those that match wait for `full`."""
+    every = full or len(result.models) <= _FEW_MODELS
     rows: list[list[Text]] = []
     for position, one in enumerate(result.models):
-        name = Span(
-            result.short_name(one.a), code=True, link=f"model_{position}" if linked else None
-        )
-        how = _QUANTS.get(one.quant or "")
-        error = number(error_text(one.relative_error), one.relative_error)
-        verdict = (verdict_text(one.verdict), f": {how}" if how else "")
-        rows.append([name, error, verdict])
-    rows += [
-        [code(result.short_name(name)), "-", Span("not compared", "bad")] for name in result.errors
-    ]
-    return Table([Column("Model"), Column("Error", right=True), Column("Verdict", main=True)], rows)
+        if every or not one.ok:
+            link = f"model_{position}" if linked else None
+            name = Span(result.short_name(one.a), code=True, link=link)
+            error = number(error_text(one.relative_error), one.relative_error)
+            how = _QUANTS.get(one.quant or "")
+            rows.append([name, error, (verdict_text(one.verdict), f": {how}" if how else "")])
+    failed = Span("not compared", "bad")
+    rows += [[code(result.short_name(name)), "-", failed] for name in result.errors]
+    columns = [Column("Model"), Column("Error", right=True), Column("Verdict", main=True)]
+    return [Table(columns, rows)] if rows else []

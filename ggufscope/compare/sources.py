@@ -147,6 +147,7 @@ class _Reference:
     options: RunOptions
     closing: ExitStack
     _opened: dict[tuple[str, bool], Model | Checkpoint] = field(default_factory=dict)
+    _parsed: dict[str, dict[str, object]] = field(default_factory=dict)
 
     def open_for(self, model: Model) -> tuple[Model | Checkpoint, Upstream | None]:
         followed = None if self.name is not None else upstream_of(model)
@@ -183,7 +184,8 @@ class _Reference:
             names = model.source.name, recorded.name, model.source.title
             found = DiffResult(*names, "recording", {}, inputs=inputs)
         else:
-            found = self.diff(model, other, progress=progress)
+            parsed = self._parsed.setdefault(followed.repo if followed else "", {})
+            found = self.diff(model, other, parsed=parsed, progress=progress)
         if pending:
             found = found.with_run(pending.compare())
         return replace(found, upstream=followed)

@@ -2,13 +2,17 @@
 
 import csv
 import pickle
+import re
+import shlex
 import shutil
+from collections import Counter
 from pathlib import PurePath
 
 import numpy as np
 import pytest
 
 import ggufscope
+from ggufscope.compare.checkpoint.files import Checkpoint
 from tests.support.builder import File, blob
 from tests.support.places import hub, server  # noqa: F401
 from tests.support.releases import write_quants
@@ -57,6 +61,39 @@ def test_a_shared_difference_is_stated_once(release):
     assert stems(row["model"] for row in rows if row["verdict"] != "matches") == [*"abcc"]
 
 
+def test_the_closing_command_mends_the_release(release):
+    folder, checkpoint = release(a=OLD, b={}, c=OLD | {"eos_token_id": 3})
+    File({"general.type": "imatrix"}, {"x": blob(np.ones(4))}).write(folder / "imatrix.gguf")
+    command = cli("diff", folder, checkpoint).out.splitlines()[-1]
+    cli(*shlex.split(command.replace("\\", "/"))[1:])
+    assert ggufscope.diff(folder, checkpoint).summary == "all 3 models match the checkpoint"
+
+
+def test_upstream_is_followed_for_each_model(release, hub):  # noqa: F811
+    source = {"general.source.repo_url": "https://huggingface.co/owner/source"}
+    folder, checkpoint = release(a=source, b=source | OLD, c={})
+    hub.create("owner/source", list(checkpoint.iterdir()))
+    found = ggufscope.diff(folder, upstream=True)
+    assert ([*map(bool, found.models)], stems(found.errors)) == ([True, False], ["c"])
+    assert found.fix_command.split()[2:5] == [str(folder / "b.gguf"), "--from", "hf://owner/source"]
+
+
+def test_many_models_that_match_are_a_count(release):
+    names = [f"model-{n}" for n in range(25)]
+    pair = release(**{name: {} for name in names})
+    result = cli("diff", *pair, "--no-values")
+    assert result.out.startswith("Verdict: all 25 models match the checkpoint, but no weights")
+    assert "model-7" not in result.out and len(result.out.splitlines()) < 24
+    release(**{"model-7": OLD})
+    assert set(re.findall(r"model-\d+", cli("diff", *pair).out)) == {"model-7"}
+
+
+@pytest.mark.corpus
+def test_a_projector_is_compared_with_a_checkpoint_that_has_its_source(corpus):
+    found = ggufscope.diff(corpus / "qwen2vl", corpus / "qwen2vl")
+    assert stems(one.a for one in found.models) == ["mmproj", "model"] and found.models[0].ok
+
+
 def test_one_key_with_two_wrong_values_is_two_differences(release):
     found = ggufscope.diff(*release(a={"eos_token_id": 3}, b={}, c={"eos_token_id": 0}))
     assert [stems(models) for item, models in found.differences if item.name == EOS] == [
@@ -67,6 +104,18 @@ def test_one_key_with_two_wrong_values_is_two_differences(release):
     assert found.summary == "2 of 3 models differ from the checkpoint"
     assert pickle.loads(pickle.dumps(found)).failures == found.failures
     assert "In a.gguf" in found._repr_html_()
+
+
+def test_the_checkpoint_is_read_once(release, monkeypatch):
+    opened, original = Counter(), Checkpoint.open
+
+    def counting(checkpoint, name):
+        opened[name] += 1
+        return original(checkpoint, name)
+
+    monkeypatch.setattr(Checkpoint, "open", counting)
+    assert ggufscope.diff(*release(a={}, b={}, c={}))
+    assert (opened["tokenizer.json"], opened["tokenizer_config.json"]) == (1, 1)
 
 
 def test_companions_are_named_and_fail_nothing(release):
