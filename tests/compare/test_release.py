@@ -10,10 +10,11 @@ from pathlib import PurePath
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import ggufscope
 from ggufscope.compare.checkpoint.files import Checkpoint
-from tests.support.builder import File, blob
+from tests.support.builder import File, blob, llama
 from tests.support.places import hub, server  # noqa: F401
 from tests.support.releases import write_quants
 from tests.support.running import cli
@@ -88,10 +89,22 @@ def test_many_models_that_match_are_a_count(release):
     assert set(re.findall(r"model-\d+", cli("diff", *pair).out)) == {"model-7"}
 
 
-@pytest.mark.corpus
-def test_a_projector_is_compared_with_a_checkpoint_that_has_its_source(corpus):
-    found = ggufscope.diff(corpus / "qwen2vl", corpus / "qwen2vl")
-    assert stems(one.a for one in found.models) == ["mmproj", "model"] and found.models[0].ok
+@pytest.mark.parametrize(
+    ("source", "compared"),
+    [
+        ("model.norm.weight", {"model"}),
+        ("vision_tower.post_layernorm.weight", {"model", "mmproj"}),
+        ("base_model.model.lm_head.lora_A.weight", {"adapter"}),
+    ],
+)
+def test_a_companion_is_compared_if_the_checkpoint_has_its_source(tmp_path, source, compared):
+    save_file({source: np.ones(4, np.float32)}, tmp_path / "b.safetensors")
+    for kind in ("model", "mmproj", "adapter"):
+        file = llama()
+        file.keys["general.type"] = kind
+        file.write(tmp_path / f"{kind}.gguf")
+    found = ggufscope.diff(tmp_path, tmp_path / "b.safetensors")
+    assert set(stems(one.a for one in found.models)) == compared
 
 
 def test_one_key_with_two_wrong_values_is_two_differences(release):
