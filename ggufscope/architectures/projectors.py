@@ -74,4 +74,6 @@ OUTPUTS = {
 def output_of(kind: str, sense: str, tensors: Container[str]) -> Output | None:
     if kind == "mlp" and "mm.3.weight" in tensors:  # Yi-VL's, which has norms
         return Output("mm.3.bias", 0)
+    if kind == "gemma4a" and "mm.a.input_projection.weight" in tensors:  # as newer builds do
+        return Output("mm.a.input_projection.weight", 1)
     return OUTPUTS.get((kind, sense))

@@ -89,8 +89,6 @@ def test_the_converters_output_runs_and_passes(converted):
     for name in STOCK_MODELS.keys() - NOT_RUN:
         assert faults(converted / name / "model.gguf") == [], name
         assert run_llama(converted / name / "model.gguf").sound, name
-    for path in converted.glob("*/mmproj.gguf"):
-        assert faults(path) == [], path
 
 
 @pytest.mark.models

@@ -1,9 +1,10 @@
-"""Projectors of any type that llama.cpp loads, made by giving it whatever it says is missing."""
+"""Projectors of any type that llama.cpp loads: sound ones, and bare ones that only load."""
 
 import re
 
 import numpy as np
 
+from tests.projectors.samples import laid_out
 from tests.support.llama import ask
 from tests.support.tiny import Tiny
 
@@ -19,6 +20,16 @@ _UNASKED = {
     "yasa2": ("v.patch_embd.weight",),
     "lfm2a": ("a.position_embd.weight",),
 }
+
+
+def sound_projector(name):
+    """One of the samples that libmtmd runs, for a model of width 128."""
+    model, random = laid_out(name), np.random.default_rng(0)
+    tensors = {
+        name: random.uniform(0.5, 1, dims[::-1]).astype("f2" if name in model.types else "f4")
+        for name, dims in model.tensors.items()
+    }
+    return Tiny(dict(model.keys), tensors)
 
 
 def bare_projector(kind, sense, tensors=()):

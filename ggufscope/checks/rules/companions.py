@@ -9,8 +9,10 @@ from gguf import Keys
 
 from ggufscope.architectures import keys, parts, spec_for
 from ggufscope.architectures.builds import LLAMA_CPP_BUILD
+from ggufscope.architectures.mtmd import RECORDS, encoder_spec
 from ggufscope.architectures.projectors import PROJECTOR_TYPES, RETIRED_PROJECTOR_TYPES
-from ggufscope.checks.loader.key_types import encoders, projector_types
+from ggufscope.checks.loader.encoders import encoder_faults
+from ggufscope.checks.loader.key_types import encoders, projector_type_key, projector_types
 from ggufscope.checks.loader.layout import blocks_present, padded
 from ggufscope.checks.loader.validation import validated
 from ggufscope.checks.loader.wording import quoted
@@ -24,6 +26,11 @@ from ggufscope.text import dims_text, listing, nearest, plural, ranges, shorten
 from ggufscope.values.data import in_file_order, stored
 
 _IN_EVERY_ENCODER_BLOCK = ("attn_out.weight", "ffn_up.weight", "ffn_down.weight")
+_NO_TOWER = (
+    "The converter found no tower. It skips every name with language_model in it: if the "
+    "checkpoint has model.language_model.visual, rename that prefix to model.visual, and convert "
+    "again. `ggufscope diff` against the checkpoint lists its names."
+)
 _HEADS = ("cls.weight", "cls.output.weight")
 # Ten times the experts of any model.
 _MOST_COUNTS = 2**14
@@ -75,15 +82,13 @@ def _same_rank(a: Tensor, b: Tensor) -> bool:
     kinds={Kind.PROJECTOR},
 )
 def projector(subject: Subject) -> Iterator[Outcome]:
-    """A multimodal projector declares no encoder, or lacks blocks or tensors of one. A type of
-    projector that llama.cpp is not known to have leaves it not verified."""
+    """A multimodal projector declares no encoder, or has not the keys, tensors, shapes and storage
+    types that llama.cpp needs for its type. What llama.cpp runs with a wrong result is a warning. A
+    type of projector that llama.cpp is not known to have leaves it not verified."""
     model = subject.model
-    yield Skipped("the shapes, and the tensors particular to each type of projector, have no spec")
     if not encoders(model):
         flags = ("clip.has_vision_encoder", "clip.has_audio_encoder")
         yield Hit(f"neither {flags[0]} nor {flags[1]} is true", keys=flags)
-    if not model.tensors and not model.partial:
-        yield Hit("the projector has no tensors", about="empty")
     for key, name in projector_types(model).items():
         if name in RETIRED_PROJECTOR_TYPES:
             yield Hit(f"{key} is {quoted(name)}, which llama.cpp no longer has", keys=(key,))
@@ -92,8 +97,27 @@ def projector(subject: Subject) -> Iterator[Outcome]:
             near = nearest(shorten(name), sorted(PROJECTOR_TYPES))
             hint = f"{near} If your build loads it, pass --ignore projector.".strip()
             yield Hit(message, hint, "warning", keys=(key,), unknown=True)
-    for sense in () if model.partial else encoders(model):
-        yield from _encoder_blocks(model, sense)
+    if not model.tensors and not model.partial:
+        yield Hit("the projector has no tensors", _NO_TOWER, about="empty")
+        return
+    for sense in encoders(model):
+        yield from _encoder(model, sense)
+
+
+def _encoder(model: Model, sense: str) -> Iterator[Outcome]:
+    key = projector_type_key(model, sense)
+    kind = model.string(key) or ""
+    if spec := encoder_spec(kind, sense, model.tensors_by_name):
+        yield from encoder_faults(model, spec)
+    elif any(kind in records for records in RECORDS.values()):
+        yield Hit(
+            f"{key} is {quoted(kind)}, which has no {sense} encoder", keys=(key,), about=sense
+        )
+    else:
+        yield Skipped(
+            f"the shapes and particular tensors of a {quoted(kind)} projector have no spec"
+        )
+        yield from () if model.partial else _encoder_blocks(model, sense)
 
 
 def _encoder_blocks(model: Model, sense: str) -> Iterator[Hit]:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import ggufscope
 from ggufscope.architectures.projectors import NEW_PROJECTOR_TYPES, OUTPUTS
 from ggufscope.model.model import Model
-from tests.checks.rules.test_companions import ADAPTER, CONTROL, Q, changed, ones
+from tests.checks.rules.test_companions import ADAPTER, CONTROL, PROJECTOR, Q, changed, ones
 from tests.support.findings import faults, only_fault
 from tests.support.llama import prefix, run_llama
 from tests.support.places import hub, server  # noqa: F401
@@ -33,7 +33,8 @@ def pair(name, a, b):
 
 
 def projector(width, kind="idefics3"):
-    return changed(bare_projector(kind, "vision"), tensors={"mm.model.fc.weight": ones(width, 32)})
+    output = {"mm.model.fc.weight": ones(width, 128)}
+    return changed(PROJECTOR, {"clip.projector_type": kind}, output)
 
 
 def imatrix_of(model):

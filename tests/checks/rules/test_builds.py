@@ -5,6 +5,7 @@ import pytest
 from tests.checks.rules.test_companions import PROJECTOR, changed
 from tests.support.builder import Blob, File
 from tests.support.findings import check, only_fault
+from tests.support.projectors import sound_projector
 from tests.support.tiny import write_tiny
 
 
@@ -49,5 +50,5 @@ def test_projector_types(path):
     assert "no projector type gemma4uv" in note
     changed(PROJECTOR, {"clip.projector_type": "pixtra"}).write(path)
     assert "pixtral" in only_fault(path, "projector", "warning", '"pixtra"', "does not know").hint
-    changed(PROJECTOR, {"clip.projector_type": "hunyuanocr"}).write(path)
+    sound_projector("hunyuanocr").write(path)
     only_fault(path, "projector", "error", "no longer has")

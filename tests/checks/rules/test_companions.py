@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.findings import faults, only_fault
 from tests.support.llama import run_llama
+from tests.support.projectors import sound_projector
 from tests.support.tiny import Tiny, write_tiny
 
 
@@ -41,18 +42,7 @@ CONTROL = Tiny(
     {"general.architecture": "controlvector", "controlvector.model_hint": "llama"},
     {f"direction.{layer}": ones(128) for layer in (1, 2, 3)},
 )
-SIGHT = {"embedding_length": 32, "feed_forward_length": 64, "block_count": 2, "projection_dim": 128}
-SIGHT |= {"image_size": 28, "patch_size": 14, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
-SIGHT |= {"attention.head_count": 2, "attention.layer_norm_epsilon": 1e-6}
-PROJECTOR = Tiny(
-    {"general.architecture": "clip", "clip.has_vision_encoder": True, "clip.projector_type": "mlp"}
-    | {f"clip.vision.{name}": value for name, value in SIGHT.items()},
-    {
-        f"v.blk.{n}.{role}.weight": ones(32, 32)
-        for n in (0, 1)
-        for role in ("attn_out", "ffn_up", "ffn_down")
-    },
-)
+PROJECTOR = sound_projector("idefics3")
 
 
 def changed(model, keys=(), tensors=()):

@@ -1,0 +1,1 @@
+"""Measures the records of projectors against the real libmtmd: `python -m tests.projectors`."""
