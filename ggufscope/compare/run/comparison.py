@@ -94,16 +94,18 @@ class Run:
             ours, theirs = self._beside_gguf(self.other, windows)
         self.progress(2, _STEPS)
         split = self._compare_tokens(theirs)
-        allowed = self._allowed(theirs)
+        sides = [side.model for side in (self.subject, self.other) if side]
+        limits = outputs.limits(sides, self.subject.setting("block_count"), theirs.dtype)
+        allowed = limits.outputs
         found, verdict = self._compare_outputs(ours, theirs, allowed)
         self.progress(3, _STEPS)
         placed = None
         if found and verdict == "differs":
-            placed = self._compare_layers(ours, theirs, found, self.notes)
-        elif found and found.error > CLOSE_ERROR and self._layer_limit(allowed) < _UNBOUNDED_ERROR:
+            placed = self._compare_layers(ours, theirs, found, limits.layer, self.notes)
+        elif found and found.error > CLOSE_ERROR and limits.layer < _UNBOUNDED_ERROR:
             # One wrong layer can hide in the error of a coarse quant.
-            placed = self._compare_layers(ours, theirs, found, [])
-            if placed and placed.stands_out(self._layer_limit(allowed)):
+            placed = self._compare_layers(ours, theirs, found, limits.layer, [])
+            if placed and placed.stands_out(limits.layer):
                 verdict = "differs"
             else:
                 placed = None
@@ -252,12 +254,6 @@ class Run:
             theirs.text or "",
         )
 
-    def _allowed(self, theirs: Recording) -> float:
-        depth = self.subject.setting("block_count")
-        sides = [side.model.tensors for side in (self.subject, self.other) if side]
-        errors = [outputs.explained_error(tensors, depth, theirs.dtype) for tensors in sides]
-        return math.hypot(*errors)
-
     def _compare_outputs(
         self, ours: Recording, theirs: Recording, allowed: float
     ) -> tuple[OutputComparison | None, Verdict]:
@@ -315,7 +311,12 @@ class Run:
         return "matches"
 
     def _compare_layers(
-        self, ours: Recording, theirs: Recording, found: OutputComparison, notes: list[str]
+        self,
+        ours: Recording,
+        theirs: Recording,
+        found: OutputComparison,
+        allowed: float,
+        notes: list[str],
     ) -> layers.LayerComparison | None:
         shared = tokens.common_prefix(self.text_ids or [], theirs.ids[0])
         reason = next(self._reasons_against_layers(ours, theirs, shared), None)
@@ -332,16 +333,11 @@ class Run:
                 pooled = len(ours.outputs) != sum(map(len, ours.ids))
                 start = found.first_position or 0
                 start = 0 if pooled or start >= shared else start
-                allowed = self._layer_limit(found.allowed)
                 if placed := layers.compare_layers(printed, reference, start, shared, allowed):
                     return placed
                 reason = "what llama-debug prints does not stand for all of B's layers"
         notes.append(f"Layers were not compared: {reason}.")
         return None
-
-    def _layer_limit(self, allowed: float) -> float:
-        """Return the error that one layer may add, given what the outputs are allowed."""
-        return allowed / outputs.depth_factor(max(self.subject.setting("block_count"), 8))
 
     def _reasons_against_layers(
         self, ours: Recording, theirs: Recording, shared: int

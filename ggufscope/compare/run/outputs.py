@@ -10,14 +10,19 @@ import numpy as np
 from ggufscope.compare.run.recording import OutputKind
 from ggufscope.formats.header import Tensor
 from ggufscope.llamacpp.inference import PENALTY, Array
+from ggufscope.model.model import Model
 
 # The relative error of the outputs that a type explains, in a model of 32 layers.
 # docs/debugging-a-conversion.md has the measurements.
 _FLOAT_ERRORS = {"F64": 0.012, "F32": 0.012, "F16": 0.012, "BF16": 0.14}
 _EIGHT_BIT_ERROR = 0.13
 """llama.cpp rounds the activations to 8 bits wherever the weights are quantized."""
-_QUANT_GAIN = 16.0
+_GAIN = 16.0
 """Quantizing to b bits a weight explains this times 2^-b."""
+_HEAD_GAIN = 24.0
+"""The same for the head alone. A few huge activations, as GPT-2 has, magnify its error."""
+_REFERENCE_ERRORS = {"F16": 0.03, "BF16": 0.25}
+"""A reference in 16 bits also rounds its residual stream and its logits."""
 _TERNARY = ("TQ1_0", "TQ2_0")  # exact, for weights that were trained ternary
 _LAYERS = 32
 
@@ -44,28 +49,39 @@ class OutputComparison:
     top_token_agreement: float | None = None
 
 
-def explained_error(tensors: Iterable[Tensor], layers: int, computed_in: str = "F32") -> float:
-    """Return the relative error of the outputs that the types of these matrices explain."""
-    errors = [_type_error(tensor) for tensor in tensors if len(tensor.dims) > 1 and tensor.nbytes]
-    stored = math.sqrt(sum(e * e for e in errors) / len(errors)) if errors else 0.0
-    # A reference in 16 bits also rounds its residual stream and its logits.
-    computed = {"F16": 0.03, "BF16": 0.25}.get(computed_in, 0.0)
-    error = math.hypot(max(stored, _FLOAT_ERRORS["F32"]), computed)
-    # Coarse types also round the embedding and the head, however few the layers are.
-    coarse = error > 2 * _FLOAT_ERRORS["F32"]
-    return error * depth_factor(max(layers, _LAYERS // 4) if coarse else layers)
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """The relative error that the types explain."""
+
+    outputs: float
+    layer: float
+    """What one layer adds, relative to what it adds to its input."""
 
 
-def depth_factor(layers: int) -> float:
-    """Return how the error grows with depth: each layer adds its own, independently."""
-    return math.sqrt(min(max(layers, 2) / _LAYERS, 4))
+def limits(models: Iterable[Model], layers: int, computed_in: str) -> Limits:
+    """Return the limits for these GGUFs, beside a reference that was computed in that type."""
+    layer, head = _REFERENCE_ERRORS.get(computed_in, 0.0), 0.0
+    for model in models:
+        errors = [_type_error(tensor) for tensor in model.tensors if len(tensor.dims) > 1]
+        layer = math.hypot(layer, max(_rms(np.array(errors or [0.0])), _FLOAT_ERRORS["F32"]))
+        named = model.tensors_by_name
+        if last := named.get("output.weight") or named.get("token_embd.weight"):
+            head = math.hypot(head, _HEAD_GAIN * _step(last))
+    # Each layer adds its own error. Coarse types also round the embedding, however few there are.
+    fewest = 8 if layer > 2 * _FLOAT_ERRORS["F32"] else 2
+    depth = math.sqrt(min(max(layers, fewest) / _LAYERS, 4))
+    return Limits(math.hypot(layer * depth, head), layer if fewest > 2 else layer / 2)
 
 
 def _type_error(tensor: Tensor) -> float:
-    if tensor.type in _FLOAT_ERRORS:
-        return _FLOAT_ERRORS[tensor.type]
-    bits = 8 * (tensor.nbytes or 0) / math.prod(tensor.dims)
-    return math.hypot(_EIGHT_BIT_ERROR, 0 if tensor.type in _TERNARY else _QUANT_GAIN * 2**-bits)
+    return _FLOAT_ERRORS.get(tensor.type) or math.hypot(_EIGHT_BIT_ERROR, _GAIN * _step(tensor))
+
+
+def _step(tensor: Tensor) -> float:
+    """Return 2^-b for a tensor that is quantized to b bits a weight, and 0 for any other."""
+    if tensor.type in _FLOAT_ERRORS or tensor.type in _TERNARY or not tensor.nbytes:
+        return 0.0
+    return math.pow(2, -8 * tensor.nbytes / math.prod(tensor.dims))
 
 
 def compare_logits(
@@ -161,7 +177,14 @@ def first_wrong(errors: Array, allowed: float, experts: bool) -> int | None:
     stretches = np.flatnonzero(2 * counts > window)[:1]
     found = [start + over[start:].argmax() for start in stretches]
     found += list(np.flatnonzero(np.isinf(errors) if experts else errors > _SPIKE * allowed)[:1])
-    return int(min(found)) if found else None
+    if not found:
+        return None
+    first = int(min(found))
+    # An error that hovers about the limit passes it somewhere, though it began before.
+    level = np.median(errors[first:]) / 2
+    if first and np.median(errors[:first]) > max(level, allowed / 2):
+        return int((errors > level).argmax())
+    return first
 
 
 def _ratio(error: Array, size: Array) -> Array:
