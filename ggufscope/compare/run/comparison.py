@@ -333,7 +333,8 @@ class Run:
                 pooled = len(ours.outputs) != sum(map(len, ours.ids))
                 start = found.first_position or 0
                 start = 0 if pooled or start >= shared else start
-                if placed := layers.compare_layers(printed, reference, start, shared, allowed):
+                bounds = start, shared, allowed, found.error
+                if placed := layers.compare_layers(printed, reference, *bounds):
                     return placed
                 reason = "what llama-debug prints does not stand for all of B's layers"
         notes.append(f"Layers were not compared: {reason}.")

@@ -108,9 +108,17 @@ def collect(printed: Iterable[Printed], width: int) -> Printout:
 
 @np.errstate(all="ignore")
 def compare_layers(
-    ours: Printout, reference: Mapping[str, Array], start: int, end: int, allowed: float
+    ours: Printout,
+    reference: Mapping[str, Array],
+    start: int,
+    end: int,
+    allowed: float,
+    final: float,
 ) -> LayerComparison | None:
-    """Compare the positions from `start` to `end`. Returns None if no layer is on both sides."""
+    """Compare the positions from `start` to `end`. `final` is the error of the outputs.
+
+    Returns None if the two sides lack the layers that would tell.
+    """
     rows = (ours.positions >= start) & (ours.positions < end)
     if not rows.any():
         return None
@@ -150,7 +158,7 @@ def compare_layers(
     if found is None:
         if str(errors[-1].layer + 1) in theirs:  # the fault may lie in a layer that is not there
             return None
-        drifted = errors[-1].error > allowed
+        drifted = errors[-1].error > min(allowed, final / _JUMP**2)
         return LayerComparison(tuple(errors), None, None if drifted else "output")
     if found == 0 and input_error is not None and input_error > allowed:
         return LayerComparison(tuple(errors), None, "embedding")
