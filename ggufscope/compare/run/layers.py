@@ -127,6 +127,9 @@ def compare_layers(
     def closest(layer: int, name: str) -> Array | None:
         """Return the tensor of our layer that is the reference's, or the nearest to it."""
         tensors = ours.layers.get(layer, {})
+        if layer == _INPUT_LAYER:  # BERT's embedding norm is named as a part of layer 0
+            first = ours.layers.get(0, {})
+            tensors = tensors | {n: x for n, x in first.items() if n.startswith("inp_")}
         if name not in theirs or not tensors:
             return None
         if name.isdigit() and _OUTPUT in tensors:

@@ -128,8 +128,7 @@ def _logit_rows(a: Array, b: Array, top_only: bool) -> tuple[Array, Array, Array
 
 
 def _row_sums(values: Array, where: Any = True) -> Array:
-    sums: Array = np.sum(values, axis=1, dtype=np.float64, where=where)
-    return sums
+    return np.asarray(np.sum(values, axis=1, dtype=np.float64, where=where))
 
 
 def compare_choices(

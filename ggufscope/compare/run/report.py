@@ -69,7 +69,9 @@ def share(fraction: float) -> str:
     if not math.isfinite(fraction):
         return "not finite"
     if fraction >= 100:
-        return f"{100 * fraction:.2g}%"
+        return ">10,000%"
+    if 0 < fraction < 1e-5:
+        return "<0.001%"
     return f"{fraction:.1%}" if fraction >= 0.01 else f"{fraction:.3%}" if fraction else "0%"
 
 
