@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from ggufscope.checks.config import read_config, with_options
@@ -40,7 +41,7 @@ def check(
     GGUFScopeError if the request is wrong, or if no source can be opened.
     """
     settings = with_options(
-        Settings() if config is None else read_config(Path(config)),
+        Settings() if config is None else replace(read_config(Path(config)), config=Path(config)),
         strict=strict,
         data=data,
         select=select,

@@ -68,6 +68,8 @@ class Checked(NamedTuple):
     """None if the file could not be read."""
     tensors: Mapping[str, Tensor]
     """By name, for the model map. Empty unless they were asked for."""
+    blocks: int | None = None
+    """The block count of a model that lacks a shard, so that its map shows the gap."""
 
 
 @dataclass(slots=True)
@@ -116,6 +118,7 @@ class _File:
     """By rule."""
     kind: Kind | None = None
     tensors: Mapping[str, Tensor] = field(default_factory=dict)
+    blocks: int | None = None
 
 
 @no_stale_copies()
@@ -287,11 +290,12 @@ class _Pipeline:
         with self.progress_bars() as progress:
             file = _run_file_rules(Subject(model, settings, progress, context))
         file.tensors = model.tensors_by_name if self.keep_tensors else {}
+        file.blocks = model.integer(f"{model.architecture}.block_count") if model.partial else None
         return file
 
     def _finish(self, name: str, file: _File) -> None:
         result = _verdict(file, self.baseline.for_model(file.source))
-        self.done[name] = Checked(result, file.kind, file.tensors)
+        self.done[name] = Checked(result, file.kind, file.tensors, file.blocks)
 
 
 def _rules(settings: Settings, scope: Scope) -> list[Rule]:
@@ -395,6 +399,8 @@ def _fix_command(
     words = fix_arguments([*map(display_name, sources)], reference and display_name(reference))
     if ignored := ",".join((*settings.ignore, *(settings.ignore_items if reference else ()))):
         words += ["--ignore", ignored]
+    if settings.config:
+        words += ["--config", str(settings.config)]
     return shell_command(words)
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from ggufscope.checks.pipeline import Checked, Run
@@ -76,7 +77,9 @@ def _answer(run: Run, format: str) -> Iterator[Block]:
         yield from _section_blocks(section, format, marks_fixable=True)
     headed = {id(section.models[0]) for section in found if not section.models[1:]}
     if several and format != "html" and (rest := [r for r in results if id(r) not in headed]):
-        yield Bullets([_verdict_line(result) for result in sorted(rest, key=bool)])
+        # What they left out has been said above.
+        brief = (replace(result, skipped=(), unselected=()) for result in sorted(rest, key=bool))
+        yield Bullets([_verdict_line(result) for result in brief])
 
 
 def _verdict_line(result: CheckResult, link: str | None = None) -> Text:
@@ -192,7 +195,7 @@ def finding_map(checked: Checked) -> list[Block]:
             f"{f.rule} ({'accepted' if f.accepted else f.severity})" for f in findings
         )
         cells.append(MapCell(name, mark, detail or mark.label))
-    return map_blocks("findings", cells, list(_MARKS.values()))
+    return map_blocks("findings", cells, list(_MARKS.values()), blocks=checked.blocks)
 
 
 def _tensors(checked: Checked) -> list[Block]:

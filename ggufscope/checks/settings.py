@@ -53,6 +53,8 @@ class Settings:
     ignore_items: tuple[str, ...] = ()
     """The keys and settings that may differ from the reference's, as `reference:GLOB`."""
     checksums: ChecksumList | None = None
+    config: Path | None = None
+    """The settings file, if it was named and not found by search. `fix` must be given it too."""
 
     def ignores_item(self, name: str) -> bool:
         """Whether this key, setting or part of the tokenizer may differ from the reference's."""

@@ -169,12 +169,13 @@ def command(
     try:
         if config and no_config:
             raise UsageError("--config and --no-config contradict each other", remedy="Choose one.")
+        named_config = config
         config = config or (None if no_config else find_config(Path.cwd()))
         protect(config)
         stored = read_config(config) if config else Settings()
         protect(stored.baseline)
         settings = with_options(
-            replace(stored, update_baseline=update_baseline),
+            replace(stored, update_baseline=update_baseline, config=named_config),
             strict=strict,
             data=data,
             select=select or (),

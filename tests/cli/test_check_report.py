@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fixtures.build import broken_llama
+from fixtures.build import broken_llama, quantized_llama
 from tests.support.releases import write_quants
 from tests.support.running import cli
 from tests.support.tiny import build_tiny, write_tiny
@@ -87,3 +87,12 @@ def test_a_cut_file_opens_with_its_one_fault():
     assert len(report("table", path).splitlines()) < 10
     before_map = report("html", path).partition("Model map")[0]
     assert "FAILED" in before_map and before_map.count("the file ends too early") == 1
+
+
+def test_the_map_keeps_the_layers_of_a_missing_shard():
+    model = quantized_llama()
+    kept = list(model.tensors).index(next(name for name in model.tensors if "blk.3." in name))
+    first, second = model.write_shards(Path("split"), [kept, len(model.tensors) - kept])
+    whole = re.search(r"(?m)^Blocks +0 1 2 3$", report("table", first, "--map"))[0]
+    second.unlink()
+    assert whole in report("table", first, "--map").splitlines()

@@ -82,7 +82,11 @@ def outcome(command, name, other, place):
 def test_a_command_gives_what_it_gives_for_the_local_file(files, at, command, place):
     path, other = files
     with at(place, path) as name:
-        assert outcome(command, name, other, place) == outcome(command, path, other, place)
+        found, expected = (outcome(command, source, other, place) for source in (name, path))
+    if place == "ollama" and command.startswith("check"):  # a blob's name is its checksum
+        found[1]["models"][0]["passed"].remove("checksum")
+        expected[1]["models"][0]["not_applicable"].remove("checksum")
+    assert found == expected
 
 
 @pytest.mark.parametrize("place", PLACES)

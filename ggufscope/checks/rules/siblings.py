@@ -213,7 +213,7 @@ def reference(subject: Subject) -> Iterator[Outcome]:
     if subject.context.reference is None:
         yield NOT_APPLICABLE
     else:
-        # Importing `diff` would add a sixth to the start-up of every other check.
+        # Importing `diff` would add a fifth to the start-up of every other check.
         from ggufscope.checks.release.reference import check_against
 
         yield from check_against(subject.context.reference, subject)

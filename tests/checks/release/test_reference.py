@@ -1,11 +1,13 @@
 """`check --reference`"""
 
 import json
+import shlex
 
 import pytest
+from gguf import GGUFReader
 
 import ggufscope
-from ggufscope.render.escape import shell_command
+from ggufscope.render.escape import USER_SHELL, shell_command
 from tests.support.checkpoints import decoder
 from tests.support.releases import by_file, faults_by_file, skips, the_fault, trained, write_quants
 from tests.support.running import cli
@@ -86,6 +88,7 @@ def test_requests_that_cannot_be_met(tmp_path, source, stale):
 
 TEMPLATE, ROPE = "tokenizer.chat_template", "llama.rope.freq_base"
 OLD = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+OLD += "{% if add_generation_prompt %}assistant: {% endif %}"
 NEW = OLD.replace(": ", ":\n")
 
 
@@ -129,6 +132,7 @@ def test_a_named_item_can_be_waived(tmp_path, upstream, name):
     for settings, faults in ((f'ignore = ["reference:{name}"]', 0), (override, 1)):
         config.write_text(settings)
         assert len(of_reference(*arguments, "--config", config)[1]) == faults
+    assert str(config) in of_reference(*arguments, "--config", config)[2]["fix_command"]
     code, _, report = of_reference(*arguments, "--ignore", f"reference:{name}")
     assert code == 0 and f"reference:{name}" in skips(report["models"][0])
 
@@ -136,6 +140,18 @@ def test_a_named_item_can_be_waived(tmp_path, upstream, name):
     code, findings, report = of_reference(*arguments, "--ignore", f"reference:{name}")
     assert code == 1 and {key for f in findings for key in f["keys"]} == {ROPE}
     assert "--ignore" in report["fix_command"] and f"reference:{name}" in report["fix_command"]
+
+
+@pytest.mark.skipif(USER_SHELL != "posix", reason="the command is split as a POSIX shell would")
+@pytest.mark.parametrize("waived", [False, True])
+def test_the_printed_command_leads_to_a_release_that_passes(tmp_path, upstream, waived):
+    write_quants(upstream.parent, "F16", with_keys({TEMPLATE: NEW, ROPE: 5e5}))
+    arguments = [tmp_path / "release", "--strict", "--reference", upstream]
+    arguments += ["--ignore", f"reference:{TEMPLATE}"] * waived
+    _, *words = shlex.split(cli("check", *arguments).out.splitlines()[-1])
+    assert cli(*words).code == cli("check", *arguments).code == 0
+    stored = GGUFReader(tmp_path / "release/m-Q4_0.gguf").fields
+    assert (stored[ROPE].contents(), stored[TEMPLATE].contents()) == (5e5, OLD if waived else NEW)
 
 
 def test_stale_siblings_do_not_outvote_the_corrected_file(tmp_path, upstream):
