@@ -247,8 +247,13 @@ class Unused:
 
 
 @dataclass(eq=False, repr=False)
-class FoldedRope:
-    """The config's "dynamic" RoPE scaling is constant, and is folded into the base."""
+class Note:
+    """A difference that changes no likeliest token within the context. A later one of the same
+    name replaces it."""
+
+    name: str
+    when: Formula
+    text: str = ""
 
 
 @dataclass(frozen=True)
@@ -274,7 +279,7 @@ Part = (
     | Fixed
     | Unsupported
     | Unused
-    | FoldedRope
+    | Note
     | FixedFlag
 )
 Parts = Part | tuple["Parts", ...]

@@ -23,6 +23,7 @@ from ggufscope.architectures.conversion import (
     StackTensors,
     Transpose,
     Unsupported,
+    Unused,
     Windows,
     change,
 )
@@ -185,6 +186,7 @@ _OTHER_SETTINGS = (
     ),
     unused("use_sliding_window max_window_layers"),
     fixed(add_cross_attention=False),
+    Unused("is_decoder", ~o.IsField("is_decoder")),  # transformers 4 saved it for any model
     _switched_off("attention_bias", "blk.0.attn_q.bias"),
     _switched_off("mlp_bias", "blk.0.ffn_up.bias"),
     harmless.ANY_FILE,

@@ -3,7 +3,15 @@
 import math
 
 from ggufscope.architectures import keys as k
-from ggufscope.architectures.conversion import Expect, Fixed, Generate, Parts, Unsupported, Unused
+from ggufscope.architectures.conversion import (
+    Expect,
+    Fixed,
+    Generate,
+    Note,
+    Parts,
+    Unsupported,
+    Unused,
+)
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.converting.options import computed, first, number, only_if, whole
 from ggufscope.architectures.formula import Formula, Operand, choose
@@ -81,6 +89,8 @@ _YARN_MAGNITUDE = first(
 
 def _attn_factor(under_yarn: Operand) -> Expect:
     """Expect the factor by which llama.cpp multiplies its own magnitude."""
+    # A config may state the usual magnitude, rounded.
+    under_yarn = computed(lambda factor: 1.0 if abs(factor - 1) < 1e-3 else factor, under_yarn)
     others = choose(_LONG, _LONG_MAGNITUDE, only_if(KNOWN_ROPE, 1.0))
     return Expect(k.ROPE_SCALING_ATTN_FACTOR, choose(_YARN, under_yarn, others))
 
@@ -172,6 +182,12 @@ ROPE_KEYS = (
     Generate("rope_freqs.weight", only_if(o.ROPE_TYPE.equals("llama3"), _LLAMA3_FACTORS)),
     Fixed(only_if(~_LOCAL_TYPE.equals("dynamic"), _LOCAL_TYPE), "default"),
     Unused(r"local_rope\.(partial_rotary_)?factor"),
+    Note(
+        "dynamic",
+        o.ROPE_TYPE.equals("dynamic"),
+        "config.json has dynamic RoPE scaling, and llama.cpp has none. Past the context length "
+        "the output will differ.",
+    ),
     Fixed(number("rope.extrapolation_factor"), 1),
     Fixed(o.switch("rope_interleaved"), False),
     Unsupported(
@@ -180,7 +196,7 @@ ROPE_KEYS = (
         "config.json leaves the ends of YaRN's ramp as they are, and llama.cpp rounds them, which "
         "changes some frequencies a little",
     ),
-    Unused(r"rope\.(partial_rotary_factor|finetuned|attn_factor|(mrope_)?interleaved)"),
+    Unused(r"rope\.(type|partial_rotary_factor|finetuned|attn_factor|(mrope_)?interleaved)"),
     Unused(r"rope\.original_max_position_embeddings", ~_YARN),
     Unused(r"rope\.(factor|beta_.*|mscale.*|.*_freq_factor)", _FACTORLESS),
     Unused(r"rope\..*", ~KNOWN_ROPE),  # the type is named instead

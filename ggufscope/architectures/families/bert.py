@@ -256,8 +256,8 @@ MODERN_BERT = Spec(
         ),
         Expect(k.LAYER_NORM_EPSILON, o.number("norm_eps", "layer_norm_eps")),
         cv.not_from_config(k.LAYER_NORM_RMS_EPSILON),
-        Fixed(o.only_if(Has("cls.weight"), o.word("classifier_pooling")), "mean"),
-        Fixed(o.only_if(Has("cls.weight"), o.word("classifier_activation")), "gelu"),
+        Fixed(o.only_if(Has("cls.output.weight"), o.word("classifier_pooling")), "mean"),
+        Fixed(o.only_if(Has("cls.output.weight"), o.word("classifier_activation")), "gelu"),
         cv.unused("classifier_.* decoder_bias sparse_pred.* repad_logits_with_grad"),
     ),
 )

@@ -33,6 +33,11 @@ _GEMMA_CONVERSION = (
 )
 
 
+def _always_capped(name: str) -> Unsupported:
+    turned_off = o.IsField(name) & ~o.given(o.number(name))
+    return Unsupported(name, turned_off, "config.json turns this cap off, and llama.cpp cannot")
+
+
 def _query_scale(blocks_of_27b: int) -> Fixed:
     """llama.cpp scales queries by the head size, except in the model that it takes for the 27B."""
     is_27b = k.BLOCK_COUNT.equals(blocks_of_27b)
@@ -83,6 +88,8 @@ GEMMA2 = GEMMA.variant(
         cv.NO_LEADING_SPACE,
         _query_scale(46),
         cv.fixed(sliding_window_size=o.SLIDING_WINDOW),
+        _always_capped("attn_logit_softcapping"),
+        _always_capped("final_logit_softcapping"),
     ),
 )
 
@@ -176,6 +183,7 @@ GEMMA_EMBEDDING = GEMMA3.variant(
         cv.NO_LEADING_SPACE,
         _query_scale(62),
         cv.fixed(use_bidirectional_attention=True),
+        cv.unused(r"output\.weight"),
     ),
 )
 
@@ -255,6 +263,7 @@ GEMMA3N = GEMMA3.variant(
         cv.unused("query_pre_attn_scalar"),
         cv.if_stored(_GEMMA3_FINAL_LOGIT_SOFTCAPPING, o.number("final_logit_softcapping")),
         cv.fixed(final_logit_softcapping=30),
+        _always_capped("final_logit_softcapping"),
     ),
 )
 

@@ -9,16 +9,16 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
 from ggufscope.architectures.components import experts, mla
 from ggufscope.architectures.components import hyper_connections as hc
-from ggufscope.architectures.conversion import Expect, FoldedRope
+from ggufscope.architectures.conversion import Expect, Note
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
-from ggufscope.architectures.formula import Has, choose, larger
+from ggufscope.architectures.formula import NEVER, Has, choose, larger
 from ggufscope.architectures.spec import Constraint, Spec, Topic
 
 _DYNAMIC_ROPE = o.ROPE_TYPE.equals("dynamic")
 _BASE_FACTOR = o.computed(math.pow, o.number("rope.alpha"), o.ratio(o.HEAD_SIZE, o.HEAD_SIZE - 2))
 _HUNYUAN_CONVERSION = (
-    FoldedRope(),
+    Note("dynamic", NEVER),  # its scaling is constant, and is folded into the base
     Expect(k.ROPE_FREQ_BASE, o.ROPE_THETA * choose(_DYNAMIC_ROPE, _BASE_FACTOR, 1)),
     Expect(k.CONTEXT_LENGTH, o.only_if(~_DYNAMIC_ROPE, o.MAX_POSITION_EMBEDDINGS)),
     Expect(k.EXPERT_COUNT, o.only_if(o.NUM_EXPERTS > 1, o.NUM_EXPERTS)),

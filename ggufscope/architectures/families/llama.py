@@ -36,7 +36,7 @@ LLAMA_EMBED = LLAMA.variant(
     tensors=p.group(p.EMBEDDING, p.norm("output_norm"), p.unused(p.OUTPUT), p.ROPE_FACTORS),
     constraints=(*LLAMA.constraints, c.KNOWN_POOLING),
     cache=replace(caches.FULL, used=False),
-    conversion=cv.conversion(_LLAMA_CONVERSION),
+    conversion=cv.conversion(_LLAMA_CONVERSION, cv.unused(r"output\.weight")),
 )
 
 _NOT_FOURTH = (LAYER + 1) % 4 > 0

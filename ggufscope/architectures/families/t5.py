@@ -4,7 +4,7 @@ from ggufscope.architectures import caches, positions
 from ggufscope.architectures import constraints as c
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import parts as p
-from ggufscope.architectures.conversion import Fixed, Rename
+from ggufscope.architectures.conversion import Fixed, Note, Rename
 from ggufscope.architectures.converting import common as cv
 from ggufscope.architectures.converting import options as o
 from ggufscope.architectures.formula import ALWAYS, LAYER, Has, choose
@@ -57,7 +57,10 @@ T5ENCODER = Spec(
     position=positions.BUCKETS,
     cache=caches.Caching(used=False),
     conversion=cv.conversion(
-        _T5_CONVERSION, cv.not_from_config(k.DECODER_BLOCK_COUNT), cv.unused("num_decoder_layers")
+        _T5_CONVERSION,
+        cv.not_from_config(k.DECODER_BLOCK_COUNT),
+        cv.unused("num_decoder_layers"),
+        cv.unused(r"output\.weight"),
     ),
 )
 
@@ -72,6 +75,14 @@ _SCALES = p.when(
         p.unused(p.values(f"{role}.scale", 1), p.values(f"{role}.input_scale", 1))
         for role in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
     ),
+)
+
+_SCALED_LOGITS = Note(
+    "scale",
+    o.one_of(o.MODEL_TYPE, "t5", "umt5")
+    & o.first(o.switch("scale_decoder_outputs", "tie_word_embeddings"), True),
+    "transformers divides this model's logits by the root of d_model, and llama.cpp does not. The "
+    "likeliest token is the same; to sample alike, multiply the temperature by that root.",
 )
 
 T5 = T5ENCODER.variant(
@@ -100,7 +111,9 @@ T5 = T5ENCODER.variant(
     cache=caches.Caching(
         note="The cache is the decoder's. Cross-attention keeps no keys or values."
     ),
-    conversion=cv.conversion(_T5_CONVERSION, cv.unused(r".*\.cross_attn_rel_b\.weight")),
+    conversion=cv.conversion(
+        _T5_CONVERSION, cv.unused(r".*\.cross_attn_rel_b\.weight"), _SCALED_LOGITS
+    ),
 )
 
 SPECS = T5ENCODER, T5

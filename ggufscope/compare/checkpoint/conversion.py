@@ -191,7 +191,7 @@ class ConversionComparison:
         # Where the file is not what the checkpoint should become, that is the cause to name.
         faithful = pairing.expected.keys() == self.model.tensors_by_name.keys()
         faithful &= all(item.ok for item in self.settings if item.values)
-        whole_model = self.scope.config.defaults and self.scope.config.raw.get("architectures")
+        whole_model = self.scope.value(MODEL_TYPE) and self.scope.config.raw.get("architectures")
         if faithful and whole_model and comparison.spec and not self.model.partial:
             self.settings += compare_with_loader(self.scope.parameters, accounting.unused)
 

@@ -10,7 +10,7 @@ from ggufscope.architectures import keys
 from ggufscope.architectures.formula import VOCABULARY
 from ggufscope.compare.metadata.items import DiffItem, setting_item
 from ggufscope.model.hyperparameters import Hyperparameters
-from ggufscope.model.layout import lay_out
+from ggufscope.model.layout import ExpectedTensor, lay_out
 from ggufscope.text import listing, shorten
 
 
@@ -38,13 +38,23 @@ def compare_with_loader(hparams: Hyperparameters, unused: re.Pattern[str]) -> It
         each.name
         for each in layout.fitting
         if each.evaluate(each.entry.computed, hparams) is False
-        and not unused.fullmatch(each.name)
-        # A classifier waits for --pooling rank, and a prediction block for speculative decoding.
-        and not (each.name.startswith("cls.") or each.evaluate(keys.IS_NEXTN_LAYER, hparams))
+        and not (unused.fullmatch(each.name) or _is_spare(each, hparams))
     ]
     if skipped and not cause:
         message = f"llama.cpp loads {listing(skipped, 2)}, and never computes with that"
         yield setting_item("loader", "differs", message)
+
+
+def _is_spare(tensor: ExpectedTensor, hparams: Hyperparameters) -> bool:
+    """Whether the model's output does not depend on a tensor that llama.cpp passes over.
+
+    A classifier waits for --pooling rank, and a prediction block for speculative decoding. A block
+    that reads an earlier one's cache needs no keys or values of its own.
+    """
+    borrows = hparams.spec and tensor.evaluate(hparams.spec.cache.borrows, hparams)
+    if borrows and tensor.entry.name.startswith(("attn_k", "attn_v")):
+        return True
+    return tensor.name.startswith("cls.") or bool(tensor.evaluate(keys.IS_NEXTN_LAYER, hparams))
 
 
 def _broken_constraint(hparams: Hyperparameters) -> str | None:

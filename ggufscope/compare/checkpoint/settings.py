@@ -173,12 +173,8 @@ class SettingsComparison:
                 "config.json has rope_theta only in rope_parameters, and transformers drops "
                 "those when there is a rope_scaling. Copy rope_theta into rope_scaling."
             )
-        folded = any(self.conversion.all(record.FoldedRope))
-        if scope.value(options.ROPE_TYPE) == "dynamic" and not folded:
-            yield (
-                "config.json has dynamic RoPE scaling, and llama.cpp has none. Past the "
-                "context length the output will differ."
-            )
+        notes = {note.name: note for note in self.conversion.all(record.Note)}
+        yield from (note.text for note in notes.values() if scope.apart().value(note.when))
 
     def _stored(self, key: Key) -> bool:
         return key.full_name(self.model.architecture or "") in self.model.fields
