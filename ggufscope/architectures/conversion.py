@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ggufscope.architectures.formula import ALWAYS, Formula, Operand
+from ggufscope.architectures.formula import ALWAYS, NEVER, Formula, Operand
 from ggufscope.architectures.keys import Key
 
 
@@ -177,11 +177,13 @@ class AnswerHead:
 
 @dataclass(eq=False, repr=False)
 class TokenRow:
-    """Store a matrix's row for an added token as the tensor `name`, if the GGUF has that."""
+    """Store a matrix's row for an added token as the tensor `name`."""
 
     pattern: str
     token: str
     name: str
+    required: Formula = NEVER
+    """Otherwise it is expected only if the GGUF has it."""
 
 
 @dataclass(eq=False, repr=False)

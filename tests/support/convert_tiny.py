@@ -112,7 +112,7 @@ def write_checkpoint(stock, checkpoints, folder):
 
     from tests.support import checkpoint_edits
 
-    leading_space = not stock.model_class.startswith(("Gemma", "Jamba"))  # as the converter has it
+    leading_space = not stock.model_class.startswith("Gemma")  # as the converter has it
     text = {"vocab_size": write_tokenizer(stock.tokenizer, checkpoints, folder, leading_space)}
     if stock.tokenizer not in ("wordpiece", "unigram"):
         text |= {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}

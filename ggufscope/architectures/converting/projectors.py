@@ -54,10 +54,16 @@ def _size(name: str, *spellings: str) -> Expect:
 
 
 _TENSORS = (
-    TokenRow(r"embed_tokens\.weight$", "[IMG_BREAK]", "v.token_embd.img_break"),
+    TokenRow(
+        r"embed_tokens\.weight$",
+        "[IMG_BREAK]",
+        "v.token_embd.img_break",
+        _PROJECTOR_TYPE.equals("pixtral"),
+    ),
     Drop(rf"^(?!.*({_TOWER}))", "for the language model"),
     Drop(r"vision_model\.head\.", "a pooling head, which the language model does not use"),
     Drop(r"\.(position_ids|inv_freq)$", "a buffer, not a weight"),
+    Rename(r"^(model\.)?language_model\.(?=visual\.|vision_tower\.)", ""),
     Rename(r"^(model\.|thinker\.)(?=visual\.|vision_tower\.|multi_modal_projector\.)", ""),
     Rename(r"^vision_tower\.(?=embeddings|encoder|post_layernorm)", r"\g<0>vision_model."),
     Rename(r"projection_weight$", "projection.weight"),

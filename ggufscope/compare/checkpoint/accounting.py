@@ -129,11 +129,11 @@ class Accounting:
 
 
 def unknown_settings(
-    filename: str, config: Mapping[str, Any], known: str = "", prefix: str = ""
+    filename: str, config: Mapping[str, Any], known: str = ""
 ) -> Iterator[DiffItem]:
     """Name the settings of another of the checkpoint's files that are not known to be harmless."""
     pattern = _pattern((*harmless.ANY_FILE, harmless.unused(known)))
-    left = {prefix + k: v for k, v in config.items() if not (_is_empty(v) or pattern.fullmatch(k))}
+    left = {k: v for k, v in config.items() if not (_is_empty(v) or pattern.fullmatch(k))}
     return _unknown_items(filename, left)
 
 

@@ -1,7 +1,7 @@
 """Compares a GGUF's tensors and settings with the checkpoint that it was converted from."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -61,6 +61,17 @@ def _token_row(
         return {row.name: matrix.after(f"the row for {row.token}", values)}
     reason = matrix.reason or f"tokenizer.json does not say which row is {row.token}'s"
     return {row.name: TensorRef(matrix.type, matrix.shape[1:], None, reason, matrix.sources)}
+
+
+def _skipped_tower(names: Iterable[str]) -> Iterator[str]:
+    """Say if the checkpoint has its tower under a prefix that the converter skips."""
+    pattern = re.compile(r"((?:\w+\.)?)language_model\.(visual|vision_tower)(?=\.)")
+    if found := next(filter(None, map(pattern.match, names)), None):
+        yield (
+            f"The tower is under {shorten(found[0])}, and the converter skips every name with "
+            f"language_model in it. Rename that prefix to {shorten(found[1] + found[2])} in the "
+            "checkpoint, and convert again."
+        )
 
 
 _PERHAPS_BY_DESIGN = {
@@ -157,8 +168,10 @@ class ConversionComparison:
         if self.values:
             self.settings += comparison.arrays(pairing.arrays)
         for row in self.conversion.all(TokenRow):
-            if row.name in self.model.tensors_by_name:
+            if row.name in self.model.tensors_by_name or self.scope.value(row.required):
                 pairing.expected |= _token_row(row, self.checkpoint, self.sources.refs)
+        if self.model.kind is Kind.PROJECTOR and not self.model.tensors:
+            self.notes += _skipped_tower(self.sources.refs)
         if self.model.kind is not Kind.PROJECTOR:
             modules = compare_modules(self.checkpoint, self.scope)
             pairing.expected |= modules.expected

@@ -197,3 +197,23 @@ def test_a_faithful_copy_that_llama_cpp_cannot_run(tmp_path):
     assert pair.faults(tmp_path) == {}
     pair.add("model.layers.0.input_layernorm.bias", "blk.0.attn_norm.bias", (32,))
     assert "it has no place for blk.0.attn_norm.bias" in items(pair, tmp_path)["loader"].message
+
+
+def test_a_cap_that_the_config_turns_off(tmp_path):
+    pair = decoder("gemma2")
+    pair.config |= {"model_type": "gemma2", "attn_logit_softcapping": None}
+    assert pair.faults(tmp_path)["attn_logit_softcapping"] == "differs"
+    assert "final_logit_softcapping" not in pair.faults(tmp_path)
+
+
+def test_the_scale_of_t5s_logits_is_noted(tmp_path):
+    pair = Pair("t5", {"model_type": "t5"})
+    assert "multiply the temperature" in pair.said(tmp_path)
+    pair.config["tie_word_embeddings"] = False
+    assert "multiply the temperature" not in pair.said(tmp_path)
+
+
+def test_a_tower_that_the_converter_skips_is_named(tmp_path):
+    pair = Pair("clip", keys={"general.type": "mmproj", "projector_type": "qwen3vl_merger"})
+    pair.add("model.language_model.visual.merger.norm.weight", None, (32,))
+    assert "Rename that prefix to model.visual in the checkpoint" in pair.said(tmp_path)

@@ -41,6 +41,7 @@ WRONG = {
     "phimoe": "model_type",
 }
 LOSSES = {f"{name}/model.gguf": set(items.split()) for name, items in WRONG.items()}
+LOSSES["pixtral/mmproj.gguf"] = {"v.token_embd.img_break"}  # the converter skips its source
 
 
 @pytest.fixture(scope="module")
