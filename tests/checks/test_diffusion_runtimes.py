@@ -24,7 +24,7 @@ needs_diffusers = pytest.mark.skipif(not DIFFUSERS, reason="GGUFSCOPE_DIFFUSERS 
 PREFIX = "model.diffusion_model."
 # It recognizes a family by parts of names. These are no real tensors, so it lists all as missing.
 PROBES = {
-    "flux": ["double_blocks.0.x", "single_blocks.0.x"],
+    "flux": ["double_blocks.0.x", "x.single_blocks.0.norm.key_norm.scale"],
     "sd3": ["joint_blocks.23.x"],
     "wan": ["blocks.0.cross_attn.norm_k.weight.x", "blocks.29.x"],
     "qwen_image": ["transformer_blocks.0.img_mod.1.weight.x"],
