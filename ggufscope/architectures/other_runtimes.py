@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ggufscope.architectures.diffusion import ARCHITECTURES, COMFYUI, SD_CPP
+from ggufscope.architectures.diffusion import ARCHITECTURES, COMFYUI
 
 
 class OtherArchitecture(NamedTuple):
@@ -33,7 +33,7 @@ OTHER_ARCHITECTURES = {
     ),
     "diffusion": OtherArchitecture("a diffusion model"),
     **{
-        name: OtherArchitecture(f"a {name} diffusion model", f"Run it in {COMFYUI} or {SD_CPP}.")
+        name: OtherArchitecture(f"a {name} diffusion model", f"It was made for {COMFYUI}.")
         for name in ARCHITECTURES
     },
     **{name: OtherArchitecture(description) for name, description in _SPEECH_AND_TEXT.items()},

@@ -11,6 +11,7 @@ from gguf import Keys
 from ggufscope.architectures import keys as k
 from ggufscope.architectures import spec_for
 from ggufscope.architectures.builds import OLDER_BUILD
+from ggufscope.architectures.diffusion import ARCHITECTURES, COMFYUI
 from ggufscope.architectures.other_runtimes import OTHER_ARCHITECTURES
 from ggufscope.describe.memory.estimate import MemoryResult, estimate_memory, usual_context
 from ggufscope.describe.memory.weights import totals
@@ -27,6 +28,7 @@ from ggufscope.describe.usage import (
     template_features,
 )
 from ggufscope.errors import GGUFScopeError
+from ggufscope.model.diffusion import recognize
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.tokenizer import chat_templates
@@ -247,6 +249,8 @@ def _facts(result: Overview) -> Iterator[tuple[str, Text]]:
     what = _TITLES[result.purpose]
     if other and result.purpose is Purpose.OTHER_RUNTIME:
         what = f"Not for llama.cpp: {other.description}"
+    elif found := recognize(model):
+        what = f"Not for llama.cpp: a diffusion model ({found.family.title})"
     yield "What", Span(what, "strong")
     if summary.name:
         yield "Name", code(shorten(summary.name))
@@ -302,6 +306,8 @@ def _notes(result: Overview) -> Iterator[Text]:
     if not result.command:
         if result.ok and result.purpose in (Purpose.DRAFT, Purpose.VOCODER):
             yield "It does not run by itself: its model's page says how to pair them."
+        elif model.architecture in ARCHITECTURES:
+            yield f"It was made for {COMFYUI}."
         elif result.purpose is Purpose.OTHER_RUNTIME:
             yield "Its publisher's page says which program runs it."
         return

@@ -52,3 +52,7 @@ def test_totals_by_component(shapes, parts, path):
     report = cli("dump", converted(filled(shapes), None).write(path), "--json").json
     totals = {name: sums["elements"] for name, sums in report["summary"]["stacks"].items()}
     assert totals == {name: size(part) for name, part in parts.items()}
+
+
+def test_the_overview_names_the_family_of_a_file_with_no_keys(path):
+    assert "diffusion model (Wan)" in cli(converted(filled(sd.wan()), None).write(path)).out
