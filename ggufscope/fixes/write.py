@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import stat
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -135,9 +134,6 @@ def _write(file: NewFile, path: Path, durable: bool, advance: Callable[[int], No
         _write_all(out, file.head)
         advance(len(file.head))
         for count in _copy(file.original, file.start, out):
-            if durable and sys.platform == "linux":
-                # This starts the disk on what is written so far, while the rest is copied.
-                os.posix_fadvise(out.fileno(), out.tell() - count, count, os.POSIX_FADV_DONTNEED)
             advance(count)
         if durable:
             os.fsync(out.fileno())

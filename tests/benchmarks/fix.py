@@ -7,6 +7,7 @@ from tests.benchmarks.measure import THREADS, Job, Row, run_once, typical, warm
 from tests.support.running import command_line
 
 ROUNDS = 3
+REPLACING = "cp && sync && mv"
 
 
 def rows(inputs):
@@ -20,7 +21,7 @@ def rows(inputs):
 
     jobs = {
         "cp": ["cp", path, copy],
-        "cp and sync": ["sh", "-c", 'cp "$0" "$1" && sync "$1"', path, copy],
+        REPLACING: ["sh", "-c", 'cp "$0" "$0.new" && sync "$0.new" && mv "$0.new" "$0"', copy],
         "-o": fix(path, "-o", folder),
         "--in-place": fix(copy, "--in-place"),
     }
@@ -29,7 +30,7 @@ def rows(inputs):
     for _ in range(ROUNDS):
         for name, job in jobs.items():
             folder.mkdir()
-            if "--in-place" in name:
+            if name in ("--in-place", REPLACING):
                 shutil.copyfile(path, copy)
             os.sync()
             runs[name].append(run_once(job))
@@ -38,7 +39,7 @@ def rows(inputs):
     size = f"{path.stat().st_size / 1e9:.1f} GB"
     for name in list(jobs)[2:]:
         # In place, the new file must be on the disk before it replaces the only other copy.
-        baseline = "cp and sync" if "--in-place" in name else "cp"
+        baseline = REPLACING if "--in-place" in name else "cp"
         ours, theirs = costs[name].seconds, costs[baseline].seconds
         yield Row(f"`fix {name}`, {size}", ours, f"`{baseline}`", theirs, "s", (THREADS, 1), 1.3)
     peaks = costs["-o"].mebibytes, costs["cp"].mebibytes
