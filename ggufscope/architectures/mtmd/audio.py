@@ -1,6 +1,7 @@
 """The audio encoders of mtmd, each with its projector (tools/mtmd/models)."""
 
 from collections.abc import Container
+from dataclasses import replace
 
 from ggufscope.architectures.formula import (
     ANY_SIZE,
@@ -34,14 +35,15 @@ POSITIONS = "a.position_embd.weight"
 _HEAD_SIZE = WIDTH // HEADS
 _STACK_FACTOR = p.key("audio.projector.stack_factor")
 _UNUSED_STACK_FACTOR = p.key("audio.projector.stack_factor", 0)
-_STACKED = WIDTH * _STACK_FACTOR
+_STACKED = AUDIO.embedding_length * _STACK_FACTOR
 _PLANE = (p.EVERY_POSITION, p.EVERY_POSITION)
 _ODD_KERNEL = p.Tolerant(formula(3), lambda found, _: found % 2 == 1)
 _MLP = "mm.a.mlp.{}".format
 
 
 def _spec(tensors: Tensors, block: Tensors, *demands: Constraint | Key) -> Spec:
-    return AUDIO.spec(tensors, block, AUDIO.whole_heads, *p.positive(MEL_BINS), *demands)
+    whole = replace(AUDIO.whole_heads, advisory=True)
+    return AUDIO.spec(tensors, block, whole, *p.positive(MEL_BINS), *demands)
 
 
 def _whisper(projector: Tensors, stacks: bool = True) -> Spec:
@@ -118,12 +120,14 @@ def _conformer(kernel: Operand, biases: str, conv_norm: str = "conv_norm") -> Te
 
 
 def _lfm2a(_: Container[str]) -> Spec:
-    layer = "a.conv1d.{}".format
+    layer, size = "a.conv1d.{}".format, p.unchecked(3)
     tensors, width = _subsampling(layer(0), 1), channels(layer(0))
     for depthwise, pointwise in ((2, 3), (5, 6)):
-        tensors += p.misread(p.tensor(f"{layer(depthwise)}.weight", Use.VALUES, 3, 3, 1, width))
+        tensors += p.misread(
+            p.tensor(f"{layer(depthwise)}.weight", Use.VALUES, size, size, 1, width)
+        )
         tensors += p.bias(layer(depthwise), "B", *_PLANE, width) + p.conv(
-            layer(pointwise), 1, width
+            layer(pointwise), p.unchecked(1), width
         )
         width = channels(layer(pointwise))
         tensors += p.bias(layer(pointwise), "B", *_PLANE, width)
@@ -191,7 +195,13 @@ def _granite_speech(_: Container[str]) -> Spec:
         "attn_rel_pos_emb", Use.TABLE, _HEAD_SIZE, p.at_least("attn_rel_pos_emb", used)
     )
     whole = must(heads.divides(WIDTH), "the heads must divide the width")
-    return _spec(tensors, block, *p.positive(AUDIO.blocks, chunk, window, rate, heads), whole)
+    return _spec(
+        tensors,
+        block,
+        *p.positive(AUDIO.blocks, chunk, window, rate, heads),
+        whole,
+        AUDIO.whole_heads,
+    )
 
 
 RECORDS: dict[str, p.Record] = {

@@ -223,8 +223,14 @@ class Encoder:
     common_keys: tuple[Key, ...] = ()
 
     @property
-    def width(self) -> Key:
+    def embedding_length(self) -> Key:
         return key(f"{self.sense}.embedding_length")
+
+    @property
+    def width(self) -> Formula:
+        """Most audio graphs use the key only for the size of a head, which is rounded down."""
+        stored = self.embedding_length
+        return stored if self.sense == "vision" else stored // self.heads * self.heads
 
     @property
     def heads(self) -> Key:
@@ -236,7 +242,7 @@ class Encoder:
 
     @property
     def whole_heads(self) -> Constraint:
-        return must(self.heads.divides(self.width), "the heads must divide the width")
+        return must(self.heads.divides(self.embedding_length), "the heads must divide the width")
 
     def outer_norm(self, name: str) -> Tensors:
         name = f"{self.sense[0]}.{name}"
@@ -300,7 +306,7 @@ class Encoder:
             tensors=tensors,
             stacks=(own, *stacks) if block else (),
             constraints=(
-                *positive(self.width),
+                *positive(self.embedding_length),
                 (must if block else should)(self.heads > 0, "it must be above 0"),
                 must(~(_flag("use_gelu") & _flag("use_silu")), "only one of the two may be true"),
                 *(one for one in demands if isinstance(one, Constraint)),

@@ -10,7 +10,6 @@ from ggufscope.architectures.formula import (
     Dim,
     Formula,
     Has,
-    Operand,
     choose,
     formula,
     larger,
@@ -47,6 +46,8 @@ _ROPE = (
     *p.positive(BLOCKS),
 )
 _FIXED_SIZE = must(IMAGE_SIZE >= PATCH_SIZE, "an image must hold a patch")
+# With a stride of 2 and padding of 1, a kernel of 4 gives as many outputs as one of 3.
+_STRIDED_KERNEL = p.Tolerant(formula(3), lambda found, _: found == 4)
 _NO_CLASS = p.without(CLASS)
 
 
@@ -64,10 +65,7 @@ def _merged(side: Formula) -> Formula:
 
 def _pairs(merge: Key) -> tuple[Constraint, ...]:
     """For a graph that merges 2 x 2 patches, whatever the key says."""
-    return (
-        must((merge > 0) & (merge % 2).equals(0), "it must be even, and above 0"),
-        p.should(merge.equals(2), "it should be 2"),
-    )
+    return (*p.positive(merge), p.should(merge.equals(2), "it should be 2"))
 
 
 def _kernel(name: str = "v.patch_embd.weight", out: Formula = WIDTH) -> Tensors:
@@ -120,8 +118,9 @@ def _mlp(names: Container[str]) -> Spec:
 def _ldp(_: Container[str]) -> Spec:
     tensors = mlp("mm.model.mlp.1", "mm.model.mlp.3", _FEATURES, "WB")
     width = rows("mm.model.mlp.3")
-    for block in ("mm.model.mb_block.1.block", "mm.model.mb_block.2.block"):
-        tensors += p.depthwise(f"{block}.0.0", 3, width) + norm(f"{block}.0.1", width, "WB")
+    for number, size in ((1, formula(3)), (2, _STRIDED_KERNEL)):
+        block = f"mm.model.mb_block.{number}.block"
+        tensors += p.depthwise(f"{block}.0.0", size, width) + norm(f"{block}.0.1", width, "WB")
         tensors += mlp(f"{block}.1.fc1", f"{block}.1.fc2", width, "WB", p.broadcast(width))
         tensors += linear(f"{block}.2.0", width, width, "W") + norm(f"{block}.2.1", width, "WB")
     return _llava(tensors, _SIDE_OF_24)
@@ -184,11 +183,14 @@ def _gemma4(_: Container[str]) -> Spec:
     tensors = (
         _kernel() + VISION.outer_norms + linear("mm.input_projection", WIDTH, OUTPUT_WIDTH, "W")
     )
-    tensors += p.tensor(POSITIONS, Use.TABLE, p.unchecked(WIDTH), ANY_SIZE, 2)
+    tensors += p.tensor(
+        POSITIONS, Use.TABLE, p.unchecked(WIDTH), ANY_SIZE, larger(Dim(POSITIONS, 2), 2)
+    )
     standardized = p.values("v.std_bias", WIDTH) + p.values("v.std_scale", WIDTH)
     tensors += p.when(Has("v.std_bias") & Has("v.std_scale"), standardized)
     block = VISION.scaled_block("attn_post_norm", "ffn_post_norm")
-    block += norm("attn_q_norm", WIDTH // HEADS, "w") + norm("attn_k_norm", WIDTH // HEADS, "w")
+    normed = choose(Dim("attn_q_norm.weight").equals(WIDTH), WIDTH, WIDTH // HEADS)
+    block += norm("attn_q_norm", normed, "w") + norm("attn_k_norm", normed, "w")
     return _vit(tensors, *p.positive(_scale_factor(3)), *_ROPE, block=block)
 
 
@@ -252,7 +254,7 @@ def _qwen3vl(_: Container[str]) -> Spec:
     tensors += VISION.outer_norms + mlp("mm.0", "mm.2", 4 * WIDTH, "WB")
     out = Dim("mm.2.weight", 1, whole=True)
     deep = norm("norm", _merged(merge)) + linear("fc1", _merged(merge))
-    deep += linear("fc2", rows("fc1"), out)
+    deep += linear("fc2", rows("fc1"), p.unchecked(out))
     return _vit(
         tensors,
         p.key("vision.n_wa_pattern", 0),
@@ -269,7 +271,7 @@ def _mimovl(_: Container[str]) -> Spec:
     mode, all_heads = p.array("vision.wa_pattern_mode", required=True), HEADS + 2 * kv_heads
     head_size = Dim("v.blk.0.attn_qkv.weight", 1, whole=True) // all_heads
     block = norm("ln1", WIDTH) + norm("ln2", WIDTH) + VISION.feed_forward()
-    block += linear("attn_qkv", WIDTH, head_size.otherwise(8) * all_heads, "WB")
+    block += linear("attn_qkv", WIDTH, p.unchecked(head_size.otherwise(8) * all_heads), "WB")
     block += linear("attn_out", head_size * HEADS, WIDTH)
     block += p.when(mode >= 0, p.tensor("attn_sinks", Use.VALUES, HEADS))
     tensors = _TWO_FRAMES + norm("v.post_ln", WIDTH) + mlp("mm.0", "mm.2", _merged(merge), "W")
@@ -345,19 +347,15 @@ def _hunyuan(_: Container[str], ocr: bool = False) -> Spec:
 
 
 def _step3vl(_: Container[str]) -> Spec:
-    tensors = _RESIZED + p.conv("mm.0", _padded_kernel(), WIDTH, needs="Wb")
-    tensors += p.conv("mm.1", _padded_kernel(), p.channels("mm.0"), needs="Wb")
+    tensors = _STEM + p.grid(POSITIONS, p.broadcast(WIDTH))  # most images need no interpolation
+    tensors += p.conv("mm.0", _STRIDED_KERNEL, WIDTH, needs="Wb")
+    tensors += p.conv("mm.1", _STRIDED_KERNEL, p.channels("mm.0"), needs="Wb")
     tensors += linear("mm.model.fc", p.channels("mm.1"), OUTPUT_WIDTH, "W")
     edge, block = p.key("vision.preproc_image_size", 0), VISION.scaled_block("ls1", "ls2")
     scale = _scale_factor(4)
     whole = must(((SIDE + 3) // 4).equals(SIDE // scale), "the patches must merge 4 x 4")
     demands = (*p.positive(scale), _FIXED_SIZE, whole, *_ROPE, _NO_CLASS)
     return _vit(tensors, edge, *demands, block=block)
-
-
-def _padded_kernel() -> Operand:
-    """With a stride of 2 and padding of 1, a kernel of 4 gives as many outputs as one of 3."""
-    return p.Tolerant(formula(3), lambda found, _: found == 4)
 
 
 def _internvl(_: Container[str]) -> Spec:
@@ -416,11 +414,14 @@ def _deepseekocr(_: Container[str]) -> Spec:
         tensors += p.when(blocks > number, block)
         tensors += p.when(blocks <= number, p.expected(p.only_used(NEVER, block)))
     neck = "v.sam.neck.{}".format
-    tensors += p.conv(neck(0), 1, width) + norm(neck(1), p.channels(neck(0)), "WB")
-    tensors += p.conv(neck(2), 3, p.channels(neck(0))) + norm(neck(3), p.channels(neck(2)), "WB")
-    tensors += p.conv("v.sam.net_2", _padded_kernel(), p.channels(neck(2)))
-    tensors += p.conv("v.sam.net_3", _padded_kernel(), p.channels("v.sam.net_2"), WIDTH)
-    tensors += p.token(CLASS, WIDTH) + p.table(POSITIONS, WIDTH, 16 * 16 + 1) + VISION.outer_norms
+    tensors += p.conv(neck(0), p.unchecked(1), width) + norm(neck(1), p.channels(neck(0)), "WB")
+    tensors += p.conv(neck(2), _STRIDED_KERNEL, p.channels(neck(0))) + norm(
+        neck(3), p.channels(neck(2)), "WB"
+    )
+    tensors += p.conv("v.sam.net_2", _STRIDED_KERNEL, p.channels(neck(2)))
+    tensors += p.conv("v.sam.net_3", _STRIDED_KERNEL, p.channels("v.sam.net_2"), WIDTH)
+    tensors += p.token(CLASS, WIDTH) + VISION.outer_norms
+    tensors += p.tensor(POSITIONS, Use.TABLE, p.broadcast(WIDTH), p.unchecked(16 * 16 + 1))
     tensors += linear("mm.model.fc", 2 * WIDTH, OUTPUT_WIDTH, "WB")
     tensors += p.values("v.image_newline", out) + p.token("v.view_seperator", out)
     return VISION.spec(

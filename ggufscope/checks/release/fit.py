@@ -10,7 +10,7 @@ from ggufscope.architectures import keys, spec_for
 from ggufscope.architectures.projectors import DEEPSTACK, Output, output_of
 from ggufscope.architectures.spec import Use
 from ggufscope.checks.loader.key_types import encoders, projector_type_key
-from ggufscope.checks.loader.layout import padded
+from ggufscope.checks.loader.layout import blocks_present, padded
 from ggufscope.checks.loader.validation import validated
 from ggufscope.checks.loader.wording import quoted
 from ggufscope.checks.release.speculative import draft_fit
@@ -21,7 +21,7 @@ from ggufscope.formats.ggml_types import is_quantizable
 from ggufscope.formats.header import Tensor
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Kind, Model
-from ggufscope.model.names import folded, parse_name
+from ggufscope.model.names import folded
 from ggufscope.text import dims_text, plural, shorten
 
 _EMBEDDING = "token_embd.weight"
@@ -121,8 +121,9 @@ def _projector(model: Model, base: Model, name: str) -> Iterator[Outcome]:
             yield Skipped(f"the output width of this {quoted(kind)} projector is not known")
             continue
         if kind == DEEPSTACK:
-            parts = map(parse_name, model.tensors_by_name)
-            found *= 1 + sum((p.stack, p.part) == ("v.deepstack", "fc1.weight") for p in parts)
+            blocks = model.integer("clip.vision.block_count") or 0
+            deep = blocks_present(model, "v.deepstack")
+            found *= 1 + sum(n < blocks and "fc1.weight" in parts for n, parts in deep.items())
         if found != width:
             yield Hit(
                 f"made for another model: its {sense} output is {found:,} wide, "
