@@ -25,12 +25,18 @@ def value(path, key):
     return field and field.contents()
 
 
+def tokenized():
+    pair = byte_pairs()
+    pair.files["config.json"] = pair.files.get("config.json", {}) | {"rms_norm_eps": 1e-5}
+    return pair
+
+
 def changed(report):
     return {each["key"]: each["new"] and each["new"]["value"] for each in report["changes"]}
 
 
 def test_the_checkpoint_s_template_and_end_token_are_taken(tmp_path):
-    pair = byte_pairs()
+    pair = tokenized()
     pair.files["chat_template.jinja"] = TEMPLATE
     right, pair.keys["eos_token_id"] = pair.keys["eos_token_id"], 5
     model, checkpoint = pair.write(tmp_path)
@@ -52,7 +58,7 @@ def test_the_checkpoint_s_settings_are_taken_but_for_one_that_is_set(tmp_path):
 
 
 def test_a_difference_that_is_ignored_stays(tmp_path):
-    pair = byte_pairs()
+    pair = tokenized()
     pair.keys |= {"tokenizer.chat_template": TEMPLATE, "eos_token_id": 5}
     model, checkpoint = pair.write(tmp_path)
     flags = ["--from", checkpoint, "--ignore", "reference:tokenizer.chat_*", "--json"]

@@ -14,6 +14,7 @@ import gguf
 import numpy as np
 import pytest
 
+import ggufscope
 from ggufscope.checks.rule import all_rules
 from ggufscope.compare.sources import upstream_of
 from ggufscope.model.model import Model
@@ -21,7 +22,7 @@ from tests.support.builder import Quant, Type, array, blob, llama, u32, weights
 from tests.support.findings import check, faults
 from tests.support.llama import prefix, run_llama
 from tests.support.running import cli
-from tests.support.tiny import write_tiny
+from tests.support.tiny import build_tiny, write_tiny
 from tests.support.vocabularies import NORMAL, byte_pairs, sentencepiece
 
 BY_ITSELF = "`fix` has the one right answer"
@@ -181,7 +182,8 @@ def test_llama_cpp_runs_the_file_afterwards(path, remedy):
 
 def test_every_rule_that_advises_fix_has_its_advice_followed():
     advising = {name for name, rule in all_rules().items() if "ggufscope fix" in rule.hint}
-    assert advising - {remedy.rule for remedy in REMEDIES} <= {"no-source", *CONTAINER_FAULTS}
+    followed_below = {"no-source", "sibling-keys", *CONTAINER_FAULTS}
+    assert advising - {remedy.rule for remedy in REMEDIES} <= followed_below
 
 
 CONTAINER_FAULTS = {
@@ -221,6 +223,19 @@ def test_a_quant_that_names_no_source_gets_a_note_until_it_does(path):
     assert check(path).findings == ()
     with Model.open(path) as model:
         assert upstream_of(model).repo == "hf://own/base"
+
+
+@pytest.mark.parametrize("runs", [False, pytest.param(True, marks=pytest.mark.llama)])
+def test_a_quant_takes_the_keys_of_its_sibling(tmp_path, runs):
+    right = write_tiny("qwen2", tmp_path / "m-F32.gguf", sizes=CHAT)
+    stale = build_tiny("qwen2", sizes=CHAT, keys={TEMPLATE: CHATML.replace(": ", " says ")})
+    stale.tensors = {n: t.astype(np.float16) if t.ndim > 1 else t for n, t in stale.tensors.items()}
+    path = stale.write(tmp_path / "m-F16.gguf")
+    assert [f.rule for f in ggufscope.check(tmp_path).findings if f.severity != "note"] == [
+        "sibling-keys"
+    ]
+    assert cli("fix", path, "--from", right, "--in-place").code == 0
+    assert run_llama(path).sound if runs else ggufscope.check(tmp_path, strict=True)
 
 
 def test_faults_that_hide_each_other_are_corrected_in_one_run(path):
