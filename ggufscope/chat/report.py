@@ -111,7 +111,7 @@ def _template(model: Model, key: str) -> Template:
         )
         remedy = nearest(_names([key])[0], names) or f"Choose one with --name: {listing(names)}."
         if not names:
-            remedy = "Base models have none; for a chat model, add one with gguf-new-metadata."
+            remedy = "Base models have none; for a chat model, add one with `ggufscope fix`."
         raise UsageError(cause, source=model.source.name, remedy=remedy)
     if len(source) > MAX_TEMPLATE_CHARACTERS:
         cause = f"{key} has over {MAX_TEMPLATE_CHARACTERS:,} characters, and is not run"

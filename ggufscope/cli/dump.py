@@ -73,7 +73,7 @@ def command(
     \b
     Examples:
       ggufscope dump model.gguf
-      ggufscope dump model.gguf --markdown --compact >> README.md
+      ggufscope dump model.gguf --markdown --compact -o model.md
       ggufscope dump model.gguf --format csv -o tensors.csv
       ggufscope dump model.gguf --json | jq .summary.bits_per_weight
       ggufscope dump model.gguf --html -o report.html

@@ -52,7 +52,7 @@ def command(
       ggufscope ls ollama://
       ggufscope ls --key general.license --key '*.block_count'
       ggufscope ls quants/ --hash
-      ggufscope ls quants/ --markdown >> README.md
+      ggufscope ls quants/ --markdown -o quants.md
     """
     out = Output.choose(format, output, markdown=markdown, json=json)
     show_list(sources or ["."], key or [], out, hashes)

@@ -12,7 +12,7 @@ from ggufscope.chat.prompts import Ends, Renderer, chosen_key
 from ggufscope.chat.sandbox import now
 from ggufscope.describe.memory.report import fit_in_words
 from ggufscope.describe.quant_choice import QuantFit, recommend
-from ggufscope.describe.summary import without_folders
+from ggufscope.describe.summary import licence_name, without_folders
 from ggufscope.describe.usage import PLACEHOLDER, Purpose, hub_arguments, purpose_of, run_command
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
@@ -37,9 +37,8 @@ class Licence:
 
 
 def licence_of(model: Model) -> Licence | None:
-    """A model card writes `other` for a licence that it then names. Only a web link is kept."""
-    short, named = model.string(Keys.General.LICENSE), model.string(Keys.General.LICENSE_NAME)
-    if not (name := (named or short) if short in (None, "", "other") else short):
+    """The licence's name, and its link if that is on the web."""
+    if not (name := licence_name(model)):
         return None
     link = model.string(Keys.General.LICENSE_LINK) or ""
     on_web = scheme(link) in ("http", "https") and len(link) <= 500

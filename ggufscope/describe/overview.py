@@ -16,7 +16,7 @@ from ggufscope.architectures.other_runtimes import OTHER_ARCHITECTURES
 from ggufscope.describe.memory.estimate import MemoryResult, estimate_memory, usual_context
 from ggufscope.describe.memory.weights import totals
 from ggufscope.describe.quant_groups import base_name
-from ggufscope.describe.summary import Summary, for_model_card, summarize
+from ggufscope.describe.summary import Summary, for_model_card, licence_name, summarize
 from ggufscope.describe.usage import (
     PLACEHOLDER,
     Purpose,
@@ -111,7 +111,7 @@ def overview(model: Model) -> Overview:
         model,
         summarize(model),
         purpose,
-        _licence(model),
+        licence_name(model),
         _template(model) if purpose is Purpose.CHAT else None,
         memory,
         partner_path,
@@ -128,12 +128,6 @@ def _why_unrunnable(model: Model, purpose: Purpose, filename: str) -> str | None
     if purpose is Purpose.DIFFUSION and Keys.Tokenizer.MASK_ID not in model.fields:
         return f"diffusion needs {Keys.Tokenizer.MASK_ID}, which the file lacks"
     return None
-
-
-def _licence(model: Model) -> str | None:
-    """A model card writes `other` for a licence that it then names."""
-    short, named = model.string(Keys.General.LICENSE), model.string(Keys.General.LICENSE_NAME)
-    return (named or short) if short in (None, "", "other") else short
 
 
 def _template(model: Model) -> list[str] | None:

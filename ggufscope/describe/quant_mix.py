@@ -106,7 +106,7 @@ def matrices_of(model: Model) -> list[QuantMatrix]:
     return [QuantMatrix(tensor, matrix_class(tensor.name)) for tensor in ordered]
 
 
-def mixture_for(model: Model, label: str) -> QuantMixRules:
+def quant_mix_for(model: Model, label: str) -> QuantMixRules:
     keys = Hyperparameters(model)
     heads, kv_heads = keys.integer(k.HEAD_COUNT) or 0, keys.integer(k.HEAD_COUNT_KV)
     return QuantMixRules(
@@ -122,16 +122,16 @@ def mixture_for(model: Model, label: str) -> QuantMixRules:
     )
 
 
-def stock_types(mixture: QuantMixRules, matrices: Iterable[QuantMatrix]) -> Iterator[str | None]:
+def stock_types(mix: QuantMixRules, matrices: Iterable[QuantMatrix]) -> Iterator[str | None]:
     turns: Counter[MatrixClass] = Counter()
     for tensor, kind in matrices:
-        yield mixture.type_of(tensor, kind, turns[kind])
+        yield mix.type_of(tensor, kind, turns[kind])
         turns[kind] += 1
 
 
-def departures(mixture: QuantMixRules, matrices: list[QuantMatrix]) -> Iterator[Tensor]:
-    """The matrices whose type is not the mixture's."""
-    for (tensor, _), expected in zip(matrices, stock_types(mixture, matrices), strict=True):
+def departures(mix: QuantMixRules, matrices: list[QuantMatrix]) -> Iterator[Tensor]:
+    """The matrices whose type is not the mix's."""
+    for (tensor, _), expected in zip(matrices, stock_types(mix, matrices), strict=True):
         if tensor.type != expected:
             yield tensor
 
@@ -148,8 +148,8 @@ class BlockTypes:
             self.elements[tensor.type] += tensor.elements
 
     @cached_property
-    def _mixture(self) -> QuantMixRules:
-        return mixture_for(self.model, "")
+    def _mix(self) -> QuantMixRules:
+        return quant_mix_for(self.model, "")
 
     @cached_property
     def stock_labels(self) -> list[str]:
@@ -157,11 +157,11 @@ class BlockTypes:
         return [
             label
             for label in BASE_TYPES
-            if not any(departures(self._mixture._replace(label=label), self.matrices))
+            if not any(departures(self._mix._replace(label=label), self.matrices))
         ]
 
     def fit(self, label: str) -> bool:
-        """Whether the label's own mixture, or a custom recipe on top of it, could be this."""
+        """Whether the label's own mix, or a custom recipe on top of it, could be this."""
         held = sum(is_stored_as(BASE_TYPES[label], tensor) for tensor, _ in self.matrices)
         if 2 * held >= len(self.matrices):
             return True
@@ -173,7 +173,7 @@ class BlockTypes:
         return any(self.fit(label) for label in BASE_TYPES if name_allows(named, label))
 
     def _near_in_size(self, label: str) -> bool:
-        types = stock_types(self._mixture._replace(label=label), self.matrices)
+        types = stock_types(self._mix._replace(label=label), self.matrices)
         expected = sum(
             _BITS[name or "F16"] * tensor.elements
             for name, (tensor, _) in zip(types, self.matrices, strict=True)

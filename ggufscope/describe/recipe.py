@@ -1,6 +1,6 @@
 """`recipe`: the llama-quantize command that gives a model's tensors the types that they have.
 
-A matrix that a pattern takes is not counted by the mixture. So overriding one `attn_v` changes
+A matrix that a pattern takes is not counted by the mix. So overriding one `attn_v` changes
 which of the later ones get more bits, and the choice has to be searched for.
 """
 
@@ -21,7 +21,7 @@ from ggufscope.describe.quant_mix import (
     departures,
     imatrix_record,
     matrices_of,
-    mixture_for,
+    quant_mix_for,
     stored_label,
 )
 from ggufscope.errors import UsageError
@@ -58,7 +58,7 @@ class QuantRecipe:
     ok: bool
     """Whether llama-quantize can give every tensor its type."""
     build: str
-    """The build of llama.cpp whose mixtures it assumes."""
+    """The build of llama.cpp whose mixes it assumes."""
     base_type: str
     options: tuple[Option, ...]
     """For the command, with the importance matrix."""
@@ -82,29 +82,29 @@ def find_recipe(model: Model) -> QuantRecipe:
     unwritable = [tensor for tensor in model.tensors if not _can_be_written(tensor)]
     matrices = [matrix for matrix in everything if _can_be_written(matrix.tensor)]
     label = stored_label(model)
-    mixture = _choose_mixture(model, label, matrices)
+    mix = _choose_mixture(model, label, matrices)
     imatrix = imatrix_record(model)
-    required = any(_needs_imatrix(matrix, mixture.label) for matrix in matrices)
-    mixture = mixture._replace(imatrix=bool(imatrix) or required)
+    required = any(_needs_imatrix(matrix, mix.label) for matrix in matrices)
+    mix = mix._replace(imatrix=bool(imatrix) or required)
 
     relabel: list[Option] = []
-    if label and label != mixture.label:
+    if label and label != mix.label:
         file_type = model.integer(Keys.General.FILE_TYPE)
         relabel = [("--override-kv", f"{Keys.General.FILE_TYPE}=int:{file_type}")]
-    options = portable = [*_options([mixture], matrices), *relabel]
-    if mixture.imatrix:
-        portable = [*_options([mixture, mixture._replace(imatrix=False)], matrices), *relabel]
+    options = portable = [*_options([mix], matrices), *relabel]
+    if mix.imatrix:
+        portable = [*_options([mix, mix._replace(imatrix=False)], matrices), *relabel]
         options = [("--imatrix", (imatrix and imatrix.file) or "imatrix.gguf"), *options]
     return QuantRecipe(
         source=model.source.name,
         ok=not unwritable,
         build=OLDER_BUILD,
-        base_type=mixture.label,
+        base_type=mix.label,
         options=tuple(options),
         arguments=tuple(word for option in portable for word in option),
         imatrix=imatrix,
         imatrix_required=required,
-        notes=tuple(_notes(model, mixture, label, unwritable)),
+        notes=tuple(_notes(model, mix, label, unwritable)),
         problems=model.problems,
     )
 
@@ -139,16 +139,16 @@ def _needs_imatrix(matrix: QuantMatrix, label: str) -> bool:
 
 
 def _choose_mixture(model: Model, label: str | None, matrices: list[QuantMatrix]) -> QuantMixRules:
-    """The file's own label if it will do, and otherwise the mixture nearest to its types."""
-    mixture = mixture_for(model, label or "")
+    """The file's own label if it will do, and otherwise the mix nearest to its types."""
+    mix = quant_mix_for(model, label or "")
 
     def will_do(name: str) -> bool:
         """Under a float type, llama-quantize ignores --tensor-type."""
         return name not in FLOAT_TYPES or _is_pure(name, matrices)
 
-    if mixture.label in BASE_TYPES and will_do(mixture.label):
-        return mixture
-    candidates = (mixture._replace(label=name) for name in BASE_TYPES if will_do(name))
+    if mix.label in BASE_TYPES and will_do(mix.label):
+        return mix
+    candidates = (mix._replace(label=name) for name in BASE_TYPES if will_do(name))
     return min(candidates, key=lambda other: sum(1 for _ in departures(other, matrices)))
 
 
@@ -162,8 +162,8 @@ def _types_in(kind: MatrixClass, matrices: Sequence[QuantMatrix]) -> set[str]:
     return {matrix.tensor.type for matrix in matrices if matrix.kind is kind}
 
 
-def _options(mixtures: Sequence[QuantMixRules], matrices: list[QuantMatrix]) -> list[Option]:
-    chosen = {tensor.name for tensor in _overridden(mixtures, matrices)}
+def _options(mixes: Sequence[QuantMixRules], matrices: list[QuantMatrix]) -> list[Option]:
+    chosen = {tensor.name for tensor in _overridden(mixes, matrices)}
     ends = {
         kind: types.pop().lower() for kind in _FLAGS if len(types := _types_in(kind, matrices)) == 1
     }
@@ -174,7 +174,7 @@ def _options(mixtures: Sequence[QuantMixRules], matrices: list[QuantMatrix]) -> 
     )
     typed: list[Option] = [("--tensor-type", pattern) for pattern in found]
     mixed: list[Option] = [*((_FLAGS[k], ends[k]) for k in ends if k in flagged), *typed]
-    base = BASE_TYPES[mixtures[0].label]
+    base = BASE_TYPES[mixes[0].label]
     if not mixed or base in FLOAT_TYPES or not _is_pure(base, matrices):
         return mixed
     pure = [("--pure",), *((_FLAGS[k], name) for k, name in ends.items() if name != base.lower())]
@@ -182,16 +182,16 @@ def _options(mixtures: Sequence[QuantMixRules], matrices: list[QuantMatrix]) -> 
 
 
 def _notes(
-    model: Model, mixture: QuantMixRules, label: str | None, unwritable: list[Tensor]
+    model: Model, mix: QuantMixRules, label: str | None, unwritable: list[Tensor]
 ) -> Iterator[str]:
     if unwritable:
         types = listing(sorted({tensor.type for tensor in unwritable}))
         names = folded((tensor.name for tensor in unwritable), 5)
         yield f"llama-quantize cannot give these tensors their type ({types}): {names}."
-    if label != mixture.label:
+    if label != mix.label:
         stated = f"is labelled {label}" if label else "has no file-type label"
-        yield f"The file {stated}. {mixture.label} is the mixture nearest to its types."
-    if mixture.imatrix and not imatrix_record(model):
+        yield f"The file {stated}. {mix.label} is the mix nearest to its types."
+    if mix.imatrix and not imatrix_record(model):
         yield "Its types need an importance matrix, but the file does not say which was used."
     if (made := imatrix_record(model)) and len(encode(made.file or "")) == LONGEST_PATH:
         yield f"The importance matrix's path was cut to {LONGEST_PATH} bytes: complete it."
@@ -213,21 +213,21 @@ class _Overrides(NamedTuple):
         return len(self.types), self.size
 
 
-def _overridden(mixtures: Sequence[QuantMixRules], matrices: Sequence[QuantMatrix]) -> list[Tensor]:
-    """With these overridden, each of the mixtures gives all the others the types they have."""
+def _overridden(mixes: Sequence[QuantMixRules], matrices: Sequence[QuantMatrix]) -> list[Tensor]:
+    """With these overridden, each of the mixes gives all the others the types they have."""
     by_class: dict[MatrixClass, list[Tensor]] = defaultdict(list)
     for tensor, kind in matrices:
         by_class[kind].append(tensor)
-    return [t for kind, same in by_class.items() for t in _in_class(mixtures, kind, same)]
+    return [t for kind, same in by_class.items() for t in _in_class(mixes, kind, same)]
 
 
 def _in_class(
-    mixtures: Sequence[QuantMixRules], kind: MatrixClass, tensors: list[Tensor]
+    mixes: Sequence[QuantMixRules], kind: MatrixClass, tensors: list[Tensor]
 ) -> list[Tensor]:
     def follows(tensor: Tensor, turn: int) -> bool:
-        return all(mixture.type_of(tensor, kind, turn) == tensor.type for mixture in mixtures)
+        return all(mix.type_of(tensor, kind, turn) == tensor.type for mix in mixes)
 
-    best = {0: _Overrides()}  # by the mixture's count so far
+    best = {0: _Overrides()}  # by the mix's count so far
     for position, tensor in enumerate(tensors):
         steps = []
         for turn, overrides in best.items():

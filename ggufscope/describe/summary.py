@@ -145,3 +145,9 @@ def _hyperparameters(model: Model) -> dict[str, Any]:
         if (stored := model.fields.get(key.replace("*", model.architecture or "*")))
         and (stored.items is None or len(stored.items) <= SHORT_ARRAY)
     }
+
+
+def licence_name(model: Model) -> str | None:
+    """Return the licence. A model card writes `other` for one that it then names."""
+    short, named = model.string(Keys.General.LICENSE), model.string(Keys.General.LICENSE_NAME)
+    return (named or short) if short in (None, "", "other") else short

@@ -9,7 +9,7 @@ from typing import Self
 
 from gguf import Keys
 
-from ggufscope.architectures import spec_for
+from ggufscope.architectures.index import MODULES
 from ggufscope.architectures.other_runtimes import OTHER_ARCHITECTURES
 from ggufscope.errors import UsageError
 from ggufscope.formats.header import Field, Tensor
@@ -75,7 +75,7 @@ def kind_of(model: "Model") -> Kind:
         Keys.Tokenizer.MODEL in model.fields
         or any(key.endswith(".block_count") for key in model.fields)
         or "token_embd.weight" in model.tensors_by_name
-        or spec_for(model.architecture)
+        or model.architecture in MODULES
     )
     return Kind.MODEL if language_model and not _is_encoder_decoder(model) else Kind.FOREIGN
 
@@ -87,7 +87,7 @@ def _is_encoder_decoder(model: "Model") -> bool:
     """
     counts = (key.rpartition(".") for key in model.fields)
     owners = [prefix for prefix, _, name in counts if name == "block_count"]
-    if model.architecture is None or any(map(spec_for, (model.architecture, *owners))):
+    if model.architecture is None or MODULES.keys() & {model.architecture, *owners}:
         return False
     parts = {part for tensor in model.tensors for part in tensor.name.split(".", 2)[:2]}
     return "blk" not in parts and not parts.isdisjoint(("encoder", "decoder"))

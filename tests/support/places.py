@@ -135,5 +135,6 @@ def cache_snapshot(cache, repo, commit, files):
 def symlink(link, target):
     try:
         link.symlink_to(target)
+        link.readlink()  # Wine reports success, and makes nothing
     except OSError:
-        pytest.skip("this user may not make symbolic links")
+        pytest.skip("symbolic links cannot be made here")
