@@ -31,6 +31,8 @@ CASES = [
     ("qwen2.5vl_merger", {V + "n_wa_pattern": None}, {}, "error", "n_wa_pattern is missing"),
     ("qwen3vl_merger", {V + "spatial_merge_size": np.int32(2)}, {}, "error", "is i32, not u32"),
     ("ultravox", {}, {"a.blk.0.attn_k.bias": ones(32)}, "error", "must not have a.blk.0.attn_k"),
+    ("step3vl", {V + "patch_size": 13}, {}, "warning", "as clip.vision.patch_size = 13"),
+    ("yasa2", {}, {"v.stage.0.blk.0.dw.weight": ones(4, 1, 7, 7)}, "warning", "not [7, 7, 1, 8]"),
     ("gemma3", {"clip.projector_type": "ultravox"}, {}, "error", "has no vision encoder"),
 ]
 

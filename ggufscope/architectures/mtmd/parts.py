@@ -173,7 +173,7 @@ def conv(
 
 
 def depthwise(name: str, size: Operand, width: Operand, needs: str = "W") -> Tensors:
-    return conv(name, size, 1, width, needs)
+    return conv(name, size, 1, broadcast(width)) + bias(name, needs, width)
 
 
 def at_least(name: str, least: Operand) -> Formula:

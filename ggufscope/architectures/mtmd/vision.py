@@ -347,7 +347,9 @@ def _hunyuan(_: Container[str], ocr: bool = False) -> Spec:
 
 
 def _step3vl(_: Container[str]) -> Spec:
-    tensors = _STEM + p.grid(POSITIONS, p.broadcast(WIDTH))  # most images need no interpolation
+    # The size of an image is fixed, and what is left over of it can make room for a wider kernel.
+    tensors = p.conv("v.patch_embd", p.unchecked(PATCH_SIZE), 3, WIDTH, "Wb") + VISION.outer_norms
+    tensors += p.grid(POSITIONS, p.broadcast(WIDTH))  # most images need no interpolation
     tensors += p.conv("mm.0", _STRIDED_KERNEL, WIDTH, needs="Wb")
     tensors += p.conv("mm.1", _STRIDED_KERNEL, p.channels("mm.0"), needs="Wb")
     tensors += linear("mm.model.fc", p.channels("mm.1"), OUTPUT_WIDTH, "W")
