@@ -15,7 +15,6 @@ from ggufscope.errors import UsageError
 from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
 from ggufscope.model.tokenizer import Vocabulary, chat_templates, read_vocabulary
-from ggufscope.render.cells import problem_blocks
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -28,6 +27,7 @@ from ggufscope.render.document import (
     Text,
     code,
     joined,
+    problem_blocks,
 )
 from ggufscope.text import listing, nearest, shorten
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.rule import Subject
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Kind
 

@@ -24,20 +24,22 @@ from ggufscope.checks.results import (
     worst,
 )
 from ggufscope.checks.rule import (
+    ALONE,
     NOT_APPLICABLE,
+    Context,
     Hit,
     Outcome,
     Rule,
     Scope,
     Severity,
     Skipped,
+    Subject,
     all_rules,
     chosen_rules,
     located,
 )
 from ggufscope.checks.settings import Settings, matches
 from ggufscope.checks.siblings import Digest, Sibling, digest_of, siblings_of
-from ggufscope.checks.subject import ALONE, Context, Subject
 from ggufscope.describe.quant_groups import base_name, quant_groups
 from ggufscope.errors import FormatError, GGUFScopeError, MissingSourceError, UsageError
 from ggufscope.formats.header import Tensor
@@ -48,8 +50,8 @@ from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress, no_progress
 from ggufscope.render.escape import shell_command
 from ggufscope.sources.base import no_stale_copies
-from ggufscope.sources.folder import is_local_folder
 from ggufscope.sources.names import display_name, has_gguf_suffix, scheme
+from ggufscope.sources.resolve import is_local_folder
 
 if TYPE_CHECKING:
     from ggufscope.compare.checkpoint.files import Checkpoint

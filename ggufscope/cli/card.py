@@ -19,8 +19,7 @@ from ggufscope.cli.output import (
     file_to_write,
     files_of,
 )
-from ggufscope.cli.progress import progress_bar
-from ggufscope.cli.streams import tell, write_file
+from ggufscope.cli.streams import progress_bar, tell, write_file
 from ggufscope.describe.card import CardRun, make_card
 from ggufscope.describe.card_advice import parse_repo
 from ggufscope.describe.card_report import card_document, card_json

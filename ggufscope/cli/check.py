@@ -19,9 +19,8 @@ from ggufscope.cli.output import (
     OutputOption,
 )
 from ggufscope.cli.overwrite import protect
-from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.speed import ThreadsOption
-from ggufscope.cli.streams import tell
+from ggufscope.cli.streams import progress_bar, tell
 from ggufscope.errors import GGUFScopeError, UsageError
 
 _Names = list[str] | None

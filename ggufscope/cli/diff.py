@@ -15,9 +15,8 @@ from ggufscope.cli.output import (
     OutputOption,
     PageCsvFormatOption,
 )
-from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.speed import ThreadsOption
-from ggufscope.cli.streams import tell
+from ggufscope.cli.streams import progress_bar, tell
 from ggufscope.compare.export import diff_json, diff_sheet
 from ggufscope.compare.page import diff_page, error_map
 from ggufscope.compare.release import DiffResults

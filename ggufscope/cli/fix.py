@@ -8,7 +8,7 @@ import typer
 from ggufscope.checks.config import find_config, read_config
 from ggufscope.checks.settings import Settings
 from ggufscope.cli.output import FormatOption, JsonFlag, MarkdownFlag, Output
-from ggufscope.cli.progress import progress_bar
+from ggufscope.cli.streams import progress_bar
 from ggufscope.errors import UsageError
 from ggufscope.fixes.assignments import Assignment, read_assignment
 from ggufscope.fixes.report import fix_document, fix_json

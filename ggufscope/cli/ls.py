@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 from ggufscope.cli.output import CsvFormatOption, JsonFlag, MarkdownFlag, Output, OutputOption
-from ggufscope.cli.progress import progress_bar
-from ggufscope.cli.streams import tell
+from ggufscope.cli.streams import progress_bar, tell
 from ggufscope.describe.ls import Listing, list_models, ls_document, ls_sheet
 from ggufscope.errors import GGUFScopeError
 from ggufscope.text import listing, plural

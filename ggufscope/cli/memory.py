@@ -17,8 +17,7 @@ from ggufscope.cli.output import (
     OutputOption,
     files_of,
 )
-from ggufscope.cli.progress import progress_bar
-from ggufscope.cli.streams import tell
+from ggufscope.cli.streams import progress_bar, tell
 from ggufscope.describe.memory.cache import MAX_SEQUENCES, USUAL_BATCHING, Batching, CacheType
 from ggufscope.describe.memory.estimate import (
     GpuRequest,
@@ -38,8 +37,8 @@ from ggufscope.errors import UsageError
 from ggufscope.model.discovery import find_models
 from ggufscope.model.model import Model
 from ggufscope.sizes import parse_size, read_count
-from ggufscope.sources.folder import is_local_folder
 from ggufscope.sources.names import display_name
+from ggufscope.sources.resolve import is_local_folder
 
 _LARGEST_UBATCH = 2**20
 

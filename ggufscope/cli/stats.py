@@ -15,9 +15,8 @@ from ggufscope.cli.output import (
     PageCsvFormatOption,
     files_of,
 )
-from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.speed import ThreadsOption
-from ggufscope.cli.streams import tell
+from ggufscope.cli.streams import progress_bar, tell
 from ggufscope.describe.stats import (
     SortKey,
     model_statistics,

@@ -1,4 +1,4 @@
-"""Standard output, standard error, and output files."""
+"""Standard output, standard error with its progress bar, and output files."""
 
 import errno
 import os
@@ -11,9 +11,11 @@ from typing import BinaryIO, TextIO
 
 from ggufscope.cli.overwrite import require_replaceable
 from ggufscope.errors import GGUFScopeError
+from ggufscope.progress import Progress, no_progress
 from ggufscope.render.escape import no_ci_commands, visible
 from ggufscope.sources.names import display_name
 from ggufscope.sources.replacing import renamed_over
+from ggufscope.text import shorten
 
 _LINK = re.compile(r"(?i)https?://\S+")
 # Those of another process, such as the shell's /proc/$$/fd, or of a thread.
@@ -106,3 +108,24 @@ def _opened(path: Path) -> AbstractContextManager[BinaryIO]:
 def _renamed_over(target: Path) -> Iterator[BinaryIO]:
     with renamed_over(target) as temporary, temporary.open("wb") as file:
         yield file
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield no_progress
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(shorten(visible(label), 40), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

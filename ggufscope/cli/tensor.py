@@ -16,9 +16,8 @@ from ggufscope.cli.output import (
     file_to_write,
     files_of,
 )
-from ggufscope.cli.progress import progress_bar
 from ggufscope.cli.speed import ThreadsOption
-from ggufscope.cli.streams import replacing
+from ggufscope.cli.streams import progress_bar, replacing
 from ggufscope.describe.tensor import inspect_tensor, tensor_json, tensor_report
 from ggufscope.errors import UsageError
 from ggufscope.model.model import Model

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ggufscope.compare.checkpoint.by_name import NameComparison, renamed
 from ggufscope.compare.checkpoint.conversion import ConversionComparison
 from ggufscope.compare.checkpoint.files import Checkpoint
-from ggufscope.compare.keys import BY_TOKEN, compare_keys
+from ggufscope.compare.metadata.keys import BY_TOKEN, compare_keys
 from ggufscope.compare.results import DiffResult, QuantVerdict
 from ggufscope.compare.tensors.distance import Difference
 from ggufscope.compare.tensors.pairs import MAX_DIAGNOSES, Options, TensorDiff, compare_tensors

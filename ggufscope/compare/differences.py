@@ -7,8 +7,8 @@ from operator import eq
 
 from gguf import Keys
 
-from ggufscope.compare.keys import BY_TOKEN, KeyDiff
 from ggufscope.compare.metadata.items import DiffItem
+from ggufscope.compare.metadata.keys import BY_TOKEN, KeyDiff
 from ggufscope.compare.results import DiffResult, tensor_reason, tensor_verdict
 from ggufscope.compare.tables import (
     TONES,

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ggufscope.compare.keys import KeyDiff
 from ggufscope.compare.metadata.items import DiffItem, SettingValues
+from ggufscope.compare.metadata.keys import KeyDiff
 from ggufscope.compare.release import DiffResults
 from ggufscope.compare.results import DiffResult, tensor_reason, tensor_verdict
 from ggufscope.compare.tensors.pairs import TensorDiff

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 from ggufscope.compare.checkpoint.adapters import FACTOR
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.differences import cause_item, tensors_by_cause
-from ggufscope.compare.keys import KeyDiff
 from ggufscope.compare.metadata.items import DiffItem, Verdict, overall
+from ggufscope.compare.metadata.keys import KeyDiff
 from ggufscope.compare.results import DiffResult
 from ggufscope.compare.tokenizer.limits import limits_text
 from ggufscope.model.edits import fix_arguments

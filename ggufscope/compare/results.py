@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import median
 from typing import Literal
 
-from ggufscope.compare.keys import KeyDiff
 from ggufscope.compare.metadata.items import DiffItem as DiffItem
 from ggufscope.compare.metadata.items import Verdict, overall
+from ggufscope.compare.metadata.keys import KeyDiff
 from ggufscope.compare.run.result import RunResult
 from ggufscope.compare.tensors.pairs import TensorDiff
 from ggufscope.compare.tokenizer.limits import Limit, limits_text

@@ -23,8 +23,8 @@ from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress, no_progress
 from ggufscope.sizes import parse_share
 from ggufscope.sources.base import Source, no_stale_copies
-from ggufscope.sources.folder import is_local_folder
 from ggufscope.sources.names import HUB, HUB_LINK, STDIN, display_name, may_be_on_hub
+from ggufscope.sources.resolve import is_local_folder
 from ggufscope.text import listing, shorten
 
 _BARE_KEY = "general.source.huggingface.repository"

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ggufscope.compare.metadata.items import Verdict
 from ggufscope.compare.results import DiffResult, ErrorSummary, tensor_verdict
+from ggufscope.compare.tensors.order import OrderProof, ProofFault
 from ggufscope.compare.tensors.pairs import TensorDiff
-from ggufscope.compare.tensors.proof import OrderProof, ProofFault
 from ggufscope.compare.tensors.refs import TensorRef
 from ggufscope.describe.stats import figure
 from ggufscope.render.document import (

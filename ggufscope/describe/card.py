@@ -26,8 +26,8 @@ from ggufscope.model.discovery import distinct_models, find_models
 from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress, no_progress
 from ggufscope.sources.base import Source
-from ggufscope.sources.folder import is_local_folder
 from ggufscope.sources.names import STDIN, is_remote, may_be_on_hub, scheme
+from ggufscope.sources.resolve import is_local_folder
 from ggufscope.sources.threads import REMOTE_THREADS, thread_map
 from ggufscope.text import listing
 

@@ -9,7 +9,6 @@ from typing import Any
 from ggufscope.describe.card import Card, CardEntry, CardModel, CardRun
 from ggufscope.describe.dump_summary import SETTING_LABELS, parameter_facts, setting_facts
 from ggufscope.model.model import Kind
-from ggufscope.render.cells import bits, percent
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -22,8 +21,10 @@ from ggufscope.render.document import (
     Span,
     Table,
     Text,
+    bits,
     code,
     joined,
+    percent,
 )
 from ggufscope.render.escape import shell_command, visible
 from ggufscope.text import byte_size, plural, shorten

@@ -16,8 +16,7 @@ from ggufscope.formats.header import SHORT_ARRAY, Field, Tensor, Value, number_t
 from ggufscope.formats.strings import StringArray
 from ggufscope.model.model import Model
 from ggufscope.model.state_dict import original_shape
-from ggufscope.render.cells import bits, size_text
-from ggufscope.render.document import Column, Table, Text, code, number
+from ggufscope.render.document import Column, Table, Text, bits, code, number, size_text
 from ggufscope.render.json import json_text
 from ggufscope.text import dims_text, rounded_count
 

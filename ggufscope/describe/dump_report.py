@@ -16,8 +16,8 @@ from ggufscope.describe.summary import Summary
 from ggufscope.formats.header import Field, Tensor, value_text
 from ggufscope.model.state_dict import ORIGINAL_SHAPE
 from ggufscope.model.tokenizer import chat_templates
-from ggufscope.render.cells import DIMS_NOTE, bits, percent, size_text
 from ggufscope.render.document import (
+    DIMS_NOTE,
     Block,
     Bullets,
     CodeBlock,
@@ -31,7 +31,10 @@ from ggufscope.render.document import (
     Table,
     Text,
     bar,
+    bits,
     code,
+    percent,
+    size_text,
 )
 from ggufscope.render.pictures import Bar, Chart, MapCell, Mark
 from ggufscope.text import byte_size, dims_text, plural, ranges, rounded_count, short_count

@@ -8,7 +8,6 @@ from ggufscope.describe.summary import MAIN_KEYS, Summary
 from ggufscope.model.model import Model
 from ggufscope.model.state_dict import TITLES
 from ggufscope.model.tokenizer import Tokenizer
-from ggufscope.render.cells import bits, percent, problem_list
 from ggufscope.render.document import (
     Block,
     Column,
@@ -18,9 +17,12 @@ from ggufscope.render.document import (
     Span,
     Table,
     Text,
+    bits,
     code,
     joined,
     number,
+    percent,
+    problem_list,
 )
 from ggufscope.text import byte_size, listing, plural, ranges, short_count, shorten
 

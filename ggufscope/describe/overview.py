@@ -28,11 +28,10 @@ from ggufscope.describe.usage import (
     template_features,
 )
 from ggufscope.errors import GGUFScopeError
-from ggufscope.model.diffusion import recognize
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Kind, Model
+from ggufscope.model.state_dict import recognize
 from ggufscope.model.tokenizer import chat_templates
-from ggufscope.render.cells import bits
 from ggufscope.render.document import (
     Block,
     CodeBlock,
@@ -42,6 +41,7 @@ from ggufscope.render.document import (
     Paragraph,
     Span,
     Text,
+    bits,
     code,
     joined,
 )

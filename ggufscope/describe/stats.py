@@ -14,7 +14,6 @@ from ggufscope.formats.header import Tensor
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded, parse_name
 from ggufscope.progress import Progress, no_progress
-from ggufscope.render.cells import problem_list
 from ggufscope.render.csv import Field
 from ggufscope.render.document import (
     Block,
@@ -30,6 +29,7 @@ from ggufscope.render.document import (
     Text,
     code,
     number,
+    problem_list,
 )
 from ggufscope.render.pictures import MapCell, Mark
 from ggufscope.text import listing, nearest, plural

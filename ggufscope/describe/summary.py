@@ -15,9 +15,8 @@ from ggufscope.describe.memory.weights import (
 )
 from ggufscope.formats.ggml_types import file_type_label
 from ggufscope.formats.header import SHORT_ARRAY, Tensor, plain
-from ggufscope.model.diffusion import is_diffusion
 from ggufscope.model.model import Kind, Model
-from ggufscope.model.state_dict import TITLES, components, is_unet
+from ggufscope.model.state_dict import TITLES, components, is_diffusion, is_unet
 from ggufscope.model.tokenizer import Tokenizer, read_tokenizer
 
 # The keys that a summary shows, with their labels. `*` stands for the architecture.

@@ -17,7 +17,6 @@ from ggufscope.model.model import Model
 from ggufscope.model.names import parse_name
 from ggufscope.model.tokenizer import token_text
 from ggufscope.progress import Progress, no_progress
-from ggufscope.render.cells import percent
 from ggufscope.render.document import (
     Block,
     Column,
@@ -30,6 +29,7 @@ from ggufscope.render.document import (
     Text,
     bar,
     code,
+    percent,
 )
 from ggufscope.text import byte_size, dims_text, plural, ranges
 from ggufscope.values import fast

@@ -14,8 +14,8 @@ from gguf import GGUFValueType, Keys
 from ggufscope.checks.pipeline import check_model
 from ggufscope.checks.results import CheckResult, Finding
 from ggufscope.checks.settings import Settings
-from ggufscope.compare.keys import KeyDiff, compare_keys
 from ggufscope.compare.metadata.items import DiffItem
+from ggufscope.compare.metadata.keys import KeyDiff, compare_keys
 from ggufscope.errors import UsageError
 from ggufscope.fixes.assignments import Assignment, edit_for
 from ggufscope.fixes.draft import Draft

@@ -8,8 +8,8 @@ from gguf import GGUFValueType, Keys
 
 from ggufscope.compare.checkpoint.files import open_either
 from ggufscope.compare.diff import diff
-from ggufscope.compare.keys import KeyDiff
 from ggufscope.compare.metadata.items import DiffItem
+from ggufscope.compare.metadata.keys import KeyDiff
 from ggufscope.compare.results import DiffResult, tensor_verdict
 from ggufscope.compare.sources import upstream_of
 from ggufscope.errors import UsageError

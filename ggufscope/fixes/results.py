@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ggufscope.checks.results import CheckResult
-from ggufscope.compare.keys import ItemChange
 from ggufscope.compare.metadata.items import DiffItem
+from ggufscope.compare.metadata.keys import ItemChange
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,9 +25,9 @@ from ggufscope.model.model import Model
 from ggufscope.model.shards import Shard, shard_name
 from ggufscope.progress import Progress, no_progress
 from ggufscope.sources.base import no_stale_copies
-from ggufscope.sources.folder import is_local_folder
 from ggufscope.sources.local import LocalSource, identity, walk
 from ggufscope.sources.names import STDIN, display_name, has_gguf_suffix, scheme
+from ggufscope.sources.resolve import is_local_folder
 from ggufscope.sources.stores import in_store
 
 ProgressBars = Callable[[str], AbstractContextManager[Progress]]

@@ -9,6 +9,9 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, LlamaFileType
 
 from ggufscope.formats.header import Tensor, row_length
 
+NOT_FOR_WEIGHTS = frozenset({"I8", "I16", "I32", "I64", "F64", "Q8_1", "Q8_K"})
+"""ggml has no product or row lookup for these. Q8_1 and Q8_K exist only for activations."""
+
 
 class TypeStatus(Enum):
     """How a type id relates to llama.cpp."""

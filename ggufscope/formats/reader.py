@@ -39,7 +39,13 @@ from ggufscope.formats.header import (
     Tensor,
     Value,
 )
-from ggufscope.formats.identify import join_remedy, require_gguf
+from ggufscope.formats.identify import (
+    COPY_AS_BINARY,
+    SAMPLE_BYTES,
+    join_remedy,
+    require_gguf,
+    text_damage,
+)
 from ggufscope.formats.strings import (
     LENGTH,
     LENGTH_BYTES,
@@ -48,7 +54,6 @@ from ggufscope.formats.strings import (
     RunFinder,
     StringArray,
 )
-from ggufscope.formats.text_damage import COPY_AS_BINARY, SAMPLE_BYTES, text_damage
 from ggufscope.sources.base import Source
 from ggufscope.text import byte_size, decode, shorten
 

@@ -12,10 +12,10 @@ from ggufscope.formats.header import MAX_SHARDS
 from ggufscope.formats.identify import MAGIC
 from ggufscope.formats.reader import read_header
 from ggufscope.model.shards import claimed_count, shard_name
-from ggufscope.sources.folder import is_local_folder, open_hub_repo
 from ggufscope.sources.local import LocalSource, identity, is_hidden, walk
 from ggufscope.sources.names import OLLAMA, SHARD_NAME, display_name, has_gguf_suffix
 from ggufscope.sources.ollama import ollama_models
+from ggufscope.sources.resolve import is_local_folder, open_hub_repo
 
 # Backups, and what editors, browsers, huggingface_hub and Ollama leave of an unfinished file.
 _LEFTOVER = re.compile(

@@ -35,7 +35,7 @@ SECTION_COUNT = 4
 _COUNT_ARRAYS = (GGUFValueType.INT32, GGUFValueType.UINT32, GGUFValueType.BOOL)
 
 
-class Unknowable(Exception):
+class UnknownValueError(Exception):
     """A value cannot be worked out from the file. The message is a clause that says why."""
 
 
@@ -93,17 +93,17 @@ class Hyperparameters:
         return own.older if own.older is not None and CURRENT.name in self._assumed else own
 
     def runnable(self) -> Spec | None:
-        """The record, if there is one. Raises Unknowable if no language model is described."""
+        """The record, if there is one. Raises UnknownValueError for another kind of file."""
         kind = self.model.kind
         if kind is Kind.HEADLESS:
-            raise Unknowable("the first shard, which holds the metadata, is missing")
+            raise UnknownValueError("the first shard, which holds the metadata, is missing")
         if kind.is_companion:
-            raise Unknowable(f"this {kind} file is not a language model")
+            raise UnknownValueError(f"this {kind} file is not a language model")
         if not self.model.architecture:
-            raise Unknowable("the file names no general.architecture")
+            raise UnknownValueError("the file names no general.architecture")
         if self.spec and self.spec.refusal:
             name = shorten(self.spec.name)
-            raise Unknowable(f"llama.cpp cannot run {name}: {self.spec.refusal}")
+            raise UnknownValueError(f"llama.cpp cannot run {name}: {self.spec.refusal}")
         return self.spec
 
     def integer(self, key: Key, layer: int = 0) -> int | None:
@@ -125,17 +125,17 @@ class Hyperparameters:
         return size.evaluate(_Block(self, layer, stack))
 
     def value(self, size: Formula, layer: int = 0) -> Any:
-        """As `evaluate`, but raises Unknowable with the key that is at fault."""
+        """As `evaluate`, but raises UnknownValueError with the key that is at fault."""
         if (value := self.evaluate(size, layer)) is not None:
             return value
         names = (self[key].key for key in size.variables() if isinstance(key, Key))
         zero = f"one of {', '.join(dict.fromkeys(names))} is 0, and llama.cpp divides by it"
-        raise Unknowable(next(self._problems(size), zero))
+        raise UnknownValueError(next(self._problems(size), zero))
 
     def where(self, condition: Formula) -> tuple[int, ...]:
-        """The blocks in which the condition holds. Raises Unknowable."""
+        """The blocks in which the condition holds. Raises UnknownValueError."""
         if not (count := self.value(keys.BLOCK_COUNT)):
-            raise Unknowable(f"{self[keys.BLOCK_COUNT].key} is 0")
+            raise UnknownValueError(f"{self[keys.BLOCK_COUNT].key} is 0")
         return tuple(layer for layer in range(count) if self.value(condition, layer))
 
     def varies(self, size: Formula) -> bool:

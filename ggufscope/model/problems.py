@@ -14,9 +14,8 @@ from ggufscope.formats.ggml_types import (
     tensor_type,
 )
 from ggufscope.formats.header import Field, Header, Tensor, row_length, value_text
-from ggufscope.formats.identify import join_remedy
+from ggufscope.formats.identify import COPY_AS_BINARY, join_remedy, text_damage
 from ggufscope.formats.reader import ALIGNMENT_KEY, valid_alignment
-from ggufscope.formats.text_damage import COPY_AS_BINARY, text_damage
 from ggufscope.sources.base import Source
 from ggufscope.text import listing, plural, shorten
 

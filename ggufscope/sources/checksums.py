@@ -14,9 +14,8 @@ from typing import NamedTuple
 from ggufscope.errors import UsageError
 from ggufscope.progress import Progress, no_progress
 from ggufscope.sources.base import Source, no_stale_copies
-from ggufscope.sources.folder import is_local_folder
 from ggufscope.sources.names import display_name, may_be_on_hub
-from ggufscope.sources.resolve import open_source
+from ggufscope.sources.resolve import is_local_folder, open_source
 from ggufscope.sources.threads import REMOTE_THREADS, thread_map
 
 # Room for 100,000 files, the most that the Hub advises for a repo.

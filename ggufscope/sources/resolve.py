@@ -1,13 +1,17 @@
-"""Opens a source by its name. A local file imports no code for the other kinds of source."""
+"""Opens a source or a folder of files by its name. A local one imports no network code."""
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ggufscope.errors import UsageError
-from ggufscope.sources.base import Source
-from ggufscope.sources.local import LocalSource
+from ggufscope.sources.base import Folder, Source, named_errors
+from ggufscope.sources.local import LocalSource, anchored
 from ggufscope.sources.names import STDIN, display_name, may_be_on_hub, scheme
 from ggufscope.sources.streams import is_pipe, open_pipe, open_stdin
+
+if TYPE_CHECKING:
+    from ggufscope.sources.hub import Repo
 
 
 def open_source(name: str | os.PathLike[str], rereadable: bool = False) -> Source:
@@ -42,3 +46,39 @@ def open_source(name: str | os.PathLike[str], rereadable: bool = False) -> Sourc
                 source=display_name(name),
                 remedy="Give a path, an https://, hf:// or ollama:// name, or pipe it to -.",
             )
+
+
+class LocalFolder(Folder):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(path)
+        self.path = anchored(Path(path))
+
+    def filenames(self) -> list[str]:
+        with named_errors(self.name):
+            return sorted(entry.name for entry in self.path.iterdir() if not entry.is_dir())
+
+    def open(self, filename: str) -> Source:
+        return LocalSource(self.path / filename, str(Path(self.name, filename)))
+
+
+def open_folder(name: str | os.PathLike[str]) -> Folder | None:
+    """The folder or Hub repo of that name, or None if the name is anything else."""
+    return LocalFolder(name) if is_local_folder(name) else open_hub_repo(name)
+
+
+def open_hub_repo(name: str | os.PathLike[str], whole: bool = False) -> "Repo | None":
+    """The repo, or the folder in a repo, of that name. None if the name is anything else.
+
+    With `whole`, the cache does not stand in for a Hub that is down: it may lack some files.
+    """
+    if not may_be_on_hub(name):
+        return None
+    from ggufscope.sources.hub import open_hub_folder
+    from ggufscope.sources.hub_names import parse_hub_name
+
+    place = parse_hub_name(os.fspath(name))
+    return open_hub_folder(place, os.fspath(name), whole) if place else None
+
+
+def is_local_folder(name: str | os.PathLike[str]) -> bool:
+    return name != STDIN and os.path.isdir(name)  # noqa: PTH112 - Path.is_dir can raise

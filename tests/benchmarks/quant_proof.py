@@ -13,7 +13,7 @@ import gguf
 import numpy as np
 
 from ggufscope.compare.tensors.codebook import CODEBOOKS
-from ggufscope.compare.tensors.proof import SLOPE_LIMITS
+from ggufscope.compare.tensors.order import SLOPE_LIMITS
 from tests.support.planted import COARSE_FAULTS, FAULTS, judged
 from tests.support.quantizers import Ggml
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from ggufscope.checks.rule import Hit, all_rules
+from ggufscope.checks.rule import Context, Hit, Subject, all_rules
 from ggufscope.checks.settings import Settings
-from ggufscope.checks.subject import Context, Subject
 from ggufscope.model.model import Model
 from tests.loader.builds import CURRENT, OLDER, scratch
 from tests.projectors import builds

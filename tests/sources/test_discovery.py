@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from ggufscope.model.discovery import distinct_models, find_models
-from ggufscope.sources.folder import open_folder
+from ggufscope.sources.resolve import open_folder
 from tests.support.builder import llama, minimal
 from tests.support.places import cache_snapshot, symlink
 

@@ -9,9 +9,8 @@ from huggingface_hub.utils import hf_raise_for_status
 
 from ggufscope.errors import MissingSourceError
 from ggufscope.model.discovery import find_models
-from ggufscope.sources.folder import open_folder
 from ggufscope.sources.hub_names import HubName, parse_hub_name
-from ggufscope.sources.resolve import open_source
+from ggufscope.sources.resolve import open_folder, open_source
 from tests.support.builder import File, llama
 from tests.support.hub import PAGE, SIGNATURE, STRANGER, TOKEN
 from tests.support.places import cache_snapshot

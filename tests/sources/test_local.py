@@ -1,5 +1,5 @@
 from ggufscope.model.model import Model
-from ggufscope.sources.folder import open_folder
+from ggufscope.sources.resolve import open_folder
 from tests.support.builder import llama, minimal
 
 

@@ -91,7 +91,8 @@ def _subsampling(name: str, width: Operand, needs: str = "WB", out: Operand = AN
 
 
 def _frequencies(halvings: int) -> Formula:
-    return (MEL_BINS + (2**halvings - 1)) // 2**halvings
+    step = 1 << halvings
+    return (MEL_BINS + (step - 1)) // step
 
 
 def _qwen3a(_: Container[str]) -> Spec:

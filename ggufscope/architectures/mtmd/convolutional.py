@@ -121,13 +121,13 @@ def _gemma3n(names: Container[str]) -> Spec:
         net.width = ends[2] + ends[3]
     net.pointwise("v.msfa.ffn.pw_exp")
     net.pointwise("v.msfa.ffn.pw_proj")
-    demands = (*p.positive(PATCH_SIZE, IMAGE_SIZE), p.key("vision.projector.scale_factor", 1))
+    positive, scale = p.positive(PATCH_SIZE, IMAGE_SIZE), p.key("vision.projector.scale_factor", 1)
     as_wide = p.must(net.width.equals(VISION.width), "the last layer must have that many channels")
     side = smaller((IMAGE_SIZE + 15) // 16, 16)
     tokens = p.must(
         (IMAGE_SIZE // PATCH_SIZE).equals(side * side), "their ratio must be the number of tokens"
     )
-    return VISION.spec((*net.tensors, *net.projector()), (), *demands, as_wide, tokens)
+    return VISION.spec((*net.tensors, *net.projector()), (), *positive, scale, as_wide, tokens)
 
 
 RECORDS: dict[str, p.Record] = {"gemma3nv": _gemma3n, "yasa2": _yasa2}

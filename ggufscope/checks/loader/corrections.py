@@ -9,12 +9,12 @@ from gguf import GGUFValueType
 from ggufscope.architectures import keys
 from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.keys import Key
-from ggufscope.checks.loader.layout import lay_out
 from ggufscope.checks.loader.validation import Validation
 from ggufscope.formats.header import Field
 from ggufscope.formats.writer import number_type
 from ggufscope.model.edits import Edit
 from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.layout import lay_out
 from ggufscope.model.names import parse_name
 
 # Each costs a layout of the whole model. OpenELM, where every block has its own sizes, has 36.

@@ -11,15 +11,15 @@ from ggufscope.architectures.keys import Form
 from ggufscope.architectures.mtmd.parts import KERNEL, Tolerant
 from ggufscope.architectures.spec import Spec, Use
 from ggufscope.checks.loader.key_types import projector_keys
-from ggufscope.checks.loader.layout import ExpectedTensor, Layout, blocks_present, lay_out, padded
 from ggufscope.checks.loader.wording import full_names, keys_in, settings_text
 from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped
+from ggufscope.formats.ggml_types import NOT_FOR_WEIGHTS
 from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.layout import ExpectedTensor, Layout, blocks_present, lay_out, padded
 from ggufscope.model.model import Model
 from ggufscope.model.names import folded
 from ggufscope.text import dims_text, plural
 
-_NOT_FOR_MATRICES = frozenset({"I8", "I16", "I32", "I64", "F64", "Q8_1", "Q8_K"})
 _RUNS_WRONG = "llama.cpp runs it, with a wrong result. Convert it again."
 _NO_BREAK = (
     "It is a row of the language model's embed_tokens. Some converters skip that tensor if its "
@@ -161,4 +161,4 @@ def _needed_type(use: Use, stored: str) -> str | None:
         return None if stored == "F32" else "F32"
     if use is KERNEL:
         return None if stored in ("F32", "F16", "BF16") else "F32 or F16"
-    return "a type for weights" if stored in _NOT_FOR_MATRICES else None
+    return "a type for weights" if stored in NOT_FOR_WEIGHTS else None

@@ -8,9 +8,9 @@ from gguf import GGUFValueType
 from ggufscope.architectures import keys
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Constraint
-from ggufscope.checks.loader.layout import ExpectedTensor, Layout, lay_out
 from ggufscope.checks.loader.wording import keys_behind
 from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.layout import ExpectedTensor, Layout, lay_out
 
 # These bound the search, which only words a finding: the verdict is the same without it.
 _LARGEST_DIVISOR = 256

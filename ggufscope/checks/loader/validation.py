@@ -14,12 +14,11 @@ from ggufscope.architectures.builds import MAX_LAYERS
 from ggufscope.architectures.formula import Scalar
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import SCALE_ENDINGS, Constraint, Spec
-from ggufscope.checks.loader.layout import Layout, blocks_present, lay_out
 from ggufscope.checks.loader.root_cause import RootCause, broken, find_root_cause
 from ggufscope.checks.loader.wording import keys_behind, keys_in, quoted
-from ggufscope.checks.rule import Outcome, Skipped
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.rule import Outcome, Skipped, Subject
 from ggufscope.model.hyperparameters import Hyperparameter, Hyperparameters
+from ggufscope.model.layout import Layout, blocks_present, lay_out
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.tokenizer import MAX_TOKENS, Vocabulary, read_vocabulary
 

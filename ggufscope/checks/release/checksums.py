@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from ggufscope.checks.loader.wording import NO_SIZE
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, Subject
 from ggufscope.model.shards import Shard
 from ggufscope.sources.checksums import sha256_of
 from ggufscope.sources.stores import sha256_in_name

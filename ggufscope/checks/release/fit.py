@@ -10,16 +10,15 @@ from ggufscope.architectures import keys, spec_for
 from ggufscope.architectures.projectors import DEEPSTACK, Output, output_of
 from ggufscope.architectures.spec import Use
 from ggufscope.checks.loader.key_types import encoders, projector_type_key
-from ggufscope.checks.loader.layout import blocks_present, padded
 from ggufscope.checks.loader.validation import validated
 from ggufscope.checks.loader.wording import quoted
 from ggufscope.checks.release.speculative import draft_fit
-from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped
+from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, Subject
 from ggufscope.checks.settings import Settings
-from ggufscope.checks.subject import Subject
 from ggufscope.formats.ggml_types import is_quantizable
 from ggufscope.formats.header import Tensor
 from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.layout import blocks_present, padded
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import folded
 from ggufscope.text import dims_text, plural, shorten

@@ -1,5 +1,6 @@
 """Checks a quant against the GGUF or checkpoint that it should have been made from."""
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,24 +8,52 @@ from dataclasses import replace
 
 from gguf import Keys
 
-from ggufscope.checks.release.keys import MOST_KEYS, key_difference
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped
+from ggufscope.checks.expectations import first_difference
+from ggufscope.checks.loader.wording import quoted
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, Subject
 from ggufscope.checks.settings import ITEM_PREFIX
 from ggufscope.checks.siblings import key_hashes
-from ggufscope.checks.subject import Subject
 from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.diff import diff
-from ggufscope.compare.keys import KeyDiff
 from ggufscope.compare.metadata.items import DiffItem
+from ggufscope.compare.metadata.keys import KeyDiff, compare_keys
 from ggufscope.compare.results import DiffResult
 from ggufscope.compare.tensors.pairs import TensorDiff
-from ggufscope.formats.header import plain
+from ggufscope.formats.header import Field, plain, value_text
 from ggufscope.model.edits import Edit, is_copied
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import folded
 from ggufscope.render.escape import shell_command
 from ggufscope.sources.local import identity
 from ggufscope.text import listing, plural, shorten
+
+MOST_KEYS = 20
+"""Further keys that differ share one finding."""
+
+
+def key_difference(own: Field | None, other: Field | None) -> str:
+    """The words between the key's name and "in OTHER_FILE"."""
+    if own and other and isinstance(own.value, str) and isinstance(other.value, str):
+        if long := first_difference(own.value, other.value):
+            return f"differs from {long.place}: it has {long.found}, against {long.expected}"
+    elif own and other and own.items is not None and other.items is not None:
+        if len(own.items) != len(other.items):
+            return f"has {plural(len(own.items), 'item')}, against {len(other.items):,}"
+        for found in compare_keys({own.key: own}, {own.key: other}):
+            for first in found.items[:1]:
+                a, b = (shorten(json.dumps(v, ensure_ascii=False)) for v in (first.a, first.b))
+                count = plural(found.changed_items, "item")
+                return f"differs in {count}: item {first.index} is {a}, against {b}"
+    if own and other and _shown(own) == _shown(other) and own.types != other.types:
+        return f"is {own.type_text}, but {other.type_text}"
+    return f"is {_shown(own)}, but {_shown(other)}"
+
+
+def _shown(field: Field | None) -> str:
+    if field is None:
+        return "absent"
+    return quoted(field.value) if isinstance(field.value, str) else value_text(field)
+
 
 # diff's own words for this name a flag that check does not have.
 _OTHER_WEIGHTS = "made from other weights, or by a quantizer that tunes its rounding"

@@ -33,8 +33,7 @@ from ggufscope.checks.loader.validation import (
     vocabulary_of,
 )
 from ggufscope.checks.loader.wording import FROM_CHECKPOINT, quoted
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, Subject, rule
 from ggufscope.model.edits import Edit
 from ggufscope.model.model import Kind
 from ggufscope.model.tokenizer import Vocabulary, chat_templates

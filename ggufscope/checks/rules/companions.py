@@ -13,13 +13,12 @@ from ggufscope.architectures.mtmd import RECORDS, encoder_spec
 from ggufscope.architectures.projectors import PROJECTOR_TYPES, RETIRED_PROJECTOR_TYPES
 from ggufscope.checks.loader.encoders import encoder_faults
 from ggufscope.checks.loader.key_types import encoders, projector_type_key, projector_types
-from ggufscope.checks.loader.layout import blocks_present, padded
 from ggufscope.checks.loader.validation import validated
 from ggufscope.checks.loader.wording import quoted
 from ggufscope.checks.release.fit import direction_layer, fault, fit, pairs_of
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, Subject, rule
 from ggufscope.formats.header import Tensor
+from ggufscope.model.layout import blocks_present, padded
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import folded, parse_name
 from ggufscope.text import dims_text, listing, nearest, plural, ranges, shorten

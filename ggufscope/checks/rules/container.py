@@ -10,15 +10,14 @@ from gguf import GGUFValueType
 from ggufscope.architectures import diffusion
 from ggufscope.checks.loader.validation import for_other_runtime
 from ggufscope.checks.loader.wording import NO_SIZE
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, Subject, rule
 from ggufscope.formats.header import Field, Header, plain
+from ggufscope.formats.identify import COPY_AS_BINARY, text_damage
 from ggufscope.formats.reader import ALIGNMENT_KEY
-from ggufscope.formats.text_damage import COPY_AS_BINARY, text_damage
-from ggufscope.model.diffusion import is_diffusion
 from ggufscope.model.edits import Edit
 from ggufscope.model.problems import RECONVERT
 from ggufscope.model.shards import Shard, next_gguf
+from ggufscope.model.state_dict import is_diffusion
 from ggufscope.text import encode, listing, plural, shorten
 
 GGML_MAX_NAME = 64

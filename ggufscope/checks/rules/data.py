@@ -28,8 +28,7 @@ from ggufscope.checks.damage.zeros import (
     zero_tokens,
 )
 from ggufscope.checks.loader.validation import vocabulary_of
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, Subject, rule
 from ggufscope.errors import SourceError
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.formats.header import Tensor, row_length

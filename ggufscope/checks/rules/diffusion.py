@@ -12,15 +12,21 @@ from gguf import GGUFValueType, Keys
 from ggufscope.architectures import diffusion
 from ggufscope.architectures.diffusion import COMFYUI, SD_CPP
 from ggufscope.checks.loader.wording import quoted
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, Subject, rule
 from ggufscope.checks.rules.structure import misshapen_in_blocks
-from ggufscope.checks.subject import Subject
 from ggufscope.formats.ggml_types import BLOCK_SIZES
-from ggufscope.model.diffusion import Recognized, recognize
 from ggufscope.model.edits import Edit
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import folded
-from ggufscope.model.state_dict import ORIGINAL_SHAPE, components, original_shape, shapes, squeezed
+from ggufscope.model.state_dict import (
+    ORIGINAL_SHAPE,
+    Recognized,
+    components,
+    original_shape,
+    recognize,
+    shapes,
+    squeezed,
+)
 from ggufscope.text import dims_text, listing, nearest, plural, shorten
 
 _KINDS = {Kind.FOREIGN}

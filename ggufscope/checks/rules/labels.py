@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from gguf import GGUFValueType, Keys, LlamaFileType
 
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, Subject, rule
 from ggufscope.describe.quant_mix import BlockTypes, labels_in_name, name_allows, stored_label
 from ggufscope.formats.ggml_types import BASE_TYPES
 from ggufscope.formats.ggml_types import file_type_label as label_of

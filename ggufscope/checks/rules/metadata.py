@@ -17,7 +17,6 @@ from ggufscope.architectures.tokenizers import NEW_PRE_TOKENIZERS
 from ggufscope.checks.loader import key_types
 from ggufscope.checks.loader.corrections import retyped, without_pruned_entries
 from ggufscope.checks.loader.key_types import projector_types
-from ggufscope.checks.loader.layout import Layout, lay_out
 from ggufscope.checks.loader.root_cause import broken
 from ggufscope.checks.loader.validation import (
     MODELS,
@@ -38,13 +37,13 @@ from ggufscope.checks.loader.wording import (
     unknown_name_hint,
     value_text,
 )
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, rule
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Subject, rule
 from ggufscope.describe.quant_mix import labels_in_name, stored_label
 from ggufscope.formats.ggml_types import BASE_TYPES, NEW_TYPES, tensor_type
 from ggufscope.formats.header import Field
 from ggufscope.model.edits import Edit
 from ggufscope.model.hyperparameters import Hyperparameters
+from ggufscope.model.layout import Layout, lay_out
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import MOST_LISTED, folded
 from ggufscope.model.tokenizer import tokenizer_kind

@@ -6,8 +6,7 @@ from ggufscope.checks.expectations import Expectation, unmet
 from ggufscope.checks.llama_cpp import loader_answer
 from ggufscope.checks.loader.wording import NO_SIZE
 from ggufscope.checks.release.checksums import verify_checksums
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, Subject, rule
 from ggufscope.describe.summary import file_bytes
 from ggufscope.text import byte_size, listing, nearest
 

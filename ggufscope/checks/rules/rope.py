@@ -10,8 +10,7 @@ from ggufscope.architectures.keys import Key
 from ggufscope.architectures.spec import Topic
 from ggufscope.checks.loader.validation import MODELS, not_validated, validated
 from ggufscope.checks.loader.wording import FROM_CHECKPOINT, quoted
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, Subject, rule
 from ggufscope.describe.rope.arguments import RopeKeys, yarn_gain
 from ggufscope.describe.rope.explanation import read_factors
 from ggufscope.describe.rope.rotation import (
@@ -26,7 +25,7 @@ from ggufscope.describe.rope.rotation import (
 from ggufscope.errors import SourceError
 from ggufscope.formats.header import Tensor, plain
 from ggufscope.model.edits import Edit
-from ggufscope.model.hyperparameters import Unknowable
+from ggufscope.model.hyperparameters import UnknownValueError
 from ggufscope.text import dims_text, plural
 
 _COMPARE = f"{FROM_CHECKPOINT} takes it from rope_scaling in the source's config.json."
@@ -54,7 +53,7 @@ def _each(subject: Subject, *tests: Callable[[RopeKeys], Iterator[Outcome]]) -> 
                 yield from test(keys)
             else:
                 yield NOT_APPLICABLE
-        except Unknowable as reason:
+        except UnknownValueError as reason:
             yield Skipped(str(reason))
 
 
@@ -308,7 +307,7 @@ def rope_factors(subject: Subject) -> Iterator[Outcome]:
             continue
         try:
             yield from _factor_values(tensor, read_factors(model, tensor))
-        except Unknowable as unread:
+        except UnknownValueError as unread:
             yield Skipped(str(unread), unverified=True)
         except SourceError as error:
             if not reason:  # all data was asked for, so the check cannot go on
@@ -329,7 +328,7 @@ def _factor_values(tensor: Tensor, values: tuple[float, ...]) -> Iterator[Hit]:
 
 def _factor_pair(keys: RopeKeys) -> Iterator[Hit]:
     if keys.hparams.model.partial:
-        raise Unknowable("some shards were not read")
+        raise UnknownValueError("some shards were not read")
     pair = (p.LONG_FACTORS, p.SHORT_FACTORS)
     absent = tuple(name for name in pair if not _has(keys, name))
     if len(absent) == 1:

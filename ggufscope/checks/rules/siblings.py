@@ -7,12 +7,10 @@ import numpy as np
 from gguf import GGMLQuantizationType, quants
 
 from ggufscope.checks.loader.wording import quoted
-from ggufscope.checks.matrix_samples import comparable
-from ggufscope.checks.release.keys import MOST_KEYS, key_difference
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, located, rule
-from ggufscope.checks.siblings import Category, Example, Sibling
-from ggufscope.checks.subject import Subject
-from ggufscope.describe.hashes import true_dims
+from ggufscope.checks.release.reference import MOST_KEYS, key_difference
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, Subject, located, rule
+from ggufscope.checks.siblings import Category, Example, Sibling, comparable
+from ggufscope.describe.ls import true_dims
 from ggufscope.describe.quant_groups import IDENTITY_KEYS
 from ggufscope.errors import GGUFScopeError
 from ggufscope.formats.header import Tensor

@@ -25,8 +25,7 @@ from ggufscope.checks.loader.wording import (
     settings_text,
     value_text,
 )
-from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, rule
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.rule import Hit, Outcome, Severity, Skipped, Subject, rule
 from ggufscope.model.edits import Edit
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.names import folded

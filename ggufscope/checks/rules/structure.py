@@ -8,11 +8,9 @@ from itertools import islice, pairwise
 
 from ggufscope.architectures import spec_for
 from ggufscope.checks.loader.validation import for_other_runtime, validated
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
-from ggufscope.checks.subject import Subject
-from ggufscope.model.diffusion import is_diffusion, recognize
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, Subject, rule
 from ggufscope.model.model import Kind, Model
-from ggufscope.model.state_dict import shapes
+from ggufscope.model.state_dict import is_diffusion, recognize, shapes
 from ggufscope.text import dims_text, listing, shorten
 
 Shape = tuple[int, ...]

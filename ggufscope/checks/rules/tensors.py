@@ -11,7 +11,6 @@ from ggufscope.architectures import keys
 from ggufscope.architectures.builds import LLAMA_CPP_BUILD
 from ggufscope.architectures.formula import VOCABULARY, Has
 from ggufscope.architectures.spec import Use
-from ggufscope.checks.loader.layout import Dims, ExpectedTensor, blocks_present, padded
 from ggufscope.checks.loader.validation import (
     MODELS,
     Validation,
@@ -21,10 +20,11 @@ from ggufscope.checks.loader.validation import (
     without_spec,
 )
 from ggufscope.checks.loader.wording import full_names, keys_behind, keys_in, quoted, settings_text
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, rule
-from ggufscope.checks.subject import Subject
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Skipped, Subject, rule
+from ggufscope.formats.ggml_types import NOT_FOR_WEIGHTS
 from ggufscope.formats.header import Tensor
 from ggufscope.model.edits import Edit
+from ggufscope.model.layout import Dims, ExpectedTensor, blocks_present, padded
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.names import MOST_LISTED, folded, parse_name
 from ggufscope.text import dims_text, listing, plural
@@ -296,8 +296,6 @@ def _odd_blocks(model: Model) -> Iterator[Hit]:
         yield Hit(listing(cases), severity="warning", tensors=tuple(names))
 
 
-# ggml has no product or row lookup for these. Q8_1 and Q8_K exist only for activations.
-_NOT_FOR_WEIGHTS = frozenset({"I8", "I16", "I32", "I64", "F64", "Q8_1", "Q8_K"})
 _TRANSPOSE_HINT = (
     "Transpose it in the converter. GGUF dims are numpy's reversed, and layers such as GPT-2's "
     "Conv1D store their weights the other way round."
@@ -419,7 +417,7 @@ def tensor_type(subject: Subject) -> Iterator[Outcome]:
         plain = use is Use.VALUES
         if use is Use.OTHER:
             continue
-        unusable = tensor.type != "F32" if plain else tensor.type in _NOT_FOR_WEIGHTS
+        unusable = tensor.type != "F32" if plain else tensor.type in NOT_FOR_WEIGHTS
         if unusable and not tensor.size_estimated:
             wrong[plain, tensor.type].append(tensor.name)
     for (plain, stored), names in wrong.items():

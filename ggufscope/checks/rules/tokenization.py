@@ -14,9 +14,8 @@ from ggufscope.checks.loader.validation import (
     vocabulary_of,
 )
 from ggufscope.checks.loader.wording import quoted
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Subject, rule
 from ggufscope.checks.rules.chat import generates
-from ggufscope.checks.subject import Subject
 from ggufscope.model.edits import Edit
 from ggufscope.model.tokenizer import Vocabulary
 

@@ -16,9 +16,8 @@ from ggufscope.checks.loader.validation import (
     vocabulary_of,
 )
 from ggufscope.checks.loader.wording import FROM_CHECKPOINT, quoted, unknown_name_hint
-from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, rule
+from ggufscope.checks.rule import NOT_APPLICABLE, Hit, Outcome, Severity, Skipped, Subject, rule
 from ggufscope.checks.rules.tensors import vocabulary_rows
-from ggufscope.checks.subject import Subject
 from ggufscope.formats.strings import StringArray
 from ggufscope.model.tokenizer import MAX_TOKENS, Vocabulary, tokenizer_kind
 from ggufscope.text import decode, listing, plural

@@ -18,7 +18,6 @@ from ggufscope.compare.tensors.refs import Heads, TensorRef, tensor_refs
 from ggufscope.compare.tensors.transforms import reshaped
 from ggufscope.describe.grouping import compile_pattern
 from ggufscope.errors import UsageError
-from ggufscope.model.diffusion import is_diffusion
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.state_dict import (
     ORIGINAL_SHAPE,
@@ -26,6 +25,7 @@ from ggufscope.model.state_dict import (
     as_ggml_holds,
     common_prefixes,
     components,
+    is_diffusion,
     shapes,
     splits,
     squeezed,

@@ -11,9 +11,8 @@ from ggufscope.errors import FormatError, MissingSourceError, SourceError, Usage
 from ggufscope.formats.safetensors import Entry, is_safetensors, read_entries, read_json
 from ggufscope.model.model import Model
 from ggufscope.sources.base import Folder, Source
-from ggufscope.sources.folder import open_folder
 from ggufscope.sources.local import LocalSource
-from ggufscope.sources.resolve import open_source
+from ggufscope.sources.resolve import open_folder, open_source
 from ggufscope.text import listing, shorten
 from ggufscope.values.workers import ordered_map
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufscope.compare.tensors.distance import Difference, difference, measure_pair, span_of
-from ggufscope.compare.tensors.proof import OrderProof
+from ggufscope.compare.tensors.order import OrderProof
 from ggufscope.compare.tensors.refs import Heads, TensorRef
 from ggufscope.compare.tensors.tolerances import BOUNDS, Tolerance
 from ggufscope.compare.tensors.transforms import (

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 from ggufscope.compare.tensors.codebook import CodebookTest
 from ggufscope.compare.tensors.distance import Difference, compare_chunks, differences, span_of
-from ggufscope.compare.tensors.proof import OrderCounts, OrderTest
+from ggufscope.compare.tensors.order import OrderCounts, OrderTest
 from ggufscope.progress import Progress, no_progress
 from ggufscope.values import fast
 from ggufscope.values.data import Stored, Values, raw_together, read_together, spans

@@ -9,7 +9,7 @@ from ggufscope.compare.tensors.codebook import CODEBOOKS, CodebookTest
 from ggufscope.compare.tensors.diagnosis import Diagnoser, Diagnosis, diagnose_by_proof
 from ggufscope.compare.tensors.distance import LARGEST, Difference, measure_pair
 from ggufscope.compare.tensors.measuring import Measured, Pair, QuantTest, measure_pairs
-from ggufscope.compare.tensors.proof import SLOPE_LIMITS, OrderProof, OrderTest
+from ggufscope.compare.tensors.order import SLOPE_LIMITS, OrderProof, OrderTest
 from ggufscope.compare.tensors.refs import Heads, TensorRef
 from ggufscope.compare.tensors.tolerances import Tolerance, is_quantized, tolerance_for
 from ggufscope.progress import Progress

@@ -11,7 +11,7 @@ from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.errors import GGUFScopeError, MissingSourceError
 from ggufscope.formats.sentencepiece import PieceModel, parse_piece_model
 from ggufscope.model.tokenizer import MAX_TOKENS
-from ggufscope.sources.folder import open_folder
+from ggufscope.sources.resolve import open_folder
 from ggufscope.text import byte_size, shorten
 
 TOKENIZER = "tokenizer.json"

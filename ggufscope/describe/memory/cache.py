@@ -10,7 +10,7 @@ from ggufscope.architectures import keys as k
 from ggufscope.architectures.builds import padded
 from ggufscope.architectures.caches import Caching, Store
 from ggufscope.architectures.formula import Formula, choose
-from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
+from ggufscope.model.hyperparameters import Hyperparameters, UnknownValueError
 from ggufscope.model.model import Model
 from ggufscope.text import ranges, shorten
 
@@ -116,11 +116,11 @@ class CachePlan:
 def plan_cache(
     model: Model, cache_type: CacheType, sequences: int, batching: Batching = USUAL_BATCHING
 ) -> CachePlan:
-    """Raises Unknowable rather than guess at a layout."""
+    """Raises UnknownValueError rather than guess at a layout."""
     hparams = Hyperparameters(model)
     if (spec := hparams.runnable()) is None:
         name = shorten(model.architecture or "")
-        raise Unknowable(f"the cache layout of architecture {name} is not known")
+        raise UnknownValueError(f"the cache layout of architecture {name} is not known")
     cache = spec.cache
     if not cache.cached or hparams.value(cache.uncached):
         return CachePlan(
@@ -138,7 +138,9 @@ def plan_cache(
     for layer in hparams.where(cache.recurrent):
         by_cell[_state(hparams.value(cache.state * cache.passes, layer))].append(layer)
     if not by_cell:
-        raise Unknowable(f"{hparams[k.HEAD_COUNT_KV].key} gives no block any key/value heads")
+        raise UnknownValueError(
+            f"{hparams[k.HEAD_COUNT_KV].key} gives no block any key/value heads"
+        )
     for store in cache.stores:
         for layer in hparams.where(~cache.predicts & store.blocks):
             by_cell[_further(hparams, cache, store, layer, cache_type)].append(layer)
@@ -153,7 +155,7 @@ def _transposed(cells: dict[Cell, list[int]], cache_type: CacheType) -> dict[Cel
     widths = {cell: (cell.kv_heads or 0) * (cell.value_length or 0) for cell in cells}
     block_size, value_bytes = _layout(cache_type)
     if block_size > 1 and any(cell.kind != "recurrent" for cell in cells):
-        raise Unknowable(f"llama.cpp refuses a {cache_type} cache without flash attention")
+        raise UnknownValueError(f"llama.cpp refuses a {cache_type} cache without flash attention")
     widest = max(widths.values())
     extra = {cell: (widest - width) * value_bytes if width else 0 for cell, width in widths.items()}
     return {replace(cell, bytes=cell.bytes + extra[cell]): cells[cell] for cell in cells}
@@ -161,7 +163,7 @@ def _transposed(cells: dict[Cell, list[int]], cache_type: CacheType) -> dict[Cel
 
 def _state(values: int) -> Cell:
     if values <= 0:
-        raise Unknowable("the file gives its recurrent state no size")
+        raise UnknownValueError("the file gives its recurrent state no size")
     return Cell("recurrent", _STATE_BYTES * values)
 
 
@@ -179,10 +181,10 @@ def _attention(
     key = size(cache.key_length, k.KEY_LENGTH_SWA, k.KEY_LENGTH)
     value = size(cache.value_length, k.VALUE_LENGTH_SWA, k.VALUE_LENGTH)
     if not key:
-        raise Unknowable("the file gives its attention heads no size")
+        raise UnknownValueError("the file gives its attention heads no size")
     key_bytes, value_bytes = _head_bytes(key, cache_type), _head_bytes(value, cache_type)
     if _layout(cache_type)[0] > 1 and not cache.quantizable:
-        raise Unknowable(f"{_refusal(cache_type)}, which runs without flash attention")
+        raise UnknownValueError(f"{_refusal(cache_type)}, which runs without flash attention")
     return Cell(
         "sliding" if slides else "latent" if latent else "full",
         heads * (key_bytes + (0 if latent else value_bytes)) * hparams.value(cache.passes, layer),
@@ -203,7 +205,7 @@ def _further(
         for size in (store.heads, store.key_length, store.value_length, store.tokens)
     )
     if min(heads, key, tokens) <= 0:
-        raise Unknowable(f"the file gives its {store.kind} cache no size")
+        raise UnknownValueError(f"the file gives its {store.kind} cache no size")
     stored_as = store.stored_as or cache_type
     return Cell(
         store.kind,
@@ -225,7 +227,7 @@ def _head_bytes(length: int, stored_as: str) -> int:
     block_size, block_bytes = _layout(stored_as)
     if length % block_size:
         uneven = f"heads of {length:,} do not fill blocks of {block_size}"
-        raise Unknowable(f"{_refusal(stored_as)}: {uneven}")
+        raise UnknownValueError(f"{_refusal(stored_as)}: {uneven}")
     return length // block_size * block_bytes
 
 

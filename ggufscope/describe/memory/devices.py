@@ -182,7 +182,7 @@ class Share:
 
 
 class Placer:
-    """Splits one model between the GPU and the host. Raises Unknowable if a key is at fault."""
+    """Splits one model between the GPU and the host. A bad key raises UnknownValueError."""
 
     def __init__(self, hparams: Hyperparameters, plan: CachePlan, projector_bytes: int) -> None:
         assert hparams.spec

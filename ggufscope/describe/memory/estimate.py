@@ -17,7 +17,7 @@ from ggufscope.describe.memory.devices import Advice, Fit, Offload, Placer, Shar
 from ggufscope.describe.memory.weights import active_parameters, routed_experts, totals
 from ggufscope.errors import UsageError
 from ggufscope.formats.header import Tensor
-from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
+from ggufscope.model.hyperparameters import Hyperparameters, UnknownValueError
 from ggufscope.model.model import Kind, Model
 from ggufscope.model.problems import Problem
 from ggufscope.sizes import parse_size
@@ -122,11 +122,11 @@ def estimate_memory(
     plan, placer, fit, declined = None, None, None, None
     try:
         plan = plan_cache(model, cache_type, sequences, batching)
-    except Unknowable as reason:
+    except UnknownValueError as reason:
         declined = str(reason)
     try:
         placer = _placer(hparams, plan, declined, projector_bytes)
-    except Unknowable as reason:
+    except UnknownValueError as reason:
         if budget is not None or gpu:
             flags = "--fit" if budget is not None else "the flags for a GPU"
             remedy = f"Leave out {flags} to see what is known."
@@ -194,13 +194,13 @@ def vram_size(given: int | str, what: str) -> int:
 def _placer(
     hparams: Hyperparameters, plan: CachePlan | None, declined: str | None, projector_bytes: int
 ) -> Placer:
-    """Raises Unknowable unless both the cache and all the weights are known."""
+    """Raises UnknownValueError unless both the cache and all the weights are known."""
     if plan is None:
-        raise Unknowable(declined)
+        raise UnknownValueError(declined)
     if hparams.model.partial:
-        raise Unknowable("some shards are missing")
+        raise UnknownValueError("some shards are missing")
     if not hparams.model.tensors:
-        raise Unknowable("the file holds no weights")
+        raise UnknownValueError("the file holds no weights")
     return Placer(hparams, plan, projector_bytes)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from ggufscope.describe.memory.cache import CachePart
 from ggufscope.describe.memory.devices import Advice, Choice, Fit, Share
 from ggufscope.describe.memory.estimate import Experts, MemoryResult
-from ggufscope.render.cells import problem_list
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -19,6 +18,7 @@ from ggufscope.render.document import (
     Text,
     Tone,
     code,
+    problem_list,
 )
 from ggufscope.text import byte_size, plural, ranges, short_count
 

@@ -15,7 +15,7 @@ from ggufscope.architectures.formula import ALWAYS
 from ggufscope.architectures.keys import Key
 from ggufscope.architectures.positions import Scaling
 from ggufscope.describe.rope.rotation import SECTIONED
-from ggufscope.model.hyperparameters import SECTION_COUNT, Hyperparameters, Unknowable
+from ggufscope.model.hyperparameters import SECTION_COUNT, Hyperparameters, UnknownValueError
 from ggufscope.text import shorten
 
 ArgumentOrigin = Literal["stored", "defaulted", "flag", "invalid", "unknown"]
@@ -49,7 +49,7 @@ def yarn_gain(freq_scale: float, multiplier: float = 1.0) -> float:
 
 
 class RopeKeys:
-    """One method for each argument. They raise Unknowable where llama.cpp would refuse the file."""
+    """One method for each argument. A key that llama.cpp refuses raises UnknownValueError."""
 
     def __init__(self, hparams: Hyperparameters) -> None:
         self.hparams, spec = hparams, hparams.spec
@@ -155,7 +155,7 @@ class RopeKeys:
     def scaling_type(self) -> Argument:
         found = self.key(k.ROPE_SCALING_TYPE)
         if found.value not in p.SCALING_TYPES:
-            raise Unknowable(
+            raise UnknownValueError(
                 f"{self.hparams[k.ROPE_SCALING_TYPE].key} is '{shorten(found.value)}', "
                 f"not one of {', '.join(p.SCALING_TYPES)}"
             )
@@ -305,6 +305,6 @@ def _attempt(readers: dict[str, Callable[[], Argument]]) -> Arguments:
     for name, read in readers.items():
         try:
             arguments[name] = read()
-        except Unknowable as reason:
+        except UnknownValueError as reason:
             arguments[name] = Argument(None, "invalid", str(reason))
     return arguments

@@ -22,7 +22,7 @@ from ggufscope.describe.rope.rotation import (
 )
 from ggufscope.errors import SourceError, UsageError
 from ggufscope.formats.header import Tensor
-from ggufscope.model.hyperparameters import Hyperparameters, Unknowable
+from ggufscope.model.hyperparameters import Hyperparameters, UnknownValueError
 from ggufscope.model.model import Model
 from ggufscope.model.problems import Problem
 from ggufscope.text import shorten
@@ -173,7 +173,7 @@ def explain_model(model: Model, context: int | None, overrides: Overrides) -> Ro
     )
     try:
         spec = hparams.runnable()
-    except Unknowable as reason:
+    except UnknownValueError as reason:
         return replace(report, headline=f"How position is encoded cannot be told: {reason}")
     if spec is None:
         return _unknown(report, hparams, overrides)
@@ -184,7 +184,7 @@ def explain_model(model: Model, context: int | None, overrides: Overrides) -> Ro
             kind, headline, detail = _without_rope(hparams, spec.position, cache)
             return replace(report, kind=kind, headline=headline, detail=detail)
         return _rotary(report, keys, cache, rotating, overrides)
-    except Unknowable as reason:
+    except UnknownValueError as reason:
         return replace(report, headline=f"llama.cpp will not run this file: {reason}")
 
 
@@ -218,25 +218,27 @@ def _rotary(
         own_tensor = tensor if keys.position.sliding_factors else None
         head = None if absorbed else hparams.integer(k.KEY_LENGTH_SWA)
         report = replace(report, sliding=_group(sliding, overrides, slides, own_tensor, head))
-    with suppress(Unknowable):  # the arguments already show the key at fault
+    with suppress(UnknownValueError):  # the arguments already show the key at fault
         report = replace(report, softmax_factor=keys.softmax_factor())
     return replace(report, ignored=_ignored(keys))
 
 
 def read_factors(model: Model, tensor: Tensor) -> tuple[float, ...]:
-    """Raises Unknowable, with a clause that names the tensor."""
+    """Raises UnknownValueError, with a clause that names the tensor."""
     unread = f"{tensor.name} was not read"
     if tensor.type != "F32":
-        raise Unknowable(f"{unread}: it is {tensor.type}, and ggml takes only F32")
+        raise UnknownValueError(f"{unread}: it is {tensor.type}, and ggml takes only F32")
     if tensor.elements > MAX_ROTARY_DIMS // 2:
-        raise Unknowable(f"{unread}: it has {tensor.elements:,} values, more than any head needs")
+        raise UnknownValueError(
+            f"{unread}: it has {tensor.elements:,} values, more than any head needs"
+        )
     if not model.has_data(tensor):
-        raise Unknowable(f"{unread}: the file ends before its data does")
+        raise UnknownValueError(f"{unread}: the file ends before its data does")
     shard = model.shard_of(tensor)
     try:
         data = shard.source.read_at(tensor.data_offset, tensor.nbytes)
     except SourceError as error:
-        raise Unknowable(f"{unread}: {error.message}") from None
+        raise UnknownValueError(f"{unread}: {error.message}") from None
     values = np.frombuffer(data, np.dtype(np.float32).newbyteorder(shard.header.byte_order))
     return tuple(float(str(value)) for value in values)
 
@@ -245,7 +247,7 @@ def _factors(keys: RopeKeys, named: Argument) -> Argument:
     model = keys.hparams.model
     try:
         values = read_factors(model, model.tensor(named.value))
-    except Unknowable as reason:
+    except UnknownValueError as reason:
         return Argument(None, "unknown", str(reason))
     return replace(named, value=values[: len(values) // keys.position.dims_divisor])
 
@@ -329,7 +331,9 @@ def _without_rope(
     if hparams.where(cache.recurrent):
         return "none", "No position encoding: the recurrent blocks take the tokens in order", ""
     if position.scheme in p.ROTARY and not hparams.where(k.HEAD_COUNT_KV > 0):
-        raise Unknowable(f"{hparams[k.HEAD_COUNT_KV].key} gives no block any key/value heads")
+        raise UnknownValueError(
+            f"{hparams[k.HEAD_COUNT_KV].key} gives no block any key/value heads"
+        )
     return "none", "No position encoding: llama.cpp applies none to this file", ""
 
 

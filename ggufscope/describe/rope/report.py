@@ -16,7 +16,6 @@ from ggufscope.describe.rope.rotation import (
     on_all_axes,
     pairs,
 )
-from ggufscope.render.cells import problem_list
 from ggufscope.render.document import (
     Block,
     Bullets,
@@ -30,6 +29,7 @@ from ggufscope.render.document import (
     Text,
     Tone,
     code,
+    problem_list,
 )
 from ggufscope.text import listing, plural, ranges, shorten
 

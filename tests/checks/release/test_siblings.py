@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ggufscope
-from ggufscope.checks.matrix_samples import Sample, other_weights
-from ggufscope.checks.siblings import Category, Digest, QuantGroup
+from ggufscope.checks.siblings import Category, Digest, QuantGroup, Sample, other_weights
 from ggufscope.describe.quant_groups import base_name
 from ggufscope.model.model import Model
 from tests.support.builder import llama

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ggufscope.compare.tensors.measuring import Pair, measure_pairs, measure_span
-from ggufscope.compare.tensors.proof import OrderTest
+from ggufscope.compare.tensors.order import OrderTest
 from ggufscope.compare.tensors.tolerances import tolerance_for
 from ggufscope.formats.ggml_types import tensor_type
 from ggufscope.model.model import Model

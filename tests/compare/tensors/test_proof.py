@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ggufscope.compare.tensors import pairs
-from ggufscope.compare.tensors.proof import SLOPE_LIMITS, row_sums
+from ggufscope.compare.tensors.order import SLOPE_LIMITS, row_sums
 from ggufscope.values import data
 from tests.support.builder import File, Quant, blob, weights
 from tests.support.checkpoints import decoder

@@ -3,7 +3,7 @@
 import pytest
 
 from ggufscope.describe.memory.cache import plan_cache
-from ggufscope.model.hyperparameters import Unknowable
+from ggufscope.model.hyperparameters import UnknownValueError
 from ggufscope.model.model import Model
 from tests.loader.recording import write_keys
 from tests.support.running import cli
@@ -42,5 +42,5 @@ def test_only_blocks_with_an_indexer_of_their_own_keep_its_keys(path):
 
 def test_an_indexer_without_a_size_is_declined(path):
     write_keys("glm-dsa", path, SHARING | {"attention.indexer.key_length": 0})
-    with pytest.raises(Unknowable, match="gives its indexer cache no size"):
+    with pytest.raises(UnknownValueError, match="gives its indexer cache no size"):
         plan(path)
