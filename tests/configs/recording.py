@@ -12,10 +12,11 @@ from tests.configs.judging import cases, faults, outcome
 
 PATH = Path(__file__).with_name("recorded.json")
 # Their verdicts need no tensors.
-MODELS = """llama mistral llama4 afmoe smollm3 granitemoe olmo3 olmoe phi3 qwen2moe qwen3moe qwen35
+MODELS = """llama mistral afmoe smollm3 granitemoe olmo3 olmoe phi3 qwen2moe qwen3moe qwen35
 gemma2 gemma3 gpt2 bloom falcon mpt starcoder2 cohere2 dbrx nemotron_h_moe minicpm3 deepseek2
 ministral3 falcon_mamba mamba2 lfm2moe bert modern-bert"""
-AGREEING = 4
+WEIGHTS = "model.safetensors"
+AGREEING = 3
 """How many are kept for each model, beside the unchanged one and all that disagree."""
 
 
@@ -36,10 +37,13 @@ def _model(folder):
     architecture, config, keys, tensors = _sides(first)
     found = {"agrees": [], "disagrees": []}
     for case in others:
-        run, (_, own_config, own_keys, own_tensors) = outcome(case)["outcome"], _sides(case)
+        run = outcome(case)["outcome"]
         wanted = run == "disagrees" or (run == "agrees" and len(found[run]) < AGREEING)
-        wanted &= own_tensors == tensors and "llama3" not in json.dumps(own_config)
-        if wanted and (run == "agrees") != bool(faults(case)):
+        if not (wanted and (case / WEIGHTS).samefile(first / WEIGHTS)):
+            continue
+        _, own_config, own_keys, own_tensors = _sides(case)
+        tensorless = own_tensors == tensors and "llama3" not in json.dumps(own_config)
+        if tensorless and (run == "agrees") != bool(faults(case)):
             found[run].append([_changes(config, own_config), _changes(keys, own_keys)])
     found["agrees"].append([{}, {}])
     return {

@@ -15,6 +15,7 @@ from ggufscope.architectures.conversion import (
     Fixed,
     KeepRows,
     Rename,
+    Unsupported,
     Windows,
     change,
 )
@@ -259,6 +260,12 @@ MODERN_BERT = Spec(
         Fixed(o.only_if(Has("cls.output.weight"), o.word("classifier_pooling")), "mean"),
         Fixed(o.only_if(Has("cls.output.weight"), o.word("classifier_activation")), "gelu"),
         cv.unused("classifier_.* decoder_bias sparse_pred.* repad_logits_with_grad"),
+        Unsupported(
+            "hidden_activation",
+            ~o.computed(str.startswith, o.word("hidden_activation"), "gelu")
+            & ~o.one_of(o.word("hidden_activation"), "silu", "swish"),
+            "config.json asks for an activation that llama.cpp lacks for modern-bert",
+        ),
     ),
 )
 

@@ -127,6 +127,12 @@ COHERE2MOE = Spec(
         Expect(_RMS_EPSILON, o.first(o.number("rms_norm_eps"), -1)),
         Unused("shared_expert_combination_strategy", k.EXPERT_SHARED_COUNT.equals(0)),
         Unused("prefix_dense_.*", k.LEADING_DENSE_BLOCK_COUNT.equals(0)),
+        Expect(
+            k.flag("expert_weights_norm"),
+            o.first(o.word("expert_selection_fn").equals("softmax"), False)
+            | o.switch("norm_topk_prob"),
+        ),
+        Unused("norm_topk_prob"),
         names_as="glm4moe",
     ),
 )

@@ -112,7 +112,10 @@ T5 = T5ENCODER.variant(
         note="The cache is the decoder's. Cross-attention keeps no keys or values."
     ),
     conversion=cv.conversion(
-        _T5_CONVERSION, cv.unused(r".*\.cross_attn_rel_b\.weight"), _SCALED_LOGITS
+        _T5_CONVERSION,
+        cv.unused(r".*\.cross_attn_rel_b\.weight"),
+        _SCALED_LOGITS,
+        cv.fixed(is_encoder_decoder=True),
     ),
 )
 

@@ -75,7 +75,7 @@ class SettingsComparison:
 
         Returns the items, and the keys whose effect is not known.
         """
-        prefix, items, unknown = f"{self.model.architecture}.", [], []
+        prefix, items, unknown = f"{self.model.architecture}.", list[DiffItem](), list[str]()
         for full_name in self.model.fields:
             name = full_name.removeprefix(prefix)
             if name == full_name or full_name in compared or _SIZE.fullmatch(name):
