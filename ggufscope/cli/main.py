@@ -145,9 +145,11 @@ def run(arguments: Sequence[str]) -> int:
     except GGUFScopeError as error:
         return _fail(str(error))
     except (KeyboardInterrupt, typer.Abort):
-        return INTERRUPTED
+        code = INTERRUPTED
     finally:
         log.removeHandler(warnings)
+    if code == INTERRUPTED:  # typer returns this code for Ctrl-C within a command
+        tell("error", "interrupted before the job was done.")
     return int(code or 0)
 
 

@@ -92,7 +92,8 @@ def test_an_interruption_leaves_no_process_and_no_file(tmp_path, path, number):
         while not marker.exists() and process.poll() is None:
             time.sleep(0.02)
         process.send_signal(number)
-        assert "Traceback" not in process.communicate()[1]
+        said = process.communicate()[1]
+    assert said == "error: interrupted before the job was done.\n" * (number == signal.SIGINT)
     assert process.returncode == 128 + number
     assert not list(scratch.iterdir())
     with pytest.raises(ProcessLookupError):

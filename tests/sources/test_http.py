@@ -312,7 +312,8 @@ def test_ctrl_c_does_not_wait_for_a_silent_server(server, tmp_path):
         while len(server.requests) < 3 and child.poll() is None:
             time.sleep(0.01)
         child.send_signal(signal.SIGINT)
-        assert (child.wait(session.TIMEOUT_SECONDS - 2), child.stderr.read()) == (130, b"")
+        assert child.wait(session.TIMEOUT_SECONDS - 2) == 130
+        assert child.stderr.read() == b"error: interrupted before the job was done.\n"
 
 
 def test_a_local_dump_imports_no_network_library(model):
