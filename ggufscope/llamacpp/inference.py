@@ -7,6 +7,7 @@ Of those used here, only llama-debug is an example.
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -30,7 +31,7 @@ PENALTY = 1000
 """Taken from the logit of each token that has been generated, so that none comes twice."""
 
 # On the CPU, with an F32 cache and no flash attention, only the file's own types add error.
-_PRECISE = ("-dev", "none", "-fit", "off", "-fa", "off", "-ctk", "f32", "-ctv", "f32")
+_PRECISE = ("-dev", "none", "-fit", "off", "-fa", "off")
 _DEBUG_TRIES = 5
 _END_OF_TENSORS = b"Input prompt:"
 _TENSOR_LINE = re.compile(r"\w+: +(.+?) = \(\w+\) .* = \{(\d+), (\d+), (\d+), (\d+)\}$")
@@ -57,6 +58,7 @@ class Runner:
     llama: LlamaCpp
     model: Path
     scratch: Path
+    cache_type: str = "f32"
 
     def tokenize(self, texts: Sequence[str], separator: tuple[str, int] | None) -> list[list[int]]:
         """Return the ids of each text, with special tokens parsed and none added.
@@ -171,7 +173,8 @@ class Runner:
         return parse_tensors(decode(longest).splitlines())
 
     def _flags(self, tokens: int) -> tuple[Argument, ...]:
-        return *_PRECISE, *self.llama.thread_flags, "-c", tokens, "-b", max(tokens, 32)
+        cache = "-ctk", self.cache_type, "-ctv", self.cache_type
+        return *_PRECISE, *cache, *self.llama.thread_flags, "-c", tokens, "-b", max(tokens, 32)
 
     def _file(self, text: str) -> Path:
         path = self.scratch / "prompt.txt"
@@ -190,9 +193,18 @@ def parse_tensors(lines: Iterable[str]) -> Iterator[Printed]:
         if found := _TENSOR_LINE.search(line):
             header, rows = found, []
         elif header and (row := _ROW_LINE.match(line)):
-            rows.append([float(value) for value in row[1].split(",") if "..." not in value])
+            rows.append(_row_values(row[1], min(int(header[2]), 2 * EDGE)))
         elif header and line.lstrip().startswith("sum"):
             width, tokens, *more = map(int, header.groups()[1:])
             if more == [1, 1] and len(rows) == min(tokens, 2 * EDGE) > 0:
                 yield Printed(header[1], width, tokens, np.array(rows))
             header = None
+
+
+def _row_values(text: str, count: int) -> list[float]:
+    """Return NaN for a garbled row: under load, llama.cpp's log can repeat a piece of a line."""
+    with suppress(ValueError):
+        values = [float(value) for value in text.split(",") if "..." not in value]
+        if len(values) == count:
+            return values
+    return [np.nan] * count

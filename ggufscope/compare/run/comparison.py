@@ -14,6 +14,7 @@ from ggufscope.compare.checkpoint.files import Checkpoint
 from ggufscope.compare.metadata.items import Verdict
 from ggufscope.compare.run import layers, outputs, plan, tokens
 from ggufscope.compare.run.divergence import Divergences
+from ggufscope.compare.run.folder import local_folder, require_loadable
 from ggufscope.compare.run.outputs import OutputComparison
 from ggufscope.compare.run.plan import Runnable
 from ggufscope.compare.run.python import Python
@@ -35,10 +36,15 @@ _PROGRAMS = {"logits": "llama-results", "generation": "llama-completion"}
 _GENERATED_TOKENS = 48
 _LAYER_BATCH = 32
 """llama-debug prints six tokens of each batch. Smaller batches are much slower."""
+_LAYER_TOKENS = 256
+"""Layers are printed for this many tokens from the first wrong one, or half if none is wrong."""
 _UNBOUNDED_ERROR = 1.0
 """Unrelated outputs are little further apart than this, so such a limit tests nothing."""
 _STEPS = 5
-_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_MOST_MAGNIFIED = 0.1
+"""A larger error than this is not put down to rounding in F16."""
+_ROUNDINGS = 4
+"""All the rounding in an F16 model may explain this many times what that of its cache does."""
 
 
 def compare_runs(
@@ -98,6 +104,11 @@ class Run:
         limits = outputs.limits(sides, self.subject.setting("block_count"), theirs.dtype)
         allowed = limits.outputs
         found, verdict = self._compare_outputs(ours, theirs, allowed)
+        doubted = found if verdict == "differs" and limits.float16 else None
+        if doubted and (magnified := self._magnified_rounding(ours, doubted)) > allowed:
+            allowed = magnified
+            self.notes.append("This model magnifies rounding, so the types explain more.")
+            found, verdict = self._compare_outputs(ours, theirs, allowed)
         self.progress(3, _STEPS)
         placed = None
         if found and verdict == "differs":
@@ -109,6 +120,12 @@ class Run:
                 verdict = "differs"
             else:
                 placed = None
+        if verdict == "differs" and theirs.lacked_class:
+            verdict = "not-verified"
+            self.notes.append(
+                f"transformers has no {shorten(theirs.lacked_class)} and ran another class, which "
+                "may be what differs. If the checkpoint has code, --trust-remote-code runs it."
+            )
         self.progress(4, _STEPS)
         divergence = self._divergence(self.other) if self.other and found else None
         positions = len(ours.ids[0])
@@ -148,7 +165,7 @@ class Run:
         output = self.scratch / "reference.safetensors"
         request = {
             "task": "record",
-            "folder": str(_local_folder(checkpoint)),
+            "folder": str(local_folder(checkpoint, self.options.trust_remote_code)),
             "output": str(output),
             "kind": ours.kind,
             "ids": ours.ids,
@@ -279,6 +296,22 @@ class Run:
             found = outputs.compare_vectors(ours.kind, a, b, allowed, len(b) == len(ours.ids))
         return found, self._verdict(found)
 
+    def _magnified_rounding(self, ours: Recording, found: OutputComparison) -> float:
+        """Return the error that F16 explains in this model, by a second run with an F16 cache.
+
+        Sharp attention, as in Gemma 4, can multiply an error in every layer.
+        """
+        if ours.kind != "logits" or self.top_only or found.error > _MOST_MAGNIFIED:
+            return 0.0
+        text = plan.aligned(self.subject, self.runner, ours.text or "")
+        runner, length = replace(self.runner, cache_type="f16"), len(ours.outputs)
+        try:
+            _, rounded = runner.logits(text, length + plan.ADDED_TOKENS, self.scratch / "f16.gguf")
+        except RunError:
+            return 0.0
+        noise = outputs.typical_error(rounded[:length], ours.outputs)
+        return min(_ROUNDINGS * noise, _MOST_MAGNIFIED) if math.isfinite(noise) else 0.0
+
     def _compare_choices(
         self, ours: Recording, theirs: Recording, allowed: float
     ) -> tuple[OutputComparison | None, Verdict]:
@@ -321,12 +354,14 @@ class Run:
         shared = tokens.common_prefix(self.text_ids or [], theirs.ids[0])
         reason = next(self._reasons_against_layers(ours, theirs, shared), None)
         if reason is None:
+            first = found.first_position
+            needed = _LAYER_TOKENS // 2 if first is None else first + _LAYER_TOKENS
             try:
-                printed = self._print_layers(self.subject, ours)
+                printed = self._print_layers(self.subject, ours, needed)
                 reference = theirs.layers
                 if self.other:
                     length = len(theirs.ids[0])
-                    reference = self._print_layers(self.other, theirs).as_reference(length)
+                    reference = self._print_layers(self.other, theirs, needed).as_reference(length)
             except RunError as error:
                 reason = error.message
             else:
@@ -352,12 +387,16 @@ class Run:
         if shared < (2 * EDGE if ours.kind == "logits" else len(theirs.ids[0])):
             yield "llama-debug takes only text, and no text gives B's ids"
 
-    def _print_layers(self, subject: Runnable, ran: Recording) -> layers.Printout:
+    def _print_layers(self, subject: Runnable, ran: Recording, needed: int) -> layers.Printout:
         length = max(len(ran.ids[0]), len(self.text_ids or ()))
         # A model that attends both ways must be given its text whole.
         batch = min(max(2 * EDGE, length // 4), _LAYER_BATCH) if subject.causal else length
+        text = ran.text or ""
+        if subject.causal and needed < length:
+            head = text[: len(text) * needed // length]
+            text = head.rpartition(" ")[0].rstrip() or head
         runner = replace(self.runner, model=subject.path)
-        printed = runner.tensors(ran.text or "", length, batch, layers.TENSOR_NAMES)
+        printed = runner.tensors(text, length, batch, layers.TENSOR_NAMES)
         return layers.collect(printed, subject.setting("embedding_length"))
 
     def _divergence(self, other: Runnable) -> Divergence | None:
@@ -383,7 +422,7 @@ def _check_options(options: RunOptions, reference: Model | Checkpoint | Recordin
             remedy = "Give a checkpoint as B, or leave out --save-run."
             raise UsageError("--save-run records a checkpoint", remedy=remedy)
         return
-    _local_folder(reference)
+    require_loadable(reference)
     if options.save_run:
         _check_target(Path(options.save_run).expanduser())
     if options.serve is None:
@@ -397,19 +436,6 @@ def _check_target(target: Path) -> None:
         raise UsageError("its folder is absent or read-only", source=str(target), remedy=remedy)
     if os.path.lexists(target) and not (target.is_file() and is_recording(LocalSource(target))):
         raise UsageError("it exists, and is no recording", source=str(target), remedy=remedy)
-
-
-def _local_folder(checkpoint: Checkpoint) -> Path:
-    """Return the folder from which transformers would load this checkpoint's weights."""
-    config = checkpoint.open("config.json")
-    if config is None or not (checkpoint.filenames or checkpoint.sources[0].filename in _WEIGHTS):
-        cause = "--run needs a folder that transformers can load, with its config.json"
-        remedy = "Name that folder, or record the model yourself and give the recording as B."
-        raise UsageError(cause, source=checkpoint.name, remedy=remedy)
-    if config.path is None:
-        remedy = "Download it first, with `hf download` if it is on the Hub."
-        raise UsageError("--run needs a local folder", source=checkpoint.name, remedy=remedy)
-    return config.path.absolute().parent
 
 
 def _save(recording: Path, target: Path) -> None:

@@ -56,6 +56,8 @@ class Limits:
     outputs: float
     layer: float
     """What one layer adds, relative to what it adds to its input."""
+    float16: bool
+    """Whether nothing on either side is coarser than F16."""
 
 
 def limits(models: Iterable[Model], layers: int, computed_in: str) -> Limits:
@@ -70,7 +72,7 @@ def limits(models: Iterable[Model], layers: int, computed_in: str) -> Limits:
     # Each layer adds its own error. Coarse types also round the embedding, however few there are.
     fewest = 8 if layer > 2 * _FLOAT_ERRORS["F32"] else 2
     depth = math.sqrt(min(max(layers, fewest) / _LAYERS, 4))
-    return Limits(math.hypot(layer * depth, head), layer if fewest > 2 else layer / 2)
+    return Limits(math.hypot(layer * depth, head), layer if fewest > 2 else layer / 2, fewest == 2)
 
 
 def _type_error(tensor: Tensor) -> float:
@@ -88,15 +90,27 @@ def compare_logits(
     a: Array, b: Array, allowed: float, experts: bool, top_only: bool = False
 ) -> OutputComparison:
     """With `top_only`, A holds log-probabilities of its likeliest tokens, and -inf elsewhere."""
-    width = min(a.shape[1], b.shape[1])  # either side may pad its vocabulary
-    step = max(1, _CHUNK_VALUES // width)
-    parts = [
-        _logit_rows(a[n : n + step, :width], b[n : n + step, :width], top_only)
-        for n in range(0, len(a), step)
-    ]
-    errors, divergences, same = (np.concatenate(column) for column in zip(*parts, strict=True))
+    errors, divergences, same = _all_logit_rows(a, b, top_only)
     first = first_wrong(errors, allowed, experts)
     return OutputComparison(_rms(errors), allowed, first, _mean(divergences), _mean(same))
+
+
+def typical_error(a: Array, b: Array) -> float:
+    """Return the median error of the rows of logits."""
+    return float(np.median(_all_logit_rows(a, b, top_only=False)[0]))
+
+
+def _all_logit_rows(a: Array, b: Array, top_only: bool) -> list[Array]:
+    width = min(a.shape[1], b.shape[1])  # either side may pad its vocabulary
+    # Both sides suppress Chameleon's image tokens, but llama.cpp only in a batch's first row.
+    suppressed = (a[0, :width] < _MASKED) & (b[0, :width] < _MASKED) & (b[-1, :width] < _MASKED)
+    kept = np.flatnonzero(~suppressed) if suppressed.any() else slice(width)
+    step = max(1, _CHUNK_VALUES // width)
+    parts = [
+        _logit_rows(a[n : n + step, kept], b[n : n + step, kept], top_only)
+        for n in range(0, len(a), step)
+    ]
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
 @np.errstate(all="ignore")

@@ -30,7 +30,7 @@ ADDED_TOKENS = 6
 
 _POOLING = {1: "mean", 2: "cls", 3: "last"}
 _RANK = 4
-_WINDOW_KEYS = ("sliding_window", "attention_chunk_size", "window_size")
+_WINDOW_KEYS = ("sliding_window", "attention_chunk_size", "window_size", "index_topk")
 _LETTERS_PER_TOKEN = 8
 _PREFIXES = 16
 

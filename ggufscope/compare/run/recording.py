@@ -65,6 +65,8 @@ class Recording:
     """The type that it was computed in."""
     tokenizer_error: str | None = None
     """Why the checkpoint's tokenizer could not be run."""
+    lacked_class: str | None = None
+    """The class that config.json names, if transformers ran another in its place."""
 
 
 def is_recording(source: Source) -> bool:
@@ -124,6 +126,7 @@ def read_recording(source: Source) -> Recording:
         metadata.get("producer"),
         _TORCH_DTYPES.get(metadata.get("dtype", ""), entries[name].dtype),
         metadata.get("tokenizer_error"),
+        metadata.get("lacked_class"),
     )
 
 

@@ -48,6 +48,12 @@ def record(request: dict[str, Any]) -> None:
         cause = f"llama.cpp gave the id {largest}, and the checkpoint has {rows} embeddings"
         raise Refusal(cause, "Check that the GGUF was made from this checkpoint.")
     metadata = {"ggufscope_run": "1", "text": request["text"]}
+    named = (read_config(request).get("architectures") or [type(model).__name__])[0]
+    built_in = type(model).__module__.startswith("transformers.")
+    # transformers has respelled some names, such as MPTForCausalLM.
+    same = named.lower() == type(model).__name__.lower()
+    if built_in and not same and not hasattr(transformers, named):
+        metadata["lacked_class"] = named
     try:
         tokenizer = load_tokenizer(request)
         if tokenizer:
@@ -71,12 +77,16 @@ def record(request: dict[str, Any]) -> None:
     save_file({k: v.contiguous() for k, v in tensors.items()}, request["output"], metadata)
 
 
+def read_config(request: dict[str, Any]) -> Any:
+    return json.loads(Path(request["folder"], "config.json").read_text("utf-8"))
+
+
 def load_model(request: dict[str, Any]) -> Any:
     import torch
     import transformers
 
     folder, kind, trusted = request["folder"], request["kind"], request["trust_remote_code"]
-    config = json.loads(Path(folder, "config.json").read_text("utf-8"))
+    config = read_config(request)
     names = [name for name in config.get("architectures") or () if hasattr(transformers, name)]
     auto = {
         "logits": transformers.AutoModelForCausalLM,

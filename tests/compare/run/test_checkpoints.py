@@ -55,6 +55,13 @@ def test_an_activation_that_no_gguf_can_hold_is_placed(run, tmp_path, path):
     assert (found.verdict, found.place) == ("differs", "layer 0, feed-forward")
 
 
+def test_a_class_that_transformers_lacks_cannot_show_a_difference(run, tmp_path, path):
+    folder = write_checkpoint(tmp_path / "ck", hidden_act="relu", architectures=["OwnForCausalLM"])
+    found = run(write_gguf(path), folder)
+    assert (found.verdict, found.place) == ("not-verified", "layer 0, feed-forward")
+    assert "no OwnForCausalLM" in found.notes[-1]
+
+
 def test_the_run_crosses_a_window_that_the_gguf_lacks(run, tmp_path, path):
     mistral = {"architectures": ["MistralForCausalLM"], "model_type": "mistral"}
     found = run(write_gguf(path), write_checkpoint(tmp_path / "ck", sliding_window=300, **mistral))

@@ -55,6 +55,14 @@ def test_padding_and_tokens_that_both_sides_mask_are_left_out():
     assert compare_logits(a, b, 0.01, experts=False).error == 0
 
 
+def test_tokens_that_llama_cpp_suppresses_in_its_first_row_alone_are_left_out():
+    a, b = logits(), logits()
+    a[0, 4:9] = np.finfo(np.float32).min
+    assert compare_logits(a, b, 0.01, experts=False).first_position == 0
+    b[:, 4:9] = np.finfo(np.float32).min
+    assert compare_logits(a, b, 0.01, experts=False).error == 0
+
+
 def test_generated_tokens_are_judged_by_how_far_they_fall_short():
     b = np.tile(np.array([0, 9, 5, 4.999, 1.0]), (3, 1))
     close = compare_choices([0, 3, 2, 4], b, [1], 0.01)  # 1 stops, and no token comes twice
