@@ -41,7 +41,8 @@ def local_folder(checkpoint: Checkpoint, with_code: bool) -> Path:
 
     class TerminalBar(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | {"disable": None})  # off, except on a terminal
+            options["disable"] = None  # off, except on a terminal
+            super().__init__(*args, **options)  # type: ignore[no-untyped-call]
 
     place = parse_hub_name(checkpoint.name)
     assert place  # only the Hub lists a remote folder
