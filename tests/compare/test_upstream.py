@@ -46,7 +46,7 @@ def test_no_weights_are_read_on_either_side(hub, server, tmp_path):  # noqa: F81
     file.keys = {key: value for key, value in file.keys.items() if "tokenizer" not in key}
     file.tensors = {"token_embd.weight": blob(values)}
     checkpoint = {"model.safetensors": save({"model.embed_tokens.weight": values + 1})}
-    hub.create("owner/source", checkpoint | {"config.json": b"{}"})
+    hub.create("owner/source", checkpoint | {"config.json": b'{"rms_norm_eps": 1e-5}'})
     hub.create("owner/quants", [file.write(tmp_path / "m.gguf")])
     names = ("hf://owner/quants/m.gguf", "hf://owner/source")
     result = cli("diff", *names, "--no-values")

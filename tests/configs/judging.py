@@ -42,7 +42,7 @@ def _run(case, kind):
     with ExitStack() as closing:
         model = open_either(str(case / "model.gguf"), closing)
         size = {key.partition(".")[2]: field.value for key, field in model.fields.items()}
-        allowed = outputs.explained_error(model.tensors, size["block_count"])
+        allowed = outputs.limits([model], size["block_count"], "F32").outputs
     # Many cases have the same file, but for the name, which the converter takes from the folder.
     content, start = (case / "model.gguf").read_bytes(), model.tensors[0].data_offset
     own = {key: f.value for key, f in model.fields.items() if not re.match(UNCHANGING, key)}

@@ -68,7 +68,16 @@ def printed(source, purpose, base=None):
     return [str(prefix() / "bin" / program), *words]
 
 
-def run(command, folder):
+def run(command, folder, sign="", times=1):
+    """llama.cpp's programs can exit before their log is written, so a short one is run again."""
+    for _ in range(10):
+        if (log := run_once(command, folder)).count(sign) >= times:
+            break
+    assert sign in log, log[-2000:]
+    return log
+
+
+def run_once(command, folder):
     done = subprocess.run(
         [*command, *BRIEF[Path(command[0]).name]],
         stdin=subprocess.DEVNULL,
@@ -101,7 +110,7 @@ def converted(name):
     ],
 )
 def test_the_command_runs_a_real_model(models, tmp_path, name, purpose, sign):
-    assert sign in run(printed(models / f"gguf/{name}.gguf", purpose), tmp_path)
+    run(printed(models / f"gguf/{name}.gguf", purpose), tmp_path, sign)
 
 
 @pytest.mark.llama
@@ -116,7 +125,7 @@ def test_the_command_runs_a_real_model(models, tmp_path, name, purpose, sign):
     ],
 )
 def test_the_command_runs_a_conversion(tmp_path, name, purpose, sign):
-    assert sign in run(printed(converted(name), purpose), tmp_path)
+    run(printed(converted(name), purpose), tmp_path, sign)
 
 
 @pytest.mark.llama
@@ -158,7 +167,8 @@ def test_a_classifier_gives_a_score_for_each_label(tmp_path):
     model.tensors["cls.output.weight"] = np.ones((3, width), np.float32)
     model.tensors["cls.output.bias"] = np.ones(3, np.float32)
     path = model.write(tmp_path / "m.gguf")
-    assert run(printed(path, "classifier"), tmp_path).count("rerank score 0") == 3
+    log = run(printed(path, "classifier"), tmp_path, "rerank score 0", 3)
+    assert log.count("rerank score 0") == 3
 
 
 @pytest.mark.llama
@@ -177,7 +187,7 @@ def test_the_command_uses_a_file_that_is_no_model(tmp_path, purpose):
         "vocabulary": builder.File(base.keys, {}),
     }[purpose]
     command = printed(file.write(tmp_path / "f.gguf"), purpose, base.write(tmp_path / "m.gguf"))
-    assert ("->" if purpose == "vocabulary" else "Generation") in run(command, tmp_path)
+    run(command, tmp_path, "->" if purpose == "vocabulary" else "Generation")
 
 
 @pytest.mark.llama
@@ -185,7 +195,7 @@ def test_the_command_uses_a_file_that_is_no_model(tmp_path, purpose):
 def test_the_command_quantizes_with_an_importance_matrix(models, tmp_path):
     base = models / "gguf/SmolLM2-135M-Instruct-F16.gguf"
     program, *words = printed(models / "gguf/SmolLM2-imatrix.gguf", "imatrix", base)
-    assert "importance matrix entries" in run([program, "--dry-run", *words], tmp_path)
+    run([program, "--dry-run", *words], tmp_path, "importance matrix entries")
 
 
 @pytest.mark.llama
@@ -193,4 +203,4 @@ def test_the_command_quantizes_with_an_importance_matrix(models, tmp_path):
 def test_the_command_fetches_a_remote_model(hub, path, tmp_path, name):  # noqa: F811
     files = {"q/m-Q8_0.gguf": builder.llama().write(path).read_bytes(), "m-Q4_K_M.gguf": b"other"}
     hub.create("owner/repo", files).push(files, "v2")
-    assert "Once" in run(printed(name, "base"), tmp_path)
+    run(printed(name, "base"), tmp_path, "Once")

@@ -174,7 +174,11 @@ def _finish(vocab, stages, keys, base, single):
     files = {
         "tokenizer.json": tokenizer,
         "tokenizer_config.json": {f"{role}_token": text for role, text in roles.items()},
-        "config.json": {"vocab_size": len(tokens), "eos_token_id": ids["</s>"]},
+        "config.json": {
+            "rms_norm_eps": 1e-5,
+            "vocab_size": len(tokens),
+            "eos_token_id": ids["</s>"],
+        },
         "generation_config.json": {"eos_token_id": ids["</s>"]},
         "chat_template.jinja": TEMPLATE,
     }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +33,7 @@ from ggufscope.compare.metadata.items import (
 from ggufscope.compare.tensors.pairs import Options, TensorDiff, compare_tensors
 from ggufscope.compare.tensors.refs import Heads, TensorRef, tensor_refs
 from ggufscope.compare.tensors.transforms import rows_of
-from ggufscope.errors import UsageError
+from ggufscope.errors import FormatError, UsageError
 from ggufscope.model.hyperparameters import Hyperparameters
 from ggufscope.model.model import Kind, Model
 from ggufscope.progress import Progress
@@ -180,8 +181,9 @@ class ConversionComparison:
                 self.settings += compare_classifier(pairing.expected, self.scope)
                 self.settings += compare_head(pairing.expected, self.scope)
             self.unread = modules.unread
-            generation = self.checkpoint.json(_GENERATION_CONFIG) or {}
-            self.settings += unknown_settings(_GENERATION_CONFIG, generation)
+            with suppress(FormatError):  # the comparison of the tokenizer reports that
+                generation = self.checkpoint.json(_GENERATION_CONFIG) or {}
+                self.settings += unknown_settings(_GENERATION_CONFIG, generation)
         if self.checkpoint.config is not None:
             self._account_for_the_rest(comparison, pairing)
         return pairing
