@@ -36,6 +36,7 @@ def hub(server, monkeypatch, tmp_path):
         # huggingface_hub reads these from the environment when it is imported.
         settings = {
             "ENDPOINT": started.url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": started.url + "/{repo_id}/resolve/{revision}/{filename}",
             "HF_HUB_CACHE": str(home / "hub"),
             "HF_TOKEN_PATH": str(home / "token"),
             "HF_HUB_OFFLINE": False,

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
-from huggingface_hub import constants
 
 from ggufscope.compare.checkpoint.files import open_either
 from ggufscope.compare.run.folder import local_folder
@@ -13,12 +12,7 @@ from ggufscope.errors import SourceError
 from tests.support.places import hub, server  # noqa: F401
 from tests.support.runnable import write_checkpoint
 
-
-@pytest.fixture(autouse=True)
-def downloads_stay_on_loopback(hub, monkeypatch):  # noqa: F811
-    """huggingface_hub makes this from the endpoint when it is imported."""
-    template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+pytestmark = pytest.mark.usefixtures("hub")
 
 
 @pytest.fixture
