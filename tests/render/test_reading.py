@@ -189,7 +189,9 @@ def test_the_failed_model_is_named_first_and_links_stay_within_it(tab, show):
     show("check", SOUND, FIXTURES / "tiny-llama-Q4_0.gguf", BROKEN, width=390)
     link = "document.querySelector('li a')"
     assert tab.run(f"{link}.parentElement.textContent").startswith(f"{BROKEN}: FAILED")
-    assert tab.run(f"{link}.getBoundingClientRect().bottom") < 600
+    blocks = "[...document.querySelectorAll('h2, h3, p')]"
+    named = f"{blocks}.find(block => block.textContent.includes('{BROKEN.name}: FAILED'))"
+    assert tab.run(f"{named}.getBoundingClientRect().bottom") < 600
     tab.run(f"{link}.click()")
     assert tab.run("document.querySelector('h2:target').textContent").startswith(str(BROKEN))
     for name, rule in (("blk.3.attn_q.weight", "non-finite"), ("blk.2.ffn_up.weight", "missing")):

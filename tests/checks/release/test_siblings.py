@@ -166,7 +166,9 @@ CHAINS = st.lists(
 def test_no_chain_of_roundings_looks_like_other_weights(a, b, seed):
     values, other = np.random.default_rng(seed).standard_t(4, (2, 4, 256)).astype(np.float32)
     assert other_weights(sampled(values, a), sampled(values, b)) == []
-    assert other_weights(sampled(values, a), sampled(other, b)) == ["w"]
+    # A ternary type leaves so few of these values that two such samples can show no order.
+    if "TQ2_0" not in a or "TQ2_0" not in b:
+        assert other_weights(sampled(values, a), sampled(other, b)) == ["w"]
 
 
 def test_a_codebook_type_is_told_only_from_unrelated_weights_and_has_no_vote_otherwise():
