@@ -16,7 +16,6 @@ import httpx2
 import huggingface_hub
 from huggingface_hub import constants, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
-from huggingface_hub.hf_api import RepoFile
 
 from ggufscope.errors import MissingSourceError, SourceError, UsageError
 from ggufscope.sources.base import Folder, Source, stale_copies_allowed
@@ -246,7 +245,7 @@ class _OnlineRepo(Repo):
                     raise _bad_listing(f"lists over {MAX_ENTRIES:,} files and folders", self.name)
         except UnreachableError as error:  # huggingface_hub may be waiting out a rate limit
             raise TransientError(error.message) from None
-        files = (entry for entry in entries if isinstance(entry, RepoFile))
+        files = (one for one in entries if isinstance(one, huggingface_hub.hf_api.RepoFile))
         self._sha256 = {str(f.path): str(f.lfs.sha256) if f.lfs else None for f in files}
         return list(self._sha256)
 
