@@ -69,11 +69,12 @@ def _answer(run: Run, format: str) -> Iterator[Block]:
         yield Paragraph(run_verdict(run)) if format == "table" else Heading(run_verdict(run))
     elif results and not found:
         yield Heading(_verdict_line(results[0]))
+    has_parts = several and format == "html"
+    anchors = {id(result): _anchor(n) for n, result in enumerate(results) if has_parts}
     for section in found:
-        if section.models[1:]:
-            yield Heading(f"In {which_models(section, results)}")
-        else:
-            yield Heading(_verdict_line(section.models[0]))
+        first, shared = section.models[0], section.models[1:]
+        title = f"In {which_models(section, results)}" if shared else _verdict_line(first)
+        yield Heading(title, about=anchors.get(id(first)))
         yield from _section_blocks(section, format, marks_fixable=True)
     headed = {id(section.models[0]) for section in found if not section.models[1:]}
     if several and format != "html" and (rest := [r for r in results if id(r) not in headed]):

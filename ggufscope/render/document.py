@@ -64,6 +64,8 @@ class Heading(NamedTuple):
     anchor: str | None = None
     """Lowercase letters, digits and underscores. On a page, a level 2 heading with an anchor
     starts a part about one model: tensor names link within their own part."""
+    about: str | None = None
+    """The anchor of another part, to whose rows the tensor names under this heading link."""
 
 
 class Paragraph(NamedTuple):

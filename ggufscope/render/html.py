@@ -124,17 +124,23 @@ class _BlockWriter:
             for position, block in enumerate(self._page)
             if not position or (isinstance(block, Heading) and block.anchor and block.level == 2)
         ]
-        for start, end in pairwise([*starts, len(self._page)]):
-            part = range(start, end)
-            self._anchors = self._row_anchors(part) if self._linked else {}
+        parts = [range(start, end) for start, end in pairwise([*starts, len(self._page)])]
+        by_anchor = {getattr(self._page[part.start], "anchor", None): part for part in parts}
+        for part in parts:
+            self._anchors = own = self._row_anchors(part)
             for position in part:
+                if isinstance(block := self._page[position], Heading) and block.level == 2:
+                    about = block.about
+                    self._anchors = self._row_anchors(by_anchor[about]) if about else own
                 yield from self._block(position)
-                if position == start and self._linked:
+                if position == part.start and self._linked:
                     yield self._section_links(part[1:])
                 yield "\n"
 
     def _row_anchors(self, part: range) -> dict[str, str]:
         """A tensor that has a row in several tables links to the longest."""
+        if not self._linked:
+            return {}
         tables = [(block, n) for n in part if isinstance(block := self._page[n], Table)]
         return {
             name: _row_id(position, row)
