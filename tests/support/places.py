@@ -8,7 +8,7 @@ import threading
 from contextlib import contextmanager, suppress
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
 from ggufscope.sources import session
 from tests.support.hub import Hub
@@ -45,6 +45,9 @@ def hub(server, monkeypatch, tmp_path):
         }
         for name, value in settings.items():
             monkeypatch.setattr(constants, name, value)
+        # Before 1.0, downloads use a copy of this one.
+        name = "HUGGINGFACE_CO_URL_TEMPLATE"
+        monkeypatch.setattr(file_download, name, settings[name], raising=False)
         yield started
 
 
