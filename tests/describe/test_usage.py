@@ -34,7 +34,8 @@ TEMPLATES = [
 ]
 # What a test adds, so that a program takes one short turn on one thread.
 BRIEF = {
-    "llama-cli": ["-t", "1", "-st", "-p", "hi", "-n", "2"],
+    # It aborts on a reply that is not UTF-8, which random weights would give.
+    "llama-cli": ["-t", "1", "-st", "-p", "hi", "-n", "2", "--grammar", "root ::= [a-z]+"],
     "llama-completion": ["-t", "1", "-n", "2", "--temp", "0"],
     "llama-embedding": ["-t", "1"],
     "llama-diffusion-cli": ["-t", "1", "--diffusion-steps", "2"],
