@@ -104,13 +104,16 @@ def test_llama_cpp_runs_the_command_from_the_hub(tmp_path, hub):  # noqa: F811
     path = builder.llama().write(tmp_path / "release/Q8_0/m-Q8_0.gguf")
     hub.create("o/r", {"Q8_0/m-Q8_0.gguf": path.read_bytes(), "m-Q4_K_M.gguf": b"other"})
     [[program, *words]] = commands(tmp_path / "release", "--repo", "o/r")
-    done = subprocess.run(
-        [prefix() / "bin" / program, *words, "-t", "1", "-n", "2"],
-        env=os.environ | {"LLAMA_CACHE": str(tmp_path / "cache")},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        timeout=120,
-    )
+    for _ in range(20):  # it logs from a thread, and sometimes exits before that has run
+        done = subprocess.run(
+            [prefix() / "bin" / program, *words, "-t", "1", "-n", "2"],
+            env=os.environ | {"LLAMA_CACHE": str(tmp_path / "cache")},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=120,
+        )
+        if done.returncode or b"Once" in done.stdout:
+            break
     assert done.returncode == 0 and b"Once" in done.stdout, done.stderr
 
 

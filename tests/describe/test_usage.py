@@ -71,7 +71,7 @@ def printed(source, purpose, base=None):
 
 def run(command, folder, sign="", times=1):
     """llama.cpp's programs can exit before their log is written, so a short one is run again."""
-    for _ in range(10):
+    for _ in range(20):
         if (log := run_once(command, folder)).count(sign) >= times:
             break
     assert sign in log, log[-2000:]
