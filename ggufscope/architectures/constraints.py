@@ -16,11 +16,6 @@ def only_if(condition: Formula, *constraints: Constraint) -> tuple[Constraint, .
     return tuple(replace(c, applies=condition & c.applies) for c in constraints)
 
 
-def advised(*constraints: Constraint) -> tuple[Constraint, ...]:
-    """The same constraints, for a model that llama.cpp loads without them."""
-    return tuple(replace(c, advisory=True) for c in constraints)
-
-
 def positive(key: Key, topic: Topic = Topic.VALUES, *, advisory: bool = False) -> Constraint:
     return Constraint(topic, key > 0, f"{key.name} must be positive", advisory)
 

@@ -31,7 +31,6 @@ def file_to_write(text: str) -> Path:
 
 _FORMAT = typer.Option("--format", help="The output format.  [default: table]")
 FormatOption = Annotated[Literal["table", "markdown", "json"] | None, _FORMAT]
-PageFormatOption = Annotated[Literal["table", "markdown", "json", "html"] | None, _FORMAT]
 CsvFormatOption = Annotated[Literal["table", "markdown", "json", "csv"] | None, _FORMAT]
 PageCsvFormatOption = Annotated[Literal["table", "markdown", "json", "html", "csv"] | None, _FORMAT]
 MarkdownFlag = Annotated[bool, typer.Option("--markdown", help="Short for --format markdown.")]
